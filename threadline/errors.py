@@ -1,0 +1,64 @@
+"""Every error that threadline raises. A message names the cause and, where there is one, the way out."""
+
+from pydantic import ValidationError
+
+
+class ThreadlineError(Exception):
+    """The root of the tree. The command line prints these as one message, with no traceback."""
+
+
+class DefinitionError(ThreadlineError):
+    """A tool, agent or graph is declared wrongly."""
+
+
+class SettingError(ThreadlineError):
+    """A setting has a value that can't be used, or needs an extra that isn't installed."""
+
+
+class Refused(ThreadlineError):
+    """A request was not carried out, and changed nothing."""
+
+
+class NotFound(Refused):
+    """There is no such session, program, ask or checkpoint."""
+
+
+class ServerUnavailable(ThreadlineError):
+    """The Temporal server can't be reached."""
+
+
+class NoWorker(ThreadlineError):
+    """No worker is running. What was sent is kept, and is handled once one starts."""
+
+
+class StoreError(ThreadlineError):
+    """The store can't be used as it is."""
+
+
+class StoreUnavailable(StoreError):
+    """The store is locked or unreachable. Trying again later can help."""
+
+
+class DamagedJournal(StoreError):
+    """A journal lacks a checkpoint, or holds one that was altered."""
+
+
+class MemoryConflict(ThreadlineError):
+    """A conditional `put` found another version than the one that it expected."""
+
+
+class ToolError(ThreadlineError):
+    """Raise this in a tool to give the model the message as the call's result. It is never retried."""
+
+
+def explain(error: BaseException) -> str:
+    """One line that says what went wrong."""
+    if isinstance(error, ValidationError):
+        problems = (
+            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" if problem["loc"] else problem["msg"]
+            for problem in error.errors()[:10]
+        )
+        return "; ".join(problems)
+    if isinstance(error, ThreadlineError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -1,0 +1,359 @@
+"""Entries: the immutable facts that a journal is made of.
+
+This is format 1. Saved journals must open for ever, so add only fields with defaults and new entry types.
+Anything else needs a new `checkpoint.FORMAT` and an upgrade on reading.
+"""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from threadline.journal.records import Definition, Fault, Message, OpenAsk, Record, Reply
+
+MAIN = ""  # the thread of a session's own agent. An agent used as a tool or step has that step's id.
+
+StepKind = Literal["model", "summary", "tool", "graph", "agent", "notify"]
+
+
+class Signalled(Record):
+    """An entry that a signal caused. Its id makes a second delivery harmless."""
+
+    signal: str | None = None
+    by: str | None = None
+    sent_at: datetime | None = None
+
+
+# The session
+
+
+class Opened(Record):
+    type: Literal["opened"] = "opened"
+    session: str
+    program: str
+    kind: Literal["agent", "graph"]
+    trace_id: str
+
+
+class Forked(Signalled):
+    """The first entry of a fork's own. Unfinished steps start afresh: attempts, asks and approvals lapse."""
+
+    type: Literal["forked"] = "forked"
+    session: str
+    trace_id: str
+    source: str
+    source_trace_id: str
+    source_checkpoint: str
+
+
+class Defined(Record):
+    type: Literal["defined"] = "defined"
+    version: str
+    definition: Definition
+
+
+class BreakpointsSet(Record):
+    type: Literal["breakpoints_set"] = "breakpoints_set"
+    before: list[str] = []
+    after: list[str] = []
+
+
+class Failed(Record):
+    type: Literal["failed"] = "failed"
+    error: str
+
+
+class Resumed(Signalled):
+    type: Literal["resumed"] = "resumed"
+
+
+class Cancelled(Signalled):
+    type: Literal["cancelled"] = "cancelled"
+    reason: str | None = None
+
+
+class Ignored(Signalled):
+    """A signal that changed nothing, and why."""
+
+    type: Literal["ignored"] = "ignored"
+    name: str
+    reason: str
+    payload: str  # its start only
+
+
+# Turns
+
+
+class Received(Signalled):
+    """A message joins the queue. Each gets a turn of its own, in order."""
+
+    type: Literal["received"] = "received"
+    message: Message
+
+
+class TurnStarted(Signalled):
+    """An agent takes the oldest queued message, if there is one. A graph begins at its start steps."""
+
+    type: Literal["turn_started"] = "turn_started"
+
+
+class TurnEnded(Record):
+    type: Literal["turn_ended"] = "turn_ended"
+    output: Any = None  # an agent's typed answer
+    note: str | None = None  # stands in for the reply, when the turn stopped without one
+
+
+class ThreadOpened(Record):
+    """An agent starts work as another program's tool or step."""
+
+    type: Literal["thread_opened"] = "thread_opened"
+    step: str
+    agent: str
+    message: Message
+
+
+class Corrected(Record):
+    """The model is told that its answer doesn't fit the agent's output type."""
+
+    type: Literal["corrected"] = "corrected"
+    thread: str = MAIN
+    text: str
+
+
+class Instructed(Record):
+    """The result of an agent's instructions function."""
+
+    type: Literal["instructed"] = "instructed"
+    thread: str = MAIN
+    text: str
+
+
+class Trimmed(Record):
+    """From here on the model sees the summary, the pinned message, and the messages from `start`."""
+
+    type: Literal["trimmed"] = "trimmed"
+    thread: str = MAIN
+    start: int
+    pinned: int | None = None  # the request that began the turn, when the cut falls after it
+    clip: int | None = None  # the most characters of any one message
+    summary: str | None = None
+
+
+class LimitsRaised(Record):
+    type: Literal["limits_raised"] = "limits_raised"
+    limits: dict[str, float | None]  # None lifts one
+
+
+# State
+
+
+class Edited(Signalled):
+    """A person made the changes that follow."""
+
+    type: Literal["edited"] = "edited"
+
+
+class Migrated(Record):
+    """The changes that follow fit the state to its model's new shape."""
+
+    type: Literal["migrated"] = "migrated"
+    fields: dict[str, str]
+
+
+class Changed(Record):
+    """The effect of a write, so that readers need no reducer."""
+
+    type: Literal["changed"] = "changed"
+    field: str
+    op: Literal["set", "append", "merge", "remove"]
+    value: Any = None
+    writer: str  # a step's name, or "input", "edit" or "migration"
+    ask: str | None = None  # set when the value is this ask's answer
+
+
+class Routed(Record):
+    """A round of graph steps is merged, and these run next."""
+
+    type: Literal["routed"] = "routed"
+    next: list[str] = []
+    joins: dict[str, list[str]] = {}  # for each join that still waits, the steps that have arrived
+
+
+# Steps
+
+
+class Planned(Record):
+    type: Literal["planned"] = "planned"
+    step: str
+    kind: StepKind
+    name: str  # the tool, the graph step, the hook's event, or "model" or "summary"
+    thread: str | None = None  # None for steps outside any conversation
+    call_id: str | None = None
+    arguments: dict[str, Any] | None = None
+    guards: str | None = None  # for a read that runs again, the approved step that waits for it
+
+
+class Attempted(Record):
+    """An activity is about to be scheduled."""
+
+    type: Literal["attempted"] = "attempted"
+    step: str
+    attempt: int
+    idempotent: bool = True
+    timeout: float  # seconds
+    model: str | None = None
+
+
+class Question(Record):
+    """A graph step's `Ask`."""
+
+    text: str
+    into: str | None = None
+    deadline: float | None = None  # seconds
+    has_default: bool = False
+    default: Any = None
+
+
+class Ended(Record):
+    step: str
+    attempt: int
+    started_at: datetime
+    ended_at: datetime
+
+
+class Finished(Ended):
+    type: Literal["finished"] = "finished"
+    value: Any = None  # a tool's result, or a graph step's update
+    error: bool = False  # the value is a ToolError's message
+    reply: Reply | None = None
+    goto: list[str] | None = None  # empty ends the graph
+    question: Question | None = None
+
+
+class Faulted(Ended):
+    type: Literal["faulted"] = "faulted"
+    fault: Fault
+
+
+class RetrySet(Record):
+    type: Literal["retry_set"] = "retry_set"
+    step: str
+    at: datetime
+    fallback: bool = False  # switch to the fallback model
+    bare: bool = False  # leave out reasoning items and provider fields, from the messages so far
+
+
+class GaveUp(Record):
+    """The step waits for `resume`."""
+
+    type: Literal["gave_up"] = "gave_up"
+    step: str
+    error: str
+
+
+class Settled(Record):
+    """A step gets its result without an attempt that gave it."""
+
+    type: Literal["settled"] = "settled"
+    step: str
+    cause: Literal["invalid", "rejected", "answered", "exhausted", "cancelled", "agent"]
+    value: Any = None
+
+
+# Inside an attempt
+
+
+class Prompted(Ended):
+    """One `ctx.llm` call."""
+
+    type: Literal["prompted"] = "prompted"
+    id: str  # unique within the attempt
+    model: str
+    instructions: str | None = None
+    messages: list[Message]
+    reply: Reply | None = None
+    fault: Fault | None = None
+
+
+class MemoryRef(Record):
+    namespace: list[str]
+    key: str
+    version: int  # 0 for a key that doesn't exist
+    value: Any = None
+    written_by: str | None = None  # a session's id
+    expires_at: datetime | None = None
+
+
+class MemoryUsed(Ended):
+    """One `ctx.memory` call, with the memories that it read or wrote."""
+
+    type: Literal["memory_used"] = "memory_used"
+    id: str  # unique within the attempt
+    op: Literal["get", "search", "put", "delete"]
+    namespace: list[str]
+    query: str | None = None
+    items: list[MemoryRef] = []
+    conflict: bool = False  # a conditional put that wrote nothing
+
+
+# Asks
+
+
+class Asked(Record):
+    type: Literal["asked"] = "asked"
+    ask: OpenAsk
+
+
+class Decided(Signalled):
+    type: Literal["decided"] = "decided"
+    ask: str
+    verdict: Literal["approve", "reject", "answer", "withdraw"]
+    arguments: dict[str, Any] | None = None  # only where the person changed them
+    reason: str | None = None
+    value: Any = None
+    expired: bool = False  # the deadline decided
+
+
+class Rechecked(Record):
+    """The expired reads behind an approved step ran again. If one changed, a new ask follows."""
+
+    type: Literal["rechecked"] = "rechecked"
+    step: str
+    changed: bool
+
+
+Entry = Annotated[
+    Opened
+    | Forked
+    | Defined
+    | BreakpointsSet
+    | Failed
+    | Resumed
+    | Cancelled
+    | Ignored
+    | Received
+    | TurnStarted
+    | TurnEnded
+    | ThreadOpened
+    | Corrected
+    | Instructed
+    | Trimmed
+    | LimitsRaised
+    | Edited
+    | Migrated
+    | Changed
+    | Routed
+    | Planned
+    | Attempted
+    | Finished
+    | Faulted
+    | RetrySet
+    | GaveUp
+    | Settled
+    | Prompted
+    | MemoryUsed
+    | Asked
+    | Decided
+    | Rechecked,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,154 @@
+"""The parts that entries are made of. A field typed `Any` holds plain JSON (see `values.plain`)."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Status = Literal["running", "waiting", "idle", "done", "failed", "cancelled"]
+Api = Literal["chat", "responses"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Call(Record):
+    """A model's request to run a tool."""
+
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON
+
+
+class Native(Record):
+    """What a provider sent besides text and calls. It goes back unchanged, to the same API and model only."""
+
+    api: Api
+    model: str
+    data: Any
+
+
+class Message(Record):
+    """One message of a conversation, in a form that belongs to no provider."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+    images: list[str] = []  # https: or data: URLs
+    tool_calls: list[Call] = []
+    tool_call_id: str | None = None
+    native: Native | None = None
+
+
+class Usage(Record):
+    input_tokens: int = 0  # cached tokens included
+    output_tokens: int = 0  # reasoning tokens included
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = 0.0  # US dollars; None once any call's price is unknown
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            cost=None if self.cost is None or other.cost is None else round(self.cost + other.cost, 10),
+        )
+
+
+class Reply(Record):
+    """One whole answer from a model."""
+
+    message: Message
+    usage: Usage
+    model: str  # as the provider reported it
+    provider: str
+    finish: Literal["stop", "tool_calls", "refusal"] = "stop"
+    window: int | None = None  # the model's context window in tokens, where the price library knows it
+
+
+Remedy = Literal[
+    "retry",  # it may pass by itself
+    "none",  # it won't
+    "trim",  # the request was longer than the model's window
+    "bare",  # the server refused reasoning items or provider fields
+    "deploy",  # today's code can't start the step, so nothing ran
+]
+
+
+class Fault(Record):
+    """Why an attempt ended with no result."""
+
+    type: str  # an exception's class, a provider's code, or "worker_lost", "timeout" or "cancelled"
+    message: str
+    remedy: Remedy = "retry"
+    retry_after: float | None = None  # seconds
+    traceback: str | None = None
+    usage: Usage | None = None  # a failed model call can still cost tokens
+    provider: str | None = None
+
+
+class Difference(Record):
+    """A read that gave another result when it was run again."""
+
+    tool: str
+    arguments: dict[str, Any]
+    before: Any = None
+    after: Any = None
+
+
+class OpenAsk(Record):
+    """A pause for a person."""
+
+    id: str
+    kind: Literal["approval", "question", "unknown_outcome"]
+    cause: Literal["rule", "stale_read", "cut_off", "step", "limit", "breakpoint"]
+    question: str
+    asked_at: datetime
+    step: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    into: str | None = None  # the state field that takes the answer
+    differences: list[Difference] = []
+    deadline: datetime | None = None
+    default: Literal["approve", "reject", "answer"] = "reject"  # what the deadline decides
+    default_value: Any = None
+    remind_at: datetime | None = None
+
+
+class ToolSpec(Record):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    approval: Literal["never", "always", "rule"] = "never"
+    idempotent: bool = True
+    fresh_for: float | None = None  # seconds
+
+
+class StepSpec(Record):
+    name: str
+    after: list[str] = []
+    goes_to: list[str] = []
+    start: bool = False
+    idempotent: bool = True
+    agent: str | None = None
+
+
+class Definition(Record):
+    """What a program was declared to be, so that readers need none of the application's code."""
+
+    name: str
+    kind: Literal["agent", "graph"]
+    model: str | None = None
+    instructions: str | None = None  # for computed instructions, the function's name and a hash of its code
+    settings: dict[str, Any] = {}
+    tools: list[ToolSpec] = []
+    output: dict[str, Any] | None = None  # JSON Schema
+    steps: list[StepSpec] = []
+    fields: dict[str, str] = {}  # a graph's state: each field's type
+    agents: list["Definition"] = []  # the agents that it uses as tools or steps, at any depth

@@ -1,0 +1,1 @@
+"""What users declare: tools, agents and graphs."""

@@ -1,0 +1,156 @@
+"""`Agent`: a model and tools in a loop."""
+
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from threadline.errors import DefinitionError
+from threadline.journal.records import Api, Definition
+from threadline.journal.values import clean, fingerprint, plain
+from threadline.logic.programs.context import Context
+from threadline.logic.programs.options import (
+    Duration,
+    Hook,
+    Limits,
+    Model,
+    Retry,
+    Window,
+    as_model,
+    as_retry,
+    seconds,
+)
+from threadline.logic.programs.program import Invariant, Program
+from threadline.logic.programs.tool import Approval, Tool, Toolset, tool
+
+Instructions = str | Callable[[Context], str | Awaitable[str]]
+
+_UNRECORDED = ("extra_headers", "extra_query", "extra_body")  # any of these may hold a key
+
+
+class Agent(Program):
+    """A model and its tools.
+
+    instructions: text, or a function of the context that runs once for each session.
+    tools: tools, toolsets such as an MCP server, and other agents.
+    output: a pydantic model for the final answer. One that doesn't fit goes back up to `repairs` times.
+    api, settings, client: shorthand for the same fields of `Model`.
+    fallback: the model to use when the first has failed for good.
+    retry, timeout: for each model call.
+    on_ask: runs when an ask opens, and `remind_before` its deadline (default: with a fifth of the time left).
+    invariants: functions of the state that must stay true. A broken one is reported by `patterns`.
+    """
+
+    kind = "agent"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        instructions: Instructions = "",
+        tools: Sequence["Tool | Toolset | Agent"] = (),
+        description: str | None = None,
+        output: type[BaseModel] | None = None,
+        repairs: int = 2,
+        api: Api | None = None,
+        settings: Mapping[str, Any] | None = None,
+        client: Any = None,
+        fallback: Model | str | None = None,
+        retry: Retry | int = 6,
+        timeout: Duration = 600.0,
+        window: Window | None = None,
+        limits: Limits | None = None,
+        on_ask: Hook | None = None,
+        remind_before: Duration | None = None,
+        invariants: Sequence[Invariant] = (),
+    ) -> None:
+        super().__init__(name, limits, on_ask, remind_before, invariants)
+        if not isinstance(instructions, str) and not callable(instructions):
+            raise DefinitionError(f'The instructions of agent "{name}" must be text or a function.')
+        if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise DefinitionError(f'`output` of agent "{name}" must be a pydantic model, not {output!r}.')
+        given: dict[str, Any] = {"api": api, "settings": settings, "client": client}
+        self.model = dataclasses.replace(as_model(model), **{k: v for k, v in given.items() if v is not None})
+        self.fallback = None if fallback is None else as_model(fallback)
+        self.instructions = clean(instructions) if isinstance(instructions, str) else instructions
+        self.description = description
+        self.output = output
+        self.repairs = repairs
+        self.retry = as_retry(retry)
+        self.timeout = seconds("timeout", timeout)
+        self.window = window or Window()
+        self.toolsets = [item for item in tools if isinstance(item, Toolset)]
+        self._declared = [self._as_tool(item) for item in tools if not isinstance(item, Toolset)]
+        self.tools: dict[str, Tool] = {}
+        self.bind([])
+
+    def _as_tool(self, item: object) -> Tool:
+        if isinstance(item, Agent):
+            return item.as_tool()
+        if not isinstance(item, Tool):
+            name = getattr(item, "__name__", repr(item))
+            raise DefinitionError(f'Agent "{self.name}" was given {name}, which is not a tool. Put @tool on it.')
+        return item
+
+    def bind(self, found: Iterable[Tool]) -> None:
+        """Set the tools that the toolsets gave when the worker connected to them."""
+        tools: dict[str, Tool] = {}
+        for item in (*self._declared, *found):
+            if item.name in tools:
+                raise DefinitionError(
+                    f'Agent "{self.name}" has two tools named "{item.name}". Rename one with @tool(name=...).'
+                )
+            tools[item.name] = item
+        self.tools = tools
+        self.changed()
+
+    def as_tool(self, name: str | None = None, description: str | None = None, approval: Approval = False) -> Tool:
+        """This agent as another's tool. It runs in the caller's session, so its asks and spans are there."""
+
+        def delegate(request: str) -> None:
+            raise DefinitionError(f'Agent "{self.name}" runs only inside a session.')
+
+        made = tool(
+            name=name or self.name,
+            description=description or self.description or f"Hand a request to the {self.name} agent.",
+            approval=approval,
+            idempotent=True,
+        )(delegate)
+        return dataclasses.replace(made, agent=self)
+
+    @cached_property
+    def output_schema(self) -> dict[str, Any] | None:
+        return self.output and plain(self.output.model_json_schema())
+
+    def _uses(self) -> Iterator["Agent"]:
+        return (item.agent for item in self.tools.values() if item.agent)
+
+    def _describe(self) -> Definition:
+        return Definition(
+            name=self.name,
+            kind="agent",
+            model=self.model.name,
+            instructions=self.instructions if isinstance(self.instructions, str) else _label(self.instructions),
+            settings={k: _setting(v) for k, v in self.model.settings.items() if k not in _UNRECORDED},
+            tools=[item.spec for item in self.tools.values()],
+            output=self.output_schema,
+        )
+
+
+def _setting(value: object) -> Any:
+    try:
+        return plain(value)
+    except ValueError:
+        return type(value).__name__
+
+
+def _label(function: Callable[..., Any]) -> str:
+    try:
+        source = inspect.getsource(function)
+    except (OSError, TypeError):
+        source = ""
+    return f"<{getattr(function, '__name__', type(function).__name__)} {fingerprint(source)[:8]}>"

@@ -1,0 +1,114 @@
+"""Settings that tools, agents and graphs share."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal
+
+from threadline.errors import DefinitionError
+from threadline.journal.records import Api, OpenAsk
+
+Duration = timedelta | float  # a number is seconds
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_name(what: str, name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise DefinitionError(f"{name!r} can't name {what}. Use 1 to 64 letters, digits, '_' and '-'.")
+    return name
+
+
+def seconds(what: str, duration: Duration) -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 3e9:
+        raise DefinitionError(f"{what} must be a timedelta or a number of seconds, not {duration!r}.")
+    return float(value)
+
+
+def optional_seconds(what: str, duration: Duration | None) -> float | None:
+    return None if duration is None else seconds(what, duration)
+
+
+@dataclass(frozen=True)
+class Retry:
+    """How often a step is tried. The wait doubles from `delay` up to `max_delay`."""
+
+    attempts: int = 3
+    delay: Duration = 1.0
+    max_delay: Duration = 60.0
+
+    def __post_init__(self) -> None:
+        if self.attempts < 1:
+            raise DefinitionError(f"Retry needs at least one attempt, not {self.attempts}.")
+        self.wait(1)
+
+    def wait(self, failures: int) -> float:
+        doubled = seconds("delay", self.delay) * 2.0 ** min(failures - 1, 30)
+        return min(doubled, seconds("max_delay", self.max_delay))
+
+
+def as_retry(retry: Retry | int) -> Retry:
+    return retry if isinstance(retry, Retry) else Retry(attempts=retry)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """At a limit the session pauses, and a person can raise it."""
+
+    steps: int | None = None  # a turn's model calls (default 50), or a run's graph steps (default 1,000)
+    tokens: int | None = None  # for the whole session
+    cost: float | None = None  # US dollars, for the whole session
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not value > 0:
+                raise DefinitionError(f"The limit on {name} must be above zero, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Window:
+    """What to do when a conversation outgrows the model."""
+
+    tokens: int | None = None  # default: the model's own window, where it is known
+    summarise: bool = False  # replace what is cut with a summary
+
+    def __post_init__(self) -> None:
+        if self.tokens is not None and self.tokens < 100:
+            raise DefinitionError(f"A window needs at least 100 tokens, not {self.tokens}.")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model and how to reach it. Where a name is enough, give the name."""
+
+    name: str
+    api: Api | None = None  # default: Responses for OpenAI itself, Chat Completions for other servers
+    settings: Mapping[str, Any] = field(default_factory=dict)  # request fields, such as `temperature`
+    client: Any = field(default=None, repr=False)  # an `openai.AsyncOpenAI`, or a function that makes one
+    stream: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise DefinitionError(f"A model needs a name, not {self.name!r}.")
+        if self.api not in (None, "chat", "responses"):
+            raise DefinitionError(f'`api` is "chat" or "responses", not {self.api!r}.')
+
+
+def as_model(model: Model | str) -> Model:
+    return model if isinstance(model, Model) else Model(model)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What an `on_ask` hook is given."""
+
+    event: Literal["opened", "deadline_near"]
+    session_id: str
+    program: str
+    ask: OpenAsk
+    idempotency_key: str  # the hook may run again after a kill, with the same key
+
+
+Hook = Callable[[Notice], object]

@@ -1,0 +1,75 @@
+"""What agents and graphs have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from threadline.errors import DefinitionError
+from threadline.journal.records import Definition
+from threadline.journal.values import fingerprint
+from threadline.logic.programs.options import Duration, Hook, Limits, check_name, optional_seconds
+
+if TYPE_CHECKING:
+    from threadline.logic.programs.agent import Agent
+
+Invariant = Callable[[Any], object]
+
+
+class Program(ABC):
+    kind: ClassVar[Literal["agent", "graph"]]
+
+    def __init__(
+        self,
+        name: str,
+        limits: Limits | None,
+        on_ask: Hook | None,
+        remind_before: Duration | None,
+        invariants: Sequence[Invariant],
+    ) -> None:
+        self.name = check_name("a program", name)
+        self.limits = limits or Limits()
+        self.on_ask = on_ask
+        self.remind_before = optional_seconds("remind_before", remind_before)
+        self.invariants = list(invariants)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @abstractmethod
+    def _uses(self) -> Iterator["Agent"]:
+        """The agents that this program calls directly."""
+
+    @abstractmethod
+    def _describe(self) -> Definition: ...
+
+    def check(self) -> None:
+        """Raise DefinitionError if the program is wrong. A worker does this when it starts."""
+        self.agents  # noqa: B018
+
+    @cached_property
+    def agents(self) -> dict[str, "Agent"]:
+        """The agents that this program uses, at any depth, by name."""
+        found: dict[str, Agent] = {}
+        waiting = list(self._uses())
+        while waiting:
+            agent = waiting.pop()
+            if agent.name == self.name or found.setdefault(agent.name, agent) is not agent:
+                raise DefinitionError(f'"{self.name}" involves two programs named "{agent.name}". Rename one.')
+            waiting += agent._uses()
+        return found
+
+    @cached_property
+    def definition(self) -> Definition:
+        agents = [self.agents[name]._describe() for name in sorted(self.agents)]
+        return self._describe().model_copy(update={"agents": agents})
+
+    @cached_property
+    def version(self) -> str:
+        # Defaults are left out, so that a field added in a later release changes no version.
+        return fingerprint(self.definition.model_dump(mode="json", exclude_defaults=True))[:12]
+
+    def changed(self) -> None:
+        """Forget what was derived from the program's parts."""
+        for name in ("agents", "definition", "version"):
+            vars(self).pop(name, None)

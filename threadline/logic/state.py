@@ -1,0 +1,361 @@
+"""A session's state: the fold of its entries. It needs none of the application's code."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import Definition, Message, OpenAsk, Status, Usage
+from threadline.journal.values import fingerprint
+from threadline.logic.step import Read, Running, Step
+from threadline.logic.thread import Thread, estimate
+
+MOST_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
+
+
+@dataclass
+class State:
+    session: str = ""
+    program: str = ""
+    kind: Literal["agent", "graph"] = "agent"
+    trace_id: str = ""
+    forked: e.Forked | None = None
+    definition: Definition | None = None
+    version: str = ""
+
+    seq: int = 0
+    hash: str = ""
+    status: Status = "running"
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+    turns: int = 0
+    active: bool = False  # a turn has started and not ended
+    cancelled: bool = False
+    error: str | None = None
+    reply: str | None = None
+    output: Any = None
+    usage: Usage = field(default_factory=Usage)
+    limits: dict[str, float | None] = field(default_factory=dict)  # those that a person raised
+    signals: dict[str, str | None] = field(default_factory=dict)  # each id, with why it was ignored
+    queue: deque[Message] = field(default_factory=deque)
+
+    values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
+    fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
+    threads: dict[str, Thread] = field(default_factory=dict)
+    reads: dict[str, Read] = field(default_factory=dict)
+
+    steps: dict[str, Step] = field(default_factory=dict)
+    step_count: int = 0
+    round: list[str] = field(default_factory=list)  # the graph steps that merge together
+    next: list[str] = field(default_factory=list)
+    joins: dict[str, list[str]] = field(default_factory=dict)
+    graph_steps: int = 0  # in this turn
+
+    asks: dict[str, OpenAsk] = field(default_factory=dict)
+    ask_count: int = 0
+    questions: list[tuple[str, e.Question]] = field(default_factory=list)  # from merged steps, to be asked
+    asking: dict[str, tuple[str, e.Question]] = field(default_factory=dict)
+    answers: dict[str, tuple[OpenAsk, Any]] = field(default_factory=dict)  # given, and not yet written
+    reminded: set[str] = field(default_factory=set)
+    breakpoints: e.BreakpointsSet = field(default_factory=e.BreakpointsSet)
+    pause_after: list[str] = field(default_factory=list)  # finished steps whose breakpoint is still to open
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        for entry in checkpoint.entries:
+            self.apply(entry, checkpoint.at, checkpoint.run)
+        self.close(checkpoint, checkpoint.hash)
+
+    def close(self, checkpoint: Checkpoint, digest: str) -> None:
+        """Note a checkpoint whose entries are applied already."""
+        self.seq, self.hash, self.status = checkpoint.seq, digest, checkpoint.status
+        self.updated_at = checkpoint.at
+
+    def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
+        if isinstance(entry, e.Signalled) and entry.signal:
+            self.signals[entry.signal] = entry.reason if isinstance(entry, e.Ignored) else None
+        getattr(self, f"_{entry.type}")(entry, at, run)
+
+    def agent_definition(self, name: str) -> Definition | None:
+        known = [self.definition, *self.definition.agents] if self.definition else []
+        return next((definition for definition in known if definition.name == name), None)
+
+    # The session
+
+    def _opened(self, entry: e.Opened, at: datetime, run: str) -> None:
+        self.session, self.program, self.kind = entry.session, entry.program, entry.kind
+        self.trace_id, self.created_at = entry.trace_id, at
+        if entry.kind == "agent":
+            self.threads[e.MAIN] = Thread(entry.program)
+
+    def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
+        self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
+        self.error, self.usage, self.signals = None, Usage(), {}
+        self.questions[:0] = self.asking.values()
+        self.asks, self.asking, self.pause_after, self.breakpoints = {}, {}, [], e.BreakpointsSet()
+        self.steps = {
+            id: step if step.result else Step(step.planned, step.planned.arguments)
+            for id, step in self.steps.items()
+            if step.kind != "notify" and not step.planned.guards
+        }
+
+    def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
+        self.definition, self.version = entry.definition, entry.version
+        self._forget_instructions()
+
+    def _forget_instructions(self) -> None:
+        for thread in self.threads.values():
+            thread.instructions = None
+
+    def _breakpoints_set(self, entry: e.BreakpointsSet, at: datetime, run: str) -> None:
+        self.breakpoints = entry
+
+    def _failed(self, entry: e.Failed, at: datetime, run: str) -> None:
+        self.error = entry.error
+
+    def _resumed(self, entry: e.Resumed, at: datetime, run: str) -> None:
+        self.error = None
+        for thread in self.threads.values():
+            thread.corrections = 0
+        for step in self.steps.values():
+            if step.gave_up:
+                step.gave_up, step.failures, step.losses, step.fallback = None, 0, 0, False
+
+    def _cancelled(self, entry: e.Cancelled, at: datetime, run: str) -> None:
+        self.active, self.cancelled, self.error = False, True, None
+        self.steps, self.round, self.next, self.joins = {}, [], [], {}
+        self.questions, self.answers, self.pause_after = [], {}, []
+        self.threads = {id: thread for id, thread in self.threads.items() if id == e.MAIN}
+        while self.queue:  # they get no turn of their own, but the model sees them in the next
+            self.threads[e.MAIN].add(self.queue.popleft())
+
+    def _ignored(self, entry: e.Ignored, at: datetime, run: str) -> None:
+        pass
+
+    # Turns
+
+    def _received(self, entry: e.Received, at: datetime, run: str) -> None:
+        self.queue.append(entry.message)
+
+    def _turn_started(self, entry: e.TurnStarted, at: datetime, run: str) -> None:
+        self.turns += 1
+        self.active, self.cancelled, self.reply, self.output, self.graph_steps = True, False, None, None, 0
+        self.limits.pop("steps", None)
+        if thread := self.threads.get(e.MAIN):
+            thread.model_calls = thread.corrections = 0
+            if self.queue:
+                thread.request = len(thread.messages)
+                thread.add(self.queue.popleft())
+
+    def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
+        self.active, self.output = False, entry.output
+        if thread := self.threads.get(e.MAIN):
+            self.reply = entry.note or thread.messages[-1].content
+
+    def _thread_opened(self, entry: e.ThreadOpened, at: datetime, run: str) -> None:
+        self.threads[entry.step] = Thread(entry.agent)
+        self.threads[entry.step].add(entry.message)
+
+    def _corrected(self, entry: e.Corrected, at: datetime, run: str) -> None:
+        self.threads[entry.thread].add(Message(role="user", content=entry.text))
+        self.threads[entry.thread].corrections += 1
+
+    def _instructed(self, entry: e.Instructed, at: datetime, run: str) -> None:
+        self.threads[entry.thread].instructions = entry.text
+
+    def _trimmed(self, entry: e.Trimmed, at: datetime, run: str) -> None:
+        thread = self.threads[entry.thread]
+        thread.trim = entry
+        thread.tokens = sum(map(estimate, thread.visible()))
+        self._drop(s for s in self.steps.values() if s.kind == "summary" and s.planned.thread == entry.thread)
+
+    def _limits_raised(self, entry: e.LimitsRaised, at: datetime, run: str) -> None:
+        self.limits.update(entry.limits)
+
+    # State
+
+    def _edited(self, entry: e.Edited, at: datetime, run: str) -> None:
+        pass
+
+    def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
+        self.fields = entry.fields
+
+    def _changed(self, entry: e.Changed, at: datetime, run: str) -> None:
+        if entry.ask:
+            self.answers.pop(entry.ask, None)
+        if self.kind == "agent" and entry.field == "messages":
+            self.threads[e.MAIN].replace([Message.model_validate(message) for message in entry.value])
+            self._drop(step for step in self.steps.values() if step.kind == "summary")
+            return
+        if self.kind == "agent":
+            self._forget_instructions()
+        # Containers are copied on `set` because they then grow in place, and an entry must not.
+        match entry.op, entry.value:
+            case "set", list() | dict():
+                self.values[entry.field] = entry.value.copy()
+            case "append", _ if isinstance(self.values[entry.field], list):
+                self.values[entry.field] += entry.value if isinstance(entry.value, list) else [entry.value]
+            case "append", str():
+                self.values[entry.field] += entry.value
+            case "merge", dict():
+                self.values[entry.field].update(entry.value)
+            case "remove", _:
+                del self.values[entry.field]
+            case _:
+                self.values[entry.field] = entry.value
+
+    def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
+        for step in map(self.steps.pop, self.round):
+            if isinstance(step.result, e.Finished) and step.result.question:
+                self.questions.append((step.name, step.result.question))
+        self.round, self.next, self.joins = [], list(entry.next), entry.joins
+
+    # Steps
+
+    def _planned(self, entry: e.Planned, at: datetime, run: str) -> None:
+        self.steps[entry.step] = Step(entry, entry.arguments)
+        self.step_count += 1
+        if entry.kind == "notify":
+            if entry.name == "deadline_near" and entry.arguments:
+                self.reminded.add(entry.arguments["id"])
+        elif entry.thread is None:
+            self.round.append(entry.step)
+            self.next.remove(entry.name)
+            self.graph_steps += 1
+        elif entry.kind == "model":
+            self.threads[entry.thread].model_calls += 1
+        elif entry.call_id is not None:
+            self.threads[entry.thread].calls.append(entry.step)
+
+    def _attempted(self, entry: e.Attempted, at: datetime, run: str) -> None:
+        step = self.steps[entry.step]
+        step.attempts, step.idempotent, step.retry_at = entry.attempt, entry.idempotent, None
+        step.running = Running(entry, run, at)
+
+    def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
+        step = self.steps[entry.step]
+        step.running = None
+        if entry.reply:
+            self.usage += entry.reply.usage
+        if step.name in self.breakpoints.after and step.kind != "notify" and not step.planned.guards:
+            self.pause_after.append(step.name)
+        if step.kind == "model" and entry.reply:
+            thread = self.threads[step.planned.thread or e.MAIN]
+            thread.add(entry.reply.message)
+            thread.tokens = entry.reply.usage.tokens or thread.tokens
+            thread.window = entry.reply.window
+            del self.steps[step.id]
+            return
+        if step.kind == "tool" and not step.planned.guards and not entry.error:
+            self._note_read(step, entry)
+        self._resolve(step, entry)
+
+    def _note_read(self, step: Step, entry: e.Finished) -> None:
+        agent = self.threads[step.planned.thread or e.MAIN].agent
+        definition = self.agent_definition(agent)
+        if definition and any(t.name == step.name and t.fresh_for is not None for t in definition.tools):
+            key = fingerprint(step.name, step.arguments)
+            self.reads.pop(key, None)
+            self.reads[key] = Read(agent, step.name, step.arguments or {}, entry.value, entry.started_at)
+            if len(self.reads) > MOST_READS:
+                del self.reads[next(iter(self.reads))]
+
+    def _faulted(self, entry: e.Faulted, at: datetime, run: str) -> None:
+        step = self.steps[entry.step]
+        step.running, step.fault = None, entry.fault
+        if entry.fault.type == "worker_lost":
+            step.losses += 1
+        else:
+            step.failures += 1
+        if entry.fault.usage:
+            self.usage += entry.fault.usage
+
+    def _retry_set(self, entry: e.RetrySet, at: datetime, run: str) -> None:
+        step = self.steps[entry.step]
+        step.fault, step.retry_at = None, entry.at
+        if entry.fallback:
+            step.fallback, step.failures = True, 0
+        if entry.bare:
+            thread = self.threads[step.planned.thread or e.MAIN]
+            thread.bare_until = len(thread.messages)
+
+    def _gave_up(self, entry: e.GaveUp, at: datetime, run: str) -> None:
+        self.steps[entry.step].fault, self.steps[entry.step].gave_up = None, entry.error
+
+    def _settled(self, entry: e.Settled, at: datetime, run: str) -> None:
+        step = self.steps[entry.step]
+        step.fault = step.retry_at = step.gave_up = None
+        if entry.cause == "agent" and step.name in self.breakpoints.after:
+            self.pause_after.append(step.name)
+        self.threads.pop(step.id, None)
+        self._resolve(step, entry)
+
+    def _resolve(self, step: Step, result: e.Finished | e.Settled) -> None:
+        step.result = result
+        if step.kind in ("notify", "model"):
+            del self.steps[step.id]
+        elif step.planned.call_id is not None:
+            thread = self.threads[step.planned.thread or e.MAIN]
+            calls = [self.steps[id] for id in thread.calls]
+            if len(calls) == len(thread.messages[-1].tool_calls) and all(call.result for call in calls):
+                for call in calls:
+                    thread.add(Message(role="tool", content=call.content(), tool_call_id=call.planned.call_id))
+                thread.calls = []
+                self._drop(calls)
+
+    def _drop(self, steps: Iterable[Step]) -> None:
+        for step in list(steps):
+            del self.steps[step.id]
+
+    def _prompted(self, entry: e.Prompted, at: datetime, run: str) -> None:
+        if usage := entry.reply.usage if entry.reply else entry.fault and entry.fault.usage:
+            self.usage += usage
+
+    def _memory_used(self, entry: e.MemoryUsed, at: datetime, run: str) -> None:
+        pass
+
+    # Asks
+
+    def _asked(self, entry: e.Asked, at: datetime, run: str) -> None:
+        ask = entry.ask
+        self.asks[ask.id] = ask
+        self.ask_count += 1
+        if ask.step:
+            step = self.steps[ask.step]
+            step.ask, step.fault = ask.id, None
+            if ask.kind == "approval":
+                step.approved, step.arguments, step.differences = False, ask.arguments, ask.differences
+        elif ask.cause == "step":
+            self.asking[ask.id] = self.questions.pop(0)
+        elif ask.cause == "breakpoint":
+            self.pause_after.pop(0)
+
+    def _decided(self, entry: e.Decided, at: datetime, run: str) -> None:
+        ask = self.asks.pop(entry.ask)
+        self.reminded.discard(ask.id)
+        if self.asking.pop(ask.id, None) and ask.into and entry.verdict == "answer":
+            self.answers[ask.id] = (ask, entry.value)
+        if not ask.step:
+            return
+        step = self.steps[ask.step]
+        step.ask = None
+        if ask.cause == "breakpoint":
+            step.released = True
+        elif entry.verdict == "approve":
+            step.approved, step.rechecked = True, False
+            if entry.arguments is not None:
+                step.arguments, step.amended = entry.arguments, True
+
+    def _rechecked(self, entry: e.Rechecked, at: datetime, run: str) -> None:
+        self.steps[entry.step].rechecked, self.steps[entry.step].rechecked_at = True, at
+        self._drop(step for step in self.steps.values() if step.planned.guards == entry.step)
+
+
+def fold(checkpoints: Iterable[Checkpoint]) -> State:
+    state = State()
+    for checkpoint in checkpoints:
+        state.add(checkpoint)
+    return state

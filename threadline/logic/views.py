@@ -1,0 +1,160 @@
+"""What readers are shown. The command line's JSON and the Python objects have the same names."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
+from threadline.journal.values import brief
+from threadline.logic.narrate import narrate
+from threadline.logic.state import State
+
+
+class SessionView(Record):
+    id: str
+    program: str
+    kind: Literal["agent", "graph"] | None = None  # None until a worker has seen the session
+    status: Status = "running"
+    reply: str | None = None
+    output: Any = None
+    state: dict[str, Any] | None = None  # None in listings
+    asks: list[OpenAsk] = []
+    error: str | None = None
+    checkpoint: str | None = None
+    trace_id: str | None = None
+    usage: Usage = Usage()
+    next: list[str] = []
+    queued: int = 0  # messages that wait for a turn
+    forked_from: str | None = None
+    forked_at: str | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+
+class SessionAsk(OpenAsk):
+    """An open ask, in a listing across sessions."""
+
+    session: str
+    program: str
+
+
+class Change(Record):
+    field: str
+    op: Literal["set", "append", "merge", "remove"]
+    value: Any = None
+    writer: str
+
+
+class CheckpointView(Record):
+    id: str
+    parent: str | None
+    at: datetime
+    status: Status
+    writers: list[str]
+    changes: list[Change]
+    next: list[str]
+    events: list[str]  # what else happened, in words
+    usage: Usage | None = None
+
+
+def summary(state: State) -> SessionView:
+    """The view without what can grow, cheap enough to save with every checkpoint."""
+    return SessionView(
+        id=state.session,
+        program=state.program,
+        kind=state.kind,
+        status=state.status,
+        reply=state.reply and brief(state.reply, 300),
+        asks=list(state.asks.values()),
+        error=state.error,
+        checkpoint=str(state.seq),
+        trace_id=state.trace_id,
+        usage=state.usage,
+        next=upcoming(state),
+        queued=len(state.queue),
+        forked_from=state.forked and state.forked.source,
+        forked_at=state.forked and state.forked.source_checkpoint,
+        created_at=state.created_at,
+        updated_at=state.updated_at,
+    )
+
+
+def view(state: State) -> SessionView:
+    return summary(state).model_copy(update={"reply": state.reply, "output": state.output, "state": values(state)})
+
+
+def values(state: State) -> dict[str, Any]:
+    """A graph's fields, or an agent's `messages` and `context`, as a copy that `edit` takes back."""
+    copy: dict[str, Any] = _copy(state.values)
+    if state.kind == "graph" or e.MAIN not in state.threads:
+        return copy
+    return {"messages": _dump(state.threads[e.MAIN].messages), "context": copy.get("context", {})}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def _dump(messages: list[Message]) -> list[dict[str, Any]]:
+    return [
+        {"role": message.role, "content": message.content} | message.model_dump(exclude_defaults=True)
+        for message in messages
+    ]
+
+
+def upcoming(state: State) -> list[str]:
+    return [s.name for s in state.steps.values() if not s.result and s.kind != "notify"] + state.next
+
+
+def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
+    state = State()
+    for checkpoint in checkpoints:
+        writers: list[str] = []
+        changes: list[Change] = []
+        events: list[str] = []
+        usage = None
+        for entry in checkpoint.entries:
+            if line := narrate(state, entry):
+                events.append(line)
+            if isinstance(entry, e.Finished | e.Settled) and state.steps[entry.step].kind != "notify":
+                writers.append(state.steps[entry.step].name)
+            if isinstance(entry, e.Finished | e.Prompted) and entry.reply:
+                usage = (usage or Usage()) + entry.reply.usage
+            changes += _apply(state, entry, checkpoint)
+        state.close(checkpoint, checkpoint.hash)
+        yield CheckpointView(
+            id=checkpoint.id,
+            parent=str(checkpoint.seq - 1) if checkpoint.seq > 1 else None,
+            at=checkpoint.at,
+            status=checkpoint.status,
+            writers=list(dict.fromkeys([change.writer for change in changes] + writers)),
+            changes=changes,
+            next=upcoming(state),
+            events=events,
+            usage=usage,
+        )
+
+
+def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]:
+    """Apply an entry, and return its changes. An agent's messages are a field like any other."""
+    main = state.threads.get(e.MAIN)
+    if isinstance(entry, e.Changed) or main is None:
+        state.apply(entry, checkpoint.at, checkpoint.run)
+        if isinstance(entry, e.Changed):
+            return [Change(field=entry.field, op=entry.op, value=entry.value, writer=entry.writer)]
+        return []
+    known, tools = len(main.messages), [state.steps[id].name for id in main.calls]
+    state.apply(entry, checkpoint.at, checkpoint.run)
+    return [
+        Change(
+            field="messages",
+            op="append",
+            value=_dump([message]),
+            writer=tools.pop(0) if message.role == "tool" else "model" if message.role == "assistant" else "input",
+        )
+        for message in main.messages[known:]
+    ]
