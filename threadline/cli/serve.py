@@ -58,7 +58,8 @@ def init(
         emit({"folder": str(folder.resolve()), "files": [file.as_posix() for file in files]})
         return
     print(
-        f"Made an application in {folder}. Run it there:\n\n  threadline dev\n\nand from another terminal:\n\n"
+        f"Made an application in {folder}. Run it there:\n\n  threadline dev\n\n"
+        "and from another terminal:\n\n"
         '  threadline send ticket-1 "Order A-1001 arrived broken, please refund it" --program support\n'
         "  threadline approve ticket-1\n  threadline trace ticket-1"
     )

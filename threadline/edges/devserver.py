@@ -44,7 +44,7 @@ class DevServer:
         """Return once the server answers."""
         if not is_free(self._host, self._port):
             raise ServerUnavailable(
-                f"Temporal can't listen on {self.address}: the port is taken. If a server runs there already, "
+                f"Temporal can't listen on {self.address}: the port is taken. If a server runs there, "
                 "use it. Otherwise choose another port: export TEMPORAL_ADDRESS=localhost:PORT"
             )
         command = [str(self.cli), "server", "start-dev", "--ip", self._host, "--port", str(self._port)]

@@ -5,11 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from threadline.testing.collector import Collector
-    from threadline.testing.model import ModelRequest, ScriptedModel, call
+    from threadline.testing.model import Answer, HttpError, ModelRequest, Raw, ScriptedModel, ToolCall, call
     from threadline.testing.server import Server
     from threadline.testing.workers import WorkerProcess, worker
 
-__all__ = ["Collector", "ModelRequest", "ScriptedModel", "Server", "WorkerProcess", "call", "worker"]
+__all__ = [
+    "Answer",
+    "Collector",
+    "HttpError",
+    "ModelRequest",
+    "Raw",
+    "ScriptedModel",
+    "Server",
+    "ToolCall",
+    "WorkerProcess",
+    "call",
+    "worker",
+]
 
 _MODULES = {"Collector": "collector", "Server": "server", "WorkerProcess": "workers", "worker": "workers"}
 
