@@ -65,8 +65,7 @@ class _Missing(NotFound):
 
 
 def _import(app: str) -> ModuleType:
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    _search_first(here := Path.cwd())
     importlib.invalidate_caches()
     path = Path(app).expanduser()
     if path.is_dir() and not (path / "__init__.py").exists():
@@ -88,6 +87,10 @@ def _import(app: str) -> ModuleType:
     raise _Missing(f'There is no file, package or module "{app}" (looked from {here}).')
 
 
+def _search_first(folder: Path) -> None:
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
 def _import_path(path: Path) -> ModuleType:
     """Import under the name that Python would use, since Temporal's sandbox imports workflows by name."""
     if path.name == "__init__.py":
@@ -95,8 +98,7 @@ def _import_path(path: Path) -> ModuleType:
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").exists():
         root, parts = root.parent, [root.name, *parts]
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    _search_first(root)
     name, source = ".".join(parts), path / "__init__.py" if path.is_dir() else path
     try:
         spec = importlib.util.find_spec(name)

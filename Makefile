@@ -1,0 +1,50 @@
+# Every target sets up what it needs, so any of them can be the first command on a fresh machine.
+
+VENV ?= .venv
+SHARED ?= ../shared
+ARGS ?=
+BIN := $(abspath $(VENV))/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
+
+.PHONY: demo test lint bench chaos airline install-check local-model phoenix
+
+demo: $(VENV)/.has-base
+	@$(BIN)/python -m demo
+
+test: $(VENV)/.has-dev
+	@scripts/test-tools $(VENV)/tools
+	@$(BIN)/python -c "from threadline.edges.temporal_cli import find_cli; find_cli()"
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(VENV)/.has-dev
+	$(BIN)/python -m chaos $(ARGS)
+
+airline: $(VENV)/.has-base
+	$(BIN)/python checks/airline.py $(SHARED)/recordings/airline $(ARGS)
+
+install-check: $(VENV)/.has-dev
+	$(BIN)/python checks/install.py $(ARGS)
+
+local-model: $(VENV)/.has-base
+	$(BIN)/python checks/local_model.py $(ARGS)
+
+phoenix: $(VENV)/.has-base
+	$(BIN)/python checks/phoenix.py $(ARGS)
+
+$(VENV)/bin/python:
+	@scripts/new-venv $(VENV)
+
+# .has-base is the library alone; any other name is an extra of pyproject.toml.
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(VENV)/bin/python
+	@echo "Installing threadline and its dependencies into $(VENV) ..." >&2
+	@$(BIN)/python $(INSTALL) -c constraints.txt -e ".$(if $(filter base,$*),,[$*])"
+	@touch $@

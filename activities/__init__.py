@@ -1,0 +1,1 @@
+"""The application's tools and steps: the code that does things."""
