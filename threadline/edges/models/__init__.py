@@ -1,0 +1,7 @@
+"""Model calls over both OpenAI APIs. Importing this loads neither `openai` nor the price list."""
+
+from threadline.edges.models.caller import Models
+from threadline.edges.models.faults import ModelFailure
+from threadline.edges.models.wire import Request
+
+__all__ = ["ModelFailure", "Models", "Request"]

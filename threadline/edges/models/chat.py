@@ -1,0 +1,174 @@
+"""Chat Completions, as OpenAI and the servers that copy it speak it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from threadline.edges.models.schemas import output_format
+from threadline.edges.models.wire import (
+    Draft,
+    Json,
+    Request,
+    native_data,
+    received_calls,
+    sent_call,
+    sent_tool,
+    short_id,
+    with_native,
+)
+from threadline.journal.records import Message
+from threadline.journal.values import clean, dumps
+
+# Any other field of a message or a call is the provider's own, and goes back with it.
+_MESSAGE_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call"}
+_STREAM_FIELDS = {"index", "channel", "token_id"}
+_CALL_FIELDS = {"id", "type", "function", "index"}
+
+
+def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
+    """The body, and the names of the provider fields in it."""
+    body: Json = {"model": request.model.name, "stream": request.model.stream}
+    instructions = request.instructions
+    if request.model.stream:
+        body["stream_options"] = {"include_usage": True}
+    if request.tools:
+        body["tools"] = [{"type": "function", "function": sent_tool(spec)} for spec in request.tools]
+    if request.output is not None:
+        # Other servers don't show a format to the model, and hold the reply to it, which rules out calls.
+        if at_openai or not request.tools:
+            body["response_format"] = {"type": "json_schema", "json_schema": output_format(request.output)}
+        if not at_openai:
+            wanted = f"Give your final answer as JSON alone, fitting this schema: {dumps(request.output)}"
+            instructions = f"{instructions}\n\n{wanted}" if instructions else wanted
+    if at_openai:
+        body["store"] = False
+    native_names: set[str] = set()
+    messages = [{"role": "system", "content": clean(instructions)}] if instructions else []
+    longest_id = 40 if at_openai else None
+    messages += [_sent(message, request.model.name, longest_id, native_names) for message in request.messages]
+    return body | {"messages": messages}, native_names
+
+
+def _sent(message: Message, model: str, longest_id: int | None, native_names: set[str]) -> Json:
+    sent: Json = {"role": message.role, "content": clean(message.content)}
+    if message.role == "tool":
+        sent["tool_call_id"] = short_id(message.tool_call_id or "", longest_id)
+    elif message.role == "user" and message.images:
+        text = [{"type": "text", "text": sent["content"]}] if message.content else []
+        sent["content"] = [*text, *({"type": "image_url", "image_url": {"url": u}} for u in message.images)]
+    elif message.tool_calls:
+        sent["content"] = sent["content"] or None
+        sent["tool_calls"] = [
+            {"id": short_id(call.id, longest_id), "type": "function", "function": sent_call(call)}
+            for call in message.tool_calls
+        ]
+    if native := native_data(message, "chat", model):
+        sent |= native["fields"]
+        native_names.update(native["fields"], *native["calls"])
+        for call, fields in zip(sent.get("tool_calls", ()), native["calls"], strict=False):
+            call |= fields
+    return sent
+
+
+@dataclass
+class _Call:
+    index: Any
+    id: Any
+    name: str = ""
+    arguments: Any = ""
+    fields: Json = field(default_factory=dict)
+
+    def continues_in(self, part: Json) -> bool:
+        """Some servers leave out the index or give every call the same one, so it can't decide alone."""
+        if part.get("id") and self.id and part["id"] != self.id:
+            return not _function(part).get("name")
+        done = not isinstance(self.arguments, str) or self.arguments.rstrip().endswith("}")
+        begins = _function(part).get("name") and str(_function(part).get("arguments")).startswith("{")
+        return not (done and begins)
+
+
+@dataclass
+class ChatDraft(Draft):
+    _fields: Json = field(default_factory=dict)
+    _calls: list[_Call] = field(default_factory=list)
+
+    def take_event(self, event: Json) -> None:
+        self.note(event)
+        if "x_groq" in event:
+            self.note(event["x_groq"] or {})
+        for choice in event.get("choices") or ():
+            if not choice.get("index"):
+                self._take(choice, choice.get("delta") or {}, streamed=True)
+
+    def take_whole(self, body: Json) -> None:
+        self.note(body)
+        if not self.error:
+            choice = body["choices"][0]
+            self._take(choice, choice.get("message") or {}, streamed=False)
+            self.finish = self.finish or ("stop" if choice["message"] else None)
+
+    def _take(self, choice: Json, delta: Json, streamed: bool) -> None:
+        self.note(choice)
+        self.finish = choice.get("finish_reason") or self.finish
+        if content := delta.get("content"):
+            self.write(content if isinstance(content, str) else _text_of(content))
+        if delta.get("refusal"):
+            self.refused = True
+            self.write(delta["refusal"])
+        for part in delta.get("tool_calls") or ():
+            self._take_call(part, streamed)
+        for name, value in delta.items():
+            if name not in _MESSAGE_FIELDS and name not in _STREAM_FIELDS and value not in (None, []):
+                self._fields[name] = _joined(name, self._fields.get(name), value) if streamed else value
+
+    def _take_call(self, part: Json, streamed: bool) -> None:
+        index = part.get("index")
+        call = next((call for call in reversed(self._calls) if index in (call.index, None)), None)
+        if call is None or not streamed or not call.continues_in(part):
+            self._calls.append(call := _Call(index, part.get("id")))
+        call.id = call.id or part.get("id")
+        name, arguments = _function(part).get("name"), _function(part).get("arguments")
+        if name and name != call.name:
+            call.name += name
+        if arguments is not None:
+            both_text = isinstance(arguments, str) and isinstance(call.arguments, str)
+            call.arguments = call.arguments + arguments if both_text else arguments or call.arguments
+        call.fields |= {k: v for k, v in part.items() if k not in _CALL_FIELDS and v is not None}
+
+    def message(self, model: str) -> Message:
+        calls = received_calls((call.id, call.name, call.arguments) for call in self._calls)
+        message = Message(role="assistant", content=self.text(), tool_calls=calls)
+        data = {"fields": self._fields, "calls": [call.fields for call in self._calls]}
+        return with_native(message, "chat", model, data) if self._fields or any(data["calls"]) else message
+
+
+def _function(part: Json) -> Json:
+    return part.get("function") or {}
+
+
+def _text_of(parts: list[Json]) -> str:
+    return "".join(part["text"] for part in parts if part.get("type") == "text")
+
+
+def _joined(name: str, before: Any, piece: Any) -> Any:
+    """A provider field after one more piece of a stream. Prose comes in pieces; a label is repeated whole."""
+    if isinstance(before, str) and isinstance(piece, str):
+        prose = name in ("text", "summary", "thinking") or name.startswith("reasoning")
+        return before + piece if prose else piece or before
+    if isinstance(before, dict) and isinstance(piece, dict):
+        return before | {key: _joined(key, before.get(key), value) for key, value in piece.items()}
+    if isinstance(piece, list):
+        joined = list(before or ())
+        for item in piece:
+            if joined and _same_block(joined[-1], item):
+                joined[-1] = _joined(name, joined[-1], item)
+            else:
+                joined.append(item)
+        return joined
+    return before if piece is None else piece
+
+
+def _same_block(last: Any, item: Any) -> bool:
+    """OpenRouter streams each block of `reasoning_details` in pieces. An encrypted one comes whole."""
+    if not (isinstance(last, dict) and isinstance(item, dict)) or "index" not in item or "data" in item:
+        return False
+    return all(last.get(key) == item.get(key) for key in ("type", "index"))

@@ -1,0 +1,226 @@
+"""One request and its reply, through an `openai` client.
+
+The client does the URL, the credentials and the transport. Its typed methods are left out, since they
+walk the whole conversation for each request and build a pydantic model for each chunk of a stream.
+"""
+
+import asyncio
+import contextlib
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+import httpx2
+import openai
+
+from threadline.edges.models import chat, responses
+from threadline.edges.models.faults import ModelFailure, failed_calls, failure, refused, scrubbed
+from threadline.edges.models.prices import host_at
+from threadline.edges.models.settings import OUTPUT_CAPS, with_settings
+from threadline.edges.models.wire import Draft, Json, Request
+from threadline.errors import explain
+from threadline.journal.records import Api, Message, Reply, Usage
+from threadline.journal.values import clean
+
+_APIS = {
+    "chat": ("/chat/completions", chat.request_body, chat.ChatDraft),
+    "responses": ("/responses", responses.request_body, responses.ResponsesDraft),
+}
+_TIMEOUT = httpx2.Timeout(None, connect=30.0)  # the step's own timeout bounds the rest
+_LINGER = 1.0  # seconds to wait for the end of a finished stream, so that its connection can be used again
+_CREDENTIAL = re.compile(r"auth|key|token|secret|cookie|sig|pass|code", re.IGNORECASE)
+_EVENT_STREAM = (b"data:", b"event:", b"id:", b"retry:", b":")
+_BROKEN_OFF = ("error", "abort", "cancelled", "insufficient_system_resource")
+
+
+class Exchange:
+    def __init__(self, client: openai.AsyncOpenAI, request: Request, on_text: Callable[[str], None] | None):
+        self._client, self._request = client, request
+        self._url = client.base_url
+        self._host = host_at(str(self._url))
+        self._api: Api = request.model.api or ("responses" if self._host.id == "openai" else "chat")
+        self._path, self._build, make_draft = _APIS[self._api]
+        self._draft: Draft = make_draft(on_text)
+        self._body: Json = {}
+        self._native_names: set[str] = set()
+        self._sent: httpx2.Request | None = None
+
+    async def run(self) -> Reply:
+        try:
+            return await self._run()
+        except ModelFailure as failed:
+            fault = failed.fault
+        except Exception as error:
+            fault = self._explained(error).fault
+        usage = self._usage() if "usage" in self._draft.envelope else None
+        fault = fault.model_copy(update={"provider": self._host.provider, "usage": usage})
+        raise ModelFailure(scrubbed(fault, self._keys()))  # out here, so that no cause with a key is chained
+
+    async def _run(self) -> Reply:
+        try:
+            response = await self._post()
+        except openai.APIStatusError as error:
+            self._sent = error.request
+            return self._from_error(error.body, error.response)
+        self._sent = response.request
+        try:
+            await self._read(response)
+        finally:
+            await response.aclose()
+        if self._draft.error:
+            return self._from_error(self._draft.error, response)
+        self._check_finish()
+        message = self._draft.message(self._request.model.name)
+        if self._draft.finish == "tool_calls" and not message.tool_calls and not message.content:
+            raise failure("malformed_reply", "The model's server announced tool calls and sent none.")
+        return self._reply(message)
+
+    async def _post(self) -> httpx2.Response:
+        settings = self._request.model.settings
+        body, self._native_names = self._build(self._request, self._host.id in ("openai", "azure"))
+        self._body = with_settings(body, settings, self._api)
+        options: openai.RequestOptions = {
+            "max_retries": 0,
+            "timeout": settings.get("timeout", _TIMEOUT),
+            "headers": settings.get("extra_headers") or {},
+            "params": settings.get("extra_query") or {},
+            "security": {"bearer_auth": True},
+        }
+        return await self._client.post(
+            self._path,
+            cast_to=httpx2.Response,
+            body=self._body,
+            options=options,
+            stream=True,
+            stream_cls=openai.AsyncStream[httpx2.Response],
+        )  # type: ignore[return-value]  # asked for the HTTP response, the client returns it unread
+
+    async def _read(self, response: httpx2.Response) -> None:
+        """The body's first bytes say whether it is a stream: servers ignore `stream` and mislabel replies."""
+        draft, chunks, start = self._draft, response.aiter_bytes(), b""
+        async for chunk in chunks:
+            start = (start + chunk).removeprefix(b"\xef\xbb\xbf").lstrip()
+            if len(start) >= 6:
+                break
+        if not start.startswith(_EVENT_STREAM):
+            draft.take_whole(_parsed(start + b"".join([chunk async for chunk in chunks])))
+            return
+        try:
+            async with asyncio.timeout(None) as patience:
+                async for data in _events(start, chunks):
+                    if data != b"[DONE]":
+                        draft.take_event(_parsed(data))
+                    if data == b"[DONE]" or draft.error or (draft.finish and self._api == "responses"):
+                        patience.reschedule(asyncio.get_running_loop().time() + _LINGER)
+        except Exception as error:
+            # What breaks after the server has said how the reply ended can cost only the usage.
+            if not (draft.finish or draft.error or isinstance(error, TimeoutError)):
+                raise
+
+    def _from_error(self, error: Any, response: httpx2.Response) -> Reply:
+        if calls := failed_calls(error):
+            return self._reply(Message(role="assistant", content=self._draft.text(), tool_calls=calls))
+        raise refused(error, response.status_code, response.headers, self._native_names)
+
+    def _check_finish(self) -> None:
+        finish = self._draft.finish and self._draft.finish.lower()
+        if finish is None:
+            raise failure("cut_off", "The model's reply ended before it was finished.")
+        if finish in _BROKEN_OFF or "malformed" in finish:
+            raise failure("cut_off", f'The model\'s server broke off the reply ("{finish}").')
+        if finish.startswith("content_filter") or finish in ("safety", "recitation"):
+            raise failure("content_filter", "The provider's content filter stopped the reply.", "none")
+        if finish == "model_length" or (finish == "length" and self._filled_window()):
+            raise failure("length", "The model's window filled up before its reply was finished.", "trim")
+        if finish in ("length", "max_tokens"):
+            raise failure(
+                "length",
+                "The model reached its limit on output tokens before its reply was finished. "
+                "Raise `max_output_tokens` in the model's settings, or ask for less.",
+                "none",
+            )
+
+    def _filled_window(self) -> bool:
+        """Local servers say "length" for a full window too. No default cap is as low as 1,000 tokens."""
+        usage = self._usage()
+        cap = next((self._body[name] for name in OUTPUT_CAPS if name in self._body), 1000)
+        return bool(usage.input_tokens >= 1000 and usage.output_tokens < min(cap // 2, 1000))
+
+    def _names(self) -> tuple[str, str]:
+        asked = self._request.model.name
+        return clean(str(self._draft.envelope.get("model", asked))), asked
+
+    def _usage(self) -> Usage:
+        return self._host.usage(self._draft.envelope, *self._names())
+
+    def _reply(self, message: Message) -> Reply:
+        return Reply(
+            message=message,
+            usage=self._usage(),
+            model=self._names()[0],
+            provider=self._host.provider,
+            finish="tool_calls" if message.tool_calls else "refusal" if self._draft.refused else "stop",
+            window=self._host.window(*self._names()),
+        )
+
+    def _explained(self, error: Exception) -> ModelFailure:
+        if isinstance(error, openai.APIConnectionError):
+            self._sent = error.request
+            cause = explain(error.__cause__ or error)
+            kind = "timeout" if isinstance(error, openai.APITimeoutError) else "connection_error"
+            return failure(kind, f"The model's server at {self._url.netloc.decode()} gave no answer: {cause}")
+        if self._sent is None:
+            remedy: Any = "none" if isinstance(error, ValueError | TypeError | AttributeError) else "retry"
+            return failure(
+                type(error).__name__, f"The model request could not be made: {explain(error)}", remedy
+            )
+        if isinstance(error, LookupError | TypeError | AttributeError | ValueError | RecursionError):
+            return failure("malformed_reply", f"The model's reply has an unknown form ({explain(error)}).")
+        return failure("cut_off", f"The model's reply ended before it was finished: {explain(error)}")
+
+    def _keys(self) -> Iterator[str]:
+        settings = self._request.model.settings
+        yield from (self._client.api_key or "", self._url.password)
+        named = [*self._sent.headers.items(), *self._sent.url.params.items()] if self._sent else []
+        values = [value for name, value in named if _CREDENTIAL.search(name)]
+        for option in ("extra_headers", "extra_query", "extra_body"):
+            with contextlib.suppress(AttributeError):  # a setting that isn't a mapping was never sent
+                values += [str(v) for name, v in settings.get(option, {}).items() if _CREDENTIAL.search(name)]
+        for value in values:
+            yield from (value, *value.split()[-1:])  # with and without "Bearer"
+
+
+def _parsed(data: bytes) -> Json:
+    text = data.decode(errors="replace")
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if isinstance(value, list) and len(value) == 1:  # Gemini wraps its errors in a list
+        value = value[0]
+    if not isinstance(value, dict):
+        raise failure("malformed_reply", f"The model's server sent something that is not a reply: {text!r}")
+    return value
+
+
+async def _events(start: bytes, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Each server-sent event's data. The client's own reader raises on an error, and so loses the usage."""
+    partial, data = bytearray(), list[bytes]()
+    chunk: bytes | None = start
+    while True:
+        *lines, rest = (b"\n\n" if chunk is None else chunk).split(b"\n")
+        if lines:
+            lines[0] = bytes(partial) + lines[0]
+            partial.clear()
+        partial += rest
+        for line in lines:
+            if line.startswith(b"data:"):
+                data.append(line[5:].strip())
+            elif line in (b"", b"\r"):
+                if event := b"\n".join(data):
+                    yield event
+                data.clear()
+        if chunk is None:
+            return
+        chunk = await anext(chunks, None)

@@ -1,0 +1,150 @@
+"""Why a model call failed, and what could cure it."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Collection, Iterable, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from threadline.edges.models.wire import received_calls
+from threadline.errors import ThreadlineError
+from threadline.journal.records import Call, Fault, Remedy
+from threadline.journal.values import as_text, brief, clean, plain
+
+_TOO_LONG = re.compile(
+    r"context[_ ](length|window|size|limit)|maximum (model|prompt) length|max_model_len|request_too_large"
+    r"|(prompt|input) is too long|input token count.{0,40}exceeds|too many (input )?tokens"
+    r"|reduce the length of the messages|exceeded model token limit|`inputs` (tokens|must have)"
+    r"|too large for model|string_above_max_length|array_above_max_length",
+    re.IGNORECASE,
+)
+_OVER_RATE = re.compile(r"request too large for", re.IGNORECASE)  # more than a whole minute's allowance
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|credits?|balance|funds)|billing_(hard_limit|not_active)"
+    r"|credit balance|budget_exceeded",
+    re.IGNORECASE,
+)
+_NATIVE_REFUSED = re.compile(
+    r"reasoning|encrypted|signature|thinking|\bitem (with id )?'|extra inputs|additional propert"
+    r"|(unknown|unrecogni[sz]ed|unexpected) (field|key|name|propert)",
+    re.IGNORECASE,
+)
+_NATIVE_WANTED = re.compile(
+    r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE
+)
+_KEY = re.compile(r"\b(?:sk-|gsk_|xai-|AIza)[\w*.-]{6,}|[\w-]*\*{4,}[\w-]*|(?<=://)[^/\s@]+(?=@)")
+_TAGGED_CALL = re.compile(r"<function=([\w.-]+)[>= ]*(.*?)>?(?:</function>|$)", re.DOTALL)
+_LONGEST_WAIT = 86_400.0
+
+
+class ModelFailure(ThreadlineError):
+    """A model call gave no reply. The fault says why, and what could cure it."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
+
+
+def failure(kind: str, message: str, remedy: Remedy = "retry") -> ModelFailure:
+    return ModelFailure(Fault(type=kind, message=message, remedy=remedy))
+
+
+def scrubbed(fault: Fault, keys: Iterable[str]) -> Fault:
+    """The fault, fit to record: providers echo keys, whole or masked, and proxies send whole pages."""
+
+    def scrub(text: str, width: int) -> str:
+        for key in secret:
+            text = text.replace(key, "[key]")
+        return brief(_KEY.sub("[key]", clean(text[: width * 4])), width)
+
+    secret = sorted((key for key in keys if len(key) >= 8), key=len, reverse=True)
+    return fault.model_copy(update={"type": scrub(fault.type, 80), "message": scrub(fault.message, 1000)})
+
+
+def error_in(body: Any) -> dict[str, Any]:
+    """The error object of a body, however the server wrapped it."""
+    if isinstance(body, list) and body:
+        return error_in(body[0])
+    if isinstance(body, dict):
+        return error_in(body["error"]) if isinstance(body.get("error"), dict) else body
+    return {"message": body}
+
+
+def refused(
+    body: Any, status: int, headers: Mapping[str, str], native_names: Collection[str]
+) -> ModelFailure:
+    """The failure for an error that a server sent, under an error status or inside a 200."""
+    error = plain(error_in(body))
+    said = as_text(error.get("message") or error.get("error") or error.get("detail") or "")
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
+        said += f": {as_text(metadata['raw'])}"  # OpenRouter puts the real cause here
+    codes = [code for name in ("code", "type", "status") if isinstance(code := error.get(name), str) and code]
+    inside = status < 300
+    if inside and isinstance(error.get("code"), int):
+        status = error["code"]
+    cause = " ".join([*codes, said[:4000]])
+    remedy: Remedy
+    if status in (401, 402) or _NO_CREDIT.search(cause):
+        remedy = "none"
+    elif status == 413 or (_OVER_RATE if status == 429 else _TOO_LONG).search(cause):
+        remedy = "trim"
+    elif (inside or status in (400, 404, 422)) and _blames_native(cause, error.get("param"), native_names):
+        remedy = "bare"
+    elif (advice := headers.get("x-should-retry")) in ("true", "false"):
+        remedy = "retry" if advice == "true" else "none"
+    else:
+        remedy = "retry" if inside or status in (408, 409, 429) or status >= 500 else "none"
+    lead = "The model's server sent an error" if inside else f"The model's server answered {status}"
+    return ModelFailure(
+        Fault(
+            type=codes[0] if codes else "error_in_reply" if status < 300 else str(status),
+            message=lead + (f" ({codes[0]})" if codes else "") + (f": {said}" if said else "."),
+            remedy=remedy,
+            retry_after=_retry_after(headers) if remedy == "retry" else None,
+        )
+    )
+
+
+def _blames_native(cause: str, parameter: object, native_names: Collection[str]) -> bool:
+    """Going bare loses the model's reasoning for good, so an error about something else must not cause it."""
+    if not native_names or _NATIVE_WANTED.search(cause):
+        return False
+    if isinstance(parameter, str) and parameter and not parameter.startswith(("input", "messages")):
+        return parameter in native_names and parameter != "reasoning"  # `reasoning` is also a setting
+    return bool(_NATIVE_REFUSED.search(cause)) or any(name in f"{cause} {parameter}" for name in native_names)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        value = headers.get(name, "")
+        try:
+            wait = float(value) / per_second
+        except ValueError:
+            try:
+                wait = parsedate_to_datetime(value).timestamp() - time.time()
+            except (ValueError, OverflowError):
+                continue
+        if math.isfinite(wait):
+            return min(max(wait, 0.0), _LONGEST_WAIT)
+    return None
+
+
+def failed_calls(body: Any) -> list[Call] | None:
+    """Groq checks a call's arguments itself, and answers with an error that holds what the model wrote."""
+    error = error_in(body)
+    if error.get("code") != "tool_use_failed":
+        return None
+    written = str(error.get("failed_generation"))
+    try:
+        parsed = json.loads(written)
+        found = [
+            (None, call["name"], call.get("arguments", call.get("parameters")))
+            for call in (parsed if isinstance(parsed, list) else [parsed])
+        ]
+    except (ValueError, TypeError, KeyError):
+        found = [(None, name, arguments) for name, arguments in _TAGGED_CALL.findall(written)]
+    if not found:
+        raise failure("tool_use_failed", f"The model wrote a call that can't be read: {error.get('message')}")
+    return received_calls(found)

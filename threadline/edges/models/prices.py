@@ -1,0 +1,113 @@
+"""Tokens, cost and window, from a reply's usage and the price list that ships with `genai-prices`."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import genai_prices
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, Provider
+
+from threadline.journal.records import Usage
+
+# Where the GenAI conventions have another name for a provider than the price list has.
+_CONVENTIONAL = {
+    "aws": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "x-ai": "x_ai",
+}
+_OPENAI = re.compile(r"https://([\w-]+\.)?api\.openai\.com(?:[:/]|$)")
+
+
+@dataclass(frozen=True)
+class Host:
+    """Who is behind a URL. `id` is the price list's name, and None for a gateway or a local server."""
+
+    id: str | None
+
+    @property
+    def provider(self) -> str:
+        return _CONVENTIONAL.get(self.id, self.id) if self.id else "openai"
+
+    def window(self, *names: str) -> int | None:
+        listed = self._listed(names)
+        return listed[1].context_window if listed else None
+
+    def usage(self, envelope: dict[str, Any], *names: str) -> Usage:
+        reported = envelope.get("usage")
+        if not isinstance(reported, dict) or not (usage := _counted(reported)).tokens:
+            return Usage(cost=None)
+        cost = reported.get("cost") if self.id == "openrouter" else None  # what it really charged
+        if not isinstance(cost, int | float) or not 0 <= cost < math.inf:
+            cost = self._cost(usage, envelope.get("service_tier"), names)
+        return usage.model_copy(update={"cost": None if cost is None else float(cost)})
+
+    def _cost(self, usage: Usage, tier: object, names: tuple[str, ...]) -> float | None:
+        if not (listed := self._listed(names)):
+            return None
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=min(usage.cached_tokens, usage.input_tokens),
+        )
+        context = {"service_tier": tier} if isinstance(tier, str) else None
+        try:
+            price = listed[1].calc_price(counts, listed[0], price_context=context).total_price
+        except ValueError:
+            return None
+        return (
+            float(price) or None
+        )  # the list has models with no prices, which isn't to say that they are free
+
+    def _listed(self, names: tuple[str, ...]) -> tuple[Provider, ModelInfo] | None:
+        return next(filter(None, (_find(self.id, name) for name in names)), None)
+
+
+@lru_cache(maxsize=256)
+def host_at(url: str) -> Host:
+    if _OPENAI.match(url):
+        return Host("openai")
+    try:
+        return Host(get_snapshot().find_provider(None, None, url).id)
+    except LookupError:
+        return Host(None)
+
+
+@lru_cache(maxsize=1024)
+def _find(host: str | None, name: str) -> tuple[Provider, ModelInfo] | None:
+    if host is None and ":" in name and not name.startswith("ft:"):
+        return None  # a tag such as `deepseek-r1:7b` is a local copy, not its maker's service
+    try:
+        return get_snapshot().find_provider_model(name, None, host, None)
+    except LookupError:
+        return None
+
+
+def _counted(reported: dict[str, Any]) -> Usage:
+    def count(*paths: str) -> int:
+        for path in paths:
+            value: Any = reported
+            for name in path.split("."):
+                value = value.get(name) if isinstance(value, dict) else None
+            if isinstance(value, int | float) and 0 < value < 1e12:
+                return int(value)
+        return 0
+
+    read, written = count("input_tokens", "prompt_tokens"), count("output_tokens", "completion_tokens")
+    # Gemini and xAI bill thinking as output, but count it only in the total.
+    hidden = max(count("total_tokens") - read - written, 0) if read else 0
+    reasoning = count("output_tokens_details.reasoning_tokens", "completion_tokens_details.reasoning_tokens")
+    return Usage(
+        input_tokens=read,
+        output_tokens=written + hidden,
+        cached_tokens=count(
+            "input_tokens_details.cached_tokens",
+            "prompt_tokens_details.cached_tokens",
+            "prompt_cache_hit_tokens",
+        ),
+        reasoning_tokens=reasoning or hidden,
+    )

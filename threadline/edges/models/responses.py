@@ -1,0 +1,164 @@
+"""The Responses API, used with nothing kept at the provider."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from threadline.edges.models.schemas import output_format
+from threadline.edges.models.wire import (
+    Draft,
+    Json,
+    Request,
+    native_data,
+    received_calls,
+    sent_call,
+    sent_tool,
+    short_id,
+    with_native,
+)
+from threadline.journal.records import Message
+from threadline.journal.values import clean
+
+_NO_REASONING = re.compile(r"(ft:)?(gpt-[34]|chatgpt-)")  # these may refuse a request for encrypted reasoning
+_BETWEEN_MESSAGES = "\n\n"
+_TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
+_CALL_FIELDS = ("call_id", "name", "arguments")
+_ORDINARY_FIELDS = {"type", "id", "status", "role", "content"}
+
+
+def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
+    """The body, and the names of the provider's own items and fields in it."""
+    model = request.model
+    body: Json = {"model": model.name, "stream": model.stream, "store": False}
+    if not _NO_REASONING.match(model.name):
+        body["include"] = ["reasoning.encrypted_content"]
+    if request.instructions:
+        body["instructions"] = clean(request.instructions)
+    if request.tools:
+        body["tools"] = [{"type": "function", **sent_tool(spec)} for spec in request.tools]
+    if request.output is not None:
+        body["text"] = {"format": {"type": "json_schema", **output_format(request.output)}}
+    items: list[Json] = []
+    native_names: set[str] = set()
+    for message in request.messages:
+        if native := native_data(message, "responses", model.name):
+            items += _restored(message, native["items"])
+            native_names.update(*map(_provider_names, native["items"]))
+        else:
+            items += _plain_items(message)
+    _distinguish_calls(items)
+    return body | {"input": items}, native_names
+
+
+def _plain_items(message: Message) -> Iterator[Json]:
+    content = clean(message.content)
+    if message.role == "tool":
+        yield {"type": "function_call_output", "call_id": message.tool_call_id or "", "output": content}
+    elif message.role == "user" and message.images:
+        text = [{"type": "input_text", "text": content}] if content else []
+        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
+        yield {"role": "user", "content": text + images}
+    elif content or not message.tool_calls:
+        yield {"role": message.role, "content": content}
+    for call in message.tool_calls:
+        yield {"type": "function_call", "call_id": call.id, **sent_call(call)}
+
+
+def _restored(message: Message, items: list[Json]) -> Iterator[Json]:
+    """The items as they came, with the text and calls that the message holds put back in them."""
+    calls = iter(message.tool_calls)
+    for item in items:
+        if item["type"] == "function_call":
+            call = next(calls)
+            yield item | {"call_id": call.id, **sent_call(call)}
+        elif item["type"] == "message":
+            yield item | {"content": [_filled(part, message.content) for part in item["content"]]}
+        else:
+            yield item
+
+
+def _filled(part: Json, content: str) -> Json:
+    name = _TEXT_FIELD.get(part["type"])
+    return part | {name: content[slice(*part[name])]} if name else part
+
+
+def _provider_names(item: Json) -> set[str]:
+    if item["type"] in ("message", "function_call"):
+        return item.keys() - _ORDINARY_FIELDS
+    return {item["type"]}
+
+
+def _distinguish_calls(items: list[Json]) -> None:
+    """Calls are paired with results across the whole input, so an id that a model reused gets a suffix."""
+    uses: Counter[str] = Counter()
+    for item in items:
+        if item.get("type") in ("function_call", "function_call_output"):
+            call_id = item["call_id"]
+            uses[call_id] += item["type"] == "function_call"
+            item["call_id"] = short_id(f"{call_id}_{uses[call_id]}" if uses[call_id] > 1 else call_id, 64)
+
+
+@dataclass
+class ResponsesDraft(Draft):
+    _items: list[Json] = field(default_factory=list)
+    _writing: object = None  # the item that the last text belonged to
+
+    def take_event(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta" if event["delta"]:
+                item = event.get("output_index", event.get("item_id"))
+                if self._pieces and item != self._writing:
+                    self.write(_BETWEEN_MESSAGES)
+                self._writing = item
+                self.write(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" as kind:
+                self.take_whole({"status": kind.removeprefix("response."), **event["response"]})
+            case "error":
+                self.error = event.get("error") or event
+            case _:
+                self.error = self.error or event.get("error")
+
+    def take_whole(self, body: Json) -> None:
+        self.note(body)
+        if self.error:
+            return
+        status = body.get("status") or "completed"
+        if status == "completed":
+            self._items = body["output"] or self._items  # some servers give items only as events
+        reason = (body.get("incomplete_details") or {}).get("reason")
+        known = {"max_output_tokens": "length", "content_filter": "content_filter"}
+        self.finish = "stop" if status == "completed" else known.get(reason or "", "error")
+
+    def message(self, model: str) -> Message:
+        """Native items hold where their text is in the message, so that it isn't stored twice."""
+        text, kept, found = "", [], []
+        for received in self._items:
+            item = {name: value for name, value in received.items() if value is not None}
+            if item["type"] == "function_call":
+                found.append((item.get("call_id"), item.get("name"), item.get("arguments")))
+                item = {name: value for name, value in item.items() if name not in _CALL_FIELDS}
+            elif item["type"] == "message":
+                text, item["content"] = self._moved_text(text, item.get("content", []))
+            kept.append(item)
+        if text.startswith(shown := self.text()):
+            self.write(text[len(shown) :])
+        while kept and kept[-1]["type"] == "reasoning":  # one with nothing after it is refused as input
+            kept.pop()
+        message = Message(role="assistant", content=text, tool_calls=received_calls(found))
+        if any(map(_provider_names, kept)):
+            return with_native(message, "responses", model, {"items": kept})
+        return message
+
+    def _moved_text(self, text: str, parts: list[Json]) -> tuple[str, list[Json]]:
+        moved, gap = [], _BETWEEN_MESSAGES if text else ""
+        for part in parts:
+            if name := _TEXT_FIELD.get(part["type"]):
+                self.refused |= name == "refusal"
+                if piece := clean(part[name] or ""):
+                    text, gap = text + gap + piece, ""
+                part = part | {name: [len(text) - len(piece), len(text)]}
+            moved.append(part)
+        return text, moved

@@ -1,0 +1,129 @@
+"""What the two APIs share: the request, the reply as it arrives, and the rules for calls and native data."""
+
+import re
+import secrets
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json
+
+from threadline.edges.models.schemas import is_strict
+from threadline.journal.records import Api, Call, Message, Native, ToolSpec
+from threadline.journal.values import clean, dumps, fingerprint, plain
+from threadline.logic.programs.options import Model
+
+Json = dict[str, Any]
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    instructions: str | None
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    output: dict[str, Any] | None = None  # JSON Schema of the final answer
+
+
+@dataclass
+class Draft:
+    """A reply as it arrives. Each API fills one in, from a stream's events or from a whole body."""
+
+    on_text: Callable[[str], None] | None = None
+    envelope: Json = field(default_factory=dict)  # the latest `model`, `usage` and `service_tier`
+    error: Any = None
+    finish: str | None = None  # in Chat Completions' words; None until the server says that it is done
+    refused: bool = False
+    _pieces: list[str] = field(default_factory=list)
+    _held: str = ""
+
+    def take_event(self, event: Json) -> None:
+        raise NotImplementedError
+
+    def take_whole(self, body: Json) -> None:
+        raise NotImplementedError
+
+    def message(self, model: str) -> Message:
+        raise NotImplementedError
+
+    def note(self, part: Json) -> None:
+        for name in ("model", "usage", "service_tier"):
+            if part.get(name):
+                self.envelope[name] = part[name]
+        self.error = self.error or part.get("error")
+
+    def write(self, piece: str) -> None:
+        piece, self._held = self._held + piece, ""
+        if piece and "\ud800" <= piece[-1] <= "\udbff":  # the rest of this character is in the next piece
+            piece, self._held = piece[:-1], piece[-1]
+        if piece:
+            self._pieces.append(piece := clean(piece))
+            if self.on_text:
+                self.on_text(piece)
+
+    def text(self) -> str:
+        if self._held:
+            self._held = ""
+            self.write("\ufffd")
+        return "".join(self._pieces)
+
+
+def received_calls(found: Iterable[tuple[Any, Any, Any]]) -> list[Call]:
+    """Calls from each one's id, name and arguments. An id that is empty or repeated is replaced."""
+    calls: dict[str, Call] = {}
+    for given, name, arguments in found:
+        call_id = clean(str(given or ""))
+        if not call_id.strip() or call_id in calls:
+            call_id = f"call_{secrets.token_hex(12)}"
+        text = (
+            "" if arguments is None else arguments if isinstance(arguments, str) else dumps(plain(arguments))
+        )
+        calls[call_id] = Call(id=call_id, name=clean(str(name or "")), arguments=clean(text))
+    return list(calls.values())
+
+
+def sent_call(call: Call) -> Json:
+    """A past call's name and arguments. Servers refuse a whole conversation for one that is malformed."""
+    arguments = call.arguments
+    try:
+        whole = isinstance(from_json(arguments), dict)
+    except (ValueError, TypeError):
+        whole = False
+    if not whole:
+        arguments = dumps({"unparsed": clean(arguments)} if arguments.strip() else {})
+    return {"name": _NOT_IN_A_NAME.sub("_", call.name)[:64] or "_", "arguments": arguments}
+
+
+def short_id(call_id: str, limit: int | None) -> str:
+    """Another provider's call id may be longer than this one takes."""
+    return call_id if limit is None or len(call_id) <= limit else f"call_{fingerprint(call_id)[:24]}"
+
+
+def sent_tool(spec: ToolSpec) -> Json:
+    return {
+        "name": spec.name,
+        "description": spec.description,
+        "parameters": spec.parameters,
+        "strict": is_strict(spec.parameters),
+    }
+
+
+def with_native(message: Message, api: Api, model: str, data: Json) -> Message:
+    native = Native(api=api, model=model, data=plain(data) | {"seal": _seal(message)})
+    return message.model_copy(update={"native": native})
+
+
+def native_data(message: Message, api: Api, model: str) -> Json | None:
+    """What came with a message, if it may go back: to the same API and model, with the message unedited."""
+    native = message.native
+    if native is None or native.api != api or native.model != model or not isinstance(native.data, dict):
+        return None
+    return native.data if native.data.get("seal") == _seal(message) else None
+
+
+def _seal(message: Message) -> int:
+    parts = (message.content, *(call.id for call in message.tool_calls))
+    return zlib.crc32("\0".join(parts).encode(errors="replace"))
