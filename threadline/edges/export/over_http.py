@@ -1,0 +1,79 @@
+"""OTLP over HTTP."""
+
+import gzip
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+import requests
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from threadline.edges.export.settings import Destination
+from threadline.edges.export.transport import Answer, Verdict, accepted
+
+_VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused", 500: "failed"}
+
+
+class HttpTransport:
+    def __init__(self, destination: Destination) -> None:
+        self._to = destination
+        self._session = requests.Session()
+        self._session.headers.update({"user-agent": "threadline", **destination.headers})
+        json = destination.protocol == "http/json"
+        self._session.headers["content-type"] = "application/json" if json else "application/x-protobuf"
+        if destination.gzip:
+            self._session.headers["content-encoding"] = "gzip"
+        if "authorization" in destination.headers:  # or a ~/.netrc would replace it
+            self._session.auth = lambda request: request
+        if destination.client_certificate and destination.client_key:
+            self._session.cert = (destination.client_certificate, destination.client_key)
+
+    def send(self, body: bytes) -> Answer:
+        try:
+            response = self._session.post(
+                self._to.endpoint,
+                data=gzip.compress(body, 3, mtime=0) if self._to.gzip else body,
+                timeout=self._to.timeout,
+                verify=self._to.certificate or True,
+                allow_redirects=False,
+            )
+        except OSError as error:
+            return Answer("unavailable", _cause(error))
+        status, content_type = response.status_code, response.headers.get("content-type", "")
+        if not 200 <= status < 300:
+            retry_after = _seconds(response.headers.get("retry-after", "").strip())
+            return Answer(_VERDICTS.get(status, "unavailable"), f"HTTP {status}", retry_after)
+        if "html" in content_type and response.content.lstrip().startswith(b"<"):
+            return Answer("unavailable", "it answered with a web page, so it is not an OTLP endpoint")
+        reply = ExportTraceServiceResponse()
+        try:
+            if "json" in content_type:
+                json_format.Parse(response.content, reply, ignore_unknown_fields=True)
+            else:
+                reply.ParseFromString(response.content)
+        except (
+            json_format.ParseError,
+            DecodeError,
+            ValueError,
+        ):  # some backends answer in a form of their own
+            return Answer("accepted")
+        return accepted(reply.partial_success.rejected_spans, reply.partial_success.error_message)
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error. The outer ones quote the URL, which can hold a secret."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    name = type(error).__name__
+    return name if isinstance(error, requests.RequestException) else f"{name}: {error}"
+
+
+def _seconds(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return max(mktime_tz(date) - time.time(), 0.0) if date else 0.0

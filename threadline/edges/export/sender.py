@@ -1,0 +1,115 @@
+"""Getting spans accepted: batching them, and finding the ones that spoil a batch."""
+
+import logging
+from collections.abc import Sequence
+
+from threadline.edges.export.backlog import Backlog
+from threadline.edges.export.settings import Destination
+from threadline.edges.export.transport import Answer, open_transport
+from threadline.journal.values import dumps
+from threadline.logic.spans import Span, to_otlp_json
+from threadline.logic.spans.span import Attributes
+
+log = logging.getLogger("threadline.export")
+
+_MOST_BYTES = 3 * 1024 * 1024  # under the 4 MB that gRPC servers take by default
+_MOST_REFUSALS = 24  # in a row, while looking for the spans at fault
+
+
+class Unavailable(Exception):
+    """No request would do better now."""
+
+    def __init__(self, retry_after: float = 0.0) -> None:
+        self.retry_after = retry_after
+
+
+class Sender:
+    """For one thread at a time."""
+
+    def __init__(self, destination: Destination, resource: Attributes) -> None:
+        self._destination, self._resource = destination, resource
+        self._transport = open_transport(destination)
+        self._refusals = 0
+        self.accepted = 0  # requests, ever
+        self.problem = ""  # the latest reply that was not an acceptance
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def send(self, spans: Sequence[Span]) -> bool:
+        """One request. False if it was refused for what it holds. Raises Unavailable."""
+        return self._request(spans).verdict == "accepted"
+
+    def deliver(self, backlogs: Sequence[Backlog]) -> None:
+        """Take from each backlog the spans that get accepted. Raises Unavailable."""
+        waiting = [backlog for backlog in backlogs if backlog.spans]
+        sound = [backlog for backlog in waiting if not backlog.setbacks]
+        if len(sound) > 1 and self.send([span for backlog in sound for span in backlog.spans.values()]):
+            for backlog in sound:
+                backlog.remove(list(backlog.spans.values()))
+        # Each session gets a request of its own before any is searched, so none waits on another's fault.
+        answers = [(backlog, self._offer(backlog, list(backlog.spans.values()))) for backlog in waiting]
+        self._refusals = 0
+        for backlog, taken in answers:
+            if not taken:
+                self._halve(backlog, list(backlog.spans.values()))
+
+    def _halve(self, backlog: Backlog, spans: list[Span]) -> None:
+        if len(spans) < 2:
+            return
+        middle = len(spans) // 2
+        for half in (spans[:middle], spans[middle:]):
+            if self._refusals < _MOST_REFUSALS and not self._offer(backlog, half):
+                self._halve(backlog, half)
+
+    def _offer(self, backlog: Backlog, spans: list[Span]) -> bool:
+        """Whether these spans are done with."""
+        if not spans:
+            return True
+        answer = self._request(spans)
+        if answer.verdict == "accepted":
+            self._refusals = 0
+        elif len(spans) > 1 or not self._hopeless(backlog, spans[0], answer):
+            self._refusals += 1
+            return False
+        backlog.remove(spans)
+        return True
+
+    def _hopeless(self, backlog: Backlog, span: Span, answer: Answer) -> bool:
+        """A backend that is set up wrongly refuses everything. Blame a span only if others got in between."""
+        accepted_then = backlog.refused.setdefault(span.span_id, self.accepted)
+        if answer.verdict != "refused" or accepted_then == self.accepted:
+            return False
+        log.error(
+            'Span %s of session "%s" is skipped: %s refused it twice (%s) while it took others. '
+            "It can still be read with: threadline trace %s",
+            *(span.span_id, span.session, self._destination, answer.detail, span.session),
+        )
+        return True
+
+    def _encode(self, spans: Sequence[Span]) -> bytes:
+        if self._destination.protocol == "http/json":
+            return dumps(to_otlp_json(spans, self._resource)).encode()
+        from threadline.edges.export.protobuf import to_protobuf
+
+        return to_protobuf(spans, self._resource)
+
+    def _request(self, spans: Sequence[Span]) -> Answer:
+        body = self._encode(spans)
+        if len(body) > _MOST_BYTES and len(spans) > 1:
+            self.problem = "too large for one request"
+            return Answer("refused")
+        answer = self._transport.send(body)
+        if answer.verdict == "accepted":
+            self.accepted += 1
+            if answer.detail:
+                log.warning(
+                    "%s took a batch but left out %s. They aren't sent again.",
+                    self._destination,
+                    answer.detail,
+                )
+            return answer
+        self.problem = answer.detail
+        if answer.verdict == "unavailable" or answer.retry_after:
+            raise Unavailable(answer.retry_after)
+        return answer

@@ -1,0 +1,151 @@
+"""Tracing's settings, read as the OpenTelemetry specification says. This imports none of its packages."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from threadline.errors import SettingError
+from threadline.logic.spans import TraceOptions
+
+_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_HEADER_NAME = re.compile(r"[0-9a-z!#$%&'*+.^_`|~-]+")
+_GRPC_HEADER_NAME = re.compile(r"[0-9a-z._-]+(?<!-bin)")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where spans go, and how."""
+
+    protocol: str
+    endpoint: str = field(repr=False)  # a URL for HTTP, host and port for gRPC
+    secure: bool
+    headers: dict[str, str] = field(repr=False)
+    timeout: float | None  # seconds
+    gzip: bool
+    certificate: str | None
+    client_certificate: str | None
+    client_key: str | None
+
+    def __str__(self) -> str:
+        """The endpoint without the parts of a URL that can hold a secret."""
+        return re.sub(r"(?<=//)[^/]*@|[?#].*", "", self.endpoint)
+
+
+def trace_options() -> TraceOptions:
+    content = _choice(_CONTENT, "no_content", "span_only", "span_and_event", "event_only", "true", "false")
+    return TraceOptions(
+        content=content in ("span_only", "span_and_event", "true"),
+        per_turn=_choice("THREADLINE_TRACE_PER", "session", "turn") == "turn",
+    )
+
+
+def resource_attributes() -> dict[str, str]:
+    """Nothing about this process or host is added, so that every worker sends the same bytes for a span."""
+    attributes = {"service.name": "threadline", **_pairs("OTEL_RESOURCE_ATTRIBUTES")}
+    if name := _get("OTEL_SERVICE_NAME"):
+        attributes["service.name"] = name
+    return attributes
+
+
+def schedule_delay() -> float:
+    """How many seconds the exporter gathers checkpoints before it sends them."""
+    return _seconds("OTEL_BSP_SCHEDULE_DELAY", 0.5)
+
+
+def destination() -> Destination | None:
+    """None when no endpoint is set, or export is switched off."""
+    exporters = [name.strip() for name in (_get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")]
+    name = _otlp("ENDPOINT")
+    if not _get(name) or "otlp" not in exporters or _get("OTEL_SDK_DISABLED").lower() == "true":
+        return None
+    protocol = _choice(_otlp("PROTOCOL"), "http/protobuf", "http/json", "grpc")
+    endpoint, secure = _endpoint(name, protocol)
+    found = Destination(
+        protocol=protocol,
+        endpoint=endpoint,
+        secure=secure,
+        headers=_headers(_otlp("HEADERS"), protocol),
+        timeout=_seconds(_otlp("TIMEOUT"), 10) or None,
+        gzip=_choice(_otlp("COMPRESSION"), "none", "gzip") == "gzip",
+        certificate=_file(_otlp("CERTIFICATE")),
+        client_certificate=_file(_otlp("CLIENT_CERTIFICATE")),
+        client_key=_file(_otlp("CLIENT_KEY")),
+    )
+    if bool(found.client_key) != bool(found.client_certificate):
+        raise SettingError(f"Set both {_otlp('CLIENT_KEY')} and {_otlp('CLIENT_CERTIFICATE')}, or neither.")
+    return found
+
+
+def _get(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _otlp(option: str) -> str:
+    """The name of the variable that decides an option: the one for traces, if it is set."""
+    specific = f"OTEL_EXPORTER_OTLP_TRACES_{option}"
+    return specific if _get(specific) else f"OTEL_EXPORTER_OTLP_{option}"
+
+
+def _choice(name: str, default: str, *others: str) -> str:
+    value = _get(name).lower() or default
+    if value not in (default, *others):
+        raise SettingError(f'{name} is "{_get(name)}". Use one of: {", ".join((default, *others))}.')
+    return value
+
+
+def _seconds(name: str, default: float) -> float:
+    if not (value := _get(name)):
+        return default
+    if not re.fullmatch(r"[0-9]{1,9}", value):
+        raise SettingError(f'{name} is "{value}". Give a whole number of milliseconds.')
+    return int(value) / 1000
+
+
+def _file(name: str) -> str | None:
+    path = _get(name)
+    if path and not (Path(path).is_file() and os.access(path, os.R_OK)):
+        raise SettingError(f'{name} is "{path}", which is not a file that can be read.')
+    return path or None
+
+
+def _pairs(name: str) -> dict[str, str]:
+    pairs = {}
+    for number, item in enumerate(filter(str.strip, _get(name).split(",")), 1):
+        key, equals, value = item.partition("=")
+        if not equals or not key.strip():  # the item isn't quoted, because it may be a secret
+            raise SettingError(f"Item {number} of {name} is not key=value. Write a comma in a value as %2C.")
+        pairs[unquote(key).strip()] = unquote(value).strip()
+    return pairs
+
+
+def _headers(name: str, protocol: str) -> dict[str, str]:
+    headers = {key.lower(): value for key, value in _pairs(name).items()}
+    names = _GRPC_HEADER_NAME if protocol == "grpc" else _HEADER_NAME
+    for number, (key, value) in enumerate(headers.items(), 1):
+        if not names.fullmatch(key) or not _HEADER_VALUE.fullmatch(value):
+            raise SettingError(f"Item {number} of {name} has characters that a header can't hold.")
+    return headers
+
+
+def _endpoint(name: str, protocol: str) -> tuple[str, bool]:
+    value = _get(name)
+    if protocol == "grpc" and "://" not in value:
+        insecure = _choice(_otlp("INSECURE"), "false", "true") == "true"
+        value = f"{'http' if insecure else 'https'}://{value}"
+    try:
+        url = urlsplit(value)
+        valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not value.isprintable() or " " in value:
+        example = "http://localhost:4317" if protocol == "grpc" else "http://localhost:4318"
+        raise SettingError(f"{name} is not an http or https URL, such as {example}.")
+    secure = url.scheme == "https"
+    if protocol == "grpc":
+        return url.netloc.rpartition("@")[2], secure
+    if "_TRACES_" not in name:
+        url = url._replace(path=f"{url.path.rstrip('/')}/v1/traces")
+    return url.geturl(), secure

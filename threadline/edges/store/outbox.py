@@ -1,0 +1,88 @@
+"""Which checkpoints a tracing backend has yet to accept, and which worker is sending them.
+
+A lease only saves work. Two workers that send the same checkpoint send the same spans.
+"""
+
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from threadline.edges.store.database import Database
+
+LEASE = 4.0  # seconds
+
+_FREE = "exported < seq AND (lease_until <= ? OR lease_owner = ?)"
+
+
+@dataclass(frozen=True)
+class Claim:
+    session: str
+    created_at: float  # tells a session from a deleted one that had its id
+    seq: int
+    exported: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    claim: Claim
+    exported: int
+    rest: float | None = (
+        None  # give up the lease, and have every worker leave the session for so many seconds
+    )
+
+
+class Outbox:
+    """One worker's view. Rows are written in the order of their ids, so that workers can't deadlock."""
+
+    def __init__(self, db: Database) -> None:
+        self._db, self._owner = db, uuid.uuid4().hex
+
+    def claim(self, after: str, most: int) -> list[Claim]:
+        """Lease sessions with unsent checkpoints, in id order. With none to find, nothing is written."""
+        now = time.time()
+        found = self._db.query(
+            f"SELECT id FROM sessions WHERE {_FREE} AND id > ? ORDER BY id LIMIT ?",
+            (now, self._owner, after, most),
+        )
+        if not found:
+            return []
+        claims = {}
+        with self._db.transaction() as transaction:
+            for (session,) in sorted(found):
+                for row in transaction.query(
+                    f"UPDATE sessions SET lease_owner = ?, lease_until = ? WHERE id = ? AND {_FREE} "
+                    "RETURNING id, created_at, seq, exported",
+                    (self._owner, now + LEASE, session, now, self._owner),
+                ):
+                    claims[session] = Claim(*row)
+        return [claims[session] for (session,) in found if session in claims]  # the database's own order
+
+    def renew(self, sessions: Iterable[str]) -> None:
+        self._set_leases(sessions, time.time() + LEASE)
+
+    def release(self, sessions: Iterable[str]) -> None:
+        self._set_leases(sessions, 0.0)
+
+    def _set_leases(self, sessions: Iterable[str], until: float) -> None:
+        with self._db.transaction() as transaction:
+            for session in sorted(sessions):
+                sql = "UPDATE sessions SET lease_until = ? WHERE id = ? AND lease_owner = ?"
+                transaction.execute(sql, (until, session, self._owner))
+
+    def record(self, progress: Sequence[Progress]) -> None:
+        """A lease that is kept stays with the worker that has already read the session's journal."""
+        with self._db.transaction() as transaction:
+            for item in sorted(progress, key=lambda item: item.claim.session):
+                claim = item.claim
+                transaction.execute(
+                    "UPDATE sessions SET exported = ? "
+                    "WHERE id = ? AND created_at = ? AND exported < ? AND seq >= ?",
+                    (item.exported, claim.session, claim.created_at, item.exported, item.exported),
+                )
+                if item.rest is not None:
+                    transaction.execute(
+                        "UPDATE sessions SET lease_owner = NULL, lease_until = ? "
+                        "WHERE id = ? AND lease_owner = ?",
+                        (time.time() + item.rest, claim.session, self._owner),
+                    )

@@ -1,0 +1,173 @@
+"""Everything on a span that can carry users' text. Without the opt-in, none of this runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import Message, Reply
+from threadline.journal.values import as_text, dumps
+from threadline.logic.state import State
+
+MOST_TEXT = 16_000  # characters of text in one attribute
+MOST_MESSAGES = 32
+MOST_CALLS = 32  # in one message
+MOST_MESSAGE = 1000  # characters in an error's message
+
+Texts = dict[str, str | int]
+
+
+class Content:
+    """Follows the session's state, to say what went into each step and what came out."""
+
+    def __init__(self) -> None:
+        self._state = State()
+        self._shown: dict[str, int] = {}  # for each thread, how many of its messages are on earlier spans
+        self._instructions: dict[str, str] = {}  # for each thread, those last shown in this turn
+
+    def take(self, entry: e.Entry, checkpoint: Checkpoint) -> Texts:
+        """The attributes that an entry adds to its span. Every entry must pass through, in order."""
+        texts = self._before(entry)
+        self._state.apply(entry, checkpoint.at, checkpoint.run)
+        return texts | self._after(entry)
+
+    def _before(self, entry: e.Entry) -> Texts:
+        state = self._state
+        match entry:
+            case e.TurnStarted() if state.queue:
+                return {"gen_ai.input.messages": _messages([state.queue[0]])}
+            case e.Received() | e.ThreadOpened():
+                return {"gen_ai.input.messages": _messages([entry.message])}
+            case e.Attempted():
+                return self._input(entry.step)
+            case e.Finished(reply=Reply() as reply):
+                step = state.steps[entry.step]
+                if step.kind == "model":
+                    thread = step.planned.thread or e.MAIN
+                    self._shown[thread] = len(state.threads[thread].messages) + 1
+                return {"gen_ai.output.messages": _messages([reply.message], reply.finish)}
+            case e.Finished() if state.steps[entry.step].kind == "tool":
+                return _texts({"gen_ai.tool.call.result": entry.value})
+            case e.Finished():
+                question = entry.question and entry.question.text
+                return _texts({"threadline.result": entry.value, "threadline.ask.question": question})
+            case e.Settled():
+                self._shown.pop(entry.step, None)
+                self._instructions.pop(entry.step, None)
+                if state.steps[entry.step].planned.call_id is None:
+                    return _texts({"threadline.result": entry.value})
+                arguments = state.steps[entry.step].arguments
+                return _texts(
+                    {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": entry.value}
+                )
+            case e.Prompted():
+                texts: Texts = {"gen_ai.input.messages": _messages(entry.messages)}
+                if entry.instructions:
+                    texts["gen_ai.system_instructions"] = _instructions(entry.instructions)
+                if entry.reply:
+                    texts["gen_ai.output.messages"] = _messages([entry.reply.message], entry.reply.finish)
+                return texts
+        return _texts(_details(entry))
+
+    def _after(self, entry: e.Entry) -> Texts:
+        match entry:
+            case e.TurnStarted():
+                self._instructions.clear()
+            case e.Forked():  # its trace stands alone, so it shows the conversation that it inherits
+                self._shown.clear()
+                self._instructions.clear()
+            case e.Changed(field="messages"):
+                self._shown.pop(e.MAIN, None)
+            case e.TurnEnded() if self._state.reply is not None:
+                reply = Message(role="assistant", content=self._state.reply)
+                return {"gen_ai.output.messages": _messages([reply], "stop")}
+        return {}
+
+    def _input(self, id: str) -> Texts:
+        step = self._state.steps[id]
+        if step.kind == "tool":
+            return _texts({"gen_ai.tool.call.arguments": step.arguments})
+        if step.kind != "model":
+            return {}
+        # Only what is new: the whole conversation on every call would make a trace quadratic.
+        name = step.planned.thread or e.MAIN
+        thread = self._state.threads[name]
+        offset = max(self._shown.get(name, 0), len(thread.messages) - MOST_MESSAGES)
+        texts: Texts = {
+            "gen_ai.input.messages": _messages(thread.messages[offset:]),
+            "threadline.input.offset": offset,
+        }
+        definition = self._state.agent_definition(thread.agent)
+        instructions = thread.instructions or (definition and definition.instructions)
+        if instructions and (step.attempts or instructions != self._instructions.get(name)):
+            self._instructions[name] = instructions
+            texts["gen_ai.system_instructions"] = _instructions(instructions)
+        return texts
+
+
+def _details(entry: e.Entry) -> dict[str, Any]:
+    match entry:
+        case e.MemoryUsed():
+            return {
+                "threadline.memory.namespace": entry.namespace,
+                "threadline.memory.query": entry.query,
+                "threadline.memory.items": [{"key": item.key, "value": item.value} for item in entry.items],
+            }
+        case e.Asked(ask=ask):
+            return {
+                "threadline.ask.question": ask.question,
+                "threadline.ask.arguments": ask.arguments,
+                "threadline.ask.differences": [found.model_dump() for found in ask.differences] or None,
+            }
+        case e.Decided():
+            return {
+                "threadline.reason": entry.reason,
+                "threadline.decision.arguments": entry.arguments,
+                "threadline.decision.value": entry.value,
+            }
+        case e.Cancelled():
+            return {"threadline.reason": entry.reason}
+        case e.Ignored():
+            return {"threadline.reason": entry.reason, "threadline.signal.payload": entry.payload}
+        case e.Corrected():
+            return {"threadline.reason": entry.text}
+        case e.Trimmed():
+            return {"threadline.summary": entry.summary}
+    return {}
+
+
+def clip(text: str, most: int = MOST_TEXT) -> str:
+    return text if len(text) <= most else f"{text[:most]}… [{len(text) - most} characters left out]"
+
+
+def _texts(values: dict[str, Any]) -> Texts:
+    return {key: clip(as_text(value)) for key, value in values.items() if value is not None}
+
+
+def _instructions(text: str) -> str:
+    return dumps([{"type": "text", "content": clip(text)}])
+
+
+def _messages(messages: Sequence[Message], finish: str | None = None) -> str:
+    """The conventions' `{role, parts}` list. Text is cut inside it, so that it stays valid JSON."""
+    messages = messages[-MOST_MESSAGES:]
+    share = MOST_TEXT // max(len(messages), 1)
+    ending = {"finish_reason": "tool_call" if finish == "tool_calls" else finish} if finish else {}
+    return dumps([{"role": message.role, "parts": _parts(message, share), **ending} for message in messages])
+
+
+def _parts(message: Message, most: int) -> list[dict[str, Any]]:
+    if message.role == "tool":
+        call_id = clip(message.tool_call_id or "", 64)
+        return [{"type": "tool_call_response", "id": call_id, "response": clip(message.content, most)}]
+    calls = message.tool_calls[:MOST_CALLS]
+    most //= max(len(calls) + bool(message.content), 1)
+    parts: list[dict[str, Any]] = []
+    if message.content:
+        parts.append({"type": "text", "content": clip(message.content, most)})
+    if message.images:  # their URLs are huge, or signed
+        parts.append({"type": "text", "content": f"[images left out: {len(message.images)}]"})
+    for call in calls:
+        names = {"id": clip(call.id, 64), "name": clip(call.name, 64)}
+        parts.append({"type": "tool_call", **names, "arguments": clip(call.arguments, most)})
+    return parts

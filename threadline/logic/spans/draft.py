@@ -1,0 +1,199 @@
+"""A span that is still being described, and the descriptions that one entry is enough for.
+
+Nothing here may carry users' text unless `content` says so: see `content.py` for what does.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from threadline.journal import entries as e
+from threadline.journal.records import Fault, OpenAsk, Reply, Usage
+from threadline.logic.spans.content import MOST_MESSAGE, clip
+from threadline.logic.spans.span import Event, Link, Value
+
+MOST_NAME = 200  # characters in a name or an id that came from outside
+MOST_NAMES = 32
+
+_MEMORY = {
+    "get": "search_memory",
+    "search": "search_memory",
+    "put": "upsert_memory",
+    "delete": "delete_memory",
+}
+_SIGNALS = {"message", "start", "approve", "reject", "answer", "edit", "resume", "cancel", "fork"}
+
+
+@dataclass(slots=True)
+class Draft:
+    name: str
+    role: str
+    attributes: dict[str, Value | None] = field(default_factory=dict)  # those that are None are left out
+    kind: Literal["internal", "client"] = "internal"
+    error: str | None = None
+    events: tuple[Event, ...] = ()
+    links: tuple[Link, ...] = ()
+
+    def add(self, attributes: Mapping[str, Value | None]) -> "Draft":
+        self.attributes.update(attributes)
+        return self
+
+    def ended(self, outcome: str) -> "Draft":
+        self.attributes["threadline.outcome"] = outcome
+        return self
+
+    def failed(self, type: str, message: str | None = None) -> "Draft":
+        self.attributes["error.type"] = type = label(type)
+        self.error = clip(message, MOST_MESSAGE) if message else type
+        return self.ended("killed" if type == "worker_lost" else "failed")
+
+    def faulted(self, fault: Fault, at: datetime, content: bool) -> "Draft":
+        if fault.usage:
+            self.add(_usage(fault.usage))
+        if fault.provider:
+            self.attributes["gen_ai.provider.name"] = label(fault.provider)
+        if fault.type == "cancelled":  # someone asked for it, so nothing went wrong
+            return self.ended("cancelled")
+        details: dict[str, Value] = {"exception.type": label(fault.type)}
+        if content:
+            details["exception.message"] = clip(fault.message, MOST_MESSAGE)
+            if fault.traceback:
+                details["exception.stacktrace"] = clip(fault.traceback)
+        self.events = (Event("exception", at, details),)
+        return self.failed(fault.type, fault.message if content else None)
+
+    def replied(self, reply: Reply) -> "Draft":
+        self.attributes["gen_ai.provider.name"] = label(reply.provider)
+        self.attributes["gen_ai.response.model"] = label(reply.model)
+        self.attributes["gen_ai.response.finish_reasons"] = (reply.finish,)
+        return self.add(_usage(reply.usage))
+
+
+def label(text: str) -> str:
+    return text[:MOST_NAME]
+
+
+def _usage(usage: Usage) -> dict[str, Value | None]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
+        "threadline.usage.cost": usage.cost,
+    }
+
+
+def totals(usage: Usage) -> dict[str, Value | None]:
+    """Under names of our own, because backends add up `gen_ai.usage` over a trace."""
+    return {
+        "threadline.total.input_tokens": usage.input_tokens,
+        "threadline.total.output_tokens": usage.output_tokens,
+        "threadline.total.cost": usage.cost,
+    }
+
+
+def program(name: str, kind: str, role: str) -> Draft:
+    operation, key = (
+        ("invoke_agent", "gen_ai.agent.name")
+        if kind == "agent"
+        else ("invoke_workflow", "gen_ai.workflow.name")
+    )
+    return Draft(f"{operation} {name}", role, {"gen_ai.operation.name": operation, key: name})
+
+
+def _chat(model: str | None, role: str) -> Draft:
+    model = model and label(model)
+    attributes: dict[str, Value | None] = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
+    return Draft(f"chat {model}" if model else "chat", role, attributes, "client")
+
+
+def step(planned: e.Planned, role: str, model: str | None = None) -> Draft:
+    match planned.kind:
+        case "model" | "summary":
+            draft = _chat(model, role)
+        case "graph" | "agent" if planned.thread is None:
+            draft = Draft(f"step {planned.name}", role)
+        case "notify":
+            draft = Draft(f"notify {planned.name}", role)
+        case _:
+            draft = Draft(f"execute_tool {planned.name}", role)
+            draft.add({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": planned.name})
+    return draft.add(identity(planned))
+
+
+def identity(planned: e.Planned) -> dict[str, Value | None]:
+    return {
+        "threadline.step": planned.step,
+        "threadline.step.kind": planned.kind,
+        "threadline.step.name": planned.name,
+        "threadline.guards": planned.guards,
+        "gen_ai.tool.call.id": planned.call_id and label(planned.call_id),
+    }
+
+
+def prompt(entry: e.Prompted, content: bool) -> Draft:
+    draft = _chat(entry.model, "prompt").ended("ok")
+    if entry.reply:
+        draft.replied(entry.reply)
+    return draft.faulted(entry.fault, entry.ended_at, content) if entry.fault else draft
+
+
+def memory(entry: e.MemoryUsed) -> Draft:
+    writers = dict.fromkeys(item.written_by for item in entry.items if item.written_by)
+    attributes: dict[str, Value | None] = {
+        "gen_ai.operation.name": _MEMORY[entry.op],
+        "threadline.memory.op": entry.op,
+        "threadline.memory.count": sum(item.version > 0 for item in entry.items),
+        "threadline.memory.version": entry.items[0].version if len(entry.items) == 1 else None,
+        "threadline.memory.written_by": tuple(writers)[:MOST_NAMES] or None,
+    }
+    return Draft(_MEMORY[entry.op], "memory", attributes).ended("conflict" if entry.conflict else "ok")
+
+
+def wait(ask: OpenAsk, decision: e.Decided, decided_at: datetime) -> Draft:
+    attributes: dict[str, Value | None] = {
+        "threadline.step": ask.step,
+        "threadline.ask.id": ask.id,
+        "threadline.ask.kind": ask.kind,
+        "threadline.ask.cause": ask.cause,
+        "threadline.ask.tool": ask.tool,
+        "threadline.ask.at": ask.asked_at.isoformat(),
+        "threadline.decision.verdict": decision.verdict,
+        "threadline.decision.at": decided_at.isoformat(),
+        "threadline.decision.expired": decision.expired or None,
+        "threadline.decision.amended": decision.arguments is not None or None,
+        "threadline.wait.seconds": (decided_at - ask.asked_at).total_seconds(),
+    }
+    draft = Draft(f"wait {ask.kind} {ask.tool}" if ask.tool else f"wait {ask.kind}", "wait", attributes)
+    return draft.add(sender(decision)).ended(decision.verdict)
+
+
+def sender(entry: e.Entry) -> dict[str, Value | None]:
+    return {"threadline.by": entry.by and label(entry.by)} if isinstance(entry, e.Signalled) else {}
+
+
+def mark(entry: e.Entry, content: bool) -> Draft | None:
+    """An instant, for an entry that a reader of the trace should see and that takes no time."""
+    match entry:
+        case e.Failed():
+            return Draft("failed", "mark").failed("session_failed", entry.error if content else None)
+        case e.Resumed() | e.Cancelled() | e.Edited():
+            return Draft(entry.type, "mark")
+        case e.Ignored():
+            name = (
+                entry.name if content or entry.name in _SIGNALS else "unknown"
+            )  # a sender can write anything
+            return Draft("signal ignored", "mark", {"threadline.signal.name": label(name)})
+        case e.Rechecked():
+            outcome = "changed" if entry.changed else "unchanged"
+            return Draft("reads rechecked", "mark", {"threadline.step": entry.step}).ended(outcome)
+        case e.Trimmed():
+            return Draft("conversation trimmed", "mark", {"threadline.trim.start": entry.start})
+        case e.Corrected():
+            return Draft("output corrected", "mark")
+        case e.LimitsRaised():
+            return Draft("limits raised", "mark", {"threadline.limits": tuple(entry.limits)})
+        case e.RetrySet(fallback=True):
+            return Draft("switched to fallback model", "mark", {"threadline.step": entry.step})
+    return None
