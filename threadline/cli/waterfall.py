@@ -99,7 +99,7 @@ class _Waterfall:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         room = options.max_width - _DURATION - 3
-        notes = min(max(cell_len(row.note) for row in self._rows), _MOST_NOTE, max(room // 4, 8))
+        notes = min(max(cell_len(row.note) for row in self._rows), _MOST_NOTE, max(room * 2 // 7, 8))
         names = max(cell_len(row.branches + row.name) for row in self._rows)
         bars = room - notes - min(names, _MOST_NAME) - 2
         if bars < _LEAST_BAR:
