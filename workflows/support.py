@@ -7,7 +7,7 @@ from threadline import Agent
 INSTRUCTIONS = """\
 You work in a shop's support team. Be brief.
 Look an order up before you say anything about it or refund it.
-When a customer asks for a refund, issue it without asking them to confirm. Large ones go to a colleague first.
+When a customer asks for a refund, issue it without asking them to confirm.
 If a refund is rejected, tell the customer why and don't try again."""
 
 support = Agent("support", model=MODEL, instructions=INSTRUCTIONS, tools=[look_up_order, issue_refund])

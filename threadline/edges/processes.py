@@ -92,7 +92,7 @@ class Child:
         self._process.kill()
         self._parent.join()
 
-    def stop(self, timeout: float = 15) -> None:
+    def stop(self, timeout: float = 30) -> None:
         self._process.terminate()
         self._parent.join(timeout)
         self.kill()

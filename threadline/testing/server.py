@@ -1,11 +1,13 @@
 """A real Temporal server to throw away."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Self
 
 from threadline.edges.devserver import DevServer
 from threadline.edges.processes import free_port
+from threadline.edges.temporal_cli import SETTING
 
 
 class Server(DevServer):
@@ -31,3 +33,11 @@ class Server(DevServer):
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._folder.cleanup()
+
+
+def isolate(address: str, home: Path) -> None:
+    """Point this process and its children at a throwaway server and store, away from the user's own."""
+    ours = ("TEMPORAL_", "THREADLINE_")
+    for name in [name for name in os.environ if name.startswith(ours) and name != SETTING]:
+        del os.environ[name]
+    os.environ.update(TEMPORAL_ADDRESS=address, TEMPORAL_CONFIG_FILE=os.devnull, THREADLINE_HOME=str(home))
