@@ -100,7 +100,6 @@ class TurnStarted(Signalled):
 class TurnEnded(Record):
     type: Literal["turn_ended"] = "turn_ended"
     output: Any = None  # an agent's typed answer
-    note: str | None = None  # stands in for the reply, when the turn stopped without one
 
 
 class ThreadOpened(Record):
@@ -160,6 +159,13 @@ class Migrated(Record):
     fields: dict[str, str]
 
 
+class AnswerWritten(Record):
+    """The changes that follow put an ask's answer in its field."""
+
+    type: Literal["answer_written"] = "answer_written"
+    ask: str
+
+
 class Changed(Record):
     """The effect of a write, so that readers need no reducer."""
 
@@ -168,7 +174,6 @@ class Changed(Record):
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
     writer: str  # a step's name, or "input", "edit" or "migration"
-    ask: str | None = None  # set when the value is this ask's answer
 
 
 class Routed(Record):
@@ -188,8 +193,9 @@ class Planned(Record):
     kind: StepKind
     name: str  # the tool, the graph step, the hook's event, or "model" or "summary"
     thread: str | None = None  # None for steps outside any conversation
+    agent: str | None = None  # whose model or tool it is
     call_id: str | None = None
-    arguments: dict[str, Any] | None = None
+    arguments: dict[str, Any] | None = None  # None for a call whose arguments are not a JSON object
     guards: str | None = None  # for a read that runs again, the approved step that waits for it
 
 
@@ -341,6 +347,7 @@ Entry = Annotated[
     | LimitsRaised
     | Edited
     | Migrated
+    | AnswerWritten
     | Changed
     | Routed
     | Planned

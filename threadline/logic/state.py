@@ -51,6 +51,7 @@ class State:
     steps: dict[str, Step] = field(default_factory=dict)
     step_count: int = 0
     round: list[str] = field(default_factory=list)  # the graph steps that merge together
+    routed: bool = False  # a graph's turn has its first steps
     next: list[str] = field(default_factory=list)
     joins: dict[str, list[str]] = field(default_factory=dict)
     graph_steps: int = 0  # in this turn
@@ -78,6 +79,15 @@ class State:
         if isinstance(entry, e.Signalled) and entry.signal:
             self.signals[entry.signal] = entry.reason if isinstance(entry, e.Ignored) else None
         getattr(self, f"_{entry.type}")(entry, at, run)
+
+    @property
+    def busy(self) -> bool:
+        """Whether an attempt is under way. Telling people of an ask doesn't count."""
+        return any(step.running and step.kind != "notify" for step in self.steps.values())
+
+    def running(self, step: str, attempt: int) -> Running | None:
+        found = self.steps.get(step)
+        return found.running if found and found.attempts == attempt else None
 
     def agent_definition(self, name: str) -> Definition | None:
         known = [self.definition, *self.definition.agents] if self.definition else []
@@ -143,6 +153,7 @@ class State:
     def _turn_started(self, entry: e.TurnStarted, at: datetime, run: str) -> None:
         self.turns += 1
         self.active, self.cancelled, self.reply, self.output, self.graph_steps = True, False, None, None, 0
+        self.routed = False
         self.limits.pop("steps", None)
         if thread := self.threads.get(e.MAIN):
             thread.model_calls = thread.corrections = 0
@@ -153,7 +164,7 @@ class State:
     def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
         self.active, self.output = False, entry.output
         if thread := self.threads.get(e.MAIN):
-            self.reply = entry.note or thread.messages[-1].content
+            self.reply = thread.messages[-1].content
 
     def _thread_opened(self, entry: e.ThreadOpened, at: datetime, run: str) -> None:
         self.threads[entry.step] = Thread(entry.agent)
@@ -183,9 +194,10 @@ class State:
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
         self.fields = entry.fields
 
+    def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
+        del self.answers[entry.ask]
+
     def _changed(self, entry: e.Changed, at: datetime, run: str) -> None:
-        if entry.ask:
-            self.answers.pop(entry.ask, None)
         if self.kind == "agent" and entry.field == "messages":
             self.threads[e.MAIN].replace([Message.model_validate(message) for message in entry.value])
             self._drop(step for step in self.steps.values() if step.kind == "summary")
@@ -211,7 +223,7 @@ class State:
         for step in map(self.steps.pop, self.round):
             if isinstance(step.result, e.Finished) and step.result.question:
                 self.questions.append((step.name, step.result.question))
-        self.round, self.next, self.joins = [], list(entry.next), entry.joins
+        self.routed, self.round, self.next, self.joins = True, [], list(entry.next), entry.joins
 
     # Steps
 
@@ -233,7 +245,7 @@ class State:
     def _attempted(self, entry: e.Attempted, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.attempts, step.idempotent, step.retry_at = entry.attempt, entry.idempotent, None
-        step.running = Running(entry, run, at)
+        step.running, step.rechecked = Running(entry, run, at), True
 
     def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
@@ -254,7 +266,7 @@ class State:
         self._resolve(step, entry)
 
     def _note_read(self, step: Step, entry: e.Finished) -> None:
-        agent = self.threads[step.planned.thread or e.MAIN].agent
+        agent = step.planned.agent or self.program
         definition = self.agent_definition(agent)
         if definition and any(t.name == step.name and t.fresh_for is not None for t in definition.tools):
             key = fingerprint(step.name, step.arguments)

@@ -74,8 +74,8 @@ def summary(state: State) -> SessionView:
         usage=state.usage,
         next=upcoming(state),
         queued=len(state.queue),
-        forked_from=state.forked and state.forked.source,
-        forked_at=state.forked and state.forked.source_checkpoint,
+        forked_from=state.forked.source if state.forked else None,
+        forked_at=state.forked.source_checkpoint if state.forked else None,
         created_at=state.created_at,
         updated_at=state.updated_at,
     )

@@ -124,7 +124,7 @@ class Agent(Program):
 
     @cached_property
     def output_schema(self) -> dict[str, Any] | None:
-        return self.output and plain(self.output.model_json_schema())
+        return plain(self.output.model_json_schema()) if self.output else None
 
     def _uses(self) -> Iterator["Agent"]:
         return (item.agent for item in self.tools.values() if item.agent)

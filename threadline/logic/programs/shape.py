@@ -3,6 +3,7 @@
 import inspect
 import operator
 import re
+import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,7 +31,7 @@ class Shape:
             found = [item for item in field.metadata if callable(item)]
             if field.exclude:
                 raise DefinitionError(f"{model.__name__}.{name} has exclude=True, so it couldn't be saved.")
-            if "Secret" in self.fields[name]:
+            if re.search(r"\bSecret(Str|Bytes)\b", self.fields[name]):
                 raise DefinitionError(f"{model.__name__}.{name} is a secret. Keep secrets out of the state.")
             if len(found) > 1:
                 raise DefinitionError(f"{model.__name__}.{name} has {len(found)} reducers. Keep one.")
@@ -49,9 +50,7 @@ class Shape:
 
     def check_known(self, update: Mapping[str, Any]) -> None:
         if unknown := [name for name in update if name not in self.fields]:
-            raise Misfit(
-                f'{self.model.__name__} has no field "{unknown[0]}" (it has {", ".join(self.fields)})'
-            )
+            raise Misfit(f'{self.model.__name__} has no field "{unknown[0]}" (it has {", ".join(self.fields)})')
 
     def check_update(self, values: Mapping[str, Any], update: Mapping[str, Any]) -> None:
         """Refuse an update that no merge could take. It runs none of the user's reducers."""
@@ -139,8 +138,10 @@ class Shape:
         except Exception as error:
             raise RuntimeError(f'the reducer of "{name}" raised {explain(error)}') from error
 
-    def is_list(self, name: str) -> bool:
-        return name in self.fields and self.fields[name].startswith("list")
+    def as_update(self, name: str, answer: Any) -> Any:
+        """One answer to a list that is added to is one item."""
+        adds = self.reducers.get(name) is operator.add and self.fields[name].startswith("list")
+        return [answer] if adds and not isinstance(answer, list) else answer
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -176,7 +177,19 @@ def _checked(field: str, reducer: Any, annotation: Any) -> Reducer:
     return typing.cast(Reducer, reducer)
 
 
-def _type_name(annotation: Any) -> str:
-    """Without modules or addresses, so that every worker gives the same name."""
-    text = annotation.__name__ if type(annotation) is type else str(annotation)
-    return re.sub(r"\b(?:[\w<>]+\.)+(?=[A-Za-z_])| at 0x\w+", "", text).removeprefix("<class '").removesuffix("'>")
+def _type_name(annotation: Any, seen: tuple[type, ...] = ()) -> str:
+    """Without modules or addresses, so that every worker gives the same name. Nested models are spelled out."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _type_name(arguments[0], seen)
+    if origin is typing.Literal:
+        return " | ".join(map(repr, arguments))
+    if origin in (typing.Union, types.UnionType):
+        return " | ".join(_type_name(argument, seen) for argument in arguments)
+    if origin is not None:
+        return f"{_type_name(origin)}[{', '.join(_type_name(argument, seen) for argument in arguments)}]"
+    name: str = "None" if annotation is type(None) else getattr(annotation, "__name__", "...")
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in seen:
+        inner = (f"{k}: {_type_name(f.annotation, (*seen, annotation))}" for k, f in annotation.model_fields.items())
+        return f"{name}({', '.join(inner)})"
+    return name

@@ -1,0 +1,81 @@
+"""One real Temporal server for the run. Each test has its own task queue, store and scripted model."""
+
+import os
+import textwrap
+import uuid
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import ROOT
+from threadline import connect
+from threadline.testing import ScriptedModel, Server, WorkerProcess
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_users_settings(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            theirs = name.startswith(("TEMPORAL_", "THREADLINE_", "OPENAI_", "OTEL_"))
+            if theirs and name != "THREADLINE_TEMPORAL_CLI" and not name.startswith("THREADLINE_TEST_"):
+                patch.delenv(name)
+        patch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+        patch.setenv("THREADLINE_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def env(server, model, tmp_path, monkeypatch):
+    """Point this process and its children at the server, the model, and a store and task queue of their own."""
+    settings = {
+        **server.env,
+        **model.env,
+        "THREADLINE_HOME": str(tmp_path / "home"),
+        "THREADLINE_TASK_QUEUE": f"queue-{uuid.uuid4().hex[:8]}",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    return settings
+
+
+@pytest.fixture
+def sid():
+    """A session id that no other test has used on the server."""
+    return f"s-{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+async def client(env):
+    connected = await connect()
+    yield connected
+    connected.close()
+
+
+@pytest.fixture
+def deploy(env, tmp_path):
+    """`deploy(source)` starts a worker process for that code, or for a file. All are killed at the end."""
+    with ExitStack() as stack:
+
+        def start(app, env=None, cwd=None):
+            if isinstance(app, str):
+                path = tmp_path / f"app_{uuid.uuid4().hex[:8]}.py"
+                path.write_text(textwrap.dedent(app))
+                app = path
+            process = WorkerProcess(app, env={"PYTHONPATH": str(ROOT), **(env or {})}, cwd=cwd)
+            stack.callback(lambda: print(process.log))
+            stack.callback(process.kill)
+            return process.start()
+
+        yield start

@@ -1,0 +1,1 @@
+"""What applications call: the worker plugin and the client."""

@@ -1,0 +1,145 @@
+"""`Threadline`: the plugin that makes an ordinary Temporal worker run programs."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
+
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig, WorkflowReplayResult
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from threadline.edges.export import Exporter
+from threadline.edges.export.settings import trace_options
+from threadline.edges.store import Store, open_store
+from threadline.edges.store.programs import BEAT
+from threadline.edges.temporal.activities import Activities
+from threadline.edges.temporal.recorder import Recorder
+from threadline.edges.temporal.workflow import SessionWorkflow
+from threadline.errors import DefinitionError, StoreError
+from threadline.logic.programs.agent import Agent
+from threadline.logic.programs.program import Program
+
+_SDK_STICKY = timedelta(seconds=10)
+
+
+@dataclasses.dataclass
+class _Parts:
+    store: Store
+    exporter: Exporter | None
+    activities: Activities
+
+
+class Threadline(Plugin):
+    """`Worker(temporal, task_queue="threadline", plugins=[Threadline(support, jokes)])`
+
+    store: a URL, in place of THREADLINE_STORE.
+    max_history_events: about how long a run's history gets before the workflow continues as new.
+    """
+
+    def __init__(self, *programs: Program, store: str | None = None, max_history_events: int = 2000) -> None:
+        self.programs: dict[str, Program] = {}
+        for program in programs:
+            if not isinstance(program, Program):
+                raise DefinitionError(f"Threadline takes agents and graphs, not {program!r}.")
+            if self.programs.setdefault(program.name, program) is not program:
+                raise DefinitionError(f'Two programs are named "{program.name}". Rename one.')
+            program.check()
+        if max_history_events < 50:
+            raise DefinitionError("max_history_events must be at least 50.")
+        self._store_url, self._most_events = store, max_history_events
+        self._parts: dict[str, list[_Parts]] = {}  # by task queue, for workers that are yet to run
+
+    def name(self) -> str:
+        return "threadline"
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        store = open_store(self._store_url)
+        # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
+        store.programs.offer(config["task_queue"], [program.definition for program in self.programs.values()])
+        exporter = Exporter.from_env(store)
+        recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None)
+        activities = Activities(recorder, config["client"], trace_options(), self._most_events)
+        self._parts.setdefault(config["task_queue"], []).append(_Parts(store, exporter, activities))
+        config["activities"] = [*config.get("activities", ()), *activities.definitions()]
+        _add_workflow(config)
+        # Only the SDK's own defaults are changed.
+        if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY:
+            config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=1)  # to leave a dead worker soon
+        if not config.get("graceful_shutdown_timeout"):
+            config["graceful_shutdown_timeout"] = timedelta(seconds=25)  # so that a deploy cuts no step off
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        parts = self._parts[worker.task_queue].pop(0)
+        async with AsyncExitStack() as stack:
+            stack.callback(parts.store.close)
+            stack.push_async_callback(parts.activities.close)
+            await self._connect_toolsets(stack)
+            await stack.enter_async_context(self._offered(parts.store, worker.task_queue))
+            if parts.exporter:
+                await stack.enter_async_context(parts.exporter.running())
+            await next(worker)
+
+    async def _connect_toolsets(self, stack: AsyncExitStack) -> None:
+        everything = [found for program in self.programs.values() for found in (program, *program.agents.values())]
+        connected = {}
+        for agent in dict.fromkeys(found for found in everything if isinstance(found, Agent) and found.toolsets):
+            for toolset in agent.toolsets:
+                if id(toolset) not in connected:
+                    connected[id(toolset)] = await stack.enter_async_context(toolset.connect())
+            agent.bind(tool for toolset in agent.toolsets for tool in connected[id(toolset)])
+        for program in self.programs.values():
+            program.changed()
+
+    @asynccontextmanager
+    async def _offered(self, store: Store, queue: str) -> AsyncIterator[None]:
+        """Tell clients, through the store, which programs there are and that a worker is up."""
+        names, definitions = list(self.programs), [program.definition for program in self.programs.values()]
+
+        def beat() -> None:
+            if names and not store.programs.touch(queue, names):
+                store.programs.offer(queue, definitions)
+
+        async def keep_beating() -> None:
+            while True:
+                await asyncio.sleep(BEAT)
+                with suppress(StoreError):
+                    await asyncio.to_thread(beat)
+
+        await asyncio.to_thread(store.programs.offer, queue, definitions)
+        beating = asyncio.create_task(keep_beating())
+        try:
+            yield
+        finally:
+            beating.cancel()
+
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        _add_workflow(config)
+        return config
+
+    def run_replayer(
+        self,
+        replayer: Replayer,
+        histories: AsyncIterator[WorkflowHistory],
+        next: Callable[
+            [Replayer, AsyncIterator[WorkflowHistory]],
+            AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]],
+        ],
+    ) -> AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]:
+        return next(replayer, histories)
+
+
+def _add_workflow(config: WorkerConfig | ReplayerConfig) -> None:
+    workflows = list(config.get("workflows", ()))
+    if any(getattr(getattr(found, "__temporal_workflow_definition", None), "name", "") is None for found in workflows):
+        raise DefinitionError(
+            "A worker can have one dynamic workflow, and threadline's sessions are one. "
+            "Give all programs to one Threadline plugin, and run other dynamic workflows on another task queue."
+        )
+    config["workflows"] = [*workflows, SessionWorkflow]
+    runner = config.get("workflow_runner")
+    if isinstance(runner, SandboxedWorkflowRunner):  # for plain workflows that import `run_session`
+        restrictions = runner.restrictions.with_passthrough_modules("threadline", "pydantic_core")
+        config["workflow_runner"] = dataclasses.replace(runner, restrictions=restrictions)

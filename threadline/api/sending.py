@@ -1,0 +1,108 @@
+"""Getting a signal to a session's workflow, and starting a run if it has none."""
+
+import asyncio
+import getpass
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from threadline.edges.store import Head
+from threadline.edges.temporal import messages as m
+from threadline.edges.temporal.connection import payload, reaching
+from threadline.errors import Refused
+from threadline.journal.packing import MOST, pack
+from threadline.journal.values import dumps, plain
+from threadline.logic.engine.facts import signal_id
+
+if TYPE_CHECKING:
+    from temporalio.client import WorkflowExecutionDescription
+
+    from threadline.api.client import Client
+
+_RPC_TIMEOUT = timedelta(seconds=10)
+_RECEIPTED = ("message", "start", "edit", "fork")
+
+
+@dataclass(frozen=True)
+class Sent:
+    id: str  # as the journal will know it
+    receipt: str  # as a refusal will
+
+
+@dataclass(frozen=True)
+class Letter:
+    """A signal that is ready to go. Making one checks all that needs no session."""
+
+    name: str
+    text: str
+    large: dict[str, bytes]
+    sent: Sent
+
+    @classmethod
+    def of(cls, name: str, by: str | None, **fields: Any) -> "Letter":
+        stamp = {"id": uuid.uuid4().hex, "by": by or _user(), "at": datetime.now(UTC).isoformat()}
+        given = {key: value for key, value in fields.items() if value is not None or key == "value"}
+        try:
+            document = plain(given | stamp | ({"receipt": True} if name in _RECEIPTED else {}))
+        except ValueError as error:
+            raise Refused(f"The {name} can't be sent as JSON: {error}.") from None
+        if (size := len(dumps(document).encode())) > MOST:
+            raise Refused(f"The {name} is {size} bytes, and the limit is {MOST} (32 MiB). Send a reference to it.")
+        packed, large = pack(document)
+        return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]))
+
+
+def _user() -> str | None:
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return None
+
+
+async def send(client: "Client", session: str, head: Head, letter: Letter) -> Sent:
+    temporal = await client.reach()
+    if letter.large:
+        await asyncio.to_thread(client.store.put_large, session, letter.large)
+    with reaching(temporal.service_client.config.target_host):
+        await temporal.start_workflow(
+            head.program,
+            m.Start(threadline=1),
+            id=session,
+            task_queue=head.task_queue,
+            task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
+            start_signal=letter.name,
+            start_signal_args=[payload(letter.text)],
+            rpc_timeout=_RPC_TIMEOUT,
+        )
+    return letter.sent
+
+
+async def describe(client: "Client", session: str) -> "WorkflowExecutionDescription | None":
+    from temporalio.service import RPCError, RPCStatusCode
+
+    temporal = await client.reach()
+    with reaching(temporal.service_client.config.target_host):
+        try:
+            return await temporal.get_workflow_handle(session).describe(rpc_timeout=_RPC_TIMEOUT)
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return None
+            raise
+
+
+async def recover(client: "Client", session: str, program: str | None) -> Head | None:
+    """For an id that the store doesn't know. A session that only history has must not start again empty."""
+    from threadline.edges.temporal.restore import restore
+
+    found = await describe(client, session)
+    if found is None:
+        return None
+    with reaching(client.temporal.service_client.config.target_host):
+        await restore(client.store, client.temporal, session, found.task_queue)
+    head = await asyncio.to_thread(client.store.head, session)
+    if head is None and found.close_time is None and program not in (None, found.workflow_type):
+        served = await asyncio.to_thread(client.store.programs.served, found.task_queue)
+        if found.workflow_type not in served:
+            raise Refused(f'The id "{session}" is in use by a running {found.workflow_type} workflow. Choose another.')
+    return head

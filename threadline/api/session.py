@@ -1,0 +1,351 @@
+"""`Session`: everything that one can do with one session."""
+
+import asyncio
+import warnings
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel
+
+from threadline.api import sending, stream, waiting
+from threadline.api.sending import Letter, Sent
+from threadline.edges.store import Head
+from threadline.errors import NotFound, Refused
+from threadline.journal.checkpoint import Checkpoint
+from threadline.logic import views
+from threadline.logic.engine import asks, signals
+from threadline.logic.forks import ForkWarning, repeated_effects
+from threadline.logic.programs.program import Program
+from threadline.logic.prompts import ModelInput, model_inputs
+from threadline.logic.state import State, fold
+from threadline.logic.views import CheckpointView, SessionView
+
+if TYPE_CHECKING:
+    from threadline.api.client import Client
+    from threadline.logic.spans import Span
+
+T = TypeVar("T")
+At = str | int  # a checkpoint's id
+
+_LONGEST_ID = 200
+
+
+class Session:
+    """Calls that act return once the session rests, or at once with `wait=False`.
+
+    They raise Refused, having changed nothing, where the session can't take them.
+    `by` is recorded in the journal, and defaults to the name of the user who runs this process.
+    """
+
+    def __init__(self, client: "Client", id: str, program: Program | str | None = None) -> None:
+        if not isinstance(id, str) or not 0 < len(id) <= _LONGEST_ID or not id.isprintable() or id != id.strip():
+            raise Refused(
+                f"{str(id)[:60]!r} can't be a session's id. "
+                f"Use 1 to {_LONGEST_ID} printable characters, with no space at either end."
+            )
+        self.id, self.client, self._program = id, client, program
+        self._sent: Sent | None = None
+
+    def __repr__(self) -> str:
+        return f"Session({self.id!r})"
+
+    # Starting and talking
+
+    async def send(
+        self,
+        text: str,
+        *,
+        message_id: str | None = None,
+        images: Sequence[str] = (),
+        context: Mapping[str, Any] | None = None,
+        pause_before: Sequence[str] = (),
+        pause_after: Sequence[str] = (),
+        by: str | None = None,
+        wait: bool = True,
+    ) -> SessionView:
+        """Talk to an agent. A message whose `message_id` the session has seen is dropped."""
+        if not isinstance(text, str) or not (text.strip() or images):
+            raise Refused("A message needs some text.")
+        if isinstance(images, str) or not all(str(url).startswith(("https://", "http://", "data:")) for url in images):
+            raise Refused("`images` is a list of https: or data: URLs.")
+        letter = Letter.of(
+            "message",
+            by,
+            text=text,
+            message_id=message_id,
+            images=images or None,
+            context=context,
+            **_pauses(pause_before, pause_after),
+        )
+        return await self._deliver(await self._open("agent"), letter, wait)
+
+    async def start(
+        self,
+        input: Mapping[str, Any] | BaseModel | None = None,
+        *,
+        pause_before: Sequence[str] = (),
+        pause_after: Sequence[str] = (),
+        by: str | None = None,
+        wait: bool = True,
+    ) -> SessionView:
+        """Run a graph. One that has finished keeps its state, and takes the input as an update."""
+        if isinstance(input, BaseModel):
+            input = {name: getattr(input, name) for name in input.model_fields_set}
+        letter = Letter.of("start", by, input=_object("The input", input or {}), **_pauses(pause_before, pause_after))
+        return await self._deliver(await self._open("graph"), letter, wait)
+
+    # Deciding
+
+    async def approve(
+        self,
+        ask: str | None = None,
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        wait: bool = True,
+    ) -> SessionView:
+        """`arguments` replaces the model's, whole. `ask` may be left out when only one is open."""
+        changed = None if arguments is None else _object("The arguments", arguments)
+        return await self._decide("approve", ask, by, wait, arguments=changed)
+
+    async def reject(
+        self, ask: str | None = None, reason: str | None = None, *, by: str | None = None, wait: bool = True
+    ) -> SessionView:
+        return await self._decide("reject", ask, by, wait, reason=reason)
+
+    async def answer(
+        self, ask: str | None = None, value: Any = ..., *, by: str | None = None, wait: bool = True
+    ) -> SessionView:
+        if value is ...:
+            raise Refused("An answer needs a value: session.answer(ask_id, value), or session.answer(value=...).")
+        return await self._decide("answer", ask, by, wait, value=value)
+
+    async def _decide(self, name: str, ask: str | None, by: str | None, wait: bool, **fields: Any) -> SessionView:
+        def choose(state: State) -> str:
+            if ask is None and len(state.asks) != 1:
+                open = list(state.asks)
+                raise Refused(
+                    f'Session "{self.id}" has {len(open)} open asks ({", ".join(open)}). '
+                    f"Say which: threadline {name} {self.id} {open[0]}"
+                    if open
+                    else f'Session "{self.id}" has no open ask. It is {state.status}.'
+                )
+            return asks.find(state, ask or next(iter(state.asks))).id
+
+        head = await self._known()
+        return await self._deliver(head, Letter.of(name, by, ask=await self._read(choose), **fields), wait)
+
+    # Intervening
+
+    async def edit(self, set: Mapping[str, Any], *, by: str | None = None, wait: bool = True) -> SessionView:
+        """Set fields of the state, with no reducer. An agent's fields are `messages` and `context`."""
+        if not _object("An edit", set):
+            raise Refused("An edit needs at least one field to set.")
+        return await self._deliver(await self._known(), Letter.of("edit", by, set=set), wait)
+
+    async def resume(self, *, by: str | None = None, wait: bool = True) -> SessionView:
+        """Go on after a failure or a breakpoint. Only what hasn't finished runs."""
+        return await self._deliver(await self._known(), Letter.of("resume", by), wait)
+
+    async def cancel(self, reason: str | None = None, *, by: str | None = None, wait: bool = True) -> SessionView:
+        """End the turn. The session can be sent a new message, or started again."""
+        return await self._deliver(await self._known(), Letter.of("cancel", by, reason=reason), wait)
+
+    async def fork(
+        self,
+        id: str,
+        at: At | None = None,
+        set: Mapping[str, Any] | None = None,
+        *,
+        pause_before: Sequence[str] = (),
+        pause_after: Sequence[str] = (),
+        by: str | None = None,
+        wait: bool = True,
+    ) -> "Session":
+        """Branch from a checkpoint (default: the last) into a new session, which runs on from there.
+
+        Gives a ForkWarning, before anything starts, if it may repeat a step that isn't idempotent.
+        """
+        fork, head = Session(self.client, id), await self._known()
+        seq = self._seq(head, at)
+        changes = None if set is None else _object("An edit", set)
+        letter = Letter.of(
+            "fork", by, source=self.id, checkpoint=seq, set=changes, **_pauses(pause_before, pause_after)
+        )
+        in_use = Refused(f'Session "{id}" exists already. A fork needs an id that is not in use.')
+        if await fork._head(head.program):
+            raise in_use
+        if repeated := repeated_effects(await self.checkpoints(), seq):
+            warnings.warn(
+                f'Session "{self.id}" has already run {", ".join(repeated)} after checkpoint {seq}. '
+                "That is not idempotent, and the fork may run it again under a new key.",
+                ForkWarning,
+                stacklevel=2,
+            )
+        if not await asyncio.to_thread(self.client.store.reserve, id, head.program, head.task_queue):
+            raise in_use
+        await fork._deliver(await fork._known(), letter, wait)
+        return fork
+
+    # Reading, which needs neither a worker nor the server
+
+    async def view(self) -> SessionView:
+        if (await self._stored()).seq:
+            return await self._read(views.view)
+        return await asyncio.to_thread(self.client.store.catalog.get, self.id) or await self.view()
+
+    async def wait(self, timeout: float | None = None) -> SessionView:
+        """Until the session rests. Raises TimeoutError after `timeout` seconds."""
+        if self._sent is None:
+            await self._stored()
+        async with asyncio.timeout(timeout):
+            try:
+                return await waiting.until_rest(self.client, self.id, self._sent)
+            except Refused:
+                self._sent = None
+                raise
+
+    async def state(self, at: At | None = None) -> dict[str, Any]:
+        """The state as plain JSON, now or at a checkpoint."""
+        head = await self._stored()
+        if at is None:
+            return await self._read(views.values)
+        past = self.client.store.scan(self.id, until=self._seq(head, at))
+        return views.values(await asyncio.to_thread(fold, past))
+
+    async def history(self, field: str | None = None) -> list[CheckpointView]:
+        """Checkpoints, oldest first. With `field`, only those that changed it."""
+        found = await asyncio.to_thread(list, views.history(await self.checkpoints()))
+        if field is None:
+            return found
+        narrowed = [
+            item.model_copy(update={"changes": [c for c in item.changes if c.field == field]}) for item in found
+        ]
+        fields = list(await self.state())
+        if field not in fields and not any(item.changes for item in narrowed):
+            raise NotFound(f'Session "{self.id}" has no field "{field}". Its fields are: {", ".join(fields)}.')
+        return [item for item in narrowed if item.changes]
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        """The journal itself."""
+        await self._stored()
+        return await asyncio.to_thread(self.client.store.read, self.id)
+
+    async def prompts(self) -> list[ModelInput]:
+        """Exactly what the model was given at each call of an agent."""
+        return await asyncio.to_thread(list, model_inputs(await self.checkpoints()))
+
+    async def trace(self) -> list["Span"]:
+        from threadline.edges.export.settings import trace_options
+        from threadline.logic.spans import trace
+
+        return await asyncio.to_thread(trace, await self.checkpoints(), trace_options())
+
+    async def stream(self, cursor: str | None = None, *, follow: bool = False) -> AsyncIterator[stream.StreamEvent]:
+        """Text, steps and asks as they happen, until the session rests, or for ever with `follow`.
+
+        It begins with the latest turn, or after the event that carried `cursor`.
+        """
+        if self._sent is None and not follow:
+            await self._stored()
+        async for event in stream.events(self.client, self.id, cursor, self._sent, follow):
+            yield event
+
+    # Plumbing
+
+    async def _read(self, reader: Callable[[State], T]) -> T:
+        def read() -> T:
+            with self.client.states.hold(self.id) as state:
+                return reader(state)
+
+        return await asyncio.to_thread(read)
+
+    async def _stored(self) -> Head:
+        head = await asyncio.to_thread(self.client.store.head, self.id)
+        if head is None:
+            raise self._not_found()
+        return head
+
+    async def _head(self, program: str | None = None) -> Head | None:
+        head = await asyncio.to_thread(self.client.store.head, self.id)
+        return head or await sending.recover(self.client, self.id, program)
+
+    async def _known(self) -> Head:
+        head = await self._head()
+        if head is None:
+            raise self._not_found()
+        return head
+
+    def _not_found(self) -> NotFound:
+        return NotFound(f'There is no session "{self.id}" in {self.client.store.db.name}. See: threadline list')
+
+    def _seq(self, head: Head, at: At | None) -> int:
+        text = str(head.seq if at is None else at)
+        if not (text.isascii() and text.isdigit() and len(text) < 12 and 1 <= int(text) <= head.seq):
+            known = f"Its checkpoints are 1 to {head.seq}" if head.seq else "It has none yet"
+            raise NotFound(f'Session "{self.id}" has no checkpoint {text[:40]}. {known}.')
+        return int(text)
+
+    async def _open(self, kind: str) -> Head:
+        """The session's head, after claiming its id if it is new."""
+        client, program = self.client, self._program
+        name = program.name if isinstance(program, Program) else program
+        head = await self._head(name)
+        if head is None:
+            name = await self._choose(kind, name)
+            await asyncio.to_thread(client.store.reserve, self.id, name, client.task_queue)
+            head = await self._known()
+        if name not in (None, head.program):
+            raise Refused(f'Session "{self.id}" runs "{head.program}", not "{name}". Choose another id.')
+        return head
+
+    async def _choose(self, kind: str, name: str | None) -> str:
+        client = self.client
+        served = await asyncio.to_thread(client.store.programs.served, client.task_queue)
+        if name is None:
+            known = f" Known programs: {', '.join(served)}." if served else ""
+            raise NotFound(f'Session "{self.id}" is new, so it needs a program: give one with --program NAME.{known}')
+        if isinstance(self._program, Program):
+            found: str = self._program.kind
+        elif served:
+            found = (await client.definition(name)).kind
+        else:  # no worker has ever been up, so there is nothing to check the name against
+            found = kind
+        if found != kind:
+            way = (
+                f"send {self.id} TEXT --program {name}" if found == "agent" else f"start {self.id} {name} --input JSON"
+            )
+            raise Refused(f'"{name}" is {"an agent" if found == "agent" else "a graph"}. Use: threadline {way}')
+        return name
+
+    async def _deliver(self, head: Head, letter: Letter, wait: bool) -> SessionView:
+        # A signal that was sent just now may not have been taken in yet, and then only the worker can judge.
+        sent = self._sent
+        if head.seq:
+            await self._read(lambda s: signals.check(s, letter.name) if not sent or sent.id in s.signals else None)
+        try:
+            self._sent = await sending.send(self.client, self.id, head, letter)
+        except BaseException:
+            if not head.seq and sent is None:
+                await asyncio.to_thread(self.client.store.release, self.id)
+            raise
+        if wait:
+            return await self.wait()
+        try:
+            shown = await self.view()
+        except NotFound:  # refused already, which `wait` will tell
+            shown = SessionView(id=self.id, program=head.program)
+        taken = await self._read(lambda state: letter.sent.id in state.signals and str(state.seq) == shown.checkpoint)
+        starts = letter.name in ("message", "start") and shown.status in ("idle", "done", "cancelled")
+        return shown.model_copy(update={"status": "running", "reply": None}) if starts and not taken else shown
+
+
+def _pauses(before: Sequence[str], after: Sequence[str]) -> dict[str, list[str]]:
+    given = {"pause_before": before, "pause_after": after}
+    return {key: [names] if isinstance(names, str) else list(names) for key, names in given.items() if names}
+
+
+def _object(what: str, value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise Refused(f'{what} must be a JSON object, such as {{"name": "value"}}.')
+    return value

@@ -1,0 +1,7 @@
+"""The command that serves the web page."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

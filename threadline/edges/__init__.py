@@ -1,0 +1,1 @@
+"""Where threadline meets the world: the store, models, Temporal and the trace backend."""

@@ -1,0 +1,20 @@
+"""Settings from the environment."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    """Where embedded data lives. Never the working directory, so that every process finds the same store."""
+    given = os.environ.get("THREADLINE_HOME")
+    return Path(given).expanduser().absolute() if given else platformdirs.user_data_path("threadline")
+
+
+def store_url() -> str:
+    return os.environ.get("THREADLINE_STORE") or f"sqlite:///{home() / 'threadline.db'}"
+
+
+def task_queue() -> str:
+    return os.environ.get("THREADLINE_TASK_QUEUE") or "threadline"

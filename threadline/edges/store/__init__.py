@@ -1,0 +1,5 @@
+"""The journal's lasting copy. Its calls block, so async code makes them on a thread."""
+
+from threadline.edges.store.store import Head, Store, open_store
+
+__all__ = ["Head", "Store", "open_store"]

@@ -1,0 +1,55 @@
+"""Listings across sessions, from the summary that is saved with each checkpoint. None reads a journal."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from threadline.edges.store.cipher import Cipher
+from threadline.edges.store.database import Database, Row
+from threadline.logic.views import SessionAsk, SessionView
+
+_COLUMNS = "SELECT id, program, created_at, summary FROM sessions"
+
+
+class Catalog:
+    def __init__(self, db: Database, cipher: Cipher) -> None:
+        self._db, self._cipher = db, cipher
+
+    def get(self, session: str) -> SessionView | None:
+        rows = self._db.query(f"{_COLUMNS} WHERE id = ?", (session,))
+        return self._view(rows[0]) if rows else None
+
+    def page(
+        self,
+        *,
+        status: str | None = None,
+        program: str | None = None,
+        search: str | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> list[SessionView]:
+        """Newest first. `after` is the last id of the page before, and `search` is part of an id."""
+        pattern = search and "%" + search.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+        wanted: dict[str, Any] = {
+            "status = ?": status,
+            "program = ?": program,
+            "LOWER(id) LIKE ? ESCAPE '!'": pattern,
+            "(created_at, id) < (SELECT created_at, id FROM sessions WHERE id = ?)": after,
+        }
+        given = {condition: value for condition, value in wanted.items() if value}
+        where = f"WHERE {' AND '.join(given)}" if given else ""
+        rows = self._db.query(f"{_COLUMNS} {where} ORDER BY created_at DESC, id DESC LIMIT ?", (*given.values(), limit))
+        return [self._view(row) for row in rows]
+
+    def asks(self, limit: int | None = None) -> list[SessionAsk]:
+        """The open asks of the `limit` oldest sessions that have any, oldest ask first."""
+        most = "" if limit is None else f"LIMIT {int(limit)}"
+        views = map(self._view, self._db.query(f"{_COLUMNS} WHERE open_asks > 0 ORDER BY created_at, id {most}"))
+        asks = [SessionAsk(session=view.id, program=view.program, **dict(ask)) for view in views for ask in view.asks]
+        return sorted(asks, key=lambda ask: ask.asked_at)
+
+    def _view(self, row: Row) -> SessionView:
+        id, program, created_at, summary = row
+        if summary is None:
+            created = datetime.fromtimestamp(created_at, UTC)
+            return SessionView(id=id, program=program, created_at=created, updated_at=created)
+        return SessionView.model_validate_json(self._cipher.open(summary))

@@ -1,0 +1,3 @@
+"""What pattern detection has found, so that a second run costs only what is new."""
+
+TABLES: list[str] = []

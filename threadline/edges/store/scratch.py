@@ -1,0 +1,77 @@
+"""What is kept beside a journal for a while: notes from inside a step, streamed text, and refusals."""
+
+import json
+import time
+
+from threadline.edges.store.cipher import Cipher
+from threadline.edges.store.database import Database, Transaction
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint, dump_entries, load_entries
+from threadline.journal.values import dumps
+
+LLM_NOTE = "llm:"  # notes with this prefix go when their step finishes, since the journal then has them
+
+
+class Scratch:
+    def __init__(self, db: Database, cipher: Cipher) -> None:
+        self._db, self._cipher = db, cipher
+
+    def note(self, session: str, step: str, key: str, entry: e.Entry) -> None:
+        """Keep an entry that must outlive the attempt that made it."""
+        with self._db.transaction() as transaction:
+            self.note_in(transaction, session, step, key, entry)
+
+    def note_in(self, transaction: Transaction, session: str, step: str, key: str, entry: e.Entry) -> bool:
+        """False if the step has a note with this key already."""
+        body = self._cipher.seal(dumps(dump_entries([entry])).encode())
+        sql = "INSERT INTO notes VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        return bool(transaction.execute(sql, (session, step, key, body)))
+
+    def notes(self, session: str, step: str) -> dict[str, e.Entry]:
+        rows = self._db.query("SELECT key, body FROM notes WHERE session = ? AND step = ?", (session, step))
+        return {key: load_entries(json.loads(self._cipher.open(body)))[0] for key, body in rows}
+
+    def forget(self, session: str, step: str, keys: list[str]) -> None:
+        with self._db.transaction() as transaction:
+            for key in keys:
+                transaction.execute(
+                    "DELETE FROM notes WHERE session = ? AND step = ? AND key = ?", (session, step, key)
+                )
+
+    def add_delta(self, session: str, attempt: str, position: int, text: str) -> None:
+        """`position` is how many characters of the reply came before."""
+        with self._db.transaction() as transaction:
+            transaction.execute(
+                "INSERT INTO deltas VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                (session, attempt, position, self._cipher.seal(text.encode())),
+            )
+
+    def deltas(self, session: str, attempt: str, position: int) -> str:
+        """The streamed text from `position`, which must be where an earlier read ended."""
+        rows = self._db.query(
+            "SELECT body FROM deltas WHERE session = ? AND attempt = ? AND position >= ? ORDER BY position",
+            (session, attempt, position),
+        )
+        return "".join(self._cipher.open(body).decode() for (body,) in rows)
+
+    def refuse(self, session: str, signal: str, reason: str) -> None:
+        with self._db.transaction() as transaction:
+            transaction.execute(
+                "INSERT INTO refusals VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                (session, signal, time.time(), self._cipher.seal(reason.encode())),
+            )
+
+    def refusal(self, session: str, signal: str) -> str | None:
+        rows = self._db.query("SELECT body FROM refusals WHERE session = ? AND signal = ?", (session, signal))
+        return self._cipher.open(rows[0][0]).decode() if rows else None
+
+    def tidy(self, transaction: Transaction, session: str, checkpoint: Checkpoint) -> None:
+        """Drop what this checkpoint makes needless."""
+        prompted = any(isinstance(entry, e.Prompted) for entry in checkpoint.entries)
+        for entry in checkpoint.entries:
+            if isinstance(entry, e.Faulted) or (isinstance(entry, e.Finished) and entry.reply):
+                sql = "DELETE FROM deltas WHERE session = ? AND attempt = ?"
+                transaction.execute(sql, (session, f"{entry.step}.{entry.attempt}"))
+            if isinstance(entry, e.Finished) and (prompted or entry.attempt > 1):
+                sql = "DELETE FROM notes WHERE session = ? AND step = ? AND key LIKE ?"
+                transaction.execute(sql, (session, entry.step, f"{LLM_NOTE}%"))

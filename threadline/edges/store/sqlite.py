@@ -1,0 +1,143 @@
+"""SQLite, shared by the processes of one machine."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from threadline.edges.store import schema
+from threadline.edges.store.database import Row
+from threadline.errors import SettingError, StoreError, StoreUnavailable
+
+_BUSY_SECONDS = 5.0
+_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
+
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self.raw = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.inode = _inode(path)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self.raw.execute(sql, parameters).rowcount
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self.raw.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator["_Connection"]:
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            yield self
+            self.execute("COMMIT")
+        finally:
+            if self.raw.in_transaction:
+                self.raw.rollback()
+
+
+class Sqlite:
+    dialect: Literal["sqlite", "postgresql"] = "sqlite"
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+        self._idle: list[_Connection] = []
+        self._writing = threading.Lock()  # SQLite's own wait for a lock sleeps, which is slow between threads
+
+    @classmethod
+    def from_url(cls, rest: str) -> "Sqlite":
+        """`sqlite:///data/x.db` and `sqlite:////data/x.db` are the same file. `sqlite:x.db` is relative."""
+        text = rest.removeprefix("//")
+        if text.startswith(("/./", "/../", "/~")) or text[2:3] == ":":
+            text = text[1:]
+        if not text.strip("/") or ":memory:" in text:
+            raise SettingError("THREADLINE_STORE must name a file, since workers and clients share the store.")
+        return cls(Path("/" + text.lstrip("/") if text.startswith("/") else text).expanduser().absolute())
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        with self._connection() as connection:
+            return connection.query(sql, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[_Connection]:
+        if not self._writing.acquire(timeout=_BUSY_SECONDS):
+            raise StoreUnavailable(f"The store at {self.name} is busy.")
+        try:
+            with self._connection() as connection, connection.transaction():
+                yield connection
+        finally:
+            self._writing.release()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().raw.close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[_Connection]:
+        connection = None
+        try:
+            connection = self._take()
+            yield connection
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(_PASSING):
+                raise StoreUnavailable(f"The store at {self.name} is not available: {error}.") from error
+            raise StoreError(
+                f"The store at {self.name} can't be used: {error}. It was left as it is. "
+                "Check THREADLINE_STORE and THREADLINE_HOME, or restore it from a backup."
+            ) from error
+        finally:
+            if connection:
+                self._idle.append(connection)
+
+    def _take(self) -> _Connection:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return self._open()
+            # A deleted or replaced file stays open and writable, and nobody would see those writes.
+            if connection.inode == _inode(self.path):
+                return connection
+            connection.raw.close()
+
+    def _open(self) -> _Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        connection = _Connection(self.path)
+        try:
+            tables = [name for (name,) in connection.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            if tables and schema.VERSION_TABLE not in tables:
+                raise StoreError(f"{self.name} is another program's database. Give the store a file of its own.")
+            # A power cut can cost the last commits, which history then restores. A kill costs nothing.
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA secure_delete = ON")
+            if not tables or not schema.is_current(connection, self.name):
+                _use_wal(connection)
+                with connection.transaction():
+                    schema.migrate(connection, self.dialect, self.name)
+        except BaseException:
+            connection.raw.close()
+            raise
+        return connection
+
+
+def _use_wal(connection: _Connection) -> None:
+    """This one statement doesn't wait for a lock, and several workers may be starting at once."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.query("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return None

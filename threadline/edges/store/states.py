@@ -1,0 +1,61 @@
+"""Folded states of recent sessions, so that a step reads only the checkpoints that are new."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadline.edges.store.store import Store
+from threadline.errors import DamagedJournal, Refused
+from threadline.logic.state import State, fold
+
+
+class States:
+    def __init__(self, store: Store, size: int = 256) -> None:
+        self._store, self._size = store, size
+        self._cached: OrderedDict[str, State] = OrderedDict()
+        self._guard = threading.Lock()
+        self._locks = [threading.Lock() for _ in range(127)]
+
+    @contextmanager
+    def hold(self, session: str) -> Iterator[State]:
+        """The session's latest state, for this thread alone. It is blank if there is no checkpoint.
+
+        A holder that changes it must leave it equal to the store's, or raise.
+        """
+        with self._locks[hash(session) % len(self._locks)]:
+            with self._guard:
+                state = self._cached.pop(session, None)
+            state = self._latest(session, state)
+            try:
+                yield state
+            except Refused:
+                self._keep(session, state)
+                raise
+            self._keep(session, state)
+
+    def _keep(self, session: str, state: State) -> None:
+        if state.seq:
+            with self._guard:
+                self._cached[session] = state
+                if len(self._cached) > self._size:
+                    self._cached.popitem(last=False)
+
+    def _latest(self, session: str, state: State | None) -> State:
+        head = self._store.head(session)
+        if head is None or not head.seq:
+            return State()
+        if state is not None and state.hash == head.hash:
+            return state
+        if state is not None and state.seq < head.seq:
+            news = self._store.read(session, after=state.seq)
+            if news and news[0].parent_hash == state.hash:
+                for checkpoint in news:
+                    state.add(checkpoint)
+                return state
+        state = fold(self._store.scan(session))
+        if state.seq == head.seq and state.hash != head.hash:
+            raise DamagedJournal(
+                f'The last checkpoint of session "{session}" was altered. Restore it: threadline rebuild {session}'
+            )
+        return state

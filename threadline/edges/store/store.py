@@ -1,0 +1,165 @@
+"""Journals in a database."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from threadline.edges import settings
+from threadline.edges.store.catalog import Catalog
+from threadline.edges.store.cipher import Cipher
+from threadline.edges.store.database import Database, Transaction, open_database
+from threadline.edges.store.programs import Programs
+from threadline.edges.store.scratch import Scratch
+from threadline.errors import DamagedJournal
+from threadline.journal.checkpoint import Checkpoint, Sealed, unseal
+from threadline.journal.records import Status
+from threadline.logic.state import State
+from threadline.logic.views import summary
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Head:
+    """Where a session's journal ends. `seq` is 0 from when a client starts it until a worker does."""
+
+    program: str
+    task_queue: str
+    status: Status
+    seq: int
+    hash: str
+    source: str | None  # the session that holds a fork's first `source_seq` checkpoints
+    source_seq: int
+
+
+class Store:
+    def __init__(self, db: Database, cipher: Cipher) -> None:
+        self.db, self.cipher = db, cipher
+        self.catalog = Catalog(db, cipher)
+        self.programs = Programs(db, cipher)
+        self.scratch = Scratch(db, cipher)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def head(self, session: str) -> Head | None:
+        rows = self.db.query(
+            "SELECT program, task_queue, status, seq, hash, source, source_seq FROM sessions WHERE id = ?",
+            (session,),
+        )
+        return Head(*rows[0]) if rows else None
+
+    def reserve(self, session: str, program: str, task_queue: str) -> bool:
+        """Make a session known before any worker has seen it. False if the id is in use."""
+        with self.db.transaction() as transaction:
+            return _reserve(transaction, session, program, task_queue, time.time())
+
+    def release(self, session: str) -> None:
+        """Free an id that never got a checkpoint."""
+        with self.db.transaction() as transaction:
+            if transaction.execute("DELETE FROM sessions WHERE id = ? AND seq = 0", (session,)):
+                transaction.execute("DELETE FROM large_values WHERE session = ?", (session,))
+
+    def append(self, state: State, checkpoint: Checkpoint, sealed: Sealed, task_queue: str) -> bool:
+        """Write a checkpoint that `state` has taken in. The first write wins: False if another came first."""
+        session, at = state.session, checkpoint.at.timestamp()
+        fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == sealed.seq else None
+        first = fork is not None or sealed.seq == 1
+        shown = self.cipher.seal(summary(state).model_dump_json(exclude_defaults=True).encode())
+        with self.db.transaction() as transaction:
+            if first:
+                _reserve(transaction, session, state.program, task_queue, at)
+            if not transaction.execute(
+                "UPDATE sessions SET seq = ?, hash = ?, status = ?, open_asks = ?, updated_at = ?, summary = ? "
+                "WHERE id = ? AND hash = ?",
+                (
+                    *(sealed.seq, sealed.hash, state.status, len(state.asks), at, shown),
+                    *(session, "" if first else checkpoint.parent_hash),
+                ),
+            ):
+                return False
+            if fork:
+                transaction.execute(
+                    "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?",
+                    (fork.source, sealed.seq - 1, sealed.seq - 1, session),
+                )
+            transaction.execute(
+                "INSERT INTO checkpoints VALUES (?, ?, ?, ?)",
+                (session, sealed.seq, sealed.hash, self.cipher.seal(sealed.text.encode())),
+            )
+            self._put_large(transaction, session, sealed.large)
+            self.scratch.tidy(transaction, session, checkpoint)
+        return True
+
+    def put_large(self, session: str, values: Mapping[str, bytes]) -> None:
+        with self.db.transaction() as transaction:
+            self._put_large(transaction, session, values)
+
+    def _put_large(self, transaction: Transaction, session: str, values: Mapping[str, bytes]) -> None:
+        for digest, data in values.items():
+            transaction.execute(
+                "INSERT INTO large_values VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                (session, digest, self.cipher.seal(data)),
+            )
+
+    def large(self, session: str, digest: str) -> bytes | None:
+        rows = self.db.query("SELECT body FROM large_values WHERE session = ? AND hash = ?", (session, digest))
+        return self.cipher.open(rows[0][0]) if rows else None
+
+    def rows(self, session: str, after: int = 0, until: int | None = None) -> Iterator[tuple[str, str, Sealed]]:
+        """Each saved checkpoint, unchecked, with the session that holds it and the hash that it was saved under."""
+        head = self.head(session)
+        if head is None:
+            return
+        until = head.seq if until is None else min(until, head.seq)
+        if head.source is not None and after < head.source_seq:
+            yield from self.rows(head.source, after, min(until, head.source_seq))
+            after = head.source_seq
+        for start in range(after, until, _PAGE):
+            for seq, digest, body in self.db.query(
+                "SELECT seq, hash, body FROM checkpoints WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq",
+                (session, start, min(until, start + _PAGE)),
+            ):
+                text = self.cipher.open(body.encode() if isinstance(body, str) else body).decode(errors="replace")
+                yield session, digest, Sealed(seq, text)
+
+    def read(self, session: str, after: int = 0, until: int | None = None) -> list[Checkpoint]:
+        return list(self.scan(session, after, until))
+
+    def scan(self, session: str, after: int = 0, until: int | None = None) -> Iterator[Checkpoint]:
+        """A journal, a fork's shared past included. Raises DamagedJournal instead of giving part of one."""
+        head = self.head(session)
+        last = 0 if head is None else head.seq if until is None else min(until, head.seq)
+        parent = None
+        for holder, digest, sealed in self.rows(session, after, last):
+            if sealed.seq != after + 1:
+                break
+            checkpoint = unseal(session, sealed, partial(self.large, holder))
+            if digest != sealed.hash or parent not in (None, checkpoint.parent_hash):
+                raise DamagedJournal(
+                    f'The journal of session "{session}" was altered at or just before checkpoint {sealed.seq}. '
+                    f"Check it with `threadline verify {session}`; restore it with `threadline rebuild {session}`."
+                )
+            yield checkpoint
+            after, parent = sealed.seq, sealed.hash
+        if after < last:
+            raise DamagedJournal(
+                f'The store lacks checkpoint {after + 1} of session "{session}". '
+                f"Restore it with: threadline rebuild {session}"
+            )
+
+
+def _reserve(transaction: Transaction, session: str, program: str, task_queue: str, at: float) -> bool:
+    return bool(
+        transaction.execute(
+            "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "
+            "VALUES (?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING",
+            (session, program, task_queue, at, at),
+        )
+    )
+
+
+def open_store(url: str | None = None) -> Store:
+    """Nothing is read until it is used. The first use creates or migrates the tables."""
+    return Store(open_database(url or settings.store_url()), Cipher())

@@ -1,0 +1,1 @@
+"""The session workflow and its activities. Start at `workflow.py`."""

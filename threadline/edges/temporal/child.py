@@ -1,0 +1,57 @@
+"""Running a session from a plain Temporal workflow."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+
+from threadline.edges.temporal import messages as m
+from threadline.journal.values import plain
+
+
+@dataclass(frozen=True)
+class SessionResult:
+    status: str  # "idle" for an agent that answered, "done" for a graph, or "cancelled"
+    reply: str | None = None
+    output: Any = None
+    state: dict[str, Any] | None = None  # a graph's
+    too_large: bool = False  # the three above were left out: read them with a client
+
+
+async def run_session(
+    id: str,
+    program: str,
+    text: str | None = None,
+    *,
+    input: Mapping[str, Any] | None = None,
+    context: Mapping[str, Any] | None = None,
+    task_queue: str | None = None,
+) -> SessionResult:
+    """In a workflow, run one turn of an agent (`text`) or one run of a graph (`input`) as a child workflow.
+
+    It waits through asks and failures, with no process held. Calling again with the same id goes on with
+    the same session. The session outlives its parent.
+    """
+    payload: dict[str, Any]
+    name, payload = ("start", {"input": input or {}}) if text is None else ("message", {"text": text})
+    if context is not None:
+        payload |= {"context": context}
+    signal = m.SignalFact(
+        type="signal",
+        name=name,
+        text=json.dumps(plain(payload | {"by": f"workflow {workflow.info().workflow_id}"})),
+        key=f"{m.CALLER}{workflow.uuid4()}",
+        at=workflow.time(),
+    )
+    result = await workflow.execute_child_workflow(
+        program,
+        m.Start(threadline=1, inbox=[signal], once=True),
+        id=id,
+        task_queue=task_queue,
+        task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
+        parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+    )
+    return SessionResult(**{key: result[key] for key in SessionResult.__dataclass_fields__ if key in result})

@@ -1,0 +1,64 @@
+"""Reaching the Temporal server, by the SDK's own settings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from threadline.errors import ServerUnavailable, SettingError, ThreadlineError
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+    from temporalio.common import RawValue
+
+
+def _config() -> dict[str, Any]:
+    from temporalio.envconfig import ClientConfig
+
+    try:
+        return {"target_host": "localhost:7233", **ClientConfig.load_client_connect_config()}
+    except (RuntimeError, ValueError, OSError) as error:
+        raise SettingError(f"Temporal's settings can't be read: {error}") from None
+
+
+def address() -> str:
+    return str(_config()["target_host"])
+
+
+async def connect_temporal(target: str | None = None) -> "Client":
+    from temporalio.client import Client
+
+    config: dict[str, Any] = _config() | ({"target_host": target} if target else {})
+    with reaching(config["target_host"]):
+        try:
+            return await Client.connect(**config)
+        except ValueError as error:
+            raise SettingError(f'"{config["target_host"]}" is not an address like localhost:7233 ({error}).') from None
+
+
+@contextmanager
+def reaching(target: str) -> Iterator[None]:
+    """Turn the SDK's ways of saying that there is no server into one message."""
+    from temporalio.service import RPCError, RPCStatusCode
+
+    try:
+        yield
+    except (RPCError, RuntimeError) as error:
+        if isinstance(error, RPCError):
+            down = (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+            if error.status not in (*down, RPCStatusCode.UNKNOWN):
+                raise ThreadlineError(f"The Temporal server at {target} refused: {error.message}") from error
+        elif "connect" not in str(error).lower():
+            raise
+        detail = "" if "refused" in str(error).lower() else f" ({str(error)[:300]})"
+        raise ServerUnavailable(
+            f"No Temporal server answers at {target}{detail}. "
+            "Start one with `threadline server` or `threadline dev`, or set TEMPORAL_ADDRESS."
+        ) from error
+
+
+def payload(text: str) -> "RawValue":
+    """JSON as it is written. The SDK's converter would sort the keys, and so change a checkpoint's hash."""
+    from temporalio.api.common.v1 import Payload
+    from temporalio.common import RawValue
+
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=text.encode()))

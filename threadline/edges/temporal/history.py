@@ -1,0 +1,87 @@
+"""Reading a session's checkpoints and signals back from Temporal's history."""
+
+import json
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from threadline.journal.checkpoint import Sealed
+
+
+async def _events(temporal: Client, session: str, run: str | None) -> AsyncIterator[HistoryEvent]:
+    try:
+        async for event in temporal.get_workflow_handle(session, run_id=run).fetch_history_events():
+            yield event
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:  # past retention
+            raise
+
+
+async def runs(temporal: Client, session: str) -> list[str]:
+    """The session's runs that Temporal lists. The listing can be a moment behind."""
+    quoted = session.replace("\\", "\\\\").replace('"', '\\"')
+    return [found.run_id async for found in temporal.list_workflows(f'WorkflowId = "{quoted}"')]
+
+
+async def checkpoints(temporal: Client, session: str) -> list[Sealed]:
+    """The end of the session's journal, oldest first, as far back as history has it without a gap."""
+    found: dict[str, Sealed] = {}
+    last: Sealed | None = None
+    waiting: list[str | None] = [None, *await runs(temporal, session)]
+    seen: set[str | None] = set()
+    while waiting:
+        if (run := waiting.pop(0)) in seen:
+            continue
+        seen.add(run)
+        async for event in _events(temporal, session, run):
+            started = event.workflow_execution_started_event_attributes
+            earlier = (
+                started.continued_execution_run_id,
+                event.workflow_task_failed_event_attributes.base_run_id,
+            )
+            waiting += [id for id in earlier if id]
+            for sealed in await _sealed_in(temporal, event):
+                found[sealed.hash] = sealed
+                # An id that was deleted and used again has two journals. The newer is the session's.
+                if last is None or _written(sealed) > _written(last):
+                    last = sealed
+    children = {json.loads(sealed.text)["parent_hash"]: sealed for sealed in found.values()}
+    while last and last.hash in children:  # workers' clocks may differ
+        last = children[last.hash]
+    chain = []
+    while last:
+        chain.append(last)
+        last = found.get(json.loads(last.text)["parent_hash"])
+    return chain[::-1]
+
+
+def _written(sealed: Sealed) -> str:
+    start = sealed.text.index('"at":')
+    return sealed.text[start : start + 40]
+
+
+async def _sealed_in(temporal: Client, event: HistoryEvent) -> list[Sealed]:
+    payloads: list[Payload] = list(event.activity_task_completed_event_attributes.result.payloads)
+    if "result" in (details := event.marker_recorded_event_attributes.details):
+        payloads += details["result"].payloads
+    if payloads and (codec := temporal.data_converter.payload_codec):
+        payloads = await codec.decode(payloads)
+    sealed: list[Sealed] = []
+    for payload in payloads:
+        if payload.data.startswith((b'{"plan":', b'{"checkpoints":')):
+            result = json.loads(payload.data)
+            sealed += map(Sealed.from_history, result.get("plan", result)["checkpoints"])
+    return sealed
+
+
+async def signal_origins(temporal: Client, session: str, run: str) -> list[tuple[datetime, str]]:
+    """When the server took each of a run's signals, and from whom."""
+    return [
+        (event.event_time.ToDatetime(UTC), event.workflow_execution_signaled_event_attributes.identity)
+        async for event in _events(temporal, session, run)
+        if event.HasField("workflow_execution_signaled_event_attributes")
+    ]

@@ -1,0 +1,104 @@
+"""What passes between the workflow and its activities. It is plain JSON, and running workflows hold it:
+add only keys that may be missing.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+ADVANCE = "threadline.advance"
+STEP_KINDS = ("model", "summary", "tool", "graph", "notify")
+WORKFLOW_TASK_SECONDS = 3  # how long a dead worker can hold a session's workflow task
+HEARTBEAT_SECONDS = 3  # how long it can hold a step
+
+CALLER = "caller:"  # how the key of the signal from a calling workflow begins
+
+WAITING_FOR = "waiting_for"  # memo keys, which the Temporal UI shows with no worker up
+STOPPED = "stopped"
+
+
+def activity_name(kind: str) -> str:
+    return f"threadline.{kind}"
+
+
+class SignalFact(TypedDict):
+    type: Literal["signal"]
+    name: str
+    text: str  # the payload, unparsed, so that no payload can fail the workflow
+    key: str  # stands in for an id where the sender gave none
+    at: float
+    number: NotRequired[int]  # its place among this run's signals
+
+
+class LostFact(TypedDict):
+    type: Literal["lost"]
+    attempt: str
+    message: str
+    at: float
+
+
+class OutcomeFact(TypedDict):
+    """An attempt's entries, which go this way only when its own worker couldn't reach the store."""
+
+    type: Literal["outcome"]
+    text: str
+
+
+Fact = SignalFact | LostFact | OutcomeFact
+
+
+class Start(TypedDict):
+    threadline: int  # the version of these messages
+    seq: NotRequired[int]  # the last checkpoint that the run before knew
+    hash: NotRequired[str]
+    inbox: NotRequired[list[Fact]]
+    once: NotRequired[bool]  # close at the end of the turn, and return the result
+
+
+class AdvanceRequest(TypedDict):
+    seq: int
+    hash: str
+    facts: list[Fact]
+    drained: bool
+    hold: bool
+    now: float
+    ours: bool  # False for a workflow that was started with no input, which may not be a session at all
+    result: bool
+
+
+class StepRequest(TypedDict):
+    attempt: str
+    seq: int
+    hold: NotRequired[bool]
+
+
+class Attempt(TypedDict):
+    id: str
+    kind: str
+    label: str
+    timeout: float
+
+
+class Plan(TypedDict):
+    """New checkpoints, and all that should be under way after them. The workflow makes it so."""
+
+    seq: int
+    hash: str
+    status: str
+    checkpoints: list[dict[str, Any]]
+    attempts: list[Attempt]
+    wake: NotRequired[float]
+    waiting_for: NotRequired[str]
+    # From `advance` alone:
+    consumed: NotRequired[int]
+    again: NotRequired[bool]  # the store was ahead, so this plan only catches history up
+    most_events: NotRequired[int]
+    refused: NotRequired[str]  # why the signal from a calling workflow was refused
+    foreign: NotRequired[bool]
+    result: NotRequired[dict[str, Any]]
+
+
+class StepResult(TypedDict, total=False):
+    """With no key at all, the attempt was no longer wanted."""
+
+    plan: Plan
+    fact: OutcomeFact
+    unstarted: bool  # the store couldn't be read, so nothing ran

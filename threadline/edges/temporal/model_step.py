@@ -1,0 +1,91 @@
+"""The model calls of an agent: its next reply, or a summary of what is about to be cut."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from threadline.edges.models import Request
+from threadline.edges.temporal.calling import call
+from threadline.edges.temporal.services import AttemptServices
+from threadline.errors import StoreError
+from threadline.journal import entries as e
+from threadline.journal.records import Message
+from threadline.journal.values import clean
+from threadline.logic.engine.draft import Code
+from threadline.logic.programs.context import Context
+from threadline.logic.step import Step
+from threadline.logic.thread import Thread
+
+_FLUSH_SECONDS = 0.05
+_SUMMARISE = (
+    "Summarise the conversation below for the assistant that will carry it on without seeing it. Keep the "
+    "user's goals, decisions, names, ids and amounts, what tools returned, and what is still to be done."
+)
+
+
+def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
+    id = step.planned.thread or e.MAIN
+    agent, thread = code.agent(step.planned.agent), code.state.threads[id]
+    model = agent.fallback if step.fallback and agent.fallback else agent.model
+    computed = thread.instructions if code.program.version == code.state.version else None
+    messages = [_transcript(thread, step)] if step.kind == "summary" else thread.visible()
+
+    async def job(context: Context, services: AttemptServices) -> dict[str, Any]:
+        if step.kind == "summary":
+            return {"reply": await services.models.call(Request(model, _SUMMARISE, messages))}
+        instructions = agent.instructions if isinstance(agent.instructions, str) else computed
+        if instructions is None and callable(agent.instructions):
+            instructions = clean(str(await call(agent.instructions, context)))
+            services.entries.append(e.Instructed(thread=id, text=instructions))
+        tools = [tool.spec for tool in agent.tools.values()]
+        request = Request(model, instructions or None, messages, tools, agent.output_schema)
+        async with _streaming(services) as on_text:
+            return {"reply": await services.models.call(request, on_text if id == e.MAIN else None)}
+
+    return job
+
+
+def _transcript(thread: Thread, step: Step) -> Message:
+    """The part to be cut, as text that is no longer than what the model has been able to take."""
+    trim = thread.trim or e.Trimmed(start=0)
+    cut = thread.messages[trim.start : (step.arguments or {})["start"]]
+    most = max(200, 3 * thread.tokens // max(len(cut), 1))
+    lines = [f"Earlier summary: {trim.summary}"] if trim.summary else []
+    for message in cut:
+        calls = "".join(f" [calls {call.name} with {call.arguments}]" for call in message.tool_calls)
+        lines.append(f"{message.role}: {(message.content + calls)[:most]}")
+    return Message(role="user", content="\n".join(lines))
+
+
+@asynccontextmanager
+async def _streaming(services: AttemptServices) -> AsyncIterator[Callable[[str], None]]:
+    """Text goes to the store in batches, for readers in other processes, and never to history."""
+    pending: list[str] = []
+    ended = asyncio.Event()
+    flusher: list[asyncio.Task[None]] = []
+
+    async def flush() -> None:
+        position, attempt = 0, f"{services.step}.{services.attempt}"
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), _FLUSH_SECONDS)
+            if ended.is_set():
+                return  # readers get the rest from the journal
+            if text := "".join(pending):
+                count = len(pending)
+                with suppress(StoreError):  # tried again with the next batch
+                    await asyncio.to_thread(services.store.scratch.add_delta, services.session, attempt, position, text)
+                    position += len(text)
+                    del pending[:count]
+
+    def on_text(text: str) -> None:
+        pending.append(text)
+        if not flusher:
+            flusher.append(asyncio.create_task(flush()))
+
+    try:
+        yield on_text
+    finally:
+        ended.set()
+        await asyncio.gather(*flusher)

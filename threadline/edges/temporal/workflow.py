@@ -1,0 +1,253 @@
+"""The session workflow. It runs no user code: it gathers facts, and carries out the plans that come back.
+
+Running sessions replay this code. Any change to the commands that it issues needs `workflow.patched`.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
+
+from threadline.edges.temporal import messages as m
+
+_ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
+_IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
+_MOST_BYTES = 8 * 1024 * 1024  # of history in one run
+_BATCH_BYTES = 256 * 1024
+_BATCH_FACTS = 100
+_AT_REST = ("idle", "done", "cancelled")
+
+
+@workflow.defn(dynamic=True, sandboxed=False)  # dynamic, so that the workflow type is the program's name
+class SessionWorkflow:
+    def __init__(self) -> None:
+        self._plan = m.Plan(seq=0, hash="", status="running", checkpoints=[], attempts=[])
+        self._inbox: list[m.Fact] = []
+        self._arrived: list[m.Plan] = []
+        self._attempts: dict[str, asyncio.Task[None]] = {}
+        self._stale = True  # the store may know more than `_plan`
+        self._signals = 0
+        self._clock = 0.0
+        self._most_events = 2000
+        self._memo: dict[str, str] = {}
+        self._ours = self._once = self._cancelled = self._holding = False
+
+    @workflow.signal(dynamic=True)
+    def receive(self, name: str, arguments: Sequence[RawValue]) -> None:
+        self._signals += 1
+        text = arguments[0].payload.data.decode(errors="replace") if arguments else ""
+        # A reset keeps the original run's id and delivers signals again in order, so the key is the same.
+        key = f"{workflow.info().original_execution_run_id}:{self._signals}"
+        self._inbox.append(
+            m.SignalFact(type="signal", name=name, text=text, key=key, at=workflow.time(), number=self._signals)
+        )
+
+    @workflow.run
+    async def run(self, arguments: Sequence[RawValue]) -> Any:
+        self._begin(arguments)
+        serving = asyncio.create_task(self._serve())
+        try:
+            await asyncio.shield(serving)
+        except asyncio.CancelledError:
+            if workflow.cancellation_reason() is None:  # the worker is dropping this run from its cache
+                raise
+            self._cancelled = True
+            key = f"{workflow.info().original_execution_run_id}:cancel"
+            self._inbox.append(m.SignalFact(type="signal", name="cancel", text="", key=key, at=workflow.time()))
+            await serving
+        if not serving.result():
+            carried = [_unnumbered(fact) for fact in self._inbox]
+            workflow.continue_as_new(
+                m.Start(
+                    threadline=1,
+                    seq=self._plan["seq"],
+                    hash=self._plan["hash"],
+                    inbox=carried,
+                    once=self._once,
+                )
+            )
+        if self._cancelled:
+            raise asyncio.CancelledError
+        return self._plan.get("result", {"status": self._plan["status"]})
+
+    def _begin(self, arguments: Sequence[RawValue]) -> None:
+        if not arguments:
+            return
+        start = workflow.payload_converter().from_payload(arguments[0].payload)
+        if not isinstance(start, dict) or "threadline" not in start:
+            raise _foreign()
+        self._ours, self._once = True, start.get("once", False)
+        self._memo = {key: text for key, text in workflow.memo().items() if key in (m.WAITING_FOR, m.STOPPED)}
+        self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
+        self._inbox[:0] = start.get("inbox", [])
+
+    async def _serve(self) -> bool:
+        """Returns True when the workflow should close, and False when it should continue as new."""
+        failures = 0
+        while True:
+            self._adopt_arrivals()
+            if self._inbox or self._stale:
+                failures = 0 if await self._advance() else failures + 1
+                if not failures:
+                    continue
+                if self._full() and self._quiet():
+                    return False
+                await workflow.sleep(min(0.1 * 2 ** min(failures, 10), 10), summary="wait for the store")
+                continue
+            self._carry_out()
+            at_rest = self._plan["status"] in _AT_REST and not self._plan["attempts"]
+            if at_rest and self._once and "result" not in self._plan:
+                self._stale = True
+                continue
+            over = self._once or self._plan["status"] == "done"
+            if (at_rest and over) or (self._cancelled and not self._plan["attempts"]):
+                return True
+            if self._full() and not self._plan["attempts"]:
+                return False
+            if not await self._wait(at_rest):
+                return True
+
+    def _full(self) -> bool:
+        info = workflow.info()
+        self._holding = self._holding or (
+            info.get_current_history_length() > self._most_events
+            or info.get_current_history_size() > _MOST_BYTES
+            or info.is_continue_as_new_suggested()
+        )
+        return self._holding and not self._cancelled
+
+    def _quiet(self) -> bool:
+        """Whether a new run could take over now, with the inbox as its input."""
+        small = sum(map(_size, self._inbox)) < 4 * _BATCH_BYTES
+        return small and not self._arrived and all(task.done() for task in self._attempts.values())
+
+    async def _wait(self, at_rest: bool) -> bool:
+        """Wait for a fact or the plan's timer. Returns False if the session has been idle for long."""
+        wake = self._plan.get("wake")
+        seconds = max(wake - workflow.time(), 0.001) if wake else _IDLE_SECONDS if at_rest else None
+        with suppress(asyncio.TimeoutError):
+            await workflow.wait_condition(
+                lambda: bool(self._inbox or self._arrived or self._stale),
+                timeout=seconds,
+                timeout_summary="retry or deadline" if wake else "close when idle",
+            )
+            return True
+        self._clock, self._stale = wake or 0.0, True
+        return wake is not None or bool(self._inbox)
+
+    def _adopt_arrivals(self) -> None:
+        arrived, self._arrived = sorted(self._arrived, key=lambda plan: plan["seq"]), []
+        for plan in arrived:
+            if plan["seq"] == self._plan["seq"] + 1:
+                self._plan = plan
+            elif plan["seq"] > self._plan["seq"]:  # one before it is late or lost, and history must get that too
+                self._stale = True
+
+    async def _advance(self) -> bool:
+        batch, self._stale = _batch(self._inbox), False
+        request = m.AdvanceRequest(
+            seq=self._plan["seq"],
+            hash=self._plan["hash"],
+            facts=batch,
+            drained=len(batch) == len(self._inbox),
+            hold=self._full(),
+            now=max(workflow.time(), self._clock),
+            ours=self._ours,
+            result=self._once,
+        )
+        try:
+            plan: m.Plan = await workflow.execute_local_activity(
+                m.ADVANCE, request, start_to_close_timeout=timedelta(minutes=5), retry_policy=_ONCE
+            )
+        except (ActivityError, ApplicationError, TimeoutError) as error:
+            cause = error.cause if isinstance(error, ActivityError) else error
+            lasting = isinstance(cause, ApplicationError) and cause.non_retryable
+            self._show(m.STOPPED if lasting else m.WAITING_FOR, getattr(cause, "message", "the worker"))
+            self._stale = True
+            return False
+        if plan.get("foreign"):
+            raise _foreign()
+        if "refused" in plan and self._once:
+            raise ApplicationError(plan["refused"], type="Refused", non_retryable=True)
+        del self._inbox[: plan.get("consumed", 0)]
+        self._plan, self._most_events = plan, plan.get("most_events", self._most_events)
+        self._stale = self._stale or plan.get("again", False)
+        return True
+
+    def _carry_out(self) -> None:
+        wanted = {attempt["id"]: attempt for attempt in self._plan["attempts"]}
+        for id in [id for id in self._attempts if id not in wanted]:
+            self._attempts.pop(id).cancel()
+        for id, attempt in wanted.items():
+            if id not in self._attempts:
+                self._attempts[id] = asyncio.create_task(self._run(attempt))
+        self._show(m.WAITING_FOR, self._plan.get("waiting_for"))
+
+    async def _run(self, attempt: m.Attempt) -> None:
+        request = m.StepRequest(attempt=attempt["id"], seq=self._plan["seq"])
+        if self._full():
+            request["hold"] = True
+        try:
+            result: m.StepResult = await workflow.execute_activity(
+                m.activity_name(attempt["kind"]),
+                request,
+                activity_id=f"{attempt['label']} ({attempt['id']})",
+                summary=attempt["label"],
+                # The worker keeps the step's own time limit. This one leaves room to wait for the store.
+                start_to_close_timeout=timedelta(seconds=attempt["timeout"] + 120),
+                heartbeat_timeout=timedelta(seconds=m.HEARTBEAT_SECONDS),
+                retry_policy=_ONCE,
+            )
+        except ActivityError as error:
+            if attempt["id"] in self._attempts:
+                silent = isinstance(error.cause, TimeoutError) and error.cause.type == TimeoutType.HEARTBEAT
+                cause = "stopped answering" if silent else f"gave the step up ({error.cause})"
+                message = f"The worker {cause}."[:500]
+                self._inbox.append(m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time()))
+            return
+        if "plan" in result:
+            self._arrived.append(result["plan"])
+        elif "fact" in result:
+            self._inbox.append(result["fact"])
+        else:
+            self._stale = True
+            if result.get("unstarted"):
+                self._attempts.pop(attempt["id"], None)
+
+    def _show(self, key: str, text: str | None) -> None:
+        """Details are easy to see but need a live worker. A memo needs none."""
+        memo = {key: text[:1500]} if text else {}
+        if memo != self._memo:
+            workflow.upsert_memo(dict.fromkeys(self._memo) | memo)
+            self._memo = memo
+        workflow.set_current_details(f"{key.replace('_', ' ').capitalize()}:\n```\n{text}\n```" if text else "")
+
+
+def _batch(inbox: list[m.Fact]) -> list[m.Fact]:
+    """The first facts, few enough that their checkpoint fits a payload."""
+    size = 0
+    for count, fact in enumerate(inbox[:_BATCH_FACTS]):
+        size += _size(fact)
+        if count and size > _BATCH_BYTES:
+            return inbox[:count]
+    return inbox[:_BATCH_FACTS]
+
+
+def _size(fact: m.Fact) -> int:
+    return 200 + (0 if fact["type"] == "lost" else len(fact["text"]))
+
+
+def _unnumbered(fact: m.Fact) -> m.Fact:
+    if fact["type"] == "signal":
+        fact.pop("number", None)
+    return fact
+
+
+def _foreign() -> Exception:
+    """Fails the task and not the workflow, as for any type that a worker lacks, so another worker can take it."""
+    return RuntimeError(f"Workflow type {workflow.info().workflow_type} is not registered on this worker.")

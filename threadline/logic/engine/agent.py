@@ -1,0 +1,81 @@
+"""An agent's loop: call the model, run its calls, and end the turn at an answer."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from threadline.errors import explain
+from threadline.journal import entries as e
+from threadline.journal.values import clean, loads, plain
+from threadline.logic.engine import limits
+from threadline.logic.engine.draft import Draft, Stop, user_code
+from threadline.logic.programs.output import parse_output, repair_request
+from threadline.logic.thread import Thread
+
+
+def proceed(draft: Draft) -> None:
+    state = draft.state
+    if state.pause_after:
+        draft.ask(kind="question", cause="breakpoint", question=f"Paused after {state.pause_after[0]}.")
+    if state.queue and not state.active and not state.asks:
+        draft.emit(e.TurnStarted())
+    if state.active:
+        for id, thread in list(state.threads.items()):
+            if not any(step.kind == "model" and step.planned.thread == id for step in state.steps.values()):
+                _proceed(draft, id, thread)
+
+
+def _proceed(draft: Draft, id: str, thread: Thread) -> None:
+    last = thread.messages[-1]
+    if last.tool_calls:
+        plan_calls(draft, id)
+    elif last.role == "assistant":
+        _conclude(draft, id, thread)
+    elif limits.allow(draft, thread.model_calls, draft.agent(thread.agent).limits.steps or limits.MODEL_CALLS):
+        draft.plan("model", "model", thread=id, agent=thread.agent)
+
+
+def plan_calls(draft: Draft, id: str) -> None:
+    """Make a step of each call in the last reply. A cancel does this too, so it can't rely on the code."""
+    thread = draft.state.threads[id]
+    for call in thread.messages[-1].tool_calls[len(thread.calls) :]:
+        try:
+            tool = draft.agent(thread.agent).tools.get(call.name)
+        except Stop:
+            tool = None
+        draft.plan(
+            "agent" if tool and tool.agent else "tool",
+            call.name,
+            thread=id,
+            agent=thread.agent,
+            call_id=call.id,
+            arguments=_arguments(call.arguments),
+        )
+
+
+def _arguments(text: str) -> dict[str, Any] | None:
+    try:
+        arguments = loads(text.strip() or "{}")
+    except ValueError:
+        return None
+    return {} if arguments is None else arguments if isinstance(arguments, dict) else None
+
+
+def _conclude(draft: Draft, id: str, thread: Thread) -> None:
+    agent, text, output = draft.agent(thread.agent), thread.messages[-1].content, None
+    if agent.output:
+        with user_code(f'Checking the answer of agent "{agent.name}" failed'):
+            try:
+                output = plain(parse_output(agent.output, text))
+            except ValidationError as error:
+                if thread.corrections >= agent.repairs:
+                    raise Stop(
+                        f'The answer of agent "{agent.name}" doesn\'t fit {agent.output.__name__} after '
+                        f"{agent.repairs} repairs ({clean(explain(error))})."
+                    ) from None
+                draft.emit(e.Corrected(thread=id, text=repair_request(error)))
+                return
+    if id == e.MAIN:
+        draft.emit(e.TurnEnded(output=output))
+    else:
+        draft.emit(e.Settled(step=id, cause="agent", value=output if agent.output else text))

@@ -1,0 +1,151 @@
+"""Decisions on asks, by people and by deadlines."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+from threadline.errors import Refused, explain
+from threadline.journal import entries as e
+from threadline.journal.records import OpenAsk
+from threadline.journal.values import brief, dumps
+from threadline.logic.engine import cancel, graph, limits
+from threadline.logic.engine.draft import Draft, Stop
+from threadline.logic.programs.shape import Misfit
+from threadline.logic.state import State
+
+
+def find(state: State, id: str) -> OpenAsk:
+    if id in state.asks:
+        return state.asks[id]
+    settled = any(id == f"a{number + 1}" for number in range(state.ask_count))
+    problem = (
+        f'Ask {id} of session "{state.session}" is settled already.'
+        if settled
+        else (f'Session "{state.session}" has no ask {brief(id, 40)}.')
+    )
+    raise Refused(f"{problem} Open asks: {', '.join(state.asks) or 'none'}.")
+
+
+def decide(draft: Draft, decision: e.Decided) -> None:
+    """Check a person's decision and act on it. Raises Refused before anything is written."""
+    ask = draft.state.asks.get(decision.ask)
+    if ask and ask.deadline and decision.sent_at and decision.sent_at > ask.deadline:
+        _expire(draft, ask)
+        raise Refused(f"The deadline of ask {ask.id} had passed.")
+    ask = find(draft.state, decision.ask)
+    _act(draft, ask, _checked(draft, ask, decision))
+
+
+def keep_time(draft: Draft) -> None:
+    for ask in list(draft.state.asks.values()):
+        if ask.id not in draft.state.asks:
+            continue
+        if ask.deadline and ask.deadline <= draft.now:
+            _expire(draft, ask)
+        elif ask.remind_at and ask.remind_at <= draft.now and ask.id not in draft.state.reminded:
+            draft.plan("notify", "deadline_near", arguments=ask.model_dump(mode="json"))
+
+
+def _expire(draft: Draft, ask: OpenAsk) -> None:
+    decision = e.Decided(
+        ask=ask.id,
+        verdict=ask.default,
+        value=ask.default_value,
+        by="deadline",
+        reason="Nobody decided before the deadline.",
+        sent_at=ask.deadline,
+        expired=True,
+    )
+    _act(draft, ask, _as_answer(draft, ask, decision))
+
+
+def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
+    step = draft.state.steps.get(ask.step or "")
+    if decision.arguments is not None:
+        if step is None or ask.cause == "breakpoint" or step.planned.call_id is None:
+            raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
+        with _refusing(f"The arguments don't fit {step.name}"):
+            arguments = draft.tool(step).parameters.complete(decision.arguments)
+        return decision.model_copy(update={"arguments": None if arguments == ask.arguments else arguments})
+    if decision.verdict == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):
+        raise Refused(f"Ask {ask.id} takes approve or reject, not an answer.")
+    decision = _as_answer(draft, ask, decision)
+    if decision.verdict == "approve" and ask.into:
+        raise Refused(f"Ask {ask.id} needs an answer: threadline answer {draft.state.session} {ask.id} --value JSON")
+    if decision.verdict != "answer":
+        return decision
+    if ask.cause == "limit":
+        limits.answered(ask, decision.value)
+    elif ask.into:
+        _check_answer(draft, ask, decision.value)
+    elif step and step.kind == "graph" and decision.value is not None:
+        with _refusing(f"The answer must be the update that {step.name} would have returned"):
+            if not isinstance(decision.value, dict):
+                raise Misfit("a JSON object, or null")
+            draft.graph.shape.check_update(draft.state.values, decision.value)
+    return decision
+
+
+def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
+    """For a question whose field is a bool, approve and reject are its two answers."""
+    kind = (draft.state.fields or {}).get(ask.into or "")
+    if kind in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
+        return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
+    return decision
+
+
+def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
+    """Only a wrong value is refused. If the code is at fault the answer is kept, and the session fails."""
+    with suppress(Stop):
+        graph.fit(draft)
+        try:
+            graph.answer_changes(draft, ask.into or "", value, "answer")
+        except Misfit as misfit:
+            if ask.into in draft.graph.shape.fields:
+                raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {misfit}.') from None
+        except Exception:
+            return
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Refused(f"{what}: {explain(error).removeprefix('ValueError: ').rstrip('.')}.") from None
+
+
+def _act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
+    step = draft.state.steps.get(ask.step or "")
+    draft.emit(decision)
+    about_step = step is not None and ask.cause != "breakpoint"
+    if decision.verdict == "reject" and not about_step:
+        cancel.cancel(draft, e.Cancelled(by=decision.by, sent_at=decision.sent_at, reason=decision.reason))
+    elif ask.cause == "limit":
+        draft.emit(limits.approved(ask) if decision.verdict == "approve" else limits.answered(ask, decision.value))
+    elif step is None or not about_step or decision.verdict == "approve":
+        return
+    elif decision.verdict == "answer":
+        draft.emit(e.Settled(step=step.id, cause="answered", value=decision.value))
+    elif step.kind == "graph":
+        draft.emit(e.GaveUp(step=step.id, error=f'Step "{step.name}" was cut off, and running it again was rejected.'))
+    else:
+        draft.emit(e.Settled(step=step.id, cause="rejected", value=_rejection(ask, decision, bool(step.attempts))))
+
+
+def _rejection(ask: OpenAsk, decision: e.Decided, attempted: bool) -> str:
+    lines = [
+        "This call was cut off and may or may not have taken effect. A person rejected running it again."
+        if attempted
+        else "This call was rejected and did not run."
+    ]
+    if decision.reason:
+        lines.append(f"Reason: {decision.reason}")
+    lines += [f"{d.tool} with {dumps(d.arguments)} now returns: {brief(d.after, 2000)}" for d in ask.differences]
+    return " ".join(lines)
+
+
+def sent_at(stamp: datetime | None, received: datetime) -> datetime:
+    """A sender's clock is believed, except about the future."""
+    return min(stamp, received) if stamp else received

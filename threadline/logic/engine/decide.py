@@ -1,0 +1,165 @@
+"""From a state and new facts to the next checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from threadline.journal import entries as e
+from threadline.journal import ids
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import Status
+from threadline.logic.engine import agent, asks, graph, signals, steps
+from threadline.logic.engine.draft import Draft, Stop
+from threadline.logic.engine.facts import Fact, Outcome, Signal
+from threadline.logic.programs.program import Program
+from threadline.logic.state import State
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Where and when a decision is made."""
+
+    session: str
+    program: str
+    run: str
+    now: datetime
+    hold: bool = False  # start no attempt, since the run is about to continue as new
+    drained: bool = True  # no signal is still on its way in, so a deadline can't overtake a decision
+
+
+@dataclass
+class Decision:
+    checkpoint: Checkpoint | None = None  # None where nothing happened
+    refusals: dict[str, str] = field(default_factory=dict)  # by signal id, for senders who read them
+
+
+def decide(state: State, program: Program | None, facts: Sequence[Fact], moment: Moment) -> Decision:
+    """Apply the facts, and all that follows from them, to `state`. Facts that it has seen are passed over.
+
+    A session's first decision takes one fact. For a fork, `state` is the source's at the fork's checkpoint.
+    If that first fact is refused there is no checkpoint, and `state` must be thrown away.
+    """
+    draft = Draft(state, program, moment.now, moment.run)
+    decision = Decision()
+    new = state.session != moment.session
+    if new and not facts:
+        return decision
+    if new:
+        _open(draft, facts[0], moment)
+    if program and program.kind == state.kind and program.version != state.version:
+        draft.emit(e.Defined(version=program.version, definition=program.definition))
+        draft.fitted = False
+
+    for fact in facts:
+        if isinstance(fact, Outcome):
+            _take_outcome(draft, fact)
+        elif fact.id not in state.signals and (refusal := signals.take(draft, fact)):
+            decision.refusals[fact.id] = refusal
+        _settle(draft)
+    if new and decision.refusals:
+        return decision
+
+    if moment.drained:
+        asks.keep_time(draft)
+    _settle(draft)
+    held = _launch(draft, moment.hold)
+    status = _status(state, held)
+    if draft.entries or status != state.status:
+        decision.checkpoint = Checkpoint(
+            seq=state.seq + 1,
+            run=moment.run,
+            at=moment.now,
+            status=status,
+            entries=draft.entries,
+            parent_hash=state.hash,
+        )
+    return decision
+
+
+def next_wake(state: State, now: datetime) -> datetime | None:
+    """When the session next has something to do with no new fact."""
+    times = [step.retry_at for step in state.steps.values() if step.retry_at and step.retry_at > now]
+    times += [ask.deadline for ask in state.asks.values() if ask.deadline]
+    times += [ask.remind_at for ask in state.asks.values() if ask.remind_at and ask.id not in state.reminded]
+    return min(times, default=None)
+
+
+def _open(draft: Draft, first: Fact, moment: Moment) -> None:
+    assert isinstance(first, Signal)
+    state, trace = draft.state, ids.trace_id(moment.session, moment.run)
+    if state.session:
+        by = first.payload.get("by")
+        draft.emit(
+            e.Forked(
+                session=moment.session,
+                trace_id=trace,
+                source=state.session,
+                source_trace_id=state.trace_id,
+                source_checkpoint=str(state.seq),
+                by=by if isinstance(by, str) else None,
+            )
+        )
+    else:
+        kind = draft.found.kind if draft.found else "graph" if first.name == "start" else "agent"
+        draft.emit(e.Opened(session=moment.session, program=moment.program, kind=kind, trace_id=trace))
+
+
+def _take_outcome(draft: Draft, outcome: Outcome) -> None:
+    if draft.state.running(outcome.end.step, outcome.end.attempt):
+        draft.emit_all([*outcome.before, outcome.end])
+
+
+def _settle(draft: Draft) -> None:
+    """Do everything that needs no activity."""
+    state, written = draft.state, -1
+    while written != len(draft.entries):
+        written = len(draft.entries)
+        try:
+            for step in list(state.steps.values()):
+                if step.id in state.steps and (step.kind == "notify" or not state.error):
+                    steps.prepare(draft, step)
+            if state.error:
+                continue
+            if state.kind == "graph":
+                graph.proceed(draft)
+            agent.proceed(draft)
+        except Stop as stop:
+            _fail(draft, str(stop))
+
+
+def _launch(draft: Draft, hold: bool) -> bool:
+    """Start every attempt that is due. Returns whether work is left that will start by itself."""
+    state, held = draft.state, False
+    for step in list(state.steps.values()):
+        if steps.ready(state, step):
+            if hold or (step.retry_at and step.retry_at > draft.now):
+                held |= step.kind != "notify"
+                continue
+            try:
+                steps.launch(draft, step)
+            except Stop as stop:
+                _fail(draft, str(stop))
+    # Steps beside one that gave up are left to finish, so that `resume` has only that one to run.
+    errors = [step.gave_up for step in state.steps.values() if step.gave_up]
+    if errors and not held and not state.busy:
+        _fail(draft, " ".join(errors))
+    return held
+
+
+def _fail(draft: Draft, cause: str) -> None:
+    if not draft.state.error:
+        draft.emit(e.Failed(error=f"{cause} Fix the cause, then: threadline resume {draft.state.session}"))
+
+
+def _status(state: State, held: bool) -> Status:
+    if state.busy:
+        return "running"
+    if state.error:
+        return "failed"
+    if held:
+        return "running"
+    if state.asks:
+        return "waiting"
+    if state.cancelled:
+        return "cancelled"
+    return "done" if state.kind == "graph" and state.turns else "idle"

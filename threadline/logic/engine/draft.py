@@ -1,0 +1,111 @@
+"""The checkpoint that is being decided."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from threadline.errors import ThreadlineError, explain
+from threadline.journal import entries as e
+from threadline.journal.records import OpenAsk
+from threadline.logic.programs.agent import Agent
+from threadline.logic.programs.graph import Graph, GraphStep
+from threadline.logic.programs.program import Program
+from threadline.logic.programs.tool import Tool
+from threadline.logic.state import State
+from threadline.logic.step import Step
+
+
+class Stop(ThreadlineError):
+    """The session can't follow today's code. It is `failed` until `resume`."""
+
+
+@contextmanager
+def user_code(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Stop:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Stop(f"{what}: {explain(error).rstrip('.')}.") from error
+
+
+@dataclass
+class Code:
+    """Today's code for a session's program, which a deploy may have changed or removed."""
+
+    state: State
+    found: Program | None
+
+    @property
+    def program(self) -> Program:
+        if self.found is None or self.found.kind != self.state.kind:
+            raise Stop(f'This worker has no {self.state.kind} named "{self.state.program}".')
+        return self.found
+
+    @property
+    def graph(self) -> Graph[Any]:
+        assert isinstance(self.program, Graph)
+        return self.program
+
+    def agent(self, name: str | None) -> Agent:
+        program = self.program
+        agent = program if name in (None, program.name) else program.agents.get(name or "")
+        if not isinstance(agent, Agent):
+            raise Stop(f'"{program.name}" no longer uses the agent "{name}", which is in the middle of its work.')
+        return agent
+
+    def tool(self, step: Step) -> Tool:
+        agent = self.agent(step.planned.agent)
+        tool = agent.tools.get(step.name)
+        if tool is None or (tool.agent is not None) != (step.kind == "agent"):
+            raise Stop(f'Agent "{agent.name}" no longer has the tool "{step.name}", which is due to run.')
+        return tool
+
+    def arguments(self, step: Step) -> dict[str, Any]:
+        parameters = self.tool(step).parameters
+        with user_code(f'Tool "{step.name}" no longer takes the arguments that it is due to run with'):
+            return parameters.parse(step.arguments or {})
+
+    def graph_step(self, name: str) -> GraphStep:
+        if name not in self.graph.steps:
+            raise Stop(f'Graph "{self.graph.name}" no longer has the step "{name}", which this session needs next.')
+        return self.graph.steps[name]
+
+
+@dataclass
+class Draft(Code):
+    """Each entry is applied as it is written, so that every decision sees the state that readers will."""
+
+    now: datetime
+    run: str
+    entries: list[e.Entry] = field(default_factory=list)
+    fitted: bool = True  # False where a graph's values should be checked against its model again
+
+    def emit(self, entry: e.Entry) -> None:
+        self.state.apply(entry, self.now, self.run)
+        self.entries.append(entry)
+
+    def emit_all(self, entries: Iterable[e.Entry]) -> None:
+        for entry in entries:
+            self.emit(entry)
+
+    def later(self, seconds: float) -> datetime:
+        return self.now + timedelta(seconds=seconds)
+
+    def plan(self, kind: e.StepKind, name: str, **details: Any) -> None:
+        self.emit(e.Planned(step=f"s{self.state.step_count + 1}", kind=kind, name=name, **details))
+
+    def ask(self, *, within: float | None = None, **details: Any) -> None:
+        """Open an ask, with a deadline `within` so many seconds."""
+        hooked = self.found is not None and self.found.on_ask is not None
+        if within is not None:
+            details["deadline"] = self.later(within)
+            if hooked:
+                lead = self.program.remind_before
+                details["remind_at"] = self.later(within - (lead if lead and lead < within else within / 5))
+        ask = OpenAsk(id=f"a{self.state.ask_count + 1}", asked_at=self.now, **details)
+        self.emit(e.Asked(ask=ask))
+        if hooked:
+            self.plan("notify", "opened", arguments=ask.model_dump(mode="json"))

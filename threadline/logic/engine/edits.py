@@ -1,0 +1,90 @@
+"""Checking what a person wants to set, for `edit`, `fork` and a graph's input."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from threadline.errors import Refused, explain
+from threadline.journal import entries as e
+from threadline.journal.records import Message
+from threadline.logic.engine import graph
+from threadline.logic.engine.draft import Draft, Stop
+
+
+@contextmanager
+def _refusing(draft: Draft, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Refused(f'Session "{draft.state.session}" can\'t take {what}: {explain(error).rstrip(".")}.') from None
+
+
+def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
+    """The entries that set these fields, with no reducer. Raises Refused."""
+    state = draft.state
+    with _refusing(draft, "this edit"):
+        if state.kind == "agent":
+            return [_agent_change(draft, name, value) for name, value in wanted.items()]
+        shape = draft.graph.shape
+        shape.check_known(wanted)
+        if state.fields == shape.fields:
+            return list(shape.assign(state.values, state.values | wanted, "edit"))
+        values = state.values
+        with suppress(Stop):  # an edit may be the repair for a state that no migration fits
+            values = graph.migrated(draft, values)
+        return [e.Migrated(fields=shape.fields), *shape.assign(state.values, values | wanted, "edit")]
+
+
+def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
+    """A first input fills the state. A later one is merged into it like a step's update."""
+    state = draft.state
+    if draft.found is None and not state.turns:  # kept as it is, and checked once a worker has the graph
+        return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in given.items()]
+    with _refusing(draft, "this input"):
+        shape = draft.graph.shape
+        shape.check_known(given)
+        if not state.values:
+            return [e.Migrated(fields=shape.fields), *shape.assign({}, given, "input")]
+        graph.fit(draft)
+        return list(shape.merge(state.values, [("input", given)]))
+
+
+def _agent_change(draft: Draft, name: str, value: Any) -> e.Changed:
+    if name == "messages":
+        _check_conversation(draft, value)
+    elif name != "context":
+        raise Refused(f'an agent\'s state has no field "{name}" (it has messages, context)')
+    elif not isinstance(value, dict):
+        raise Refused("context must be a JSON object")
+    return e.Changed(field=name, op="set", value=value, writer="edit")
+
+
+def _check_conversation(draft: Draft, value: Any) -> None:
+    if not isinstance(value, list):
+        raise Refused("messages must be a list")
+    messages: list[Message] = []
+    awaited: list[str] = []
+    for index, item in enumerate(value):
+        try:
+            message = Message.model_validate(item, extra="forbid")
+        except ValidationError as error:
+            raise Refused(f"message {index} is not valid ({explain(error)})") from None
+        if message.tool_calls and message.role != "assistant":
+            raise Refused(f"message {index} has calls, which only the assistant makes")
+        if message.role == "tool" and message.tool_call_id in awaited:
+            awaited.remove(message.tool_call_id)
+        elif message.role == "tool" or awaited:
+            raise Refused(f"every call needs one result straight after it, and message {index} breaks that")
+        else:
+            awaited = [call.id for call in message.tool_calls]
+        messages.append(message)
+    thread = draft.state.threads[e.MAIN]
+    if thread.calls:
+        if not messages or messages[-1].tool_calls != thread.messages[-1].tool_calls:
+            raise Refused("the last message's calls are still open and must stay as they are. Decide them first")
+    elif awaited:
+        raise Refused(f"call {awaited[0]} has no result")
+    elif draft.state.active and not messages:
+        raise Refused("a turn is under way, so the conversation can't be empty")

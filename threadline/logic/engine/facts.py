@@ -1,0 +1,91 @@
+"""What reaches a session from outside: signals, and the outcomes of attempts."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from threadline.journal.entries import Entry, Faulted, Finished
+
+
+@dataclass(frozen=True)
+class Signal:
+    id: str
+    name: str
+    payload: Any  # plain JSON, or the raw text where it wasn't JSON
+    at: datetime  # when the server took it, as nearly as is known
+    sender: str | None = None  # Temporal's identity for whoever sent it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    end: Finished | Faulted
+    before: tuple[Entry, ...] = ()  # what happened inside the attempt
+
+
+Fact = Signal | Outcome
+
+
+class Payload(BaseModel):
+    """A misspelt key is an error: an approval with `args` for `arguments` must not run the model's own."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, coerce_numbers_to_str=True)
+
+    id: str | None = None
+    by: str | None = None
+    at: AwareDatetime | None = None
+    receipt: bool = False  # the sender reads the answer, so a refusal needn't go in the journal
+
+
+class Breakpoints(Payload):
+    pause_before: list[str] = []
+    pause_after: list[str] = []
+
+
+class MessagePayload(Breakpoints):
+    text: str
+    message_id: str | None = None
+    images: list[str] = []
+    context: dict[str, Any] | None = None
+
+
+class StartPayload(Breakpoints):
+    input: dict[str, Any] = {}
+
+
+class DecisionPayload(Payload):
+    ask: str
+    reason: str | None = None
+
+
+class ApprovePayload(DecisionPayload):
+    arguments: dict[str, Any] | None = None
+
+
+class AnswerPayload(DecisionPayload):
+    value: Any
+
+
+class EditPayload(Payload):
+    set: dict[str, Any] = Field(min_length=1)
+
+
+class ForkPayload(Breakpoints):
+    source: str
+    checkpoint: int
+    set: dict[str, Any] = {}
+
+
+class CancelPayload(Payload):
+    reason: str | None = None
+
+
+def signal_id(name: str, payload: Any, otherwise: str) -> str:
+    """The id by which a second delivery is recognised."""
+    if isinstance(payload, dict):
+        if name == "message" and isinstance(payload.get("message_id"), str | int):
+            return f"message:{payload['message_id']}"
+        if isinstance(payload.get("id"), str) and payload["id"]:
+            return str(payload["id"])
+    return otherwise

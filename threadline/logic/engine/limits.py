@@ -1,0 +1,57 @@
+"""Limits on steps, tokens and cost, which pause a session until a person raises them."""
+
+from typing import Any
+
+from threadline.errors import Refused
+from threadline.journal.entries import LimitsRaised
+from threadline.journal.records import OpenAsk
+from threadline.logic.engine.draft import Draft
+
+MODEL_CALLS = 50
+GRAPH_STEPS = 1000
+
+
+def allow(draft: Draft, steps: int, most_steps: int) -> bool:
+    """Whether another step may be planned, after `steps` of them. If not, an ask is open."""
+    state, declared = draft.state, draft.program.limits
+    if any(ask.cause == "limit" for ask in state.asks.values()):
+        return False
+    gauges: dict[str, tuple[float | None, float | None]] = {
+        "steps": (steps, most_steps),
+        "tokens": (state.usage.tokens, declared.tokens),
+        "cost": (state.usage.cost, declared.cost),
+    }
+    for name, (used, own) in gauges.items():
+        raised = state.limits.get(name, own)
+        if own is None or raised is None or (used is not None and used < max(own, raised)):
+            continue
+        limit = max(own, raised)
+        question = (
+            f"Stopped at the limit on {name}: {used:g} used of {limit:g}. Approve to allow {own:g} more, "
+            f'answer {{"{name}": N}} to set a new limit, or reject to cancel.'
+            if used is not None
+            else "There is a limit on cost, but the price of a call is unknown. "
+            "Approve to go on without that limit, or reject to cancel."
+        )
+        details = {"limit": name, "used": used, "allowed": limit, "more": own}
+        draft.ask(kind="question", cause="limit", question=question, arguments=details)
+        return False
+    return True
+
+
+def approved(ask: OpenAsk) -> LimitsRaised:
+    details = ask.arguments or {}
+    used = details["used"]
+    return LimitsRaised(limits={details["limit"]: None if used is None else used + details["more"]})
+
+
+def answered(ask: OpenAsk, value: Any) -> LimitsRaised:
+    details = ask.arguments or {}
+    name, used = details["limit"], details["used"]
+    limits = value if isinstance(value, dict) else {name: value}
+    numbers = all(type(limit) in (int, float) and 0 < limit < 1e18 for limit in limits.values())
+    if used is None:
+        raise Refused("The cost so far is unknown, so it can't be limited. Approve to go on, or reject.")
+    if not numbers or not limits.keys() <= {"steps", "tokens", "cost"} or limits.get(name, 0) <= used:
+        raise Refused(f'Ask {ask.id} needs a limit above the {used:g} used, such as {{"{name}": {used * 2:g}}}.')
+    return LimitsRaised(limits=limits)

@@ -1,0 +1,170 @@
+"""Each signal's effect. One that can't be followed is recorded and ignored, and never wedges the session."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import ValidationError
+
+from threadline.errors import Refused, explain
+from threadline.journal import entries as e
+from threadline.journal.records import Message
+from threadline.journal.values import brief
+from threadline.logic.engine import asks, cancel, edits, facts
+from threadline.logic.engine.draft import Draft
+from threadline.logic.state import State
+
+Stamp = dict[str, Any]  # the fields of `Signalled`
+
+
+def take(draft: Draft, signal: facts.Signal) -> str | None:
+    """Returns the reason for a refusal that is for its sender to read, and not for the journal."""
+    stamp: Stamp = {"signal": signal.id, "by": signal.sender, "sent_at": signal.at}
+    draft.fitted = False
+    try:
+        if signal.name not in _SIGNALS:
+            raise Refused(f"There is no such signal. The signals are: {', '.join(_SIGNALS)}.")
+        model, handle = _SIGNALS[signal.name]
+        try:
+            payload = model.model_validate({} if signal.payload is None else signal.payload)
+        except ValidationError as error:
+            problem = explain(error) if isinstance(signal.payload, dict | None) else "it must be a JSON object"
+            raise Refused(f"The {signal.name} signal is malformed: {problem}.") from None
+        stamp |= {"by": payload.by or signal.sender, "sent_at": asks.sent_at(payload.at, signal.at)}
+        handle(draft, payload, stamp)
+    except Refused as refusal:
+        if isinstance(signal.payload, dict) and signal.payload.get("receipt") is True:
+            return str(refusal)
+        # A malformed message must not use up its message id.
+        stamp["signal"] = None if signal.id.startswith("message:") else signal.id
+        draft.emit(e.Ignored(name=brief(signal.name), reason=str(refusal), payload=brief(signal.payload, 500), **stamp))
+    return None
+
+
+def check(state: State, name: str) -> None:
+    """Raise Refused if a session in this state can't take the signal. The client does this before sending."""
+    session, said = state.session, f'Session "{state.session}"'
+    at_work = state.active or bool(state.asks)
+    if name == "message" and state.kind == "graph":
+        raise Refused(f"{said} runs a graph, which takes no messages. Use: threadline start {session} {state.program}")
+    if name == "start" and state.kind == "agent":
+        raise Refused(f"{said} runs an agent. Talk to it with: threadline send {session} TEXT")
+    if name == "start" and at_work:
+        raise Refused(f"{said} hasn't finished. See what it needs with `threadline show {session}`, or cancel it.")
+    if name == "edit" and state.busy:
+        running = ", ".join(step.name for step in state.steps.values() if step.running)
+        raise Refused(f"{said} can't be edited while a step runs ({running}). Wait until it rests, or cancel it.")
+    if name == "cancel" and not (at_work or state.queue or state.error):
+        raise Refused(f"{said} has nothing to cancel.")
+    if name == "resume" and not (state.error or state.status == "running" or _pauses(state) or _unanswered(state)):
+        if state.asks:
+            raise Refused(f"{said} waits for a decision on {', '.join(state.asks)}. See: threadline show {session}")
+        raise Refused(f"{said} is {state.status}, and has nothing to resume.")
+
+
+def _pauses(state: State) -> list[str]:
+    return [ask.id for ask in state.asks.values() if ask.cause == "breakpoint"]
+
+
+def _unanswered(state: State) -> bool:
+    thread = state.threads.get(e.MAIN)
+    return bool(thread and thread.messages and thread.messages[-1].role != "assistant" and not state.active)
+
+
+def _breakpoints(draft: Draft, payload: facts.Breakpoints) -> e.BreakpointsSet:
+    if (definition := draft.state.definition) is not None:
+        known = [step.name for step in definition.steps]
+        for agent in (definition, *definition.agents):
+            known += ["model", *(tool.name for tool in agent.tools)] if agent.kind == "agent" else []
+        if unknown := [name for name in payload.pause_before + payload.pause_after if name not in known]:
+            raise Refused(
+                f'"{definition.name}" has no step "{unknown[0]}" to pause at. '
+                f"Its steps are: {', '.join(dict.fromkeys(known))}."
+            )
+    return e.BreakpointsSet(before=payload.pause_before, after=payload.pause_after)
+
+
+def _message(draft: Draft, payload: facts.MessagePayload, stamp: Stamp) -> None:
+    check(draft.state, "message")
+    if not payload.text.strip() and not payload.images:
+        raise Refused("The message is empty.")
+    pauses = _breakpoints(draft, payload)
+    draft.emit(e.Received(message=Message(role="user", content=payload.text, images=payload.images), **stamp))
+    context = draft.state.values.get("context", {})
+    if payload.context and context | payload.context != context:
+        draft.emit(e.Changed(field="context", op="set", value=context | payload.context, writer="input"))
+    if pauses.before or pauses.after:
+        draft.emit(pauses)
+
+
+def _start(draft: Draft, payload: facts.StartPayload, stamp: Stamp) -> None:
+    check(draft.state, "start")
+    pauses = _breakpoints(draft, payload)
+    changes = edits.input_changes(draft, payload.input)
+    draft.emit_all([e.TurnStarted(**stamp), *changes])
+    if pauses != draft.state.breakpoints:
+        draft.emit(pauses)
+
+
+def _approve(draft: Draft, payload: facts.ApprovePayload, stamp: Stamp) -> None:
+    asks.decide(
+        draft,
+        e.Decided(ask=payload.ask, verdict="approve", arguments=payload.arguments, reason=payload.reason, **stamp),
+    )
+
+
+def _reject(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp) -> None:
+    asks.decide(draft, e.Decided(ask=payload.ask, verdict="reject", reason=payload.reason, **stamp))
+
+
+def _answer(draft: Draft, payload: facts.AnswerPayload, stamp: Stamp) -> None:
+    asks.decide(
+        draft,
+        e.Decided(ask=payload.ask, verdict="answer", value=payload.value, reason=payload.reason, **stamp),
+    )
+
+
+def _edit(draft: Draft, payload: facts.EditPayload, stamp: Stamp) -> None:
+    check(draft.state, "edit")
+    changes = edits.edit_changes(draft, payload.set)
+    draft.emit_all([e.Edited(**stamp), *changes])
+
+
+def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
+    if not (draft.entries and isinstance(draft.entries[0], e.Forked)):
+        raise Refused(f'Session "{draft.state.session}" exists already. A fork needs an id that is not in use.')
+    pauses = _breakpoints(draft, payload)
+    if payload.set:
+        changes = edits.edit_changes(draft, payload.set)
+        draft.emit_all([e.Edited(**stamp), *changes])
+    if pauses.before or pauses.after:
+        draft.emit(pauses)
+    draft.emit(e.Resumed(**stamp))
+    if _unanswered(draft.state) and not draft.state.cancelled:
+        draft.emit(e.TurnStarted())
+
+
+def _resume(draft: Draft, payload: facts.Payload, stamp: Stamp) -> None:
+    check(draft.state, "resume")
+    draft.emit(e.Resumed(**stamp))
+    for id in _pauses(draft.state):
+        draft.emit(e.Decided(ask=id, verdict="approve", by=stamp["by"], sent_at=stamp["sent_at"]))
+    if _unanswered(draft.state):
+        draft.emit(e.TurnStarted())
+
+
+def _cancel(draft: Draft, payload: facts.CancelPayload, stamp: Stamp) -> None:
+    check(draft.state, "cancel")
+    cancel.cancel(draft, e.Cancelled(reason=payload.reason, **stamp))
+
+
+_SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None]]] = {
+    "message": (facts.MessagePayload, _message),
+    "start": (facts.StartPayload, _start),
+    "approve": (facts.ApprovePayload, _approve),
+    "reject": (facts.DecisionPayload, _reject),
+    "answer": (facts.AnswerPayload, _answer),
+    "edit": (facts.EditPayload, _edit),
+    "fork": (facts.ForkPayload, _fork),
+    "resume": (facts.Payload, _resume),
+    "cancel": (facts.CancelPayload, _cancel),
+}

@@ -1,0 +1,40 @@
+"""What the model was given at each call, worked out from the journal."""
+
+from collections.abc import Iterable, Iterator
+
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import Message, Record
+from threadline.logic.state import State
+
+
+class ModelInput(Record):
+    checkpoint: str  # the one that holds the call's end
+    step: str
+    attempt: int
+    agent: str
+    model: str | None
+    instructions: str | None
+    tools: list[str]
+    messages: list[Message]
+
+
+def model_inputs(checkpoints: Iterable[Checkpoint]) -> Iterator[ModelInput]:
+    state = State()
+    for checkpoint in checkpoints:
+        for entry in checkpoint.entries:
+            if isinstance(entry, e.Finished | e.Faulted) and (step := state.steps[entry.step]).kind == "model":
+                thread = state.threads[step.planned.thread or e.MAIN]
+                definition = state.agent_definition(thread.agent)
+                declared = definition.instructions if definition else None
+                yield ModelInput(
+                    checkpoint=checkpoint.id,
+                    step=step.id,
+                    attempt=entry.attempt,
+                    agent=thread.agent,
+                    model=step.running.entry.model if step.running else None,
+                    instructions=declared if thread.instructions is None else thread.instructions,
+                    tools=[tool.name for tool in definition.tools] if definition else [],
+                    messages=thread.visible(),
+                )
+            state.apply(entry, checkpoint.at, checkpoint.run)
