@@ -1,12 +1,12 @@
 """The outbox, between a real store and a real collector."""
 
-import asyncio
 import threading
 import time
 from contextlib import closing
 
 import pytest
 
+from tests.support import until
 from tests.tracing.journals import Journal, refunded
 from threadline.edges.export import Exporter, exporter, settings
 from threadline.edges.export.protobuf import to_protobuf
@@ -37,12 +37,6 @@ def collector(request, monkeypatch):
 
 def unsent(store):
     return {id for (id,) in store.db.query("SELECT id FROM sessions WHERE exported < seq")}
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 async def drain(store):
@@ -107,9 +101,7 @@ def test_the_delay_that_a_backend_asks_for_is_read(collector):
 
 async def test_a_retry_is_never_sooner_than_the_backend_asked(store, collector):
     times = []
-    collector.answer(
-        lambda spans: times.append(time.monotonic()) or (503, 200)[len(times) > 1], retry_after=1
-    )
+    collector.answer(lambda spans: times.append(time.monotonic()) or (503, 200)[len(times) > 1], retry_after=1)
     refunded(store=store)
     await drain(store)
     assert times[1] - times[0] >= 1
@@ -208,9 +200,7 @@ async def test_a_dead_workers_lease_is_taken_over(store, collector, monkeypatch)
     assert copies(collector.spans) == expected(journal)
 
 
-async def test_a_slow_backend_keeps_the_lease_alive_and_does_not_hold_up_stopping(
-    store, collector, monkeypatch
-):
+async def test_a_slow_backend_keeps_the_lease_alive_and_does_not_hold_up_stopping(store, collector, monkeypatch):
     monkeypatch.setattr(exporter, "LEASE", 0.1)
     monkeypatch.setattr(exporter, "FLUSH", 0.1)
     reached, released = threading.Event(), threading.Event()

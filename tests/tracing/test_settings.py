@@ -16,9 +16,7 @@ def given(monkeypatch):
 
     def given(**values):
         for name, value in values.items():
-            monkeypatch.setenv(
-                name if name.startswith(("OTEL", "THR")) else f"OTEL_EXPORTER_OTLP_{name}", value
-            )
+            monkeypatch.setenv(name if name.startswith(("OTEL", "THR")) else f"OTEL_EXPORTER_OTLP_{name}", value)
 
     return given
 

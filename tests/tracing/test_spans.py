@@ -191,9 +191,7 @@ def test_a_fork_has_a_trace_of_its_own_that_links_to_its_source():
     fork = source.fork("what-if", at=5).signal("reject", ask="a2").say("No refund.")
     theirs, ours = source.spans(), fork.spans()
     assert outline(ours)[0] == "session support" and {span.session for span in ours} == {"what-if"}
-    assert [(link.trace_id, link.span_id) for link in ours[0].links] == [
-        (theirs[0].trace_id, theirs[0].span_id)
-    ]
+    assert [(link.trace_id, link.span_id) for link in ours[0].links] == [(theirs[0].trace_id, theirs[0].span_id)]
     assert {span.trace_id for span in ours} == {fork.state.trace_id} != {source.state.trace_id}
     assert not {span.span_id for span in ours} & {span.span_id for span in theirs}
 
@@ -212,20 +210,12 @@ def test_per_turn_traces_are_linked_and_their_waits_are_instants():
 
 def secretive():
     """Journals with the secret in every place where a user, a model or a tool can write."""
-    journal = (
-        Journal().signal("message", text=SECRET, message_id=SECRET, context={SECRET: SECRET}).send(SECRET)
-    )
+    journal = Journal().signal("message", text=SECRET, message_id=SECRET, context={SECRET: SECRET}).send(SECRET)
     order = {"order": SECRET}
-    journal.say(
-        SECRET, ("look_up", order), ("refund", order), ("refund", order), SECRET, ("look_up", {"order": []})
-    )
+    journal.say(SECRET, ("look_up", order), ("refund", order), ("refund", order), SECRET, ("look_up", {"order": []}))
     journal.fail("look_up", "KeyError", SECRET, traceback=SECRET).advance(seconds=60)
-    journal.finish("look_up", value=SECRET, error=True).signal(SECRET, ask=SECRET).signal(
-        "reject", ask=SECRET
-    )
-    journal.signal("reject", ask="a1", reason=SECRET).signal(
-        "approve", ask="a2", arguments={"order": SECRET * 2}
-    )
+    journal.finish("look_up", value=SECRET, error=True).signal(SECRET, ask=SECRET).signal("reject", ask=SECRET)
+    journal.signal("reject", ask="a1", reason=SECRET).signal("approve", ask="a2", arguments={"order": SECRET * 2})
     journal.finish("refund", value=SECRET).say("", ("clerk", {"request": SECRET})).say(SECRET)
     journal.fail("model", "BadRequest", SECRET, remedy="none").signal("edit", set={"context": {SECRET: 1}})
     return [journal.signal("cancel", reason=SECRET), joke(SECRET)]
@@ -255,9 +245,7 @@ def test_each_model_call_shows_the_messages_that_are_new_to_it():
 
 def test_a_tool_span_shows_the_arguments_that_were_approved():
     journal = Journal().send().say("", ("refund", {"order": "1"}))
-    spans = (
-        journal.signal("approve", ask="a1", arguments={"order": "2"}).finish(value="ok").spans(content=True)
-    )
+    spans = journal.signal("approve", ask="a1", arguments={"order": "2"}).finish(value="ok").spans(content=True)
     assert named(spans, "execute_tool refund")[0].attributes["gen_ai.tool.call.arguments"] == '{"order":"2"}'
     assert named(spans, "wait approval refund")[0].attributes["threadline.decision.amended"] is True
 
@@ -280,9 +268,7 @@ def test_json_and_protobuf_carry_the_same_spans_whatever_their_values():
     ids = {"trace_id": "ab" * 16, "span_id": "cd" * 8, "parent_id": None, "checkpoint": 1}
     events = (Event("\ud800", at),)
     spans.append(Span(**ids, name="\ud800", start=at, end=at, attributes=odd, error="\ud800", events=events))
-    document = json.loads(
-        json.dumps(to_otlp_json(spans, {"a": "b"}), allow_nan=False, ensure_ascii=False).encode()
-    )
+    document = json.loads(json.dumps(to_otlp_json(spans, {"a": "b"}), allow_nan=False, ensure_ascii=False).encode())
     assert [span.data for span in decode(document)] == [span.data for span in decode(to_protobuf(spans, {}))]
     assert document["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"] == spans[0].trace_id
     assert decode(document)[-1].attributes["huge"] == str(2**200)
@@ -293,9 +279,7 @@ def wander(seed):
     dice = random.Random(seed)
     inner = Agent("inner", model="small", tools=[look_up, refund], description="Helps.")
     middle = Agent("middle", model="small", tools=[refund, inner], description="Helps.")
-    program = Agent(
-        "outer", model="big", tools=[look_up, refund, middle], on_ask=lambda notice: None, retry=2
-    )
+    program = Agent("outer", model="big", tools=[look_up, refund, middle], on_ask=lambda notice: None, retry=2)
     calls = ["look_up", "refund", "nothing", ("middle", {"request": "Go"}), ("inner", {"request": "Go"})]
     journal = Journal(program=program).send()
     for number in range(60):

@@ -25,9 +25,7 @@ def pem(tmp_path):
     name = x509.Name.from_rfc4514_string("CN=test")
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-        )
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
         .sign(key, hashes.SHA256())
     )
     encoding, path = serialization.Encoding.PEM, tmp_path / "test.pem"
@@ -61,9 +59,7 @@ def https(pem, page=b""):
 @contextmanager
 def grpcs(pem):
     methods = {"Export": grpc.unary_unary_rpc_method_handler(lambda body, context: b"")}
-    service = grpc.method_handlers_generic_handler(
-        "opentelemetry.proto.collector.trace.v1.TraceService", methods
-    )
+    service = grpc.method_handlers_generic_handler("opentelemetry.proto.collector.trace.v1.TraceService", methods)
     server, text = grpc.server(ThreadPoolExecutor(1), [service]), pem.read_bytes()
     port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(text, text)], text, True))
     server.start()
@@ -75,9 +71,7 @@ def grpcs(pem):
 
 def verdict(port, protocol, pem, *options):
     with pytest.MonkeyPatch.context() as patch:
-        values = {"ENDPOINT": f"https://127.0.0.1:{port}", "PROTOCOL": protocol} | dict.fromkeys(
-            options, str(pem)
-        )
+        values = {"ENDPOINT": f"https://127.0.0.1:{port}", "PROTOCOL": protocol} | dict.fromkeys(options, str(pem))
         for name, value in values.items():
             patch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value)
         with closing(open_transport(settings.destination())) as transport:

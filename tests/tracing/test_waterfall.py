@@ -23,14 +23,9 @@ def test_a_pause_of_days_is_folded_so_that_the_steps_stay_visible():
     text = drawn(refunded().spans())
     wait, killed = line(text, "wait approval"), line(text, "killed: worker lost")
     assert "3d 0h" in wait and "approved by dana" in wait and 1 <= wait.count("┄") <= 6
-    assert "━" * 5 + "✕" in killed and killed.index("✕") < wait.index("┄") < line(text, "tool refund").index(
-        "━"
-    )
+    assert "━" * 5 + "✕" in killed and killed.index("✕") < wait.index("┄") < line(text, "tool refund").index("━")
     assert "execute_tool look_up #2" in text and "\x1b" not in text
-    assert (
-        text.splitlines()[-1]
-        == "12 spans over 3d 0h · 3d 0h of pauses folded · 1 killed · 360 tokens · $0.7500"
-    )
+    assert text.splitlines()[-1] == "12 spans over 3d 0h · 3d 0h of pauses folded · 1 killed · 360 tokens · $0.7500"
 
 
 def test_steps_of_a_leg_that_is_still_running_are_shown():
