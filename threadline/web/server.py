@@ -1,0 +1,74 @@
+"""Serves the page in a loop that belongs to someone else."""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing, nullcontext
+
+import uvicorn
+
+from threadline.api.client import Client
+from threadline.errors import SettingError
+from threadline.web.access import check_token
+from threadline.web.app import make_app
+
+DEFAULT_PORT = 8420
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()
+
+
+@asynccontextmanager
+async def serving(
+    host: str = "127.0.0.1",
+    port: int = DEFAULT_PORT,
+    *,
+    token: str | None = None,
+    temporal_ui: str | None = None,
+    client: Client | None = None,
+) -> AsyncIterator[str]:
+    """Serve the page, and yield its URL. Port 0 picks a free one.
+
+    token: what visitors must give. Default: THREADLINE_WEB_TOKEN. Any host but loopback needs one.
+    temporal_ui: where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
+    client: one of your own, in place of the one that the environment names.
+    """
+    token = token or os.environ.get("THREADLINE_WEB_TOKEN") or None
+    check_token(host, token)
+    async with AsyncExitStack() as stack:
+        client = client or stack.enter_context(closing(Client()))
+        app = await stack.enter_async_context(make_app(client, token, temporal_ui))
+        listener = stack.enter_context(_listen(host, port))
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        server = _Server(config)
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            while not server.started:
+                if (await asyncio.wait([task], timeout=0.01))[0]:
+                    task.result()
+            yield url
+        finally:
+            server.should_exit = True
+            await task
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError, TypeError) as error:
+        taken = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "the port is taken. Choose another with --port, or 0 for any" if taken else str(error).rstrip(".")
+        raise SettingError(f"The web page can't listen on {host}, port {port}: {cause}.") from None
