@@ -176,6 +176,19 @@ class Changed(Record):
     writer: str  # a step's name, or "input", "edit" or "migration"
 
 
+class InvariantBroken(Record):
+    """One of the program's invariants held before this checkpoint, and doesn't now. The session goes on."""
+
+    type: Literal["invariant_broken"] = "invariant_broken"
+    name: str
+    detail: str
+
+
+class InvariantMended(Record):
+    type: Literal["invariant_mended"] = "invariant_mended"
+    name: str
+
+
 class Routed(Record):
     """A round of graph steps is merged, and these run next."""
 
@@ -349,6 +362,8 @@ Entry = Annotated[
     | Migrated
     | AnswerWritten
     | Changed
+    | InvariantBroken
+    | InvariantMended
     | Routed
     | Planned
     | Attempted

@@ -31,6 +31,10 @@ def narrate(state: State, entry: e.Entry) -> str | None:
             return "state fitted to its new shape"
         case e.Cancelled():
             return f"cancelled{by}" + (f": {brief(entry.reason)}" if entry.reason else "")
+        case e.InvariantBroken():
+            return f"invariant {entry.name} is broken: {entry.detail}"
+        case e.InvariantMended():
+            return f"invariant {entry.name} holds again"
         case e.Failed():
             return f"failed: {entry.error}"
         case e.Ignored():

@@ -45,6 +45,7 @@ class State:
 
     values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
     fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
+    broken: set[str] = field(default_factory=set)  # invariants
     threads: dict[str, Thread] = field(default_factory=dict)
     reads: dict[str, Read] = field(default_factory=dict)
 
@@ -103,7 +104,7 @@ class State:
 
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
-        self.error, self.usage, self.signals = None, Usage(), {}
+        self.error, self.usage, self.signals, self.broken = None, Usage(), {}, set()
         self.questions[:0] = self.asking.values()
         self.asks, self.asking, self.pause_after, self.breakpoints = {}, {}, [], e.BreakpointsSet()
         self.steps = {
@@ -218,6 +219,12 @@ class State:
                 del self.values[entry.field]
             case _:
                 self.values[entry.field] = entry.value
+
+    def _invariant_broken(self, entry: e.InvariantBroken, at: datetime, run: str) -> None:
+        self.broken.add(entry.name)
+
+    def _invariant_mended(self, entry: e.InvariantMended, at: datetime, run: str) -> None:
+        self.broken.discard(entry.name)
 
     def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
         for step in map(self.steps.pop, self.round):

@@ -8,7 +8,7 @@ from threadline.journal import entries as e
 from threadline.journal import ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
-from threadline.logic.engine import agent, asks, graph, signals, steps
+from threadline.logic.engine import agent, asks, graph, invariants, signals, steps
 from threadline.logic.engine.draft import Draft, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
 from threadline.logic.programs.program import Program
@@ -62,6 +62,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     if moment.drained:
         asks.keep_time(draft)
     _settle(draft)
+    invariants.check(draft)
     held = _launch(draft, moment.hold)
     status = _status(state, held)
     if draft.entries or status != state.status:
