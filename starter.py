@@ -31,9 +31,7 @@ async def main(args: argparse.Namespace) -> None:
             handle = await client.temporal.start_workflow(
                 Complaint.run, args.text, id=args.id, task_queue=client.task_queue
             )
-            print(
-                f"Started. A large refund waits for: python starter.py approve {args.id}-support", flush=True
-            )
+            print(f"Started. A large refund waits for: python starter.py approve {args.id}-support", flush=True)
             print(await handle.result())
             return
 
@@ -48,9 +46,7 @@ async def main(args: argparse.Namespace) -> None:
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, *arguments in (
         ("send", "id", "text", "--customer"),

@@ -85,9 +85,7 @@ def _order(db: sqlite3.Connection, order_id: str) -> Order:
     if row is None:
         raise ShopError(f"There is no order {order_id}.")
     item, status, paid = row
-    [back] = db.execute(
-        "SELECT coalesce(sum(cents), 0) FROM ledger WHERE order_id = ?", [order_id]
-    ).fetchone()
+    [back] = db.execute("SELECT coalesce(sum(cents), 0) FROM ledger WHERE order_id = ?", [order_id]).fetchone()
     return Order(id=order_id, item=item, status=status, paid=_dollars(paid), refunded=_dollars(back))
 
 

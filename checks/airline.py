@@ -56,9 +56,7 @@ class Replay:
         time.sleep(TOOL_SECONDS / 2)
         if position >= len(recorded):
             return Answer(CLOSING)
-        calls = [
-            ToolCall(**made["function"], id=made["id"]) for made in recorded[position].get("tool_calls") or []
-        ]
+        calls = [ToolCall(**made["function"], id=made["id"]) for made in recorded[position].get("tool_calls") or []]
         return Answer(recorded[position]["content"] or "", calls)
 
     async def play(self, client: Any, conversation: Conversation) -> None:
@@ -92,9 +90,7 @@ class Replay:
     async def kill_workers(self, workers: list[WorkerProcess], kills: int, seed: int) -> None:
         """Kill at a random moment in randomly chosen steps. A third of them are writes."""
         chance = random.Random(seed)
-        steps = [
-            (c.session, at) for c in self.conversations for at in c.replies + [x.position for x in c.calls]
-        ]
+        steps = [(c.session, at) for c in self.conversations for at in c.replies + [x.position for x in c.calls]]
         writes = [(c.session, call.position) for c in self.conversations for call in c.calls if call.writes]
         chosen = chance.sample(writes, min(kills // 3, len(writes)))
         chosen += chance.sample([step for step in steps if step not in chosen], kills - len(chosen))
@@ -137,9 +133,7 @@ def step_problems(conversation: Conversation, events: list[Event]) -> Iterator[s
             yield f"{call.name} at {call.position} must be approved and then done once, but: {story}"
 
 
-def trace_problems(
-    conversation: Conversation, events: list[Event], spans: list[ReceivedSpan]
-) -> Iterator[str]:
+def trace_problems(conversation: Conversation, events: list[Event], spans: list[ReceivedSpan]) -> Iterator[str]:
     ids = {span.span_id for span in spans}
     if len({span.trace_id for span in spans}) != 1 or sum(span.parent_id is None for span in spans) != 1:
         yield "it is not one trace with one root"
@@ -192,9 +186,7 @@ async def check(folder: Path, scratch: Path, home: Path, kills: int, seed: int) 
                 await replay.play(client, conversation)
             replay.counts["sessions"] += 1
             if replay.counts["sessions"] % 10 == 0:
-                print(
-                    f"{replay.counts['sessions']} sessions, {replay.counts['kills']} kills", file=sys.stderr
-                )
+                print(f"{replay.counts['sessions']} sessions, {replay.counts['kills']} kills", file=sys.stderr)
 
         killer = asyncio.create_task(replay.kill_workers(workers, kills, seed))
         await asyncio.gather(*map(play, replay.conversations))
@@ -221,9 +213,7 @@ async def check(folder: Path, scratch: Path, home: Path, kills: int, seed: int) 
     if len(copies) != len(spans):
         problems.append("a span was sent twice with different content")
     runs = Counter(event.what for events in logged.values() for event in events)
-    cut = sum(
-        span.error is not None for span in spans.values() if span.name.startswith(("chat ", "execute_"))
-    )
+    cut = sum(span.error is not None for span in spans.values() if span.name.startswith(("chat ", "execute_")))
     replies = sum(len(each.replies) for each in replay.conversations)
     print(
         f"{len(replay.conversations)} sessions in {time.monotonic() - began:.0f} s, seed {seed}\n"

@@ -114,9 +114,7 @@ def make_agent(folder: Path, log: Log) -> Agent:
 
     examples = {call.name: call for made in calls.values() for call in made}
     instructions = (folder / "instructions.md").read_text(encoding="utf-8")
-    return Agent(
-        "airline", model="gpt-4o", instructions=instructions, tools=[*map(recorded_tool, examples.values())]
-    )
+    return Agent("airline", model="gpt-4o", instructions=instructions, tools=[*map(recorded_tool, examples.values())])
 
 
 if "AIRLINE_LOG" in os.environ:  # set for the workers

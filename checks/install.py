@@ -49,10 +49,7 @@ def try_out(source: str | Path, folder: Path) -> None:
         if not dev.wait_until(lambda: READY in dev.output, timeout=180):
             sys.exit(f"threadline dev did not start:\n{dev.output}")
         send = ["send", "ticket-1", "Please refund order A-1001", "--program", "support"]
-        views = [
-            json.loads(run(threadline, *words, "--json", cwd=app))
-            for words in (send, ["approve", "ticket-1"])
-        ]
+        views = [json.loads(run(threadline, *words, "--json", cwd=app)) for words in (send, ["approve", "ticket-1"])]
     finally:
         dev.stop()
     outcome = [view["status"] for view in views], views[1]["reply"], dev.exit_code

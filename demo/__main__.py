@@ -90,9 +90,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         server = stack.enter_context(Server())
-        isolate(
-            server.address, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="threadline-demo-")))
-        )
+        isolate(server.address, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="threadline-demo-"))))
         if os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL"):
             from activities.model import MODEL
 

@@ -42,9 +42,7 @@ def test_a_package_gives_the_programs_of_all_its_modules_once(write, app):
 def test_a_module_of_a_package_is_named_by_path_or_by_dots(write, app):
     write("desk/__init__.py")
     write("desk/words.py", "NAME = 'one'")
-    write(
-        "desk/first.py", "from threadline import Agent\nfrom .words import NAME\na = Agent(NAME, model='m')"
-    )
+    write("desk/first.py", "from threadline import Agent\nfrom .words import NAME\na = Agent(NAME, model='m')")
     assert names(app) == ["one"]
 
 

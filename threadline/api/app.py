@@ -49,9 +49,7 @@ def load_app(app: str) -> App:
     plugin = _plugin_among(app, found)
     programs = list(plugin.programs.values()) if plugin else [v for v in found if isinstance(v, Program)]
     if not programs:
-        raise NotFound(
-            f"{app} has no programs. Put an Agent, a Graph or a Threadline(...) plugin at its top level."
-        )
+        raise NotFound(f"{app} has no programs. Put an Agent, a Graph or a Threadline(...) plugin at its top level.")
     return App(
         programs=programs,
         workflows=[v for v in _marked(found, "__temporal_workflow_definition") if isinstance(v, type)],
@@ -148,9 +146,5 @@ def _place(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: "
     libraries = ("<", str(Path(__file__).parents[1]) + "/", *map(sysconfig.get_path, ("stdlib", "purelib")))
-    own = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(libraries)
-    ]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     return f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""

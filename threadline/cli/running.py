@@ -59,9 +59,7 @@ def _start_server(reuse: bool) -> DevServer | None:
             f"TEMPORAL_ADDRESS is {address()}, but the development server has no authentication and listens "
             "only on this machine. Unset it, or set it to localhost:PORT."
         )
-    own = DevServer(
-        settings.home(), port, host=host, namespace=os.environ.get("TEMPORAL_NAMESPACE") or "default"
-    )
+    own = DevServer(settings.home(), port, host=host, namespace=os.environ.get("TEMPORAL_NAMESPACE") or "default")
     own.start()
     return own
 

@@ -22,9 +22,7 @@ def find_cli() -> Path:
     if chosen := os.environ.get(SETTING):
         if found := shutil.which(os.path.expanduser(chosen)):
             return Path(found).absolute()
-        raise SettingError(
-            f"{SETTING} is {chosen!r}, which is not a program that can be run. Fix or unset it."
-        )
+        raise SettingError(f"{SETTING} is {chosen!r}, which is not a program that can be run. Fix or unset it.")
     if found := shutil.which("temporal"):
         return Path(found).absolute()
     cached = platformdirs.user_cache_path("threadline") / _PROGRAM
@@ -51,14 +49,10 @@ def _install(target: Path) -> None:
         problems = []
         conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         for source in ("conda-forge", "Temporal's download site") if conda else ("Temporal's download site",):
-            print(
-                f"Installing the Temporal CLI from {source} into {target.parent} (once) ...", file=sys.stderr
-            )
+            print(f"Installing the Temporal CLI from {source} into {target.parent} (once) ...", file=sys.stderr)
             with tempfile.TemporaryDirectory(dir=target.parent, prefix="install-") as name:
                 try:
-                    program = (
-                        _from_conda(conda, Path(name)) if conda and not problems else _from_sdk(Path(name))
-                    )
+                    program = _from_conda(conda, Path(name)) if conda and not problems else _from_sdk(Path(name))
                     # The program needs nothing beside it, and a rename never leaves half of one.
                     program.resolve().replace(target)
                     return

@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 class WorkerProcess:
     """`threadline worker APP` as a real process. `env` is laid over this process's environment."""
 
-    def __init__(
-        self, app: str | Path, env: Mapping[str, str] | None = None, cwd: str | Path | None = None
-    ) -> None:
+    def __init__(self, app: str | Path, env: Mapping[str, str] | None = None, cwd: str | Path | None = None) -> None:
         self.app = str(app)
         self.env = dict(env or {})
         self.cwd = None if cwd is None else Path(cwd)
