@@ -1,9 +1,12 @@
+from contextlib import asynccontextmanager
+
 import httpx2
 import openai
 import pytest
 
+from threadline import Agent, Retry
 from threadline.edges.models import Models
-from threadline.testing import ScriptedModel
+from threadline.testing import worker
 
 
 @pytest.fixture(params=["chat", "responses"])
@@ -12,12 +15,33 @@ def api(request):
 
 
 @pytest.fixture
-def scripted(monkeypatch):
-    """A scripted model of this test's own, which the default client points at."""
-    with ScriptedModel() as model:
-        for name, value in model.env.items():
-            monkeypatch.setenv(name, value)
-        yield model
+def scripted(model, monkeypatch):
+    """The scripted model, with the default client pointed at it and no Temporal server."""
+    for name, value in model.env.items():
+        monkeypatch.setenv(name, value)
+    return model
+
+
+@pytest.fixture
+def agent(api):
+    """Makes an agent on the API under test, whose retries don't wait."""
+
+    def make(name="helper", **options):
+        return Agent(name, **{"model": "gpt-5.4-mini", "api": api, "retry": Retry(3, 0), **options})
+
+    return make
+
+
+@pytest.fixture
+def running(env, sid):
+    """`async with running(agent) as session:` with a worker in this process."""
+
+    @asynccontextmanager
+    async def run(program):
+        async with worker(program) as client:
+            yield client.session(sid, program)
+
+    return run
 
 
 @pytest.fixture

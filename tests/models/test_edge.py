@@ -24,7 +24,7 @@ OPENAI = "https://api.openai.com/v1"
 
 
 @pytest.fixture(params=[True, False], ids=["streamed", "whole"])
-def model(request, api):
+def each_way(request, api):
     return Model("gpt-5.4-mini", api=api, stream=request.param)
 
 
@@ -61,16 +61,16 @@ def delta(finish=None, **fields):
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
-async def test_text_and_calls_arrive_whole(ask, model, scripted):
+async def test_text_and_calls_arrive_whole(ask, each_way, scripted):
     pieces = []
     script = ["Let me look it up.", call("look", city="Zürich"), call("look", city="Oslo")]
-    reply = await ask(script, model, on_text=pieces.append, instructions="Be brief.", tools=[LOOK])
+    reply = await ask(script, each_way, on_text=pieces.append, instructions="Be brief.", tools=[LOOK])
     assert "".join(pieces) == reply.message.content == "Let me look it up."
-    assert len(pieces) == (5 if model.stream else 1)
+    assert len(pieces) == (5 if each_way.stream else 1)
     assert [json.loads(made.arguments)["city"] for made in reply.message.tool_calls] == ["Zürich", "Oslo"]
     assert (reply.finish, reply.message.native) == ("tool_calls", None)
     [sent] = scripted.requests
-    assert (sent.api, sent.instructions, sent.tools) == (model.api, "Be brief.", ["look"])
+    assert (sent.api, sent.instructions, sent.tools) == (each_way.api, "Be brief.", ["look"])
 
 
 async def test_the_default_api_is_responses_only_at_openai(ask, scripted, client_for):
@@ -87,8 +87,8 @@ async def test_a_server_may_ignore_the_wish_for_a_stream(ask):
     assert (await ask(stream, Model("local", stream=False))).message.content == "Ho"
 
 
-async def test_only_empty_and_repeated_call_ids_are_replaced(ask, model):
-    reply = await ask([ToolCall("look", id=given) for given in ("a", "", "a", "", "b")], model)
+async def test_only_empty_and_repeated_call_ids_are_replaced(ask, each_way):
+    reply = await ask([ToolCall("look", id=given) for given in ("a", "", "a", "", "b")], each_way)
     ids = [made.id for made in reply.message.tool_calls]
     assert (ids[0], ids[4], len(set(ids))) == ("a", "b", 5)
     assert all(ids)
@@ -102,12 +102,10 @@ async def test_an_id_reused_in_a_later_reply_is_kept_on_chat_and_told_apart_on_r
     assert sent[1]["content"] is None
 
 
-async def test_malformed_calls_are_kept_as_written_and_resent_in_a_form_that_servers_take(
-    ask, model, scripted
-):
-    reply = await ask([ToolCall("look", ""), ToolCall("multi.look", '{"city": "Os')], model)
+async def test_malformed_calls_are_kept_as_written_and_resent_in_a_form_that_servers_take(ask, each_way, scripted):
+    reply = await ask([ToolCall("look", ""), ToolCall("multi.look", '{"city": "Os')], each_way)
     assert [made.arguments for made in reply.message.tool_calls] == ["", '{"city": "Os']
-    await ask("Sorry", model, answered(reply.message))
+    await ask("Sorry", each_way, answered(reply.message))
     resent = [made["function"] for made in scripted.requests[1].messages[1]["tool_calls"]]
     assert [json.loads(made["arguments"]) for made in resent] == [{}, {"unparsed": '{"city": "Os'}]
     assert resent[1]["name"] == "multi_look"
@@ -124,20 +122,18 @@ async def test_streamed_calls_stay_apart_without_distinct_indexes(ask, index, id
 
 async def test_a_character_split_between_chunks_is_joined_and_a_lone_half_replaced(ask, api):
     pieces = []
-    reply = await ask(
-        Answer(["a\ud83d", "\ude00b\u2028", "\0\udc00"]), Model("m", api), on_text=pieces.append
-    )
+    reply = await ask(Answer(["a\ud83d", "\ude00b\u2028", "\0\udc00"]), Model("m", api), on_text=pieces.append)
     assert "".join(pieces) == reply.message.content == "a😀b\u2028\0\ufffd"
 
 
-async def test_reasoning_goes_back_unchanged_and_the_text_is_stored_once(ask, model, scripted):
+async def test_reasoning_goes_back_unchanged_and_the_text_is_stored_once(ask, each_way, scripted):
     signed = ToolCall("look", fields={"extra_content": {"signature": "c2ln"}})
     answer = Answer("One moment.", [signed], reasoning="deep thought", fields={"phase": "commentary"})
-    message = (await ask(answer, model)).message
+    message = (await ask(answer, each_way)).message
     assert message.model_dump_json().count("One moment.") == 1
-    await ask("Done", model, answered(Message.model_validate_json(message.model_dump_json())))
+    await ask("Done", each_way, answered(Message.model_validate_json(message.model_dump_json())))
     body = scripted.requests[1].body
-    if model.api == "chat":
+    if each_way.api == "chat":
         said = body["messages"][1]
         made = said["tool_calls"][0]
         assert (said["reasoning_content"], said["content"]) == ("deep thought", "One moment.")
@@ -207,16 +203,17 @@ async def test_only_an_error_about_what_we_sent_back_calls_for_going_bare(ask, f
     ("finish", "remedy"),
     [("dies", "retry"), ("error", "retry"), ("length", "none"), ("content_filter", "none")],
 )
-async def test_half_a_reply_is_a_fault(fault_of, model, finish, remedy):
-    fault = await fault_of(Answer("The first half", finish=finish), model)
+async def test_half_a_reply_is_a_fault(fault_of, each_way, finish, remedy):
+    fault = await fault_of(Answer("The first half", finish=finish), each_way)
     assert fault.remedy == remedy
     assert (fault.usage is not None) == (remedy == "none")
 
 
-async def test_a_reply_cut_short_by_a_full_window_calls_for_a_trim(fault_of, model):
+async def test_a_reply_cut_short_by_a_full_window_calls_for_a_trim(fault_of, each_way):
     cut = Answer("The", finish="length", usage=Usage(input_tokens=4090, output_tokens=6))
-    assert (await fault_of(cut, model)).remedy == "trim"
-    assert (await fault_of(cut, Model("m", model.api, {"max_tokens": 6}))).remedy == "none"
+    assert (await fault_of(cut, Model("m", each_way.api))).remedy == "trim"
+    assert (await fault_of(cut, each_way)).remedy == "none"  # its window is known, and far from full
+    assert (await fault_of(cut, Model("m", each_way.api, {"max_tokens": 6}))).remedy == "none"
 
 
 @pytest.mark.parametrize(
@@ -239,8 +236,8 @@ async def test_a_200_without_a_reply_is_retried(fault_of, api, reply):
     assert (await fault_of(reply, Model("m", api))).remedy == "retry"
 
 
-async def test_a_refusal_is_a_reply(ask, model):
-    reply = await ask(Answer("I can't help with that.", finish="refusal"), model)
+async def test_a_refusal_is_a_reply(ask, each_way):
+    reply = await ask(Answer("I can't help with that.", finish="refusal"), each_way)
     assert (reply.finish, reply.message.content) == ("refusal", "I can't help with that.")
 
 
@@ -284,9 +281,7 @@ async def test_retry_after_is_read_in_each_form(fault_of):
     assert await wait(retry_after="soon") is await wait(retry_after="nan") is None
 
 
-@pytest.mark.parametrize(
-    "written", ['{"name":"look","arguments":{"n":1}}', '<function=look>{"n":1}</function>']
-)
+@pytest.mark.parametrize("written", ['{"name":"look","arguments":{"n":1}}', '<function=look>{"n":1}</function>'])
 async def test_a_call_that_groq_refused_reaches_the_engine(ask, written):
     error = {"error": {"code": "tool_use_failed", "message": "No match", "failed_generation": written}}
     for reply in (Raw(error, 400), events(error)):
@@ -403,10 +398,10 @@ async def test_a_tool_is_strict_only_if_its_schema_already_is(ask, api, scripted
     assert [t.get("function", t)["strict"] for t in scripted.requests[0].body["tools"]] == [True, False]
 
 
-async def test_cost_counts_cached_tokens_at_their_own_price(ask, model):
+async def test_cost_counts_cached_tokens_at_their_own_price(ask, each_way):
     usage = Usage(input_tokens=1000, output_tokens=200, cached_tokens=600, reasoning_tokens=50)
-    reply = await ask(Answer("Hi", usage=usage), model)
-    uncached = await ask(Answer("Hi", usage=usage.model_copy(update={"cached_tokens": 0})), model)
+    reply = await ask(Answer("Hi", usage=usage), each_way)
+    uncached = await ask(Answer("Hi", usage=usage.model_copy(update={"cached_tokens": 0})), each_way)
     assert reply.usage.model_dump(exclude={"cost"}) == usage.model_dump(exclude={"cost"})
     assert 0 < reply.usage.cost < uncached.usage.cost
     assert reply.window > 100_000

@@ -78,9 +78,7 @@ async def test_options_choose_rename_and_guard_tools_over_http(tmp_path):
                     pass
             async with MCPServer(url, approval=True, idempotent={"pay": True}).connect() as tools:
                 assert [(t.approval, t.idempotent) for t in tools] == [(True, True)] * 3
-            async with MCPServer(
-                url, include=["balance", "pay"], prefix="bank_", **options
-            ).connect() as tools:
+            async with MCPServer(url, include=["balance", "pay"], prefix="bank_", **options).connect() as tools:
                 assert [(t.name, t.spec.approval, t.fresh_for) for t in tools] == [
                     ("bank_balance", "never", 60),
                     ("bank_pay", "rule", None),

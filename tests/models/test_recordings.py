@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parents[3] / "shared" / "recordings" / "model-replies"
 
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="../shared/recordings/model-replies is absent")
 
-# For each exchange: a tool's name or the text's start, with tokens in, out, cached and reasoning; or a remedy.
+# For each exchange: a remedy, or a tool's name or the text's start with tokens in, out, cached, reasoning.
 EXPECTED = {
     "chat-deepseek-reasoning": [("Crossing the street", 12, 789, 0, 415)],
     "chat-groq-bad-tool-call-400": [
@@ -49,9 +49,7 @@ def as_message(item):
         return Message(role="tool", content=item["output"])
     calls = [Call(id=made["id"], **made["function"]) for made in item.get("tool_calls", [])]
     content = item.get("content") or ""
-    return Message(
-        role=item["role"], content=content, tool_calls=calls, tool_call_id=item.get("tool_call_id")
-    )
+    return Message(role=item["role"], content=content, tool_calls=calls, tool_call_id=item.get("tool_call_id"))
 
 
 @pytest.fixture
@@ -78,9 +76,7 @@ def replay(models, scripted, client_for):
                 following = as_message(items(exchange["request"])[-1])
                 messages.append(following.model_copy(update={"tool_call_id": answered}))
             try:
-                reply = await models.call(
-                    Request(model, system or first.get("instructions"), messages, tools)
-                )
+                reply = await models.call(Request(model, system or first.get("instructions"), messages, tools))
             except ModelFailure as failure:
                 outcomes.append(failure.fault)
                 if failure.fault.remedy == "bare":

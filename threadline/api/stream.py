@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+import zlib
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from threadline.api import waiting
@@ -12,15 +14,17 @@ from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Record, Status
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 if TYPE_CHECKING:
     from threadline.api.client import Client
 
 _POLL_SECONDS = 0.04
+_RESTING_POLL_SECONDS = 0.25
 
 
 class StreamEvent(Record):
-    """text: more of the reply. reset: drop the text of this attempt, which failed.
+    """text: more of the reply. reset: drop this step's text, which failed or goes back for repair.
     step: one started, finished or failed. ask: one opened. rest: the session has nothing more to do.
     """
 
@@ -36,42 +40,53 @@ class StreamEvent(Record):
 
 
 class _Reader:
-    """A cursor is `checkpoint.entry.characters`: the next entry to read, and how much of a reply was given."""
+    """A cursor is `checkpoint.entry.characters.crc`: the next entry, and what was given of a reply."""
 
     def __init__(self, cursor: str | None) -> None:
         self.state = State()
         self.begin: tuple[int, int] | None = None
-        self.given = 0
+        self.given = self.crc = 0
+        self.replied: str | None = None  # the step of the latest reply
         if cursor is not None:
-            if not (parts := re.fullmatch(r"(\d{1,12})\.(\d{1,9})\.(\d{1,12})", cursor)):
-                raise Refused(f"{cursor[:40]!r} is not a cursor from this stream.")
-            self.begin, self.given = (int(parts[1]), int(parts[2])), int(parts[3])
+            if not (parts := re.fullmatch(r"(\d{1,12})\.(\d{1,9})\.(\d{1,12})\.(\d{1,10})", str(cursor))):
+                raise Refused(f"{str(cursor)[:40]!r} is not a cursor from this stream.")
+            self.begin, self.given, self.crc = (int(parts[1]), int(parts[2])), int(parts[3]), int(parts[4])
 
     def read(self, client: "Client", session: str, sent: Sent | None) -> list[StreamEvent]:
         news = client.store.read(session, after=self.state.seq)
         if self.begin is None and news:
             self.begin = _beginning(news, sent)
         events = [event for checkpoint in news for event in self._events(checkpoint)]
-        for step in self.state.steps.values():
-            replying = step.running and step.kind == "model" and step.planned.thread == e.MAIN
-            if replying and (text := client.store.scratch.deltas(session, f"{step.id}.{step.attempts}", self.given)):
-                self.given += len(text)
-                events.append(self._event("text", self.state.seq + 1, 0, text=text, step=step.id))
+        if self.begin and self.begin[0] > self.state.seq + 1:
+            raise Refused(f'That is not a cursor from the stream of session "{session}": it is past the end.')
+        for step in filter(_replies, self.state.steps.values()):
+            with suppress(StoreUnavailable):  # the events above must not be lost with it
+                attempt = f"{step.id}.{step.attempts}"
+                if step.running and (text := client.store.scratch.deltas(session, attempt, self.given)):
+                    events.append(self._text(text, self.state.seq + 1, 0, step))
         return events
 
     def _event(self, type: Any, seq: int, index: int, **fields: Any) -> StreamEvent:
-        return StreamEvent(type=type, cursor=f"{seq}.{index}.{self.given}", **fields)
+        return StreamEvent(type=type, cursor=f"{seq}.{index}.{self.given}.{self.crc}", **fields)
+
+    def _text(self, text: str, seq: int, index: int, step: Step) -> StreamEvent:
+        self.given, self.crc = self.given + len(text), zlib.crc32(text.encode(), self.crc)
+        return self._event("text", seq, index, text=text, step=step.id)
 
     def _events(self, checkpoint: Checkpoint) -> Iterator[StreamEvent]:
         for index, entry in enumerate(checkpoint.entries):
             if (checkpoint.seq, index) >= (self.begin or (0, 0)):
                 yield from self._of(entry, checkpoint.seq, index)
+            if isinstance(entry, e.Finished) and _replies(self.state.steps[entry.step]):
+                self.replied = entry.step
             self.state.apply(entry, checkpoint.at, checkpoint.run)
         self.state.close(checkpoint, checkpoint.hash)
 
     def _of(self, entry: e.Entry, seq: int, index: int) -> Iterator[StreamEvent]:
         if isinstance(entry, e.Asked):
             yield self._event("ask", seq, index + 1, ask=entry.ask)
+        elif isinstance(entry, e.Corrected) and entry.thread == e.MAIN:
+            yield self._event("reset", seq, index + 1, step=self.replied)
         if not isinstance(entry, e.Attempted | e.Finished | e.Faulted):
             return
         step = self.state.steps[entry.step]
@@ -81,19 +96,23 @@ class _Reader:
         if isinstance(entry, e.Attempted):
             yield self._event("step", seq, index + 1, phase="started", **about)
             return
-        if step.kind == "model" and step.planned.thread == e.MAIN:
+        if _replies(step):
             whole = entry.reply.message.content if isinstance(entry, e.Finished) and entry.reply else ""
-            if self.given > len(whole):
-                self.given = 0
+            if self.given > len(whole) or self.crc != zlib.crc32(whole[: self.given].encode()):
+                self.given = self.crc = 0
                 yield self._event("reset", seq, index, step=step.id)
             if rest := whole[self.given :]:
-                self.given = len(whole)
-                yield self._event("text", seq, index, text=rest, step=step.id)
-            self.given = 0
+                yield self._text(rest, seq, index, step)
+            self.given = self.crc = 0
         if isinstance(entry, e.Faulted):
             yield self._event("step", seq, index + 1, phase="failed", text=entry.fault.message, **about)
         else:
             yield self._event("step", seq, index + 1, phase="finished", **about)
+
+
+def _replies(step: Step) -> bool:
+    """Whether the step writes to the session's user. What other agents write is their caller's business."""
+    return step.kind == "model" and step.planned.thread == e.MAIN
 
 
 def _beginning(checkpoints: list[Checkpoint], sent: Sent | None) -> tuple[int, int]:
@@ -116,15 +135,15 @@ async def events(
             state = reader.state
             if sent and (reason := state.signals.get(sent.id)):
                 raise Refused(reason)
-            if state.status != "running" and (sent is None or sent.id in state.signals):
-                if rested != state.seq and (follow or sent or not await watch.has_unread_signal()):
-                    rested = state.seq
-                    yield StreamEvent(type="rest", cursor=f"{state.seq + 1}.0.0", status=state.status)
-                    if not follow:
-                        return
+            rests = state.status != "running" and (sent is None or sent.id in state.signals)
+            if rests and rested != state.seq and (follow or sent or not await watch.has_unread_signal()):
+                rested = state.seq
+                yield StreamEvent(type="rest", cursor=f"{state.seq + 1}.0.0.0", status=state.status)
+                if not follow:
+                    return
             elif not follow:
                 await asyncio.to_thread(waiting.check_refusal, client, session, sent)
                 await watch.look(await asyncio.to_thread(client.store.head, session))
         except StoreUnavailable as error:
             watch.trouble(error)
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(_RESTING_POLL_SECONDS if rested and rested == reader.state.seq else _POLL_SECONDS)

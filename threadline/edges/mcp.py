@@ -91,11 +91,7 @@ class MCPServer:
         try:
             offered = await _list_tools(await link.ready())
             self._check_names({described.name for described in offered})
-            yield [
-                self._tool(link, d)
-                for d in offered
-                if _option(self._include or {}, d.name, self._include is None)
-            ]
+            yield [self._tool(link, d) for d in offered if _option(self._include or {}, d.name, self._include is None)]
         finally:
             await link.close()
 
@@ -120,9 +116,7 @@ class MCPServer:
                     command=self._server, args=self._arguments, env=self._env, cwd=self._cwd
                 )
             # A result that breaks its own schema is still the result of a call that ran.
-            yield await stack.enter_async_context(
-                mcp.Client(transport, cache=None, validate_tool_results=False)
-            )
+            yield await stack.enter_async_context(mcp.Client(transport, cache=None, validate_tool_results=False))
 
     def _check_names(self, offered: set[str]) -> None:
         """A misspelt name under `approval` would let the real tool run unasked."""
@@ -166,9 +160,7 @@ def _by_tool(what: str, given: object) -> dict[str | None, Any]:
     if isinstance(given, bool):
         return {None: given}
     if isinstance(given, str) or not isinstance(given, Collection):
-        raise DefinitionError(
-            f"`{what}` of an MCP server takes a list or a mapping of tool names, not {given!r}."
-        )
+        raise DefinitionError(f"`{what}` of an MCP server takes a list or a mapping of tool names, not {given!r}.")
     return dict(given) if isinstance(given, Mapping) else dict.fromkeys(given, True)
 
 
@@ -182,9 +174,7 @@ class _Link:
     A task of its own holds it, because the `mcp` package must leave a connection in the task that entered it.
     """
 
-    def __init__(
-        self, label: str, client: Callable[[], contextlib.AbstractAsyncContextManager["mcp.Client"]]
-    ):
+    def __init__(self, label: str, client: Callable[[], contextlib.AbstractAsyncContextManager["mcp.Client"]]):
         self._label, self._make_client = label, client
         self._client: mcp.Client | None = None
         self._holder: asyncio.Task[None] | None = None
@@ -221,9 +211,7 @@ class _Link:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause = error and (getattr(error, "message", None) or explain(error))
-        raise SettingError(
-            f"{self._label} can't be reached ({cause}). Check its command or URL, and its log."
-        )
+        raise SettingError(f"{self._label} can't be reached ({cause}). Check its command or URL, and its log.")
 
     async def _hold(self, opened: "asyncio.Future[None]") -> None:
         try:

@@ -1,11 +1,20 @@
 """One agent's conversation, and the part of it that the model sees."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from threadline.journal.entries import Trimmed
 from threadline.journal.records import Message
 
 _IMAGE_TOKENS = 1000
+_SHORTEST_CLIP = 200
+_WHOLE = Trimmed(start=0)
+_SUMMARISE = (
+    "Summarise the conversation below for the assistant that will carry it on without seeing it. Keep the "
+    "user's goals, decisions, names, ids and amounts, what tools returned, and what is still to be done. "
+    "Use at most {words} words."
+)
 
 
 @dataclass
@@ -14,44 +23,90 @@ class Thread:
     messages: list[Message] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)  # steps for the last reply's calls, until all have results
     instructions: str | None = None  # where a function computes them
-    trim: Trimmed | None = None
+    accepted: Trimmed = _WHOLE  # the trim under which the model last replied
     bare_until: int = 0  # messages before this one go to the model without provider fields
     tokens: int = 0  # about how long the next request is: the last reported count, plus what came since
     window: int | None = None
     model_calls: int = 0  # in this turn
     corrections: int = 0  # in this turn
     request: int = 0  # the index of the message that began this turn
+    _trim: Trimmed = _WHOLE
+    _clip_until: int = 0
+
+    @property
+    def trim(self) -> Trimmed:
+        return self._trim
+
+    @trim.setter
+    def trim(self, trim: Trimmed) -> None:
+        """A clip is for the messages that didn't fit, not for those still to come."""
+        self._trim, self._clip_until = trim, len(self.messages)
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
         self.tokens += estimate(message)
+        if message.role == "assistant":
+            self.accepted = self._trim
 
     def replace(self, messages: list[Message]) -> None:
-        self.messages, self.trim, self.tokens, self.bare_until = [], None, 0, 0
+        self.messages, self.tokens, self.bare_until = [], 0, 0
+        self.trim = self.accepted = _WHOLE
         for message in messages:
             self.add(message)
         self.request = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
 
     def visible(self) -> list[Message]:
         """Exactly the messages that the next model call sends."""
-        trim = self.trim or Trimmed(start=0)
+        trim = self._trim
         indexes = [*([] if trim.pinned is None else [trim.pinned]), *range(trim.start, len(self.messages))]
-        shown = [self._shown(index, trim.clip) for index in indexes]
+        shown = [self._shown(index) for index in indexes]
         if trim.summary is not None:
-            shown.insert(0, Message(role="user", content=f"Summary of the conversation so far:\n{trim.summary}"))
+            summary = f"Summary of the conversation so far:\n{trim.summary}"
+            shown.insert(0, Message(role="user", content=summary))
         return shown
 
-    def _shown(self, index: int, clip: int | None) -> Message:
+    def shown_length(self, index: int) -> int:
+        length, clip = len(self.messages[index].content), self._trim.clip
+        return length if clip is None or index >= self._clip_until else min(length, clip)
+
+    def _shown(self, index: int) -> Message:
         message = self.messages[index]
         if message.native and index < self.bare_until:
             message = message.model_copy(update={"native": None})
-        if clip is not None and len(message.content) > clip:
-            content = f"{message.content[:clip]}\n[{len(message.content) - clip} characters left out]"
+        if index < self._clip_until and (length := self.shown_length(index)) < len(message.content):
+            content = f"{message.content[:length]}\n[{len(message.content) - length} characters left out]"
             message = message.model_copy(update={"content": content, "native": None})
         return message
+
+    def summary_prompt(self, cut: Mapping[str, Any]) -> tuple[str, list[Message]]:
+        """The instructions and messages of a summary step with these arguments. They fit the window."""
+        lines = [
+            f"{message.role}: {message.content}"
+            + "".join(f" [calls {call.name} with {call.arguments}]" for call in message.tool_calls)
+            for message in self.messages[self._trim.start : cut["start"]]
+        ]
+        most = fair_share([len(line) for line in lines], 5 * cut["tokens"])
+        earlier = [f"Earlier summary: {self._trim.summary}"] if self._trim.summary else []
+        transcript = "\n".join([*earlier, *(line[:most] for line in lines)])
+        words = min(summary_length(cut["tokens"]) // 8, 1000)
+        return _SUMMARISE.format(words=words), [Message(role="user", content=transcript)]
 
 
 def estimate(message: Message) -> int:
     """Tokens, at four characters each. Reported usage corrects the total after every call."""
-    characters = len(message.content) + sum(len(call.name) + len(call.arguments) for call in message.tool_calls)
+    characters = len(message.content) + sum(len(c.name) + len(c.arguments) for c in message.tool_calls)
     return 4 + characters // 4 + _IMAGE_TOKENS * len(message.images)
+
+
+def fair_share(lengths: list[int], total: int) -> int:
+    """How long one text may be, for all to fit in `total`. What short ones leave goes to the rest."""
+    for position, length in enumerate(sorted(lengths)):
+        if length > (share := total // (len(lengths) - position)):
+            return max(share, _SHORTEST_CLIP)
+        total -= length
+    return max([_SHORTEST_CLIP, *lengths])
+
+
+def summary_length(tokens: int) -> int:
+    """The most characters of a summary that stands before `tokens` of messages: an eighth of the window."""
+    return max(tokens, 2 * _SHORTEST_CLIP)

@@ -65,9 +65,7 @@ class Models:
         if source not in self._clients:
             async with self._making:
                 if source not in self._clients:
-                    self._clients[source] = await (
-                        _default(url, key) if model.client is None else _own(model)
-                    )
+                    self._clients[source] = await (_default(url, key) if model.client is None else _own(model))
         return self._clients[source]
 
 
@@ -98,7 +96,6 @@ async def _own(model: Model) -> "AsyncOpenAI":
         client = await client
     if not isinstance(client, AsyncOpenAI):
         raise TypeError(
-            f"`client` must be an openai.AsyncOpenAI or a function that makes one, "
-            f"not {type(client).__name__}."
+            f"`client` must be an openai.AsyncOpenAI or a function that makes one, not {type(client).__name__}."
         )
     return client

@@ -143,7 +143,9 @@ class Exchange:
 
     def _filled_window(self) -> bool:
         """Local servers say "length" for a full window too. No default cap is as low as 1,000 tokens."""
-        usage = self._usage()
+        usage, window = self._usage(), self._host.window(*self._names())
+        if window:
+            return usage.tokens >= 0.98 * window
         cap = next((self._body[name] for name in OUTPUT_CAPS if name in self._body), 1000)
         return bool(usage.input_tokens >= 1000 and usage.output_tokens < min(cap // 2, 1000))
 
@@ -172,9 +174,7 @@ class Exchange:
             return failure(kind, f"The model's server at {self._url.netloc.decode()} gave no answer: {cause}")
         if self._sent is None:
             remedy: Any = "none" if isinstance(error, ValueError | TypeError | AttributeError) else "retry"
-            return failure(
-                type(error).__name__, f"The model request could not be made: {explain(error)}", remedy
-            )
+            return failure(type(error).__name__, f"The model request could not be made: {explain(error)}", remedy)
         if isinstance(error, LookupError | TypeError | AttributeError | ValueError | RecursionError):
             return failure("malformed_reply", f"The model's reply has an unknown form ({explain(error)}).")
         return failure("cut_off", f"The model's reply ended before it was finished: {explain(error)}")

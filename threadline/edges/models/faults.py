@@ -31,9 +31,7 @@ _NATIVE_REFUSED = re.compile(
     r"|(unknown|unrecogni[sz]ed|unexpected) (field|key|name|propert)",
     re.IGNORECASE,
 )
-_NATIVE_WANTED = re.compile(
-    r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE
-)
+_NATIVE_WANTED = re.compile(r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE)
 _KEY = re.compile(r"\b(?:sk-|gsk_|xai-|AIza)[\w*.-]{6,}|[\w-]*\*{4,}[\w-]*|(?<=://)[^/\s@]+(?=@)")
 _TAGGED_CALL = re.compile(r"<function=([\w.-]+)[>= ]*(.*?)>?(?:</function>|$)", re.DOTALL)
 _LONGEST_WAIT = 86_400.0
@@ -72,9 +70,7 @@ def error_in(body: Any) -> dict[str, Any]:
     return {"message": body}
 
 
-def refused(
-    body: Any, status: int, headers: Mapping[str, str], native_names: Collection[str]
-) -> ModelFailure:
+def refused(body: Any, status: int, headers: Mapping[str, str], native_names: Collection[str]) -> ModelFailure:
     """The failure for an error that a server sent, under an error status or inside a 200."""
     error = plain(error_in(body))
     said = as_text(error.get("message") or error.get("error") or error.get("detail") or "")

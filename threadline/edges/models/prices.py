@@ -59,9 +59,7 @@ class Host:
             price = listed[1].calc_price(counts, listed[0], price_context=context).total_price
         except ValueError:
             return None
-        return (
-            float(price) or None
-        )  # the list has models with no prices, which isn't to say that they are free
+        return float(price) or None  # the list has models with no prices, which isn't to say that they are free
 
     def _listed(self, names: tuple[str, ...]) -> tuple[Provider, ModelInfo] | None:
         return next(filter(None, (_find(self.id, name) for name in names)), None)

@@ -39,8 +39,4 @@ def with_settings(body: Json, settings: Mapping[str, Any], api: Api) -> Json:
             body[name] = ours | value
         elif value is not None:
             body[name] = value
-    return (
-        body
-        if body.get("tools")
-        else {name: value for name, value in body.items() if name not in _NEED_TOOLS}
-    )
+    return body if body.get("tools") else {name: value for name, value in body.items() if name not in _NEED_TOOLS}

@@ -78,9 +78,7 @@ def received_calls(found: Iterable[tuple[Any, Any, Any]]) -> list[Call]:
         call_id = clean(str(given or ""))
         if not call_id.strip() or call_id in calls:
             call_id = f"call_{secrets.token_hex(12)}"
-        text = (
-            "" if arguments is None else arguments if isinstance(arguments, str) else dumps(plain(arguments))
-        )
+        text = "" if arguments is None else arguments if isinstance(arguments, str) else dumps(plain(arguments))
         calls[call_id] = Call(id=call_id, name=clean(str(name or "")), arguments=clean(text))
     return list(calls.values())
 

@@ -10,18 +10,12 @@ from threadline.edges.temporal.calling import call
 from threadline.edges.temporal.services import AttemptServices
 from threadline.errors import StoreError
 from threadline.journal import entries as e
-from threadline.journal.records import Message
 from threadline.journal.values import clean
 from threadline.logic.engine.draft import Code
 from threadline.logic.programs.context import Context
 from threadline.logic.step import Step
-from threadline.logic.thread import Thread
 
 _FLUSH_SECONDS = 0.05
-_SUMMARISE = (
-    "Summarise the conversation below for the assistant that will carry it on without seeing it. Keep the "
-    "user's goals, decisions, names, ids and amounts, what tools returned, and what is still to be done."
-)
 
 
 def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
@@ -29,11 +23,12 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
     agent, thread = code.agent(step.planned.agent), code.state.threads[id]
     model = agent.fallback if step.fallback and agent.fallback else agent.model
     computed = thread.instructions if code.program.version == code.state.version else None
-    messages = [_transcript(thread, step)] if step.kind == "summary" else thread.visible()
+    summary = thread.summary_prompt(step.arguments or {}) if step.kind == "summary" else None
+    messages = thread.visible()
 
     async def job(context: Context, services: AttemptServices) -> dict[str, Any]:
-        if step.kind == "summary":
-            return {"reply": await services.models.call(Request(model, _SUMMARISE, messages))}
+        if summary:
+            return {"reply": await services.models.call(Request(model, *summary))}
         instructions = agent.instructions if isinstance(agent.instructions, str) else computed
         if instructions is None and callable(agent.instructions):
             instructions = clean(str(await call(agent.instructions, context)))
@@ -44,18 +39,6 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
             return {"reply": await services.models.call(request, on_text if id == e.MAIN else None)}
 
     return job
-
-
-def _transcript(thread: Thread, step: Step) -> Message:
-    """The part to be cut, as text that is no longer than what the model has been able to take."""
-    trim = thread.trim or e.Trimmed(start=0)
-    cut = thread.messages[trim.start : (step.arguments or {})["start"]]
-    most = max(200, 3 * thread.tokens // max(len(cut), 1))
-    lines = [f"Earlier summary: {trim.summary}"] if trim.summary else []
-    for message in cut:
-        calls = "".join(f" [calls {call.name} with {call.arguments}]" for call in message.tool_calls)
-        lines.append(f"{message.role}: {(message.content + calls)[:most]}")
-    return Message(role="user", content="\n".join(lines))
 
 
 @asynccontextmanager

@@ -68,12 +68,12 @@ def _conclude(draft: Draft, id: str, thread: Thread) -> None:
             try:
                 output = plain(parse_output(agent.output, text))
             except ValidationError as error:
-                if thread.corrections >= agent.repairs:
+                draft.emit(e.Corrected(thread=id, text=repair_request(error)))  # where `resume` goes on
+                if thread.corrections > agent.repairs:
                     raise Stop(
                         f'The answer of agent "{agent.name}" doesn\'t fit {agent.output.__name__} after '
                         f"{agent.repairs} repairs ({clean(explain(error))})."
                     ) from None
-                draft.emit(e.Corrected(thread=id, text=repair_request(error)))
                 return
     if id == e.MAIN:
         draft.emit(e.TurnEnded(output=output))

@@ -27,8 +27,8 @@ def allow(draft: Draft, steps: int, most_steps: int) -> bool:
             continue
         limit = max(own, raised)
         question = (
-            f"Stopped at the limit on {name}: {used:g} used of {limit:g}. Approve to allow {own:g} more, "
-            f'answer {{"{name}": N}} to set a new limit, or reject to cancel.'
+            f"Stopped at the limit on {name}: {used:.10g} used of {limit:.10g}. Approve to allow {own:.10g} "
+            f'more, answer {{"{name}": N}} to set a new limit, or reject to cancel.'
             if used is not None
             else "There is a limit on cost, but the price of a call is unknown. "
             "Approve to go on without that limit, or reject to cancel."
@@ -53,5 +53,5 @@ def answered(ask: OpenAsk, value: Any) -> LimitsRaised:
     if used is None:
         raise Refused("The cost so far is unknown, so it can't be limited. Approve to go on, or reject.")
     if not numbers or not limits.keys() <= {"steps", "tokens", "cost"} or limits.get(name, 0) <= used:
-        raise Refused(f'Ask {ask.id} needs a limit above the {used:g} used, such as {{"{name}": {used * 2:g}}}.')
+        raise Refused(f'Ask {ask.id} needs a limit above the {used:.10g} used, such as {{"{name}": {used * 2:.10g}}}.')
     return LimitsRaised(limits=limits)

@@ -3,10 +3,9 @@
 from threadline.journal import entries as e
 from threadline.logic.engine.draft import Draft
 from threadline.logic.step import Step
-from threadline.logic.thread import Thread, estimate
+from threadline.logic.thread import Thread, estimate, fair_share, summary_length
 
 _HEADROOM = 0.85  # of a model's own window, since the reply needs room too
-_SHORTEST_CLIP = 200
 
 
 def fit(draft: Draft, step: Step) -> None:
@@ -16,35 +15,49 @@ def fit(draft: Draft, step: Step) -> None:
     summary = next((s for s in state.steps.values() if s.kind == "summary" and s.planned.thread == id), None)
     if summary:
         if summary.result:
+            cut = dict(summary.arguments or {})
             reply = summary.result.reply if isinstance(summary.result, e.Finished) else None
-            text = reply.message.content if reply else thread.trim.summary if thread.trim else None
-            draft.emit(e.Trimmed(thread=id, summary=text, **(summary.arguments or {})))
+            text = reply.message.content if reply and reply.finish == "stop" else ""
+            text = text[: summary_length(cut.pop("tokens"))].strip()
+            draft.emit(e.Trimmed(thread=id, summary=text or thread.trim.summary, **cut))
         return
     budget = draft.agent(thread.agent).window.tokens or int((thread.window or 0) * _HEADROOM)
     if budget and thread.tokens > budget:
-        shrink(draft, step, budget // 2)
+        _trim(draft, id, budget // 2)
 
 
 def shrink(draft: Draft, step: Step, target: int) -> bool:
-    """Cut to about `target` tokens. Returns False if there is nothing left to cut."""
+    """After a provider's error, cut to about `target` tokens. Returns False if there is nothing left to cut.
+
+    Length was then not the cause, so the cuts are undone for the fallback model, or for `resume`.
+    """
     id = step.planned.thread or e.MAIN
+    if _trim(draft, id, target):
+        return True
     thread = draft.state.threads[id]
-    current = thread.trim or e.Trimmed(start=0)
+    if thread.trim != thread.accepted:
+        draft.emit(thread.accepted.model_copy(update={"thread": id}))
+    return False
+
+
+def _trim(draft: Draft, id: str, target: int) -> bool:
+    thread = draft.state.threads[id]
+    current = thread.trim
     visible = sum(map(estimate, thread.visible()))
     target = target * visible // max(thread.tokens, visible)  # in the estimate's own units
 
     start = _cut(thread, current.start, target)
     pinned = thread.request if thread.request < start else None
-    kept = thread.messages[start:] + ([] if pinned is None else [thread.messages[pinned]])
+    indexes = [*([] if pinned is None else [pinned]), *range(start, len(thread.messages))]
+    kept = [thread.messages[index] for index in indexes]
     clip = None
     if start == current.start or sum(map(estimate, kept)) > 2 * target:
-        longest = max(len(message.content) for message in kept)
-        clip = max(_SHORTEST_CLIP, 4 * target // len(kept))
-        if start == current.start and clip >= min(longest, current.clip or longest):
+        clip = fair_share([len(message.content) for message in kept], 4 * target)
+        if start == current.start and clip >= max(map(thread.shown_length, indexes)):
             return False
 
     if start > current.start and draft.agent(thread.agent).window.summarise:
-        cut = {"start": start, "pinned": pinned, "clip": clip}
+        cut = {"start": start, "pinned": pinned, "clip": clip, "tokens": target}
         draft.plan("summary", "summary", thread=id, agent=thread.agent, arguments=cut)
     else:
         draft.emit(e.Trimmed(thread=id, start=start, pinned=pinned, clip=clip, summary=current.summary))
@@ -61,4 +74,5 @@ def _cut(thread: Thread, earliest: int, target: int) -> int:
             break
         if thread.messages[index].role != "tool":
             fitting.append(index)
-    return min((i for i in fitting if thread.messages[i].role == "user"), default=min(fitting, default=earliest))
+    turns = (index for index in fitting if thread.messages[index].role == "user")
+    return min(turns, default=min(fitting, default=earliest))
