@@ -83,15 +83,20 @@ class Session:
         self,
         input: Mapping[str, Any] | BaseModel | None = None,
         *,
+        message_id: str | None = None,
         pause_before: Sequence[str] = (),
         pause_after: Sequence[str] = (),
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """Run a graph. One that has finished keeps its state, and takes the input as an update."""
+        """Run a graph. One that has finished keeps its state, and takes the input as an update.
+
+        A start whose `message_id` the session has seen is dropped.
+        """
         if isinstance(input, BaseModel):
             input = {name: getattr(input, name) for name in input.model_fields_set}
-        letter = Letter.of("start", by, input=_object("The input", input or {}), **_pauses(pause_before, pause_after))
+        given = _object("The input", {} if input is None else input)
+        letter = Letter.of("start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after))
         return await self._deliver(await self._open("graph"), letter, wait)
 
     # Deciding
@@ -319,10 +324,15 @@ class Session:
         return name
 
     async def _deliver(self, head: Head, letter: Letter, wait: bool) -> SessionView:
-        # A signal that was sent just now may not have been taken in yet, and then only the worker can judge.
         sent = self._sent
+
+        def check(state: State) -> None:
+            # Where this handle's last signal is still on its way, only the worker can judge the next.
+            if letter.sent.id not in state.signals and (sent is None or sent.id in state.signals):
+                signals.check(state, letter.name)
+
         if head.seq:
-            await self._read(lambda s: signals.check(s, letter.name) if not sent or sent.id in s.signals else None)
+            await self._read(check)
         try:
             self._sent = await sending.send(self.client, self.id, head, letter)
         except BaseException:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 AskId = Annotated[str | None, typer.Argument(metavar="[ASK]", help="May be left out when only one is open.")]
 By = Annotated[str | None, typer.Option(metavar="WHO", help="For the journal.", show_default="your user name")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once.")]
+MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT")]
 Before = Annotated[list[str], typer.Option(metavar="STEP", help="Pause before this step, until `resume`.")]
 After = Annotated[list[str], typer.Option(metavar="STEP", help="Pause after this step, until `resume`.")]
@@ -57,7 +58,7 @@ def send(
     id: Id,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - for standard input.")],
     program: Annotated[str | None, typer.Option(metavar="NAME", help="The agent, for a new session.")] = None,
-    message_id: Annotated[str | None, typer.Option(metavar="KEY", help="A repeat of it is dropped.")] = None,
+    message_id: MessageId = None,
     image: Annotated[list[str], typer.Option(metavar="FILE|URL", help="Attach an image.")] = [],
     context: Annotated[str | None, typer.Option(metavar="JSON", help="For tools, as ctx.context.")] = None,
     pause_before: Before = [],
@@ -107,6 +108,7 @@ def start(
     id: Id,
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="The graph's name.")],
     input: Annotated[str, typer.Option(metavar="JSON", help=f"Fields of the state: {_JSON}")] = "{}",
+    message_id: MessageId = None,
     pause_before: Before = [],
     pause_after: After = [],
     by: By = None,
@@ -117,7 +119,7 @@ def start(
     given = read_json("--input", input)
     _act(
         id,
-        lambda session: session.start(given, pause_before=pause_before, pause_after=pause_after, by=by, wait=False),
+        lambda session: session.start(given, message_id=message_id, pause_before=pause_before, pause_after=pause_after, by=by, wait=False),
         json,
         no_wait,
         program,
@@ -142,7 +144,8 @@ def approve(
 def reject(
     id: Id,
     ask: AskId = None,
-    reason: Reason = None,
+    reason: MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
+Reason = None,
     by: By = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -205,6 +208,7 @@ def resume(id: Id, by: By = None, no_wait: NoWait = False, json: Json = False) -
     _act(id, lambda session: session.resume(by=by, wait=False), json, no_wait)
 
 
-def cancel(id: Id, reason: Reason = None, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:
+def cancel(id: Id, reason: MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
+Reason = None, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:
     """End the current turn. The session can be used again."""
     _act(id, lambda session: session.cancel(reason, by=by, wait=False), json, no_wait)

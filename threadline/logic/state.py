@@ -105,6 +105,7 @@ class State:
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
         self.error, self.usage, self.signals, self.broken = None, Usage(), {}, set()
+        self._forget_instructions()
         self.questions[:0] = self.asking.values()
         self.asks, self.asking, self.pause_after, self.breakpoints = {}, {}, [], e.BreakpointsSet()
         self.steps = {

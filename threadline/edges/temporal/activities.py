@@ -27,7 +27,7 @@ from threadline.edges.temporal import history, jobs
 from threadline.edges.temporal import messages as m
 from threadline.edges.temporal.connection import payload
 from threadline.edges.temporal.heartbeats import Heartbeats
-from threadline.edges.temporal.recorder import Behind, Origins, Recorder, Run
+from threadline.edges.temporal.recorder import Behind, Origins, Recorder, Run, require
 from threadline.edges.temporal.restore import restore
 from threadline.edges.temporal.services import AttemptServices
 from threadline.errors import (
@@ -142,7 +142,7 @@ class Activities:
             outcome = await self._attempt(run, prepared)
             while True:
                 try:
-                    plan = await self._patiently(run, self._recorder.finish, outcome, request.get("hold", False))
+                    plan = await self._patiently(run, self._recorder.finish, outcome, request)
                 except StoreError:
                     text = dumps(dump_entries([*outcome.before, outcome.end]))
                     if len(text) < LARGE:
@@ -164,8 +164,7 @@ class Activities:
         """None if the attempt must not run: it has ended, or a reset handed it to this run from another."""
         id, attempt = request["attempt"].split(".")
         with self._recorder.states.hold(run.session) as state:
-            if state.seq < request["seq"]:
-                raise Behind(f'The store lacks checkpoint {request["seq"]} of session "{run.session}".')
+            require(run, state, request["seq"])
             running = state.running(id, int(attempt))
             if running is None or running.run != run.id:
                 return None

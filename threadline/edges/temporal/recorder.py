@@ -43,6 +43,11 @@ class Run:
     task_queue: str
 
 
+def require(run: Run, state: State, seq: int) -> None:
+    if state.seq < seq:
+        raise Behind(f'The store lacks checkpoint {seq} of session "{run.session}".')
+
+
 class Recorder:
     def __init__(self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None]) -> None:
         self.store, self.states, self.programs = store, States(store), programs
@@ -54,23 +59,21 @@ class Recorder:
         while True:
             try:
                 with self.states.hold(run.session) as state:
-                    if state.seq < request["seq"]:
-                        raise Behind(f'The store lacks checkpoint {request["seq"]} of session "{run.session}".')
+                    require(run, state, request["seq"])
                     if state.hash != request["hash"]:
                         return self._catch_up(run, state, request, now)
                     return self._advance(run, state, request, origins, now, most_events)
             except _Overtaken:
                 continue
 
-    def finish(self, run: Run, outcome: Outcome, hold: bool) -> str | None:
+    def finish(self, run: Run, outcome: Outcome, request: m.StepRequest) -> str | None:
         """Record an attempt's end from its own activity. None if the session has gone on without it."""
         now = datetime.now(UTC)
-        moment = Moment(run.session, run.workflow_type, run.id, now, hold, drained=False)
+        moment = Moment(run.session, run.workflow_type, run.id, now, request.get("hold", False), drained=False)
         while True:
             try:
                 with self.states.hold(run.session) as state:
-                    if not state.seq:
-                        raise Behind(f'The store lacks session "{run.session}".')
+                    require(run, state, request["seq"])
                     if not state.running(outcome.end.step, outcome.end.attempt):
                         if outcome.end.step in state.steps and isinstance(outcome.end, e.Finished):
                             # Late, but real: the step's next attempt gives this instead of running again.

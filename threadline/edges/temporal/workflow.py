@@ -17,6 +17,7 @@ from threadline.edges.temporal import messages as m
 
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
+_YEAR = 365 * 24 * 3600
 _MOST_BYTES = 8 * 1024 * 1024  # of history in one run
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
@@ -128,17 +129,23 @@ class SessionWorkflow:
 
     async def _wait(self, at_rest: bool) -> bool:
         """Wait for a fact or the plan's timer. Returns False if the session has been idle for long."""
-        wake = self._plan.get("wake")
-        seconds = max(wake - workflow.time(), 0.001) if wake else _IDLE_SECONDS if at_rest else None
+        wake, waiting = self._plan.get("wake"), self._plan.get("waiting_for")
+        seconds: float | None
+        if wake:
+            seconds, summary = max(wake - workflow.time(), 0.001), "retry"
+        elif waiting:  # only so that the timeline in the Temporal UI shows the wait
+            seconds, summary = _YEAR, ""
+        else:
+            seconds, summary = _IDLE_SECONDS if at_rest else None, "close when idle"
         with suppress(asyncio.TimeoutError):
             await workflow.wait_condition(
                 lambda: bool(self._inbox or self._arrived or self._stale),
                 timeout=seconds,
-                timeout_summary="retry or deadline" if wake else "close when idle",
+                timeout_summary=f"waiting for {waiting[:120]}" if waiting else summary,
             )
             return True
         self._clock, self._stale = wake or 0.0, True
-        return wake is not None or bool(self._inbox)
+        return not at_rest or wake is not None or bool(self._inbox)
 
     def _adopt_arrivals(self) -> None:
         arrived, self._arrived = sorted(self._arrived, key=lambda plan: plan["seq"]), []
@@ -204,20 +211,23 @@ class SessionWorkflow:
                 retry_policy=_ONCE,
             )
         except ActivityError as error:
-            if attempt["id"] in self._attempts:
-                silent = isinstance(error.cause, TimeoutError) and error.cause.type == TimeoutType.HEARTBEAT
-                cause = "stopped answering" if silent else f"gave the step up ({error.cause})"
-                message = f"The worker {cause}."[:500]
-                self._inbox.append(m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time()))
+            silent = isinstance(error.cause, TimeoutError) and error.cause.type == TimeoutType.HEARTBEAT
+            self._lose(attempt, "stopped answering" if silent else f"gave the step up ({error.cause})")
             return
         if "plan" in result:
             self._arrived.append(result["plan"])
         elif "fact" in result:
             self._inbox.append(result["fact"])
-        else:
+        elif result.get("unstarted"):
+            self._attempts.pop(attempt["id"], None)
             self._stale = True
-            if result.get("unstarted"):
-                self._attempts.pop(attempt["id"], None)
+        else:  # the journal has most likely closed it already, and then this fact changes nothing
+            self._lose(attempt, "had no result to give")
+
+    def _lose(self, attempt: m.Attempt, cause: str) -> None:
+        if attempt["id"] in self._attempts:
+            message = f"The worker {cause}."[:500]
+            self._inbox.append(m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time()))
 
     def _show(self, key: str, text: str | None) -> None:
         """Details are easy to see but need a live worker. A memo needs none."""

@@ -52,6 +52,7 @@ class MessagePayload(Breakpoints):
 
 class StartPayload(Breakpoints):
     input: dict[str, Any] = {}
+    message_id: str | None = None
 
 
 class DecisionPayload(Payload):
@@ -84,7 +85,7 @@ class CancelPayload(Payload):
 def signal_id(name: str, payload: Any, otherwise: str) -> str:
     """The id by which a second delivery is recognised."""
     if isinstance(payload, dict):
-        if name == "message" and isinstance(payload.get("message_id"), str | int):
+        if name in ("message", "start") and isinstance(payload.get("message_id"), str | int):
             return f"message:{payload['message_id']}"
         if isinstance(payload.get("id"), str) and payload["id"]:
             return str(payload["id"])
