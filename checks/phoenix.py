@@ -1,6 +1,7 @@
 """Send a killed and approved session to a real Phoenix, and read it back through Phoenix's API.
 
-Phoenix is large, so install arize-phoenix in a virtual environment of its own.
+Phoenix 20.26 doesn't start with opentelemetry-sdk 1.46, so give it a virtual environment of its own:
+pip install arize-phoenix opentelemetry-sdk==1.45.0
 """
 
 import argparse

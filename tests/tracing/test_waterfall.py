@@ -49,7 +49,7 @@ def test_users_text_stays_text():
     hostile = "[red]:cat:\x1b[2J\u202e\n\x9b"
     journal = Journal(hostile).send().say("", "refund").signal("approve", ask="a1", by=hostile)
     text = drawn(journal.fail("refund", "Boom", hostile).spans(content=True), 140, force_terminal=True)
-    assert text.count("[red]:cat:?[2J? ?") == 3
+    assert text.count(r"[red]:cat:\x1b[2J") == 3
     assert not any(code in text for code in ("\x1b[2J", "\u202e", "\x9b"))
 
 

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
+from threadline.cli.terminal import safe
 from threadline.logic.spans import Span, root_span_id
 
 _WORK = ("attempt", "prompt", "memory")
@@ -93,9 +94,7 @@ class _Waterfall:
         children = self._children[span.span_id]
         for child in children:
             last = child is children[-1]
-            yield from self._walk(
-                child, below + ("└─ " if last else "├─ "), below + ("   " if last else "│  ")
-            )
+            yield from self._walk(child, below + ("└─ " if last else "├─ "), below + ("   " if last else "│  "))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         room = options.max_width - _DURATION - 3
@@ -223,7 +222,7 @@ def _cell(text: Text, width: int) -> Text:
 
 def _inert(text: str) -> str:
     """On one line, with nothing that a terminal would act on."""
-    return "".join(char if char.isprintable() else "?" for char in " ".join(text[:600].split()))
+    return safe(" ".join(text[:600].split()))
 
 
 def _duration(seconds: float) -> str:

@@ -27,9 +27,7 @@ class Claim:
 class Progress:
     claim: Claim
     exported: int
-    rest: float | None = (
-        None  # give up the lease, and have every worker leave the session for so many seconds
-    )
+    rest: float | None = None  # give up the lease, and have every worker leave the session for so many seconds
 
 
 class Outbox:
@@ -50,12 +48,12 @@ class Outbox:
         claims = {}
         with self._db.transaction() as transaction:
             for (session,) in sorted(found):
-                for row in transaction.query(
-                    f"UPDATE sessions SET lease_owner = ?, lease_until = ? WHERE id = ? AND {_FREE} "
-                    "RETURNING id, created_at, seq, exported",
+                if transaction.execute(
+                    f"UPDATE sessions SET lease_owner = ?, lease_until = ? WHERE id = ? AND {_FREE}",
                     (self._owner, now + LEASE, session, now, self._owner),
                 ):
-                    claims[session] = Claim(*row)
+                    sql = "SELECT id, created_at, seq, exported FROM sessions WHERE id = ?"
+                    claims[session] = Claim(*transaction.query(sql, (session,))[0])
         return [claims[session] for (session,) in found if session in claims]  # the database's own order
 
     def renew(self, sessions: Iterable[str]) -> None:
@@ -76,13 +74,11 @@ class Outbox:
             for item in sorted(progress, key=lambda item: item.claim.session):
                 claim = item.claim
                 transaction.execute(
-                    "UPDATE sessions SET exported = ? "
-                    "WHERE id = ? AND created_at = ? AND exported < ? AND seq >= ?",
+                    "UPDATE sessions SET exported = ? WHERE id = ? AND created_at = ? AND exported < ? AND seq >= ?",
                     (item.exported, claim.session, claim.created_at, item.exported, item.exported),
                 )
                 if item.rest is not None:
                     transaction.execute(
-                        "UPDATE sessions SET lease_owner = NULL, lease_until = ? "
-                        "WHERE id = ? AND lease_owner = ?",
+                        "UPDATE sessions SET lease_owner = NULL, lease_until = ? WHERE id = ? AND lease_owner = ?",
                         (time.time() + item.rest, claim.session, self._owner),
                     )
