@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 from threadline.api.session import Session
 from threadline.edges import settings
+from threadline.edges.memory import StoredMemory
 from threadline.edges.store import open_store
 from threadline.edges.store.states import States
 from threadline.edges.temporal.connection import connect_temporal
@@ -32,6 +33,7 @@ class Client:
     ) -> None:
         self.store = open_store(store)
         self.states = States(self.store, size=64)
+        self.memory = StoredMemory(self.store)
         self.task_queue = task_queue or settings.task_queue()
         self.worker_timeout = worker_timeout
         self._address, self._temporal = address, temporal

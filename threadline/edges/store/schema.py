@@ -6,11 +6,13 @@ from threadline.errors import StoreError
 
 VERSION_TABLE = "threadline_schema"
 
-# Columns of type {bytes} hold users' content, and go through the store's cipher.
+_TYPES = {"sqlite": {"bytes": "BLOB", "text": "TEXT"}, "postgresql": {"bytes": "BYTEA", "text": 'TEXT COLLATE "C"'}}
+
+# Columns of type {bytes} hold users' content, and go through the store's cipher. {text} sorts by its bytes.
 MIGRATIONS: list[list[str]] = [
     [
         """CREATE TABLE sessions (
-            id TEXT PRIMARY KEY,
+            id {text} PRIMARY KEY,
             program TEXT NOT NULL,
             task_queue TEXT NOT NULL,
             status TEXT NOT NULL,
@@ -55,6 +57,22 @@ MIGRATIONS: list[list[str]] = [
             task_queue TEXT NOT NULL, name TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL, body {bytes} NOT NULL,
             PRIMARY KEY (task_queue, name)
         )""",
+        """CREATE TABLE memories (
+            namespace {text} NOT NULL, slot {text} NOT NULL, version INTEGER NOT NULL, stamp BIGINT NOT NULL,
+            written_by TEXT, updated_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION,
+            body {bytes}, model TEXT, vector {bytes},
+            PRIMARY KEY (namespace, slot)
+        )""",
+        "CREATE INDEX memories_by_stamp ON memories (stamp)",
+        "CREATE INDEX memories_by_writer ON memories (written_by) WHERE written_by IS NOT NULL",
+        "CREATE INDEX memories_expiring ON memories (expires_at) WHERE expires_at IS NOT NULL AND body IS NOT NULL",
+        "CREATE TABLE memory_clock (id INTEGER PRIMARY KEY, epoch TEXT NOT NULL, stamp BIGINT NOT NULL)",
+        """CREATE TABLE memory_uses (
+            namespace {text} NOT NULL, slot TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL,
+            seq INTEGER, op TEXT NOT NULL, version INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (namespace, slot, session, id)
+        )""",
+        "CREATE INDEX memory_uses_by_session ON memory_uses (session)",
         *findings.TABLES,
     ],
 ]
@@ -79,5 +97,5 @@ def migrate(transaction: Transaction, dialect: str, name: str) -> None:
     transaction.execute(f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version INTEGER PRIMARY KEY)")
     for version in range(_version(transaction, name), len(MIGRATIONS)):
         for statement in MIGRATIONS[version]:
-            transaction.execute(statement.format(bytes="BLOB" if dialect == "sqlite" else "BYTEA"))
+            transaction.execute(statement.format(**_TYPES[dialect]))
         transaction.execute(f"INSERT INTO {VERSION_TABLE} VALUES (?)", (version + 1,))

@@ -27,9 +27,16 @@ class Scratch:
         sql = "INSERT INTO notes VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
         return bool(transaction.execute(sql, (session, step, key, body)))
 
+    def noted(self, transaction: Transaction, session: str, step: str, key: str) -> e.Entry | None:
+        sql = "SELECT body FROM notes WHERE session = ? AND step = ? AND key = ?"
+        return next((self._entry(body) for (body,) in transaction.query(sql, (session, step, key))), None)
+
     def notes(self, session: str, step: str) -> dict[str, e.Entry]:
         rows = self._db.query("SELECT key, body FROM notes WHERE session = ? AND step = ?", (session, step))
-        return {key: load_entries(json.loads(self._cipher.open(body)))[0] for key, body in rows}
+        return {key: self._entry(body) for key, body in rows}
+
+    def _entry(self, body: bytes) -> e.Entry:
+        return load_entries(json.loads(self._cipher.open(body)))[0]
 
     def forget(self, session: str, step: str, keys: list[str]) -> None:
         with self._db.transaction() as transaction:

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from threadline.edges import settings
+from threadline.edges.embeddings import Embedder
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction, open_database
+from threadline.edges.store.memories import Memories
+from threadline.edges.store.memory_search import MemorySearch
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.scratch import Scratch
 from threadline.errors import DamagedJournal
@@ -34,13 +37,17 @@ class Head:
 
 
 class Store:
-    def __init__(self, db: Database, cipher: Cipher) -> None:
+    def __init__(self, db: Database, cipher: Cipher, embedder: Embedder | None = None) -> None:
         self.db, self.cipher = db, cipher
         self.catalog = Catalog(db, cipher)
         self.programs = Programs(db, cipher)
         self.scratch = Scratch(db, cipher)
+        self.memory = Memories(db, cipher)
+        self.memory_search = MemorySearch(self.memory, embedder)
 
     def close(self) -> None:
+        if self.memory_search.embedder:
+            self.memory_search.embedder.close()
         self.db.close()
 
     def head(self, session: str) -> Head | None:
@@ -90,6 +97,7 @@ class Store:
             )
             self._put_large(transaction, session, sealed.large)
             self.scratch.tidy(transaction, session, checkpoint)
+            self.memory.index(transaction, session, sealed.seq, checkpoint.entries)
         return True
 
     def put_large(self, session: str, values: Mapping[str, bytes]) -> None:
@@ -162,4 +170,4 @@ def _reserve(transaction: Transaction, session: str, program: str, task_queue: s
 
 def open_store(url: str | None = None) -> Store:
     """Nothing is read until it is used. The first use creates or migrates the tables."""
-    return Store(open_database(url or settings.store_url()), Cipher())
+    return Store(open_database(url or settings.store_url()), Cipher(), Embedder.from_env())

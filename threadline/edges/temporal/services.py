@@ -13,6 +13,7 @@ from threadline.edges.models import ModelFailure, Models, Request
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LLM_NOTE
 from threadline.edges.temporal.calling import patiently
+from threadline.edges.temporal.memory import AttemptMemory
 from threadline.errors import ThreadlineError, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Fault, Message, Reply
@@ -40,9 +41,13 @@ class AttemptServices:
         self._counts[name] += 1
         return f"{name}:{self._counts[name]}"
 
+    def unkey(self, key: str) -> None:
+        """Give back the latest key of its kind, for a call that did nothing."""
+        self._counts[key.rpartition(":")[0]] -= 1
+
     @cached_property
     def memory(self) -> Memory:
-        raise ThreadlineError("Memory is not available.")
+        return AttemptMemory(self)
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         async def wrapped() -> T:

@@ -1,0 +1,80 @@
+"""Embeddings from any OpenAI-compatible endpoint."""
+
+import math
+import os
+import struct
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from threadline.errors import SettingError, ThreadlineError
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+_MOST_BYTES = 8000  # of one text. A token is at least a byte, and OpenAI's models take 8,192.
+
+
+class EmbeddingFailed(ThreadlineError):
+    """The embedding endpoint gave no vectors."""
+
+
+class Embedder:
+    def __init__(self, model: str, url: str, key: str, dimensions: int | None) -> None:
+        self._model, self._url, self._key, self._dimensions = model, url, key, dimensions
+        self.name = f"{model}:{dimensions}" if dimensions else model  # vectors compare only under one name
+
+    @classmethod
+    def from_env(cls) -> "Embedder | None":
+        model, url, key, dimensions = (
+            os.environ.get(f"THREADLINE_EMBEDDING_{name}", "").strip()
+            for name in ("MODEL", "BASE_URL", "API_KEY", "DIMENSIONS")
+        )
+        if not model:
+            return None
+        if not find_spec("numpy"):
+            raise SettingError('THREADLINE_EMBEDDING_MODEL needs numpy. Install threadline with the "search" extra.')
+        if dimensions and not (dimensions.isdecimal() and int(dimensions)):
+            raise SettingError(f'THREADLINE_EMBEDDING_DIMENSIONS must be a number such as 256, not "{dimensions}".')
+        if not url:  # the chat model's key goes only to the chat model's server
+            url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
+            key = key or os.environ.get("OPENAI_API_KEY", "").strip()
+        return cls(model, url, key, int(dimensions) if dimensions else None)
+
+    @cached_property
+    def _client(self) -> "OpenAI":
+        from openai import OpenAI
+
+        return OpenAI(base_url=self._url, api_key=self._key or "none", timeout=30, max_retries=1)
+
+    def embed(self, texts: Sequence[str]) -> list[bytes]:
+        """A unit vector for each text, as little-endian 32-bit floats. It blocks."""
+        from openai import OpenAIError, omit
+
+        clipped = [text.encode()[:_MOST_BYTES].decode(errors="ignore") for text in texts]
+        try:
+            reply = self._client.embeddings.create(
+                model=self._model, input=clipped, dimensions=self._dimensions or omit
+            )
+            vectors = [_unit(item.embedding) for item in sorted(reply.data, key=lambda item: item.index or 0)]
+            if len(vectors) != len(texts):
+                raise ValueError(f"it gave {len(vectors)} vectors for {len(texts)} texts")
+        except (OpenAIError, ValueError, TypeError, AttributeError) as error:
+            cause = str(error).replace(self._key, "***") if self._key else str(error)
+            raise EmbeddingFailed(
+                f'The embedding model "{self._model}" failed ({cause[:300]}). Check THREADLINE_EMBEDDING_BASE_URL '
+                "and THREADLINE_EMBEDDING_API_KEY, or unset THREADLINE_EMBEDDING_MODEL to search by words."
+            ) from None
+        return vectors
+
+    def close(self) -> None:
+        if "_client" in self.__dict__:
+            self.__dict__.pop("_client").close()
+
+
+def _unit(vector: Sequence[float]) -> bytes:
+    length = math.hypot(*vector)
+    if not vector or not math.isfinite(length):
+        raise ValueError("a vector is empty or holds what is not a number")
+    return struct.pack(f"<{len(vector)}f", *(number / (length or 1) for number in vector))
