@@ -21,11 +21,7 @@ class Backlog:
     def follows(self, claim: Claim) -> bool:
         """False if the id is now another session's, or the store has gone back in time."""
         known = self.claim
-        return (
-            claim.created_at == known.created_at
-            and claim.exported >= known.exported
-            and claim.seq >= known.seq
-        )
+        return claim.created_at == known.created_at and claim.exported >= known.exported and claim.seq >= known.seq
 
     def fill(self, store: Store, claim: Claim, most: int) -> None:
         """Read on until about `most` spans wait, not counting those that the backend has refused."""

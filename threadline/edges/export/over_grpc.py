@@ -23,9 +23,7 @@ class GrpcTransport:
 
     def send(self, body: bytes) -> Answer:
         self._channel = self._channel or self._connect()
-        export = self._channel.unary_unary(
-            _METHOD, response_deserializer=ExportTraceServiceResponse.FromString
-        )
+        export = self._channel.unary_unary(_METHOD, response_deserializer=ExportTraceServiceResponse.FromString)
         try:
             reply = export(body, timeout=self._to.timeout, metadata=tuple(self._to.headers.items()))
         except grpc.RpcError as error:
@@ -48,9 +46,7 @@ class GrpcTransport:
         if not to.secure:
             return grpc.insecure_channel(to.endpoint, _OPTIONS, compression)
         files = (to.certificate, to.client_key, to.client_certificate)
-        credentials = grpc.ssl_channel_credentials(
-            *(Path(file).read_bytes() if file else None for file in files)
-        )
+        credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
         return grpc.secure_channel(to.endpoint, credentials, _OPTIONS, compression)
 
 

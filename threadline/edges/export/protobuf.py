@@ -35,9 +35,7 @@ def to_protobuf(spans: Iterable[Span], resource: Attributes) -> bytes:
             added = message.events.add(time_unix_nano=nanoseconds(event.at), name=clean(event.name))
             _add(added.attributes, event.attributes)
         for link in span.links:
-            linked = message.links.add(
-                trace_id=bytes.fromhex(link.trace_id), span_id=bytes.fromhex(link.span_id)
-            )
+            linked = message.links.add(trace_id=bytes.fromhex(link.trace_id), span_id=bytes.fromhex(link.span_id))
             _add(linked.attributes, link.attributes)
         message.status.SetInParent()
         if span.error is not None:

@@ -57,9 +57,7 @@ class Content:
                 if state.steps[entry.step].planned.call_id is None:
                     return _texts({"threadline.result": entry.value})
                 arguments = state.steps[entry.step].arguments
-                return _texts(
-                    {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": entry.value}
-                )
+                return _texts({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": entry.value})
             case e.Prompted():
                 texts: Texts = {"gen_ai.input.messages": _messages(entry.messages)}
                 if entry.instructions:

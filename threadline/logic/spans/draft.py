@@ -95,9 +95,7 @@ def totals(usage: Usage) -> dict[str, Value | None]:
 
 def program(name: str, kind: str, role: str) -> Draft:
     operation, key = (
-        ("invoke_agent", "gen_ai.agent.name")
-        if kind == "agent"
-        else ("invoke_workflow", "gen_ai.workflow.name")
+        ("invoke_agent", "gen_ai.agent.name") if kind == "agent" else ("invoke_workflow", "gen_ai.workflow.name")
     )
     return Draft(f"{operation} {name}", role, {"gen_ai.operation.name": operation, key: name})
 
@@ -181,9 +179,7 @@ def mark(entry: e.Entry, content: bool) -> Draft | None:
         case e.Resumed() | e.Cancelled() | e.Edited():
             return Draft(entry.type, "mark")
         case e.Ignored():
-            name = (
-                entry.name if content or entry.name in _SIGNALS else "unknown"
-            )  # a sender can write anything
+            name = entry.name if content or entry.name in _SIGNALS else "unknown"  # a sender can write anything
             return Draft("signal ignored", "mark", {"threadline.signal.name": label(name)})
         case e.Rechecked():
             outcome = "changed" if entry.changed else "unchanged"

@@ -84,9 +84,7 @@ class Tracer:
                 self._begin(entry, ())
             case e.Forked():
                 source = {"threadline.link": "fork", "session.id": entry.source}
-                self._begin(
-                    entry, (Link(entry.source_trace_id, root_span_id(entry.source_trace_id), source),)
-                )
+                self._begin(entry, (Link(entry.source_trace_id, root_span_id(entry.source_trace_id), source),))
             case e.Defined():
                 self._define(entry)
             case e.TurnStarted():
@@ -164,9 +162,7 @@ class Tracer:
             self._mark(Draft("definition changed", "mark").add(versions), entry, {})
 
     def _fields_after(self, index: int) -> dict[str, Value | None]:
-        following = takewhile(
-            lambda entry: isinstance(entry, e.Changed), self._checkpoint.entries[index + 1 :]
-        )
+        following = takewhile(lambda entry: isinstance(entry, e.Changed), self._checkpoint.entries[index + 1 :])
         fields = dict.fromkeys(entry.field for entry in following if isinstance(entry, e.Changed))
         return {"threadline.fields": tuple(fields) or None}
 
