@@ -119,7 +119,9 @@ def start(
     given = read_json("--input", input)
     _act(
         id,
-        lambda session: session.start(given, message_id=message_id, pause_before=pause_before, pause_after=pause_after, by=by, wait=False),
+        lambda session: session.start(
+            given, message_id=message_id, pause_before=pause_before, pause_after=pause_after, by=by, wait=False
+        ),
         json,
         no_wait,
         program,
@@ -144,8 +146,7 @@ def approve(
 def reject(
     id: Id,
     ask: AskId = None,
-    reason: MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
-Reason = None,
+    reason: Reason = None,
     by: By = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -208,7 +209,6 @@ def resume(id: Id, by: By = None, no_wait: NoWait = False, json: Json = False) -
     _act(id, lambda session: session.resume(by=by, wait=False), json, no_wait)
 
 
-def cancel(id: Id, reason: MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
-Reason = None, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:
+def cancel(id: Id, reason: Reason = None, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:
     """End the current turn. The session can be used again."""
     _act(id, lambda session: session.cancel(reason, by=by, wait=False), json, no_wait)
