@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import entries
+from threadline import Agent, tool
 from threadline.edges.models import ModelFailure, Request
 from threadline.journal.records import Call, Message, ToolSpec
 from threadline.logic.programs.options import Model
@@ -147,3 +149,24 @@ async def test_a_fault_gives_the_upstream_cause_and_what_it_cost(replay):
     _, (broken,) = await replay("chat-openrouter-error-inside-stream")
     assert (broken.provider, broken.usage.tokens) == ("openrouter", 53)
     assert "Token limit reached" in broken.message
+
+
+@pytest.mark.parametrize("name", [name for name, expected in EXPECTED.items() if expected[0][0] == "get_capital"])
+async def test_a_recorded_turn_gives_the_right_entries(name, running, model):
+    exchanges = json.loads((FOLDER / f"{name}.json").read_text())
+    model.script = [Raw(e["response"], e["status"], e["content_type"]) for e in exchanges]
+    result = as_message(items(exchanges[1]["request"])[-1]).content
+
+    @tool
+    def get_capital(country: str) -> str:
+        return result
+
+    first = exchanges[0]["request"]
+    agent = Agent("atlas", model=first["model"], api=name.partition("-")[0], tools=[get_capital])
+    async with running(agent) as session:
+        view = await session.send(items(first)[-1]["content"])
+    assert [entry.name for entry in await entries(session, "planned")] == ["model", "get_capital", "model"]
+    assert view.reply.startswith(EXPECTED[name][1][0])
+    assert view.usage.input_tokens == sum(expected[1] for expected in EXPECTED[name])
+    after_question = len(items(exchanges[1]["request"])) - len(items(first))
+    assert carries(items(model.requests[1].body)[1:], items(exchanges[1]["request"])[-after_question:])
