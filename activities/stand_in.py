@@ -11,12 +11,15 @@ from threadline.testing import ModelRequest, ScriptedModel, ToolCall, call
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-HELP = 'I am a scripted stand-in for a model. Try "Please refund order A-1001" (or A-1002, A-1003).'
+HELP = (
+    "I am a scripted stand-in for a model. "
+    'Try "Please refund order A-1001", "I prefer email" or "Where is order A-1003?"'
+)
 
 
 def reply(request: ModelRequest) -> str | ToolCall:
     start = max(index for index, message in enumerate(request.messages) if message["role"] == "user")
-    text, *turn = [request.messages[start]["content"], *request.messages[start + 1 :]]
+    text, turn = request.messages[start]["content"], request.messages[start + 1 :]
     if not request.tools:
         if text.startswith("Explain"):
             return "It blames the absence on a crash, and takes for granted that nothing was lost."
@@ -28,15 +31,20 @@ def reply(request: ModelRequest) -> str | ToolCall:
 
 def _support(text: str, results: dict[str, str]) -> str | ToolCall:
     """The next move in a turn, given what each tool has returned so far."""
+    if (prefers := "prefer" in text.lower()) and "remember" not in results:
+        return call("remember", key="preference", fact=text)
     if not (named := re.search(r"\b[A-Z]-\d+", text.upper())):
-        return HELP
+        return "I'll remember that." if prefers else HELP
     if "look_up_order" not in results:
         return call("look_up_order", order_id=named[0])
     if not results["look_up_order"].startswith("{"):
         return results["look_up_order"]
     order = json.loads(results["look_up_order"])
     if "refund" not in text.lower():
-        return f"Order {order['id']} ({order['item']}) is {order['status']}."
+        if "recall" not in results:
+            return call("recall")
+        known = "".join(f' You told us: "{item["fact"]}"' for item in json.loads(results["recall"]))
+        return f"Order {order['id']} ({order['item']}) is {order['status']}.{known}"
     if "issue_refund" in results:
         return results["issue_refund"]
     asked = re.search(r"\$(\d+(\.\d+)?)", text)

@@ -82,6 +82,12 @@ def test_the_shops_refusal_reaches_the_model(sid):
     assert refunds() == []
 
 
+def test_a_preference_follows_its_customer_to_the_next_ticket_and_nobody_else(sid):
+    starter("send", f"{sid}-1", "I prefer email", "--customer", "ada")
+    assert "I prefer email" in starter("send", f"{sid}-2", "Where is A-1003?", "--customer", "ada")
+    assert starter("send", f"{sid}-3", "Where is A-1003?", "--customer", "bo").endswith("is shipped.\n")
+
+
 async def test_the_joke_graph_writes_a_joke_and_explains_it(sid, model):
     joke, explanation = starter("joke", sid, "penguin").splitlines()
     assert "penguin" in joke

@@ -62,7 +62,7 @@ async def test_a_newcomer_with_no_key_runs_a_refund_across_a_restart_of_dev(port
     dev = launch("dev", cwd=tmp_path / "shop")
     assert "scripted stand-in" in dev.output
     pages = re.findall(r"http://\S+", dev.output)
-    assert [urllib.request.urlopen(url).status for url in pages] == [200]
+    assert [urllib.request.urlopen(url).status for url in pages] == [200, 200]
     assert (await cli_json(*REFUND[:-1], "mine"))["status"] == "waiting"
     await ends_cleanly(dev, signal.SIGINT)
     assert not is_listening("127.0.0.1", port)

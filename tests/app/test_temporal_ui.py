@@ -38,7 +38,7 @@ async def test_the_ui_shows_each_tool_and_the_wait_and_a_signal_approves(server,
     [ask] = (await session.send("Please refund order A-1001")).asks
 
     async def shows(text, within=page):
-        await expect(within.get_by_text(text).first).to_be_visible(timeout=60_000)
+        await expect(within.get_by_text(text).first).to_be_visible(timeout=15_000)
 
     await page.goto(f"{server.ui_url}/namespaces/default/workflows")
     await shows("support")
@@ -49,11 +49,10 @@ async def test_the_ui_shows_each_tool_and_the_wait_and_a_signal_approves(server,
 
     waits_for = f"approval {ask.id}: Run issue_refund"
     await page.get_by_role("tab", name="User Metadata").click()
-    await shows(waits_for, within=page.frame_locator("iframe").last)
+    await shows(waits_for, within=page.frame_locator("iframe[src*='Waiting']"))
 
     worker.kill()  # the memo, unlike the details, needs no worker
-    await page.get_by_role("tab", name="Memo").click()
-    await page.reload()
+    await page.goto(page.url.replace("/user-metadata", "/memo"))
     await shows(waits_for)
     pictures.append(await page.screenshot(clip={"x": 0, "y": 265, "width": 1400, "height": 235}))
 

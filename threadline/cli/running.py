@@ -15,7 +15,7 @@ from threadline.api.app import READY, App, load_app
 from threadline.cli.common import emit
 from threadline.edges import settings
 from threadline.edges.devserver import DevServer
-from threadline.edges.processes import LOOPBACK, is_listening
+from threadline.edges.processes import LOOPBACK, free_port, is_listening
 from threadline.edges.temporal.connection import address, connect_temporal
 from threadline.errors import ServerUnavailable, SettingError
 
@@ -71,6 +71,12 @@ async def _serve(json: bool, server: DevServer | None, app: App | None, web: boo
         facts |= {"ui": server.ui_url, "database": str(server.database)}
         lines += [f"Temporal UI   {server.ui_url}", f"Database      {server.database}"]
     async with AsyncExitStack() as stack:
+        if web:
+            from threadline.web import DEFAULT_PORT, serving
+
+            page = serving(LOOPBACK, free_port(DEFAULT_PORT), temporal_ui=server.ui_url if server else None)
+            facts["web"] = await stack.enter_async_context(page)
+            lines.append(f"Web page      {facts['web']}")
         if app:
             await stack.enter_async_context(_worker(app))
             names = [program.name for program in app.programs]

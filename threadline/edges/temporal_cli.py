@@ -46,7 +46,7 @@ def _install(target: Path) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
         if target.exists():  # another process installed it while this one waited
             return
-        problems = []
+        problems: list[str] = []
         conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         for source in ("conda-forge", "Temporal's download site") if conda else ("Temporal's download site",):
             print(f"Installing the Temporal CLI from {source} into {target.parent} (once) ...", file=sys.stderr)
