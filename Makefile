@@ -4,7 +4,7 @@ VENV ?= .venv
 SHARED ?= ../shared
 ARGS ?=
 BIN := $(abspath $(VENV))/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 
 .PHONY: demo test lint bench chaos airline install-check local-model phoenix
@@ -35,10 +35,15 @@ install-check: $(VENV)/.has-dev
 	$(BIN)/python checks/install.py $(ARGS)
 
 local-model: $(VENV)/.has-base
-	$(BIN)/python checks/local_model.py $(ARGS)
+	$(BIN)/python checks/local_model.py $(if $(OPENAI_BASE_URL),,$(SHARED)/local-model/serve) $(ARGS)
 
-phoenix: $(VENV)/.has-base
-	$(BIN)/python checks/phoenix.py $(ARGS)
+phoenix: $(VENV)/.has-base $(VENV)/phoenix/bin/phoenix
+	$(BIN)/python checks/phoenix.py $(abspath $(VENV))/phoenix/bin/phoenix
+
+# Phoenix doesn't start with our version of opentelemetry-sdk, so it gets an environment of its own.
+$(VENV)/phoenix/bin/phoenix: | $(VENV)/bin/python
+	$(BIN)/python -m venv $(VENV)/phoenix
+	$(VENV)/phoenix/bin/python $(INSTALL) arize-phoenix opentelemetry-sdk==1.45.0
 
 $(VENV)/bin/python:
 	@scripts/new-venv $(VENV)

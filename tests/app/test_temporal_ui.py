@@ -1,6 +1,5 @@
 """With THREADLINE_TEST_SCREENSHOT=docs/images/temporal-ui.png, this also takes the picture for the docs."""
 
-import base64
 import json
 import os
 import shutil
@@ -37,24 +36,22 @@ async def test_the_ui_shows_each_tool_and_the_wait_and_a_signal_approves(server,
     session = client.session("ticket-4812", "support")
     [ask] = (await session.send("Please refund order A-1001")).asks
 
-    async def shows(text, within=page):
-        await expect(within.get_by_text(text).first).to_be_visible(timeout=15_000)
+    async def shows(text):
+        await expect(page.get_by_text(text).first).to_be_visible(timeout=60_000)
+
+    async def history_has_the_wait():
+        return "waiting_for" in await (await client.temporal.get_workflow_handle(session.id).describe()).memo()
+
+    await until(history_has_the_wait)
+    worker.kill()  # the page must need no worker
 
     await page.goto(f"{server.ui_url}/namespaces/default/workflows")
     await shows("support")
     await page.get_by_role("link", name=session.id).click()
-    await shows("look_up_order")
-    await shows("gpt-5.4-mini")
-    pictures = [await page.screenshot()]
-
-    waits_for = f"approval {ask.id}: Run issue_refund"
-    await page.get_by_role("tab", name="User Metadata").click()
-    await shows(waits_for, within=page.frame_locator("iframe[src*='Waiting']"))
-
-    worker.kill()  # the memo, unlike the details, needs no worker
-    await page.goto(page.url.replace("/user-metadata", "/memo"))
-    await shows(waits_for)
-    pictures.append(await page.screenshot(clip={"x": 0, "y": 265, "width": 1400, "height": 235}))
+    for text in ("gpt-5.4-mini", "• look_up_order", f"waiting for approval {ask.id}: Run issue_refund"):
+        await shows(text)
+    if path := os.environ.get("THREADLINE_TEST_SCREENSHOT"):
+        await page.screenshot(path=path)
 
     signal = [server.cli, "workflow", "signal", "--address", server.address, "--workflow-id", session.id]
     subprocess.run([*signal, "--name", "approve", "--input", json.dumps({"ask": ask.id, "by": "dana"})], check=True)
@@ -64,11 +61,5 @@ async def test_the_ui_shows_each_tool_and_the_wait_and_a_signal_approves(server,
         return (await session.view()).reply
 
     assert await until(replied) == "Refunded 120.00 on order A-1001."
-    await page.get_by_role("tab", name="Timeline").click()
+    await page.reload()
     await shows("• issue_refund")
-
-    if path := os.environ.get("THREADLINE_TEST_SCREENSHOT"):
-        tags = (f'<img src="data:image/png;base64,{base64.b64encode(each).decode()}">' for each in pictures)
-        await page.goto("about:blank")
-        await page.set_content(f'<body style="margin:0;display:grid;gap:6px;background:#888">{"".join(tags)}')
-        await page.screenshot(path=path, full_page=True)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from threadline.edges.processes import LOOPBACK, Child, free_port, is_free, is_listening
+from threadline.edges.processes import LOOPBACK, Child, Restartable, free_port, is_free, is_listening
 from threadline.edges.temporal_cli import find_cli
 from threadline.errors import ServerUnavailable
 
@@ -12,7 +12,7 @@ _OPTIONS = ["--dynamic-config-value", "system.enableActivityEagerExecution=true"
 _READY = re.compile(r"^(Temporal )?Server: ", re.MULTILINE)
 
 
-class DevServer:
+class DevServer(Restartable):
     """A server on a loopback port. Its database and log are in `folder`, so it survives restarts."""
 
     def __init__(
@@ -23,7 +23,6 @@ class DevServer:
         self.log = folder / "temporal.log"
         self._host, self._port, self._namespace = host, port, namespace
         self._ui_port = free_port(port + 1000, host) if ui else None
-        self._child: Child | None = None
 
     @property
     def address(self) -> str:
@@ -32,10 +31,6 @@ class DevServer:
     @property
     def ui_url(self) -> str | None:
         return f"http://{self._at(self._ui_port)}" if self._ui_port else None
-
-    @property
-    def running(self) -> bool:
-        return self._child is not None and self._child.running
 
     def _at(self, port: int) -> str:
         return f"[{self._host}]:{port}" if ":" in self._host else f"{self._host}:{port}"
@@ -64,12 +59,3 @@ class DevServer:
         if not child.wait_until(ready, timeout=120):
             last = (child.output.strip().splitlines() or ["It printed nothing."])[-1]
             raise ServerUnavailable(f"Temporal did not start on {self.address} with {self.database}. {last}")
-
-    def kill(self) -> None:
-        """SIGKILL the server. `start` brings it back with the same ports and database."""
-        if self._child:
-            self._child.kill()
-
-    def stop(self) -> None:
-        if self._child:
-            self._child.stop()

@@ -98,6 +98,30 @@ class Child:
         self.kill()
 
 
+class Restartable:
+    """Something that runs as a child, and whose `start` runs it again after it has ended."""
+
+    _child: Child | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child else None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.running
+
+    def kill(self) -> None:
+        """SIGKILL it, and wait until it has gone."""
+        if self._child:
+            self._child.kill()
+
+    def stop(self) -> None:
+        """SIGTERM it, and wait until it has gone."""
+        if self._child:
+            self._child.stop()
+
+
 def is_listening(host: str, port: int) -> bool:
     try:
         socket.create_connection((host, port), timeout=2).close()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from threadline.api.app import READY
 from threadline.edges import settings
-from threadline.edges.processes import Child
+from threadline.edges.processes import Child, Restartable
 from threadline.errors import NoWorker
 from threadline.logic.programs.program import Program
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from threadline.api.client import Client
 
 
-class WorkerProcess:
+class WorkerProcess(Restartable):
     """`threadline worker APP` as a real process. `env` is laid over this process's environment."""
 
     def __init__(self, app: str | Path, env: Mapping[str, str] | None = None, cwd: str | Path | None = None) -> None:
@@ -28,15 +28,6 @@ class WorkerProcess:
         self._folder = tempfile.TemporaryDirectory(prefix="threadline-worker-", ignore_cleanup_errors=True)
         self._log = Path(self._folder.name) / "worker.log"
         self._log.touch()
-        self._child: Child | None = None
-
-    @property
-    def pid(self) -> int | None:
-        return self._child.pid if self._child else None
-
-    @property
-    def running(self) -> bool:
-        return self._child is not None and self._child.running
 
     @property
     def log(self) -> str:
@@ -53,16 +44,6 @@ class WorkerProcess:
         if not child.wait_until(lambda: READY in child.output, timeout):
             raise NoWorker(f"The worker for {self.app} did not start. It printed:\n{child.output}")
         return self
-
-    def kill(self) -> None:
-        """SIGKILL it. `start` runs another."""
-        if self._child:
-            self._child.kill()
-
-    def stop(self) -> None:
-        """SIGTERM it, and wait until it has gone."""
-        if self._child:
-            self._child.stop()
 
     def __enter__(self) -> Self:
         return self.start()
