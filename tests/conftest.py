@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.postgres import Postgres
 from tests.support import ROOT
 from threadline import connect
 from threadline.testing import ScriptedModel, Server, WorkerProcess
@@ -36,8 +37,37 @@ def model():
         yield scripted
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_stores: run the test on SQLite and on PostgreSQL")
+    config.addinivalue_line("markers", "store(kind): run the test on this store, whatever THREADLINE_TEST_STORE says")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_stores") and "store_url" in metafunc.fixturenames:
+        metafunc.parametrize("store_url", ["sqlite", "postgresql"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
 @pytest.fixture
-def env(server, model, tmp_path, monkeypatch):
+def store_url(request, tmp_path):
+    """An empty store. It is SQLite unless a marker or THREADLINE_TEST_STORE=postgresql says otherwise."""
+    marker = request.node.get_closest_marker("store")
+    kind = marker.args[0] if marker else getattr(request, "param", os.environ.get("THREADLINE_TEST_STORE") or "sqlite")
+    assert kind in ("sqlite", "postgresql"), "THREADLINE_TEST_STORE is sqlite or postgresql"
+    if kind == "sqlite":
+        yield f"sqlite:///{tmp_path / 'home' / 'threadline.db'}"
+    else:
+        with request.getfixturevalue("postgres").database() as url:
+            yield url
+
+
+@pytest.fixture
+def env(server, model, store_url, tmp_path, monkeypatch):
     """Point this process and its children at the server, the model, and a store and task queue of their own."""
     settings = {
         **server.env,
@@ -45,6 +75,8 @@ def env(server, model, tmp_path, monkeypatch):
         "THREADLINE_HOME": str(tmp_path / "home"),
         "THREADLINE_TASK_QUEUE": f"queue-{uuid.uuid4().hex[:8]}",
     }
+    if not store_url.startswith("sqlite:"):
+        settings["THREADLINE_STORE"] = store_url
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
     return settings

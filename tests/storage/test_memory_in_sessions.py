@@ -11,6 +11,8 @@ from threadline import Agent, Context, Graph, Retry, memory_tools
 from threadline.errors import DefinitionError, MemoryConflict
 from threadline.testing import call, worker
 
+pytestmark = pytest.mark.both_stores
+
 NS = ("counters",)
 
 

@@ -1,22 +1,29 @@
 """The client. Reading needs only the store; acting needs the Temporal server too."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, get_args
 
 from threadline.api.session import Session
 from threadline.edges import settings
+from threadline.edges.housekeeping.reports import Deleted, Erased, Pruned, Rebuilt
 from threadline.edges.memory import StoredMemory
 from threadline.edges.store import open_store
 from threadline.edges.store.states import States
-from threadline.edges.temporal.connection import connect_temporal
+from threadline.edges.temporal.connection import connect_temporal, reaching
 from threadline.errors import NotFound, Refused, ServerUnavailable
 from threadline.journal.records import Definition, Status
+from threadline.logic.memories import as_namespace
+from threadline.logic.programs.context import Namespace
+from threadline.logic.programs.options import Duration, seconds
 from threadline.logic.programs.program import Program
 from threadline.logic.views import SessionAsk, SessionView
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
+
+_PRUNED = ("done", "cancelled", "idle")
 
 
 class Client:
@@ -37,6 +44,10 @@ class Client:
         self.task_queue = task_queue or settings.task_queue()
         self.worker_timeout = worker_timeout
         self._address, self._temporal = address, temporal
+        if temporal is not None:
+            from threadline.edges.temporal.codec import client_with
+
+            self._temporal = client_with(temporal, self.store.cipher)
 
     @property
     def temporal(self) -> "Temporal":
@@ -90,6 +101,79 @@ class Client:
                 f"Known programs: {known}. Check the name, or start its worker: threadline worker APP"
             )
         return found
+
+    # Housekeeping
+
+    async def delete(self, id: str, *, memories: bool = False) -> Deleted:
+        """Erase a session from the store and from Temporal, whatever its status. Its forks keep their past.
+
+        memories: also delete the memories whose current value it wrote.
+        """
+        from threadline.edges.housekeeping import deleting
+
+        async with self._server() as temporal:
+            return await deleting.delete(self.store, temporal, self.session(id).id, memories)
+
+    async def erase(self, namespace: Namespace, *, dry_run: bool = False) -> Erased:
+        """Erase a namespace of memories and those below it, and every session whose journal holds one of them."""
+        from threadline.edges.housekeeping import deleting
+
+        namespace = as_namespace(namespace)
+        count = await asyncio.to_thread(self.store.memory.count, namespace)
+        if dry_run:
+            sessions = await asyncio.to_thread(deleting.holders, self.store, namespace)
+        else:
+            async with self._server() as temporal:
+                sessions = await deleting.erase(self.store, temporal, namespace)
+        return Erased(namespace=namespace, memories=count, sessions=sessions, dry_run=dry_run)
+
+    async def prune(
+        self,
+        older_than: Duration,
+        *,
+        status: str | Sequence[str] = _PRUNED,
+        unexported: bool = False,
+        dry_run: bool = False,
+    ) -> Pruned:
+        """Delete the sessions of a status whose last checkpoint is that old, and wipe expired memories.
+
+        unexported: also take sessions whose spans the tracing backend has yet to accept.
+        """
+        from threadline.edges.housekeeping.pruning import Policy, prune
+
+        policy = Policy.of(older_than, status, unexported)
+        async with self._server() as temporal:
+            return await prune(self.store, temporal, policy, dry_run)
+
+    async def schedule_pruning(
+        self, older_than: Duration, *, every: Duration, status: str | Sequence[str] = _PRUNED, unexported: bool = False
+    ) -> str:
+        """Have this task queue's workers prune. Returns the id of the Temporal schedule, which replaces any before."""
+        from threadline.edges.housekeeping import pruning, schedule
+
+        policy = pruning.Policy.of(older_than, status, unexported)
+        async with self._server() as temporal:
+            return await schedule.set_schedule(temporal, self.task_queue, policy, seconds("`every`", every))
+
+    async def unschedule_pruning(self) -> bool:
+        """False if there was no schedule."""
+        from threadline.edges.housekeeping import schedule
+
+        async with self._server() as temporal:
+            return await schedule.remove_schedule(temporal, self.task_queue)
+
+    async def rebuild(self, id: str | None = None) -> Rebuilt:
+        """Restore and repair one session, or all, from Temporal's history. `lost` says what history didn't have."""
+        from threadline.edges.housekeeping.rebuilding import rebuild
+
+        async with self._server() as temporal:
+            return await rebuild(self.store, temporal, self.task_queue, None if id is None else self.session(id).id)
+
+    @asynccontextmanager
+    async def _server(self) -> AsyncIterator["Temporal"]:
+        temporal = await self.reach()
+        with reaching(temporal.service_client.config.target_host):
+            yield temporal
 
 
 async def connect(

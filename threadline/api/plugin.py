@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
@@ -12,14 +13,19 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from threadline.edges.export import Exporter
 from threadline.edges.export.settings import trace_options
-from threadline.edges.store import Store, open_store
+from threadline.edges.housekeeping.schedule import PruneWorkflow, prune_activity
+from threadline.edges.store import Store, marks, open_store
+from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.programs import BEAT
 from threadline.edges.temporal.activities import Activities
+from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.recorder import Recorder
 from threadline.edges.temporal.workflow import SessionWorkflow
-from threadline.errors import DefinitionError, StoreError
+from threadline.errors import DefinitionError, StoreError, StoreUnavailable
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.program import Program
+
+log = logging.getLogger("threadline")
 
 _SDK_STICKY = timedelta(seconds=10)
 
@@ -56,13 +62,21 @@ class Threadline(Plugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         store = open_store(self._store_url)
-        # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
-        store.programs.offer(config["task_queue"], [program.definition for program in self.programs.values()])
+        config["client"] = client_with(config["client"], store.cipher)
         exporter = Exporter.from_env(store)
+        # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
+        try:
+            self._offer(store, config["task_queue"], exporter is not None)
+        except StoreUnavailable as error:
+            log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None)
         activities = Activities(recorder, config["client"], trace_options(), self._most_events)
         self._parts.setdefault(config["task_queue"], []).append(_Parts(store, exporter, activities))
-        config["activities"] = [*config.get("activities", ()), *activities.definitions()]
+        config["activities"] = [
+            *config.get("activities", ()),
+            *activities.definitions(),
+            prune_activity(store, config["client"]),
+        ]
         _add_workflow(config)
         # Only the SDK's own defaults are changed.
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY:
@@ -77,7 +91,7 @@ class Threadline(Plugin):
             stack.callback(parts.store.close)
             stack.push_async_callback(parts.activities.close)
             await self._connect_toolsets(stack)
-            await stack.enter_async_context(self._offered(parts.store, worker.task_queue))
+            await stack.enter_async_context(self._offered(parts.store, worker.task_queue, parts.exporter is not None))
             if parts.exporter:
                 await stack.enter_async_context(parts.exporter.running())
             await next(worker)
@@ -93,14 +107,23 @@ class Threadline(Plugin):
         for program in self.programs.values():
             program.changed()
 
+    def _offer(self, store: Store, queue: str, exporting: bool) -> None:
+        with store.db.transaction() as transaction:
+            if store.cipher.key_id:
+                marks.mark(transaction, marks.KEY, store.cipher.key_id)
+            marks.mark(transaction, marks.EXPORTED, queue, on=exporting)
+        store.programs.offer(queue, [program.definition for program in self.programs.values()])
+
     @asynccontextmanager
-    async def _offered(self, store: Store, queue: str) -> AsyncIterator[None]:
+    async def _offered(self, store: Store, queue: str, exporting: bool) -> AsyncIterator[None]:
         """Tell clients, through the store, which programs there are and that a worker is up."""
-        names, definitions = list(self.programs), [program.definition for program in self.programs.values()]
+        names, offered = list(self.programs), False
 
         def beat() -> None:
-            if names and not store.programs.touch(queue, names):
-                store.programs.offer(queue, definitions)
+            nonlocal offered
+            if not offered or (names and not store.programs.touch(queue, names)):
+                self._offer(store, queue, exporting)
+                offered = True
 
         async def keep_beating() -> None:
             while True:
@@ -108,7 +131,8 @@ class Threadline(Plugin):
                 with suppress(StoreError):
                     await asyncio.to_thread(beat)
 
-        await asyncio.to_thread(store.programs.offer, queue, definitions)
+        with suppress(StoreUnavailable):
+            await asyncio.to_thread(beat)
         beating = asyncio.create_task(keep_beating())
         try:
             yield
@@ -116,6 +140,7 @@ class Threadline(Plugin):
             beating.cancel()
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        config["data_converter"] = converter_with(config["data_converter"], Cipher.from_env())
         _add_workflow(config)
         return config
 
@@ -138,7 +163,7 @@ def _add_workflow(config: WorkerConfig | ReplayerConfig) -> None:
             "A worker can have one dynamic workflow, and threadline's sessions are one. "
             "Give all programs to one Threadline plugin, and run other dynamic workflows on another task queue."
         )
-    config["workflows"] = [*workflows, SessionWorkflow]
+    config["workflows"] = [*workflows, SessionWorkflow, PruneWorkflow]
     runner = config.get("workflow_runner")
     if isinstance(runner, SandboxedWorkflowRunner):  # for plain workflows that import `run_session`
         restrictions = runner.restrictions.with_passthrough_modules("threadline", "pydantic_core")

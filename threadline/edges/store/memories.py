@@ -107,7 +107,7 @@ class Memories:
     def write(
         self, transaction: Transaction, stamp: int, write: Write, session: str | None, use: str | None, now: datetime
     ) -> tuple[MemoryRef, bool]:
-        """After `lock`. Returns what was written and False, or the current version and True if `if_version` is another."""
+        """Follows `lock`. Gives what was written, or the current version and True for a conflict."""
         at = now.timestamp()
         saved = self._find(transaction, write.namespace, write.key)
         current = saved.version if saved and saved.live(at) else 0
@@ -144,12 +144,14 @@ class Memories:
                         restored.add(_place(ref.namespace, ref.key))
         return len(restored)
 
-    def expire(self) -> int:
+    def expire(self, dry_run: bool) -> int:
         """Wipe the memories that have expired. Until then they are only hidden."""
+        where = "expires_at <= ? AND body IS NOT NULL"
+        if dry_run:
+            return int(self._db.query(f"SELECT COUNT(*) FROM memories WHERE {where}", (time.time(),))[0][0])
         with self._db.transaction() as transaction:
             return transaction.execute(
-                "UPDATE memories SET body = NULL, model = NULL, vector = NULL, stamp = ? "
-                "WHERE expires_at <= ? AND body IS NOT NULL",
+                f"UPDATE memories SET body = NULL, model = NULL, vector = NULL, stamp = ? WHERE {where}",
                 (self.lock(transaction), time.time()),
             )
 

@@ -9,6 +9,7 @@ VERSION_TABLE = "threadline_schema"
 _TYPES = {"sqlite": {"bytes": "BLOB", "text": "TEXT"}, "postgresql": {"bytes": "BYTEA", "text": 'TEXT COLLATE "C"'}}
 
 # Columns of type {bytes} hold users' content, and go through the store's cipher. {text} sorts by its bytes.
+# Every table has a primary key, and rows with a `session` column go when that session is deleted.
 MIGRATIONS: list[list[str]] = [
     [
         """CREATE TABLE sessions (
@@ -73,9 +74,14 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (namespace, slot, session, id)
         )""",
         "CREATE INDEX memory_uses_by_session ON memory_uses (session)",
+        "CREATE TABLE marks (kind TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (kind, name))",
         *findings.TABLES,
     ],
 ]
+
+
+def statements(dialect: str, migrations: list[list[str]] = MIGRATIONS) -> list[str]:
+    return [statement.format(**_TYPES[dialect]) for migration in migrations for statement in migration]
 
 
 def is_current(transaction: Transaction, name: str) -> bool:
@@ -96,6 +102,6 @@ def migrate(transaction: Transaction, dialect: str, name: str) -> None:
     """The caller holds a lock that keeps other processes out, and commits all or nothing."""
     transaction.execute(f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version INTEGER PRIMARY KEY)")
     for version in range(_version(transaction, name), len(MIGRATIONS)):
-        for statement in MIGRATIONS[version]:
-            transaction.execute(statement.format(**_TYPES[dialect]))
+        for statement in statements(dialect, MIGRATIONS[version : version + 1]):
+            transaction.execute(statement)
         transaction.execute(f"INSERT INTO {VERSION_TABLE} VALUES (?)", (version + 1,))

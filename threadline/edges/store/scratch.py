@@ -11,6 +11,9 @@ from threadline.journal.values import dumps
 
 LLM_NOTE = "llm:"  # notes with this prefix go when their step finishes, since the journal then has them
 
+# A step can still be running when its session is deleted, and must then leave nothing behind.
+_IF_KEPT = "SELECT id, ?, ?, ? FROM sessions WHERE id = ? ON CONFLICT DO NOTHING"
+
 
 class Scratch:
     def __init__(self, db: Database, cipher: Cipher) -> None:
@@ -22,10 +25,10 @@ class Scratch:
             self.note_in(transaction, session, step, key, entry)
 
     def note_in(self, transaction: Transaction, session: str, step: str, key: str, entry: e.Entry) -> bool:
-        """False if the step has a note with this key already."""
+        """False if the step has a note with this key already, or the session has been deleted."""
         body = self._cipher.seal(dumps(dump_entries([entry])).encode())
-        sql = "INSERT INTO notes VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        return bool(transaction.execute(sql, (session, step, key, body)))
+        sql = f"INSERT INTO notes {_IF_KEPT}"
+        return bool(transaction.execute(sql, (step, key, body, session)))
 
     def noted(self, transaction: Transaction, session: str, step: str, key: str) -> e.Entry | None:
         sql = "SELECT body FROM notes WHERE session = ? AND step = ? AND key = ?"
@@ -49,8 +52,7 @@ class Scratch:
         """`position` is how many characters of the reply came before."""
         with self._db.transaction() as transaction:
             transaction.execute(
-                "INSERT INTO deltas VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                (session, attempt, position, self._cipher.seal(text.encode())),
+                f"INSERT INTO deltas {_IF_KEPT}", (attempt, position, self._cipher.seal(text.encode()), session)
             )
 
     def deltas(self, session: str, attempt: str, position: int) -> str:

@@ -5,15 +5,16 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from threadline.edges.store import schema
-from threadline.edges.store.database import Row
+from threadline.edges.store.database import Check, Row
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
 _BUSY_SECONDS = 5.0
+_SCRUB_SECONDS = 60.0
 _PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
 
 
@@ -42,20 +43,20 @@ class _Connection:
 class Sqlite:
     dialect: Literal["sqlite", "postgresql"] = "sqlite"
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+    def __init__(self, path: Path, check: Check) -> None:
+        self.path, self.name, self._check = path, str(path), check
         self._idle: list[_Connection] = []
         self._writing = threading.Lock()  # SQLite's own wait for a lock sleeps, which is slow between threads
 
     @classmethod
-    def from_url(cls, rest: str) -> "Sqlite":
+    def from_url(cls, rest: str, check: Check) -> "Sqlite":
         """`sqlite:///data/x.db` and `sqlite:////data/x.db` are the same file. `sqlite:x.db` is relative."""
         text = rest.removeprefix("//")
         if text.startswith(("/./", "/../", "/~")) or text[2:3] == ":":
             text = text[1:]
         if not text.strip("/") or ":memory:" in text:
             raise SettingError("THREADLINE_STORE must name a file, since workers and clients share the store.")
-        return cls(Path("/" + text.lstrip("/") if text.startswith("/") else text).expanduser().absolute())
+        return cls(Path("/" + text.lstrip("/") if text.startswith("/") else text).expanduser().absolute(), check)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._connection() as connection:
@@ -70,6 +71,24 @@ class Sqlite:
                 yield connection
         finally:
             self._writing.release()
+
+    def scrub(self, thorough: bool) -> None:
+        """`secure_delete` wipes a row, but not the copies that SQLite left when it moved it between pages."""
+        deadline = time.monotonic() + _SCRUB_SECONDS
+        for statement in ["VACUUM"] * thorough + ["PRAGMA wal_checkpoint(TRUNCATE)"]:
+            while not self._tried(statement):
+                if time.monotonic() > deadline:
+                    raise StoreUnavailable(
+                        f"The rows are gone, but the files of {self.name} may still hold their text, since it was "
+                        "too busy or its disk too full. When it is quiet, run: "
+                        f"sqlite3 {self.name} 'VACUUM; PRAGMA wal_checkpoint(TRUNCATE)'"
+                    )
+                time.sleep(0.05)
+
+    def _tried(self, statement: str) -> bool:
+        with suppress(StoreUnavailable), self._writing:
+            return not any(busy for busy, *_ in self.query(statement))
+        return False
 
     def close(self) -> None:
         while self._idle:
@@ -117,6 +136,7 @@ class Sqlite:
                 _use_wal(connection)
                 with connection.transaction():
                     schema.migrate(connection, self.dialect, self.name)
+            self._check(connection, self.name)
         except BaseException:
             connection.raw.close()
             raise

@@ -7,6 +7,7 @@ from functools import partial
 
 from threadline.edges import settings
 from threadline.edges.embeddings import Embedder
+from threadline.edges.store import marks
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction, open_database
@@ -73,8 +74,11 @@ class Store:
         session, at = state.session, checkpoint.at.timestamp()
         fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == sealed.seq else None
         first = fork is not None or sealed.seq == 1
-        shown = self.cipher.seal(summary(state).model_dump_json(exclude_defaults=True).encode())
+        shown = self._summary(state)
         with self.db.transaction() as transaction:
+            # An update, for its lock: the source can't be deleted without seeing this fork.
+            if fork and not transaction.execute("UPDATE sessions SET seq = seq WHERE id = ?", (fork.source,)):
+                return False
             if first:
                 _reserve(transaction, session, state.program, task_queue, at)
             if not transaction.execute(
@@ -99,6 +103,26 @@ class Store:
             self.scratch.tidy(transaction, session, checkpoint)
             self.memory.index(transaction, session, sealed.seq, checkpoint.entries)
         return True
+
+    def _summary(self, state: State) -> bytes:
+        return self.cipher.seal(summary(state).model_dump_json(exclude_defaults=True).encode())
+
+    def replace(self, session: str, sealed: Sealed) -> None:
+        """Put back a checkpoint that was altered or lost. `summarise` follows."""
+        with self.db.transaction() as transaction:
+            transaction.execute(
+                "INSERT INTO checkpoints VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
+                (session, sealed.seq, sealed.hash, self.cipher.seal(sealed.text.encode())),
+            )
+
+    def summarise(self, state: State) -> None:
+        """Make the session's row say what its journal says, unless the journal has grown since."""
+        with self.db.transaction() as transaction:
+            transaction.execute(
+                "UPDATE sessions SET hash = ?, status = ?, open_asks = ?, summary = ? WHERE id = ? AND seq = ?",
+                (state.hash, state.status, len(state.asks), self._summary(state), state.session, state.seq),
+            )
 
     def put_large(self, session: str, values: Mapping[str, bytes]) -> None:
         with self.db.transaction() as transaction:
@@ -170,4 +194,6 @@ def _reserve(transaction: Transaction, session: str, program: str, task_queue: s
 
 def open_store(url: str | None = None) -> Store:
     """Nothing is read until it is used. The first use creates or migrates the tables."""
-    return Store(open_database(url or settings.store_url()), Cipher(), Embedder.from_env())
+    cipher = Cipher.from_env()
+    db = open_database(url or settings.store_url(), partial(marks.check_keys, cipher))
+    return Store(db, cipher, Embedder.from_env())

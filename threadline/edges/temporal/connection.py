@@ -27,10 +27,14 @@ def address() -> str:
 async def connect_temporal(target: str | None = None) -> "Client":
     from temporalio.client import Client
 
+    from threadline.edges.store.cipher import Cipher
+    from threadline.edges.temporal.codec import client_with
+
+    cipher = Cipher.from_env()
     config: dict[str, Any] = _config() | ({"target_host": target} if target else {})
     with reaching(config["target_host"]):
         try:
-            return await Client.connect(**config)
+            return client_with(await Client.connect(**config), cipher)
         except ValueError as error:
             raise SettingError(f'"{config["target_host"]}" is not an address like localhost:7233 ({error}).') from None
 

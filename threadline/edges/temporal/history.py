@@ -1,24 +1,58 @@
 """Reading a session's checkpoints and signals back from Temporal's history."""
 
 import json
-from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
 from threadline.journal.checkpoint import Sealed
 
+_RPC_TIMEOUT = timedelta(seconds=10)
 
-async def _events(temporal: Client, session: str, run: str | None) -> AsyncIterator[HistoryEvent]:
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Pass over what Temporal doesn't have: it never was, was deleted, or is past retention."""
     try:
-        async for event in temporal.get_workflow_handle(session, run_id=run).fetch_history_events():
-            yield event
+        yield
     except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:  # past retention
+        if error.status != RPCStatusCode.NOT_FOUND:
             raise
+
+
+async def _events(
+    temporal: Client, session: str, run: str | None, page: int | None = None
+) -> AsyncIterator[HistoryEvent]:
+    with unless_gone():
+        async for event in temporal.get_workflow_handle(session, run_id=run).fetch_history_events(page_size=page):
+            yield event
+
+
+async def describe(temporal: Client, session: str, run: str | None = None) -> WorkflowExecutionDescription | None:
+    with unless_gone():
+        return await temporal.get_workflow_handle(session, run_id=run).describe(rpc_timeout=_RPC_TIMEOUT)
+    return None
+
+
+async def run_before(temporal: Client, session: str, run: str) -> str | None:
+    """The run that continued as this one."""
+    async for event in _events(temporal, session, run, page=1):
+        return event.workflow_execution_started_event_attributes.continued_execution_run_id or None
+    return None
+
+
+async def fork_source(temporal: Client, session: str) -> str | None:
+    """For a session that no worker has seen yet, the one that it is to be a fork of."""
+    async for event in _events(temporal, session, None):
+        if (signal := event.workflow_execution_signaled_event_attributes).signal_name == "fork":
+            given = await temporal.data_converter.decode(signal.input.payloads)
+            return given[0].get("source") if given and isinstance(given[0], dict) else None
+    return None
 
 
 async def runs(temporal: Client, session: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from threadline.edges.memory import StoredMemory
 from threadline.edges.store.memories import Write, use_id
 from threadline.edges.temporal.calling import patiently
+from threadline.errors import NotFound
 from threadline.journal.entries import MemoryRef, MemoryUsed
 from threadline.journal.values import clean
 from threadline.logic.programs.context import MemoryItem, Namespace
@@ -76,8 +77,8 @@ class AttemptMemory(StoredMemory):
             ref, conflict = store.memory.write(transaction, stamp, write, session, use_id(step, call), now)
             id = None if conflict else call
             entry = self._entry(id, write.op, write.namespace, started, [ref], conflict=conflict, ended_at=now)
-            if not conflict:
-                store.scratch.note_in(transaction, session, step, call, entry)
+            if not conflict and not store.scratch.note_in(transaction, session, step, call, entry):
+                raise NotFound(f'Session "{session}" is no longer in the store, so it can\'t write a memory.')
             return entry
 
     def _entry(

@@ -16,20 +16,29 @@ from threadline.logic.state import State, fold
 async def restore(store: Store, temporal: Client, session: str, task_queue: str) -> int:
     """Returns how many checkpoints it wrote. Raises DamagedJournal where history can't fill the gap."""
     chain = await history.checkpoints(temporal, session)
-    if not chain:
-        return 0
     head = await asyncio.to_thread(store.head, session)
+    if not (head and head.seq) and (source := fork_of(session, chain)):
+        await restore(store, temporal, source, task_queue)
+    return await asyncio.to_thread(extend, store, session, task_queue, chain)
+
+
+def fork_of(session: str, chain: list[Sealed]) -> str | None:
+    """The source, if the chain begins where a fork does."""
+    entries = unseal(session, chain[0], lambda _: None).entries if chain else []
+    return next((entry.source for entry in entries if isinstance(entry, Forked)), None)
+
+
+def extend(store: Store, session: str, task_queue: str, chain: list[Sealed]) -> int:
+    """Append what is new in the chain, with the memories that it wrote or read."""
+    head = store.head(session)
+    if not chain or (head and head.seq >= chain[-1].seq):
+        return 0
     if head and head.seq:
-        state = await asyncio.to_thread(fold, store.scan(session))
-    elif forks := [e for e in unseal(session, chain[0], lambda _: None).entries if isinstance(e, Forked)]:
-        await restore(store, temporal, forks[0].source, task_queue)
-        state = await asyncio.to_thread(fold, store.scan(forks[0].source, until=chain[0].seq - 1))
+        state = fold(store.scan(session))
+    elif source := fork_of(session, chain):
+        state = fold(store.scan(source, until=chain[0].seq - 1))
     else:
         state = State()
-    return await asyncio.to_thread(_append, store, session, task_queue, state, chain)
-
-
-def _append(store: Store, session: str, task_queue: str, state: State, chain: list[Sealed]) -> int:
     missing = [sealed for sealed in chain if sealed.seq > state.seq]
     for count, sealed in enumerate(missing):
         checkpoint = unseal(session, sealed, partial(store.large, session))
@@ -44,6 +53,7 @@ def _append(store: Store, session: str, task_queue: str, state: State, chain: li
                 f"Check that every worker uses one store, then: threadline verify {session}"
             )
         state.add(checkpoint)
+        store.memory.restore(checkpoint.entries)
         if not store.append(state, checkpoint, sealed, task_queue):
             return count  # another process is restoring it
     return len(missing)

@@ -1,0 +1,1 @@
+"""Work on the store and Temporal together: deleting, pruning and rebuilding."""

@@ -1,0 +1,113 @@
+"""Removing sessions that have been at rest for long."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from temporalio.client import Client
+
+from threadline.edges.housekeeping import runs
+from threadline.edges.housekeeping.reports import Pruned
+from threadline.edges.store import Store, marks, removal
+from threadline.edges.temporal import history
+from threadline.errors import Refused
+from threadline.logic.programs.options import Duration, seconds
+
+_ALLOWED = ("done", "cancelled", "idle", "failed")
+_BATCH = 500  # Temporal can take a minute to remove a run, so it is given many at once
+_WOKEN = "something was sent to it"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A schedule holds one: add only fields with defaults."""
+
+    older_than: float  # seconds since the last checkpoint
+    statuses: Sequence[str]
+    unexported: bool = False  # also take sessions whose spans a backend has yet to accept
+
+    @classmethod
+    def of(cls, older_than: Duration, status: str | Sequence[str], unexported: bool) -> "Policy":
+        statuses = [status] if isinstance(status, str) else list(status)
+        if not statuses or not set(statuses) <= set(_ALLOWED):
+            raise Refused(
+                f"Pruning takes sessions whose status is one of {', '.join(_ALLOWED)}, and never one that is "
+                f"running or waiting. It was given: {', '.join(map(str, statuses)) or 'none'}."
+            )
+        return cls(seconds("`older_than`", older_than), statuses, unexported)
+
+
+async def prune(store: Store, temporal: Client, policy: Policy, dry_run: bool) -> Pruned:
+    old, kept = await asyncio.to_thread(_old, store, policy)
+    for (unopened,) in await asyncio.to_thread(store.db.query, "SELECT id FROM sessions WHERE seq = 0"):
+        if (source := await history.fork_source(temporal, unopened)) in old:
+            kept[source] = f'its fork "{unopened}" needs it'
+    taken: list[str] = []
+    for generation in await asyncio.to_thread(_forks_first, store, list(old)):
+        for start in range(0, len(generation), _BATCH):
+            going = {}
+            gone = set(taken)
+            for session in generation[start : start + _BATCH]:
+                found = await runs.known(temporal, session)
+                if reason := kept.get(session) or await _needed(store, temporal, session, old[session], gone):
+                    kept[session] = reason
+                    continue
+                going[session] = found
+                if not dry_run:
+                    await runs.drop(temporal, session, found)
+            for session, found in going.items():
+                if dry_run or await _remove(store, temporal, session, old[session], found):
+                    taken.append(session)
+                else:
+                    kept[session] = _WOKEN
+    expired = await asyncio.to_thread(store.memory.expire, dry_run)
+    if not dry_run:
+        await asyncio.to_thread(store.db.scrub, thorough=False)
+    return Pruned(sessions=sorted(taken), kept=kept, expired_memories=expired, dry_run=dry_run)
+
+
+def _old(store: Store, policy: Policy) -> tuple[dict[str, str], dict[str, str]]:
+    """The hash of each session that is old enough, and those among them that an exporter still needs."""
+    rows = store.db.query(
+        "SELECT id, hash, task_queue, exported < seq FROM sessions "
+        f"WHERE status IN ({', '.join('?' * len(policy.statuses))}) AND open_asks = 0 AND updated_at <= ? ORDER BY id",
+        (*policy.statuses, time.time() - policy.older_than),
+    )
+    exporting = [] if policy.unexported else marks.marked(store.db, marks.EXPORTED)
+    unsent = [session for session, _, queue, behind in rows if behind and queue in exporting]
+    return {session: digest for session, digest, *_ in rows}, dict.fromkeys(unsent, "its spans are not all exported")
+
+
+def _forks_first(store: Store, sessions: list[str]) -> list[list[str]]:
+    """In groups, each before the group that holds its sessions' sources."""
+    sources: dict[str, str] = dict(store.db.query("SELECT id, source FROM sessions WHERE source IS NOT NULL"))
+    groups: dict[int, list[str]] = {}
+    for session in sessions:
+        depth, ancestor = 0, session
+        while ancestor := sources.get(ancestor, ""):
+            depth += 1
+        groups.setdefault(depth, []).append(session)
+    return [groups[depth] for depth in sorted(groups, reverse=True)]
+
+
+async def _needed(store: Store, temporal: Client, session: str, digest: str, gone: set[str]) -> str | None:
+    for fork, _ in await asyncio.to_thread(removal.forks_of, store, session):
+        if fork not in gone:
+            return f'its fork "{fork}" needs it'
+    # The store doesn't know of a signal until a worker has taken it.
+    current = await history.describe(temporal, session)
+    if current and current.close_time is None:
+        raw = current.raw_description
+        if raw.HasField("pending_workflow_task") or raw.pending_activities:
+            return _WOKEN
+    head = await asyncio.to_thread(store.head, session)
+    return None if head and head.hash == digest else _WOKEN
+
+
+async def _remove(store: Store, temporal: Client, session: str, digest: str, dropped: set[str]) -> bool:
+    """A message that came meanwhile has started a new run, which needs only the store."""
+    await runs.until_gone(temporal, session, dropped)
+    if await history.describe(temporal, session):
+        return False
+    return await asyncio.to_thread(removal.remove, store, session, unless_past=digest) is not None

@@ -1,0 +1,121 @@
+"""Making the store agree with Temporal's history, and telling what history doesn't have."""
+
+import asyncio
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from temporalio.client import Client
+
+from threadline.edges.housekeeping.reports import Loss, Rebuilt
+from threadline.edges.store import Head, Store
+from threadline.edges.temporal import history
+from threadline.edges.temporal.restore import extend, fork_of
+from threadline.errors import DamagedJournal, NotFound, StoreError
+from threadline.journal.checkpoint import Sealed
+from threadline.journal.packing import large_values
+from threadline.logic.state import State
+
+
+async def rebuild(store: Store, temporal: Client, task_queue: str, session: str | None) -> Rebuilt:
+    """With no session, all on this task queue and on those that the store knows. Others may have another store."""
+    work, others = _Work(store, temporal), set()
+    before = await asyncio.to_thread(store.memory.count, ())
+    if session is None:
+        sql = "SELECT task_queue FROM programs UNION SELECT task_queue FROM sessions"
+        ours = {task_queue, *(name for (name,) in await asyncio.to_thread(store.db.query, sql))}
+        queues = {found.id: found.task_queue async for found in temporal.list_workflows()}
+        others = set(queues.values()) - ours
+        for id in sorted(id for id, queue in queues.items() if queue in ours):
+            await work.session(id, queues[id])
+    else:
+        current = await history.describe(temporal, session)
+        await work.session(session, current.task_queue if current else task_queue)
+        if session not in work.found:
+            raise NotFound(f'Neither the store nor Temporal\'s history has a checkpoint of session "{session}".')
+    return Rebuilt(
+        sessions=sorted(work.found),
+        restored=work.restored,
+        repaired=work.repaired,
+        memories=max(await asyncio.to_thread(store.memory.count, ()) - before, 0),
+        lost=work.lost,
+        other_task_queues=sorted(others),
+    )
+
+
+@dataclass
+class _Work:
+    store: Store
+    temporal: Client
+    seen: set[str] = field(default_factory=set)
+    found: set[str] = field(default_factory=set)
+    lost: list[Loss] = field(default_factory=list)
+    restored: int = 0
+    repaired: int = 0
+
+    async def session(self, session: str, task_queue: str) -> None:
+        if session in self.seen:
+            return
+        self.seen.add(session)
+        head = await asyncio.to_thread(self.store.head, session)  # first, so that history is at least as new
+        head = head if head and head.seq else None
+        chain = await history.checkpoints(self.temporal, session)
+        if not chain and not head:
+            return  # another kind of workflow, or a session that no worker has seen yet
+        self.found.add(session)
+        try:
+            if source := head.source if head else fork_of(session, chain):
+                await self.session(source, task_queue)
+            await asyncio.to_thread(self._mend, session, task_queue, head, chain)
+        except DamagedJournal as error:
+            # Its advice, after the first sentence, may be to run this very command.
+            what = str(error).partition(". ")[0]
+            self.lost.append(Loss(session=session, what=f"{what}. Only a backup can restore that."))
+
+    def _mend(self, session: str, task_queue: str, head: Head | None, chain: list[Sealed]) -> None:
+        store = self.store
+        if head:
+            self._repair(session, [sealed for sealed in chain if sealed.seq <= head.seq])
+            state = State()
+            for checkpoint in store.scan(session, until=head.seq):
+                state.add(checkpoint)
+                store.memory.restore(checkpoint.entries)
+            if (not chain or chain[-1].seq < head.seq) and state.hash != head.hash:
+                raise DamagedJournal(f'Checkpoint {head.seq} of session "{session}" was altered')
+            store.summarise(state)
+        try:
+            self.restored += extend(store, session, task_queue, chain)
+        except DamagedJournal:
+            self._check_large(session, chain)  # which may be the cause
+            raise
+        self._check_large(session, [sealed for holder, _, sealed in store.rows(session) if holder == session])
+
+    def _repair(self, session: str, chain: list[Sealed]) -> None:
+        for sealed in chain:
+            saved = self._saved(session, sealed.seq)
+            if saved == (sealed.hash, sealed.text):
+                continue
+            # Whole, and from another run: two stores have each had a session with this id.
+            if saved and Sealed(0, saved[1]).hash == saved[0] and json.loads(sealed.text)["run"] not in saved[1]:
+                raise DamagedJournal(f'The store has another journal for session "{session}" than history has')
+            self.store.replace(session, sealed)
+            self.restored += saved is None
+            self.repaired += saved is not None
+
+    def _saved(self, session: str, seq: int) -> tuple[str, str] | None:
+        sql = "SELECT hash, body FROM checkpoints WHERE session = ? AND seq = ?"
+        for digest, body in self.store.db.query(sql, (session, seq)):
+            with suppress(StoreError, ValueError):
+                return digest, self.store.cipher.open(body.encode() if isinstance(body, str) else body).decode()
+            return digest, ""
+        return None
+
+    def _check_large(self, session: str, journal: list[Sealed]) -> None:
+        for sealed in journal:
+            for digest, size in large_values(json.loads(sealed.text)).items():
+                data = self.store.large(session, digest)
+                if data is None or hashlib.sha256(data).hexdigest() != digest:
+                    what = f"A value of {size} bytes in checkpoint {sealed.seq} (sha256 {digest})"
+                    fate = "is lost" if data is None else "was altered"
+                    self.lost.append(Loss(session=session, what=f"{what} {fate}. History holds only its hash."))

@@ -1,0 +1,161 @@
+"""PostgreSQL, shared by the workers of many machines."""
+
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Literal, TypeVar
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from threadline.edges.store import schema
+from threadline.edges.store.database import Check, Row
+from threadline.errors import SettingError, StoreError, StoreUnavailable
+
+T = TypeVar("T")
+
+_CONNECTIONS = 10  # for each process, at most
+_MIGRATING = 0x7468726561646C  # an advisory lock's number: "threadl"
+_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 15, "tcp_user_timeout": 30_000, "application_name": "threadline"}
+# The limits free the rows of a worker that froze in a transaction. They are LOCAL so that a pooler can't lose them.
+_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'"
+)
+# A failed connection has no error code.
+_LASTING = re.compile("authentication failed|does not exist|pg_hba|no password|permission denied|invalid .* value")
+_PASSING = (errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout, errors.UndefinedTable)
+
+
+class _Connection:
+    def __init__(self, raw: psycopg.Connection[Row]) -> None:
+        self.raw = raw
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self._run(sql, parameters).rowcount
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._run(sql, parameters).fetchall()
+
+    def _run(self, sql: str, parameters: Sequence[Any]) -> psycopg.Cursor[Row]:
+        given = [item.replace("\0", "\ufffd") if isinstance(item, str) else item for item in parameters]
+        return self.raw.execute(sql.replace("%", "%%").replace("?", "%s").encode(), given, binary=True)
+
+
+class Postgres:
+    dialect: Literal["sqlite", "postgresql"] = "postgresql"
+
+    def __init__(self, url: str, check: Check) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except (psycopg.Error, ValueError):
+            given = {}
+        # The parser's own message quotes the URL, and a stray "@" or "/" moves the password into another part.
+        if not given or any("@" in str(given.get(part, "")) for part in ("host", "port", "dbname")):
+            raise SettingError(
+                "The store's URL can't be read. It looks like postgresql://USER:PASSWORD@HOST:5432/DATABASE, "
+                "with any @, / or % in the password percent-encoded."
+            )
+        port = f":{given['port']}" if "port" in given else ""
+        self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+        self._options |= {"autocommit": True, "prepare_threshold": None}
+        self._check = check
+        self._pool: ConnectionPool | None = None
+        self._guard = threading.Lock()
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        with self._pooled() as stack:
+            return self._first(stack, lambda connection: connection.query(sql, parameters))[1]
+
+    @contextmanager
+    def transaction(self) -> Iterator[_Connection]:
+        with self._pooled() as stack:
+            # The pool commits on leaving, or rolls back after an error.
+            yield self._first(stack, lambda connection: connection.raw.execute(_BEGIN))[0]
+
+    def scrub(self, thorough: bool) -> None:
+        """Autovacuum frees what was deleted. Only the server's owner can overwrite its files and backups."""
+
+    def close(self) -> None:
+        self._drop(self._pool)
+
+    @contextmanager
+    def _pooled(self) -> Iterator[ExitStack]:
+        try:
+            with ExitStack() as stack:
+                yield stack
+        except psycopg.Error as error:
+            raise self._translated(error) from None
+
+    def _first(self, stack: ExitStack, statement: Callable[[_Connection], T]) -> tuple[_Connection, T]:
+        """Take a connection and run its first statement, which is where one finds that the server has restarted."""
+
+        def attempt() -> tuple[_Connection, T]:
+            pool = self._open()
+            with ExitStack() as taken:
+                raw = None
+                try:
+                    connection = _Connection(raw := taken.enter_context(pool.connection()))
+                    result = statement(connection)
+                except psycopg.Error as error:
+                    if raw is None or raw.broken or isinstance(error, _PASSING):
+                        self._drop(pool)
+                        raise _Stale(error) from None
+                    raise
+                stack.push(taken.pop_all())
+                return connection, result
+
+        with suppress(_Stale):
+            return attempt()
+        try:
+            return attempt()
+        except _Stale as stale:
+            raise stale.args[0] from None
+
+    def _open(self) -> ConnectionPool:
+        """A pool hides why it can't connect, so a connection of our own goes first, and prepares the tables."""
+        if pool := self._pool:
+            return pool
+        with psycopg.connect(**self._options) as raw:
+            connection = _Connection(raw)
+            exists = connection.query("SELECT to_regclass(?) IS NOT NULL", (schema.VERSION_TABLE,))[0][0]
+            if not exists or not schema.is_current(connection, self.name):
+                raw.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                connection.query("SELECT pg_advisory_xact_lock(?)", (_MIGRATING,))
+                schema.migrate(connection, self.dialect, self.name)
+                raw.commit()
+            self._check(connection, self.name)
+        with self._guard:
+            if self._pool is None:
+                self._pool = ConnectionPool(
+                    kwargs=self._options, min_size=1, max_size=_CONNECTIONS, timeout=5, num_workers=1, open=True
+                )
+                self._closing = weakref.finalize(self, self._pool.close)
+            return self._pool
+
+    def _drop(self, pool: ConnectionPool | None) -> None:
+        """Connections that are in use stay open until they are given back."""
+        with self._guard:
+            if pool is None or pool is not self._pool:
+                return
+            self._pool, closing = None, self._closing
+        closing()
+
+    def _translated(self, error: psycopg.Error) -> StoreError:
+        cause = "every connection is busy" if isinstance(error, PoolTimeout) else str(error).partition("\n")[0]
+        cause = " ".join(cause.split()).rstrip(".")
+        if isinstance(error, errors.DuplicateTable):
+            return StoreError(f"{self.name} is another program's database ({cause}). Give the store one of its own.")
+        lasting = error.sqlstate.startswith("54") if error.sqlstate else _LASTING.search(str(error))
+        if isinstance(error, (psycopg.OperationalError, *_PASSING)) and not lasting:
+            return StoreUnavailable(f"The store at {self.name} is not available: {cause}.")
+        return StoreError(f"The store at {self.name} can't be used: {cause}. Check THREADLINE_STORE.")
+
+
+class _Stale(Exception):
+    """The pool was made for a server, or for tables, that have gone since."""
