@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from threadline.edges.store import Store
 from threadline.edges.temporal.connection import address, reaching
 from threadline.errors import SettingError, ThreadlineError
+from threadline.journal.records import Record
 from threadline.logic.patterns.damage import Audit, broken_invariants
 from threadline.logic.patterns.findings import Finding
 
@@ -23,8 +24,7 @@ class History:
     problem: str | None = None  # why the server gave no answer
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Record):
     session: str
     checkpoints: int
     in_history: int  # how many of them history still holds
@@ -43,7 +43,13 @@ async def examine(client: "Client", session: str) -> Verdict:
     checked = await asyncio.to_thread(audit, client.store, session)
     findings = [*checked.damage, *checked.against(history.hashes), *broken_invariants(checked.journal)]
     findings.sort(key=lambda found: int(found.checkpoint))
-    return Verdict(session, checked.last, len(history.hashes), history.problem, findings)
+    return Verdict(
+        session=session,
+        checkpoints=checked.last,
+        in_history=len(history.hashes),
+        history_problem=history.problem,
+        findings=findings,
+    )
 
 
 def audit(store: Store, session: str) -> Audit:

@@ -24,8 +24,28 @@ class Line:
     name: str
     value: Any
     checkpoint: int
-    note: str = ""  # an ask's cause, a change's writer, why a result's step didn't run, or "final" for a reply
+    note: str = (
+        ""  # an ask's cause, the step that wrote a change, why a result's step didn't run, or "final" for a reply
+    )
     under: list["Line"] = field(default_factory=list)
+
+
+class Writers:
+    """Tells a person's and a migration's changes from those of a step that is named "edit", "input" or "migration"."""
+
+    def __init__(self) -> None:
+        self._expected: tuple[str, ...] = ()
+
+    def outside(self, entry: e.Entry) -> str | None:
+        """Give it every entry. Returns the writer of a change that no step made."""
+        if isinstance(entry, e.Changed):
+            return entry.writer if entry.writer in self._expected else None
+        if isinstance(entry, e.Migrated):
+            self._expected = ("migration", "edit", "input")
+        else:
+            given = isinstance(entry, e.Received | e.TurnStarted)
+            self._expected = ("input",) if given else ("edit",) if isinstance(entry, e.Edited) else ()
+        return None
 
 
 class Transcript:
@@ -35,6 +55,7 @@ class Transcript:
         self._steps: dict[str, tuple[e.Planned, Line | None]] = {}
         self._asks: dict[str, tuple[OpenAsk, list[Line], Line]] = {}
         self._program = ""
+        self._writers = Writers()
         for checkpoint in checkpoints:
             self.add(checkpoint)
 
@@ -52,7 +73,7 @@ class Transcript:
         return self.turns[-1] if line is None else line.under
 
     def _follow_session(self, entry: e.Entry, seq: int) -> None:
-        turn = self.turns[-1]
+        turn, outside = self.turns[-1], self._writers.outside(entry)
         match entry:
             case e.Opened():
                 self._program = entry.program
@@ -60,15 +81,18 @@ class Transcript:
                 while self._asks:
                     _, place, line = self._asks.popitem()[1]
                     place.remove(line)
+                for planned, call in self._steps.values():
+                    if call and planned.kind == "tool" and not any(line.kind == "result" for line in call.under):
+                        call.under.clear()
             case e.Received():
                 self._queue.append(Line("user", "user", _said(entry.message), seq))
             case e.TurnStarted():
                 self.turns.append([self._queue.popleft()] if self._queue else [])
             case e.TurnEnded():
                 _mark_final(turn)
-            case e.Changed() if entry.writer != "migration":
-                kind: Kind = "edit" if entry.writer == "edit" else "change"
-                turn.append(Line(kind, entry.field, {entry.op: entry.value}, seq, entry.writer))
+            case e.Changed() if outside != "migration":
+                kind: Kind = "edit" if outside == "edit" else "change"
+                turn.append(Line(kind, entry.field, {entry.op: entry.value}, seq, "" if outside else entry.writer))
             case e.Failed():
                 turn.append(Line("failure", self._program, entry.error, seq))
             case e.Cancelled():

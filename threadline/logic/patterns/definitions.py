@@ -32,8 +32,8 @@ def definition_changes(journal: Journal) -> Iterator[Finding]:
 
 def _changes(old: Definition, new: Definition, prefix: str = "") -> Iterator[Change]:
     if old.instructions != new.instructions:
-        lines = [(side.instructions or "").splitlines() for side in (old, new)]
-        diff = [line for line in list(difflib.unified_diff(*lines, lineterm="", n=0))[2:] if line[0] != "@"]
+        was, now = ((side.instructions or "").splitlines() for side in (old, new))
+        diff = [line for line in list(difflib.unified_diff(was, now, lineterm="", n=0))[2:] if line[0] != "@"]
         yield f"{prefix}instructions changed", {"what": f"{prefix}instructions", "diff": excerpt("\n".join(diff))}
     if old.model != new.model:
         yield f"{prefix}model {old.model} became {new.model}", _evidence(f"{prefix}model", old.model, new.model)

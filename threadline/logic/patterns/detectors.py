@@ -16,6 +16,10 @@ from threadline.logic.patterns.repeats import loops
 
 Detector = Callable[[Journal], Iterable[Finding]]
 
+KINDS = (
+    *("stale_read", "definition_changed", "behaviour_drift", "state_corruption"),
+    *("memory_overwritten", "repeated_side_effect", "loop", "stuck"),
+)
 BUILT_IN: tuple[Detector, ...] = (stale_reads, definition_changes, loops, broken_invariants)
 RULES = "1"  # raise it when a built-in detector changes, and every journal is read again
 

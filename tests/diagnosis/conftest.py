@@ -1,0 +1,14 @@
+import pytest
+
+from threadline import Client
+from threadline.edges.processes import free_port
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    """A client with a store of its own and no server, for journals that the engine writes directly."""
+    monkeypatch.setenv("THREADLINE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{free_port()}")
+    client = Client()
+    yield client
+    client.close()

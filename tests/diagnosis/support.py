@@ -1,0 +1,49 @@
+"""What the tests of patterns, compare and replay share."""
+
+import json
+
+from threadline.api.patterns import find_patterns
+from threadline.journal.checkpoint import Sealed
+
+
+async def places(client, session=None, **options):
+    """Each finding as its kind, session and checkpoint."""
+    return [(f.kind, f.session, f.checkpoint) for f in await find_patterns(client, session, **options)]
+
+
+async def holding(session, type, nth=0, **fields):
+    """The id of the checkpoint that holds a session's nth entry of a type, with these fields."""
+    found = [
+        checkpoint.id
+        for checkpoint in await session.checkpoints()
+        for entry in checkpoint.entries
+        if entry.type == type and all(getattr(entry, name) == value for name, value in fields.items())
+    ]
+    return found[nth]
+
+
+def execute(store, sql, *parameters):
+    with store.db.transaction() as transaction:
+        assert transaction.execute(sql, parameters)
+
+
+def alter(store, session, seq, old, new, *, rehash=False):
+    """Change a saved checkpoint, as a hand in the database would. With `rehash`, mend every hash after it."""
+    parent = None
+    for _, digest, sealed in list(store.rows(session, after=seq - 1, until=None if rehash else seq)):
+        assert parent or old in sealed.text
+        text = sealed.text.replace(old, new)
+        if parent:
+            text = text.replace(json.loads(text)["parent_hash"], parent)
+        parent = Sealed(sealed.seq, text).hash if rehash else digest
+        sql = "UPDATE checkpoints SET body = ?, hash = ? WHERE session = ? AND seq = ?"
+        execute(store, sql, store.cipher.seal(text.encode()), parent, session, sealed.seq)
+    if rehash:
+        execute(store, "UPDATE sessions SET hash = ? WHERE id = ?", parent, session)
+
+
+def looping(journal):
+    journal.send("Where is it?")
+    for _ in range(3):
+        journal.say("", "look_up").finish("look_up", value="lost in the post")
+    return journal.say("I don't know.")
