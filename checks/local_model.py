@@ -65,11 +65,15 @@ def serve(script: Path, folder: Path, stack: ExitStack) -> str:
 
 
 async def tool_calling_turn(client: Client) -> None:
-    view = await client.session("weather-1", "weather").send("What is the weather in Paris?")
+    session = client.session("weather-1", "weather")
+    view = await session.send("What is the weather in Paris?")
     require(view.status == "idle", f"the turn ended: {view.reply or view.error!r}")
     results = [message["content"] for message in view.state["messages"] if message["role"] == "tool"]
     require(any("21 degrees" in result for result in results), "the model called the tool")
     require(view.usage.tokens, f"usage was reported: {view.usage}")
+    entries = [entry for checkpoint in await session.checkpoints() for entry in checkpoint.entries]
+    faults = [entry.fault.type for entry in entries if entry.type == "faulted"]
+    require("worker_lost" not in faults, f"no slow call was taken for a dead worker (faults: {faults})")
 
 
 async def killed_in_mid_stream(client: Client, worker: WorkerProcess, refunds: Path) -> None:

@@ -382,10 +382,10 @@ async def test_an_output_schema_is_strict_where_it_can_be(ask, api, scripted, cl
     assert (free["strict"], free["schema"]) == (False, Free.model_json_schema())
 
 
-async def test_another_server_is_told_the_schema_in_words_so_that_it_can_still_call_tools(ask, scripted):
-    await ask("{}", output=Free.model_json_schema(), tools=[LOOK], instructions="Count.")
+async def test_another_server_is_told_the_schema_in_words_so_that_it_can_still_call_tools(ask, api, scripted):
+    await ask("{}", Model("m", api), output=Free.model_json_schema(), tools=[LOOK], instructions="Count.")
     [sent] = scripted.requests
-    assert "response_format" not in sent.body
+    assert not sent.body.keys() & {"response_format", "text"}
     assert sent.instructions.startswith("Count.")
     assert '"counts"' in sent.instructions
 

@@ -8,15 +8,17 @@ from threadline.edges.models.wire import (
     Draft,
     Json,
     Request,
+    enforced_output,
     native_data,
     received_calls,
     sent_call,
+    sent_instructions,
     sent_tool,
     short_id,
     with_native,
 )
 from threadline.journal.records import Message
-from threadline.journal.values import clean, dumps
+from threadline.journal.values import clean
 
 # Any other field of a message or a call is the provider's own, and goes back with it.
 _MESSAGE_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call"}
@@ -27,22 +29,17 @@ _CALL_FIELDS = {"id", "type", "function", "index"}
 def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
     """The body, and the names of the provider fields in it."""
     body: Json = {"model": request.model.name, "stream": request.model.stream}
-    instructions = request.instructions
+    instructions = sent_instructions(request, at_openai)
     if request.model.stream:
         body["stream_options"] = {"include_usage": True}
     if request.tools:
         body["tools"] = [{"type": "function", "function": sent_tool(spec)} for spec in request.tools]
-    if request.output is not None:
-        # Other servers don't show a format to the model, and hold the reply to it, which rules out calls.
-        if at_openai or not request.tools:
-            body["response_format"] = {"type": "json_schema", "json_schema": output_format(request.output)}
-        if not at_openai:
-            wanted = f"Give your final answer as JSON alone, fitting this schema: {dumps(request.output)}"
-            instructions = f"{instructions}\n\n{wanted}" if instructions else wanted
+    if schema := enforced_output(request, at_openai):
+        body["response_format"] = {"type": "json_schema", "json_schema": output_format(schema)}
     if at_openai:
         body["store"] = False
     native_names: set[str] = set()
-    messages = [{"role": "system", "content": clean(instructions)}] if instructions else []
+    messages = [{"role": "system", "content": instructions}] if instructions else []
     longest_id = 40 if at_openai else None
     messages += [_sent(message, request.model.name, longest_id, native_names) for message in request.messages]
     return body | {"messages": messages}, native_names

@@ -10,9 +10,11 @@ from threadline.edges.models.wire import (
     Draft,
     Json,
     Request,
+    enforced_output,
     native_data,
     received_calls,
     sent_call,
+    sent_instructions,
     sent_tool,
     short_id,
     with_native,
@@ -33,12 +35,12 @@ def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
     body: Json = {"model": model.name, "stream": model.stream, "store": False}
     if not _NO_REASONING.match(model.name):
         body["include"] = ["reasoning.encrypted_content"]
-    if request.instructions:
-        body["instructions"] = clean(request.instructions)
+    if instructions := sent_instructions(request, at_openai):
+        body["instructions"] = instructions
     if request.tools:
         body["tools"] = [{"type": "function", **sent_tool(spec)} for spec in request.tools]
-    if request.output is not None:
-        body["text"] = {"format": {"type": "json_schema", **output_format(request.output)}}
+    if schema := enforced_output(request, at_openai):
+        body["text"] = {"format": {"type": "json_schema", **output_format(schema)}}
     items: list[Json] = []
     native_names: set[str] = set()
     for message in request.messages:

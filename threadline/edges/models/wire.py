@@ -100,6 +100,19 @@ def short_id(call_id: str, limit: int | None) -> str:
     return call_id if limit is None or len(call_id) <= limit else f"call_{fingerprint(call_id)[:24]}"
 
 
+def sent_instructions(request: Request, at_openai: bool) -> str:
+    """Other servers than OpenAI's don't show the output's schema to the model, or ignore it altogether."""
+    parts = [clean(request.instructions or "")]
+    if request.output and not at_openai:
+        parts.append(f"Give your final answer as JSON alone, fitting this schema: {dumps(request.output)}")
+    return "\n\n".join(filter(None, parts))
+
+
+def enforced_output(request: Request, at_openai: bool) -> Json | None:
+    """Other servers hold the whole reply to the schema, which rules out calls."""
+    return request.output if at_openai or not request.tools else None
+
+
 def sent_tool(spec: ToolSpec) -> Json:
     return {
         "name": spec.name,
