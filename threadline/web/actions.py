@@ -1,0 +1,181 @@
+"""What the page's forms do. Each takes a JSON object of text fields, and answers with a message or a place to go."""
+
+import asyncio
+import time
+import warnings
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from threadline.api import waiting
+from threadline.api.session import Session
+from threadline.errors import NotFound, Refused
+from threadline.journal.packing import MOST
+from threadline.journal.values import dumps, loads
+from threadline.logic.engine import asks
+from threadline.logic.forks import ForkWarning, repeated_effects
+from threadline.web.access import read_body
+from threadline.web.session import hold_at, state_at
+from threadline.web.site import Site, ask_seal, site_of
+from threadline.web.text import link
+
+Form = dict[str, str]
+
+_PATIENCE = 15.0  # seconds for a worker to take a signal in
+_FIELD = "field:"
+
+warnings.filterwarnings("ignore", category=ForkWarning, module=__name__)  # the person has acknowledged it
+
+
+class _Unacknowledged(Refused):
+    def __init__(self, repeated: list[str]) -> None:
+        super().__init__(
+            f"The session has already run {', '.join(repeated)} after this checkpoint. That is not idempotent, "
+            "and the fork may run it again under a new key. Press Fork again to go ahead."
+        )
+        self.repeated = repeated
+
+
+async def act(request: Request) -> Response:
+    site, name = site_of(request), request.path_params["name"]
+    if name not in _ACTIONS:
+        raise NotFound(f"There is no such action. The actions are: {', '.join(_ACTIONS)}.")
+    form = _json("The request", await read_body(request, 2 * MOST))
+    if not isinstance(form, dict) or not all(isinstance(value, str) for value in form.values()):
+        raise Refused("The request must be a JSON object of text fields.")
+    by = " ".join(form.get("by", "").split())[:200] or site.user
+    if by is None:
+        raise Refused("Put your name in the field at the top of the page first. The journal records who acted.")
+    session = site.client.session(form.get("id", ""))
+    try:
+        target = await _ACTIONS[name](site, session, form, by) or session
+    except _Unacknowledged as warning:
+        return JSONResponse({"message": str(warning), "fields": {"repeats": ",".join(warning.repeated)}}, 409)
+    pending = await _until_taken(target)
+    go = link("/session", id=target.id) if name == "fork" or (name == "edit" and not pending) else None
+    return JSONResponse({"message": pending, "go": go}, 202 if pending else 200)
+
+
+async def _until_taken(session: Session) -> str | None:
+    """Wait for a worker's verdict on the signal, though not for the work that follows. Returns why there is none."""
+    client, sent, deadline = session.client, session._sent, time.monotonic() + _PATIENCE
+    assert sent is not None
+
+    def look() -> tuple[bool, str | None]:
+        waiting.check_refusal(client, session.id, sent)
+        with client.states.hold(session.id) as state:
+            if reason := state.signals.get(sent.id):
+                raise Refused(reason)
+            if sent.id in state.signals:
+                return True, None
+        head = client.store.head(session.id)
+        if head and not waiting.has_worker(client, head):
+            return True, f"Sent, and kept until a worker takes it. {waiting.no_worker(head)}"
+        return time.monotonic() > deadline, "Sent, and kept. No worker has taken it in yet."
+
+    while True:
+        done, pending = await asyncio.to_thread(look)
+        if done:
+            return pending
+        await asyncio.sleep(0.05)
+
+
+def _json(what: str, text: str | bytes) -> Any:
+    try:
+        return loads(text)
+    except ValueError as error:
+        raise Refused(f"{what} is not JSON: {error}.") from None
+
+
+async def _shown_ask(site: Site, session: Session, form: Form) -> str:
+    """The ask's id, if it is still the very ask that the person saw."""
+
+    def check() -> str:
+        with hold_at(site, {"id": session.id}) as (reading, _):
+            story, id = reading.story, form.get("ask", "")
+            if id in story.decisions:
+                raise Refused(f"Ask {id} is settled already. {story.decisions[id]}.")
+            if ask_seal(session.id, asks.find(story.state, id)) != form.get("seal"):
+                raise Refused(f"Ask {id} is not the one that this page showed. Load the page again.")
+            return id
+
+    return await asyncio.to_thread(check)
+
+
+async def _approve(site: Site, session: Session, form: Form, by: str) -> None:
+    arguments = None
+    if "arguments" in form and not isinstance(arguments := _json("The text", form["arguments"]), dict):
+        raise Refused('The arguments must be a JSON object, such as {"name": "value"}.')
+    await session.approve(await _shown_ask(site, session, form), by=by, arguments=arguments, wait=False)
+
+
+async def _reject(site: Site, session: Session, form: Form, by: str) -> None:
+    reason = form.get("reason", "").strip() or None
+    await session.reject(await _shown_ask(site, session, form), reason, by=by, wait=False)
+
+
+async def _answer(site: Site, session: Session, form: Form, by: str) -> None:
+    text = form.get("value", "")
+    value = text if form.get("as") == "text" else _json("The answer", text)
+    await session.answer(await _shown_ask(site, session, form), value, by=by, wait=False)
+
+
+async def _send(site: Site, session: Session, form: Form, by: str) -> None:
+    await session.view()  # the page starts no session
+    await session.send(form.get("text", ""), by=by, wait=False)
+
+
+async def _resume(site: Site, session: Session, form: Form, by: str) -> None:
+    await session.resume(by=by, wait=False)
+
+
+async def _cancel(site: Site, session: Session, form: Form, by: str) -> None:
+    await session.cancel(form.get("reason", "").strip() or None, by=by, wait=False)
+
+
+def _changes(form: Form, shown: dict[str, Any]) -> dict[str, Any]:
+    """Only the fields that the person changed."""
+    given = {key.removeprefix(_FIELD): text for key, text in form.items() if key.startswith(_FIELD)}
+    values = {name: _json(f'Field "{name}"', text) for name, text in given.items()}
+    return {name: value for name, value in values.items() if name not in shown or dumps(value) != dumps(shown[name])}
+
+
+async def _edit(site: Site, session: Session, form: Form, by: str) -> None:
+    def changes() -> dict[str, Any]:
+        with hold_at(site, form) as (reading, page):
+            shown, now = (state_at(reading.story, at) for at in (page, reading.story.pages[-1]))
+        found = _changes(form, shown)
+        if moved := [name for name in found if shown.get(name) != now.get(name)]:
+            raise Refused(
+                f"The session has changed {', '.join(moved)} since checkpoint {page.seq}, and this edit would undo "
+                "that. Copy what you wrote, and load the page again."
+            )
+        return found
+
+    await session.edit(await asyncio.to_thread(changes), by=by, wait=False)
+
+
+async def _fork(site: Site, session: Session, form: Form, by: str) -> Session:
+    def changes() -> tuple[int, dict[str, Any]]:
+        with hold_at(site, form) as (reading, page):
+            repeated = repeated_effects(reading.checkpoints, page.seq)
+            if not set(repeated) <= set(form.get("repeats", "").split(",")):
+                raise _Unacknowledged(repeated)
+            return page.seq, _changes(form, state_at(reading.story, page))
+
+    seq, changed = await asyncio.to_thread(changes)
+    return await session.fork(form.get("name", "").strip(), seq, changed or None, by=by, wait=False)
+
+
+_ACTIONS: dict[str, Callable[[Site, Session, Form, str], Awaitable[Session | None]]] = {
+    "approve": _approve,
+    "reject": _reject,
+    "answer": _answer,
+    "send": _send,
+    "resume": _resume,
+    "cancel": _cancel,
+    "edit": _edit,
+    "fork": _fork,
+}

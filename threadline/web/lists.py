@@ -1,0 +1,98 @@
+"""The pages across sessions: all of them, and the inbox."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from threadline.edges.store.overview import asking, count_by_status
+from threadline.errors import DamagedJournal, NotFound
+from threadline.journal.records import OpenAsk, Status
+from threadline.web.site import Site, ask_seal, site_of, whole
+from threadline.web.story import Facts, Story
+
+_SESSIONS, _ASKING = 50, 20  # on one page
+
+
+@dataclass(frozen=True)
+class Card:
+    """An open ask, with all that deciding it takes."""
+
+    session: str
+    program: str
+    ask: OpenAsk
+    facts: Facts | None = None
+    damage: str | None = None  # why there are no facts
+    values: dict[str, Any] = field(default_factory=dict)  # a graph's state
+    answer_type: str | None = None
+    changeable: bool = False
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+def cards(story: Story) -> list[Card]:
+    state = story.state
+    values = story.values(state.seq) if state.asks and state.kind == "graph" else {}
+    found = []
+    for ask in state.asks.values():
+        step = state.steps.get(ask.step or "")
+        found.append(
+            Card(
+                state.session,
+                state.program,
+                ask,
+                story.facts[ask.id],
+                values=values,
+                answer_type=(state.fields or {}).get(ask.into or ""),
+                changeable=bool(step and step.planned.call_id is not None and ask.cause != "breakpoint"),
+            )
+        )
+    return found
+
+
+def sessions(request: Request) -> Response:
+    site, query = site_of(request), request.query_params
+    wanted = {name: query.get(name, "").replace("\0", "").strip() for name in ("search", "status", "program", "after")}
+    found = site.store.catalog.page(**wanted, limit=_SESSIONS + 1)
+    return site.page(
+        "sessions",
+        **wanted,
+        sessions=found[:_SESSIONS],
+        more=len(found) > _SESSIONS,
+        statuses=get_args(Status),
+        counts=count_by_status(site.store.db),
+    )
+
+
+def approvals(request: Request) -> Response:
+    site, page = site_of(request), max(whole(request.query_params, "page", 1), 1)
+    ids = asking(site.store.db, (page - 1) * _ASKING, _ASKING + 1)
+    found = [card for id in ids[:_ASKING] for card in _cards_of(site, id)]
+    return site.page("approvals", cards=found, page=page, more=len(ids) > _ASKING)
+
+
+def _cards_of(site: Site, session: str) -> list[Card]:
+    """One session that is damaged, or was deleted just now, must not hide the others."""
+    try:
+        with site.readings.hold(session) as reading:
+            return cards(reading.story)
+    except NotFound:
+        return []
+    except DamagedJournal as error:
+        view = site.store.catalog.get(session)
+        return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks] if view else []
+
+
+def outcome(request: Request) -> Response:
+    """What became of an ask that has left a page. It may only have moved to another."""
+    site, query = site_of(request), request.query_params
+    session, id = site.client.session(query.get("id", "")).id, query.get("ask", "")
+    try:
+        with site.readings.hold(session) as reading:
+            story = reading.story
+            if id in story.state.asks and ask_seal(session, story.state.asks[id]) == query.get("seal"):
+                return JSONResponse({"outcome": None})
+            return JSONResponse({"outcome": story.decisions.get(id, "No longer open")})
+    except NotFound:
+        return JSONResponse({"outcome": "The session was deleted"})

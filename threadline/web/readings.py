@@ -1,0 +1,81 @@
+"""The sessions that were looked at lately, so that a page reads only the checkpoints that are new."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from threadline.edges.store import Head
+from threadline.edges.store.store import Store
+from threadline.errors import NotFound
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.entries import Forked
+from threadline.logic.spans import Span, Tracer
+from threadline.web.story import Story
+
+_MOST_SESSIONS = 200
+_MOST_CHECKPOINTS = 40_000  # over all of them. The latest session is kept whatever its length.
+
+
+class Reading:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.head: Head | None = None
+        self.clear()
+
+    def clear(self) -> None:
+        self.story = Story()
+        self.checkpoints: list[Checkpoint] = []
+        self._tracer, self._traced = Tracer(), 0
+        self._spans: list[Span] = []
+        self._by_id: dict[str, Span] = {}
+
+    def trace(self) -> tuple[list[Span], dict[str, Span]]:
+        """The spans in order and by id. They are made only for a page that draws them."""
+        for checkpoint in self.checkpoints[self._traced :]:
+            if any(isinstance(entry, Forked) for entry in checkpoint.entries):
+                self._spans, self._by_id = [], {}
+            made = self._tracer.feed(checkpoint)
+            self._spans += made
+            self._by_id.update((span.span_id, span) for span in made)
+            self._traced += 1
+        return self._spans, self._by_id
+
+    def refresh(self, store: Store, session: str) -> None:
+        self.head = head = store.head(session)
+        if head is None:
+            raise NotFound(f'There is no session "{session}".')
+        state = self.story.state
+        if head.hash == state.hash:
+            return
+        news = store.read(session, after=state.seq, until=head.seq)
+        if not news or news[0].parent_hash != state.hash:  # the id was deleted and used again, or rebuilt
+            self.clear()
+            news = store.read(session, until=head.seq)
+        for checkpoint in news:
+            self.story.add(checkpoint)
+            self.checkpoints.append(checkpoint)
+
+
+class Readings:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: OrderedDict[str, Reading] = OrderedDict()
+        self._guard = threading.Lock()
+
+    @contextmanager
+    def hold(self, session: str) -> Iterator[Reading]:
+        """The session up to its last checkpoint, for this thread alone."""
+        with self._guard:
+            reading = self._kept.setdefault(session, Reading())
+            self._kept.move_to_end(session)
+            total = sum(len(kept.checkpoints) for kept in self._kept.values())
+            while len(self._kept) > _MOST_SESSIONS or (total > _MOST_CHECKPOINTS and len(self._kept) > 1):
+                total -= len(self._kept.popitem(last=False)[1].checkpoints)
+        with reading.lock:
+            try:
+                reading.refresh(self._store, session)
+            except BaseException:
+                reading.clear()
+                raise
+            yield reading

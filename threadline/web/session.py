@@ -1,0 +1,157 @@
+"""One session's pages: the session itself, a whole message or state, and the forms that fork and edit it."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+
+from threadline.api.waiting import has_worker
+from threadline.errors import NotFound, Refused
+from threadline.journal.entries import MAIN
+from threadline.logic import views
+from threadline.logic.engine import signals
+from threadline.logic.forks import repeated_effects
+from threadline.logic.state import State
+from threadline.logic.thread import Thread
+from threadline.web.lists import cards
+from threadline.web.readings import Reading
+from threadline.web.site import Site, site_of, whole
+from threadline.web.story import Page, Story
+from threadline.web.text import exact
+from threadline.web.waterfall import Waterfall
+
+_LINES = 60  # of a conversation, on one page
+_PICTURE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold a script
+
+
+@contextmanager
+def hold_at(site: Site, query: Mapping[str, str]) -> Iterator[tuple[Reading, Page]]:
+    """The session that `id` names, at the checkpoint that `at` does, or else its last."""
+    with site.readings.hold(site.client.session(query.get("id", "")).id) as reading:
+        yield reading, _page(reading.story, query)
+
+
+def _page(story: Story, query: Mapping[str, str]) -> Page:
+    last = len(story.pages)
+    seq = whole(query, "at", last)
+    if not 1 <= seq <= last:
+        known = f"Its checkpoints are 1 to {last}" if last else "It has none yet"
+        raise NotFound(f'Session "{query["id"]}" has no checkpoint {seq}. {known}.')
+    return story.pages[seq - 1]
+
+
+def state_at(story: Story, page: Page) -> dict[str, Any]:
+    threads = {MAIN: Thread(story.state.program, page.messages[: page.message_count])}
+    return views.values(State(kind=story.state.kind, values=story.values(page.seq), threads=threads))
+
+
+def show(request: Request) -> Response:
+    site, query = site_of(request), request.query_params
+    id = site.client.session(query.get("id", "")).id
+    with site.readings.hold(id) as reading:
+        story, head = reading.story, reading.head
+        assert head is not None
+        common = {"id": id, "head": head, "worker": has_worker(site.client, head), "temporal": site.temporal_link(id)}
+        if not story.pages:
+            return site.page("unseen", **common)
+        state, page = story.state, _page(story, query)
+        end = min(whole(query, "until", page.line_count), page.line_count)
+        start = max(end - _LINES, 0)
+        writes = story.writes(page)
+        return site.page(
+            "session",
+            **common,
+            view=views.summary(state),
+            can={name: _takes(state, name) for name in ("resume", "cancel")},
+            cards=cards(story),
+            page=page,
+            last=state.seq,
+            pinned=page.seq if query.get("at") else None,
+            lines=list(enumerate(page.lines[start:end], start)),
+            start=start,
+            end=end,
+            later=end + _LINES if end + _LINES < page.line_count else None,
+            added=_added(story, page),
+            queued=list(state.queue)[:_LINES],
+            typing=_typing(site, state),
+            values=story.values(page.seq),
+            writes=writes,
+            before=story.values(page.seq - 1) if writes else {},
+            waterfall=Waterfall(*reading.trace(), page.seq),
+            is_picture=_PICTURE.match,
+        )
+
+
+def _takes(state: State, signal: str) -> bool:
+    if signal == "resume" and state.status == "running":
+        return False
+    try:
+        signals.check(state, signal)
+    except Refused:
+        return False
+    return True
+
+
+def _added(story: Story, page: Page) -> dict[str, Any]:
+    """How a checkpoint changed an agent's messages."""
+    before = story.pages[page.seq - 2] if page.seq > 1 else None
+    if before and before.messages is not page.messages:
+        return {"replaced": before.message_count, "messages": []}
+    known = before.message_count if before else 0
+    return {"replaced": None, "messages": page.messages[known : page.message_count][:_LINES]}
+
+
+def _typing(site: Site, state: State) -> str:
+    """The part of a reply that the model has streamed so far."""
+    for step in state.steps.values():
+        if step.running and step.kind == "model" and step.planned.thread == MAIN:
+            return site.store.scratch.deltas(state.session, f"{step.id}.{step.attempts}", 0)
+    return ""
+
+
+def state(request: Request) -> Response:
+    with hold_at(site_of(request), request.query_params) as (reading, page):
+        return Response(exact(state_at(reading.story, page)), media_type="application/json")
+
+
+def message(request: Request) -> Response:
+    """A message in full, as plain text, or one of its pictures."""
+    query = request.query_params
+    with hold_at(site_of(request), query) as (_, page):
+        index = whole(query, "line", 0)
+        found = page.lines[index].message if index < page.line_count else None
+    if found and "image" not in query:
+        calls = [f"{call.name} {call.arguments}" for call in found.tool_calls]
+        return PlainTextResponse("\n\n".join(filter(None, [found.content, *calls])))
+    with suppress(IndexError, ValueError):
+        if found and (picture := _PICTURE.match(url := found.images[whole(query, "image", 0)])):
+            return Response(base64.b64decode(url[picture.end() :]), media_type=picture[1])
+    raise NotFound("There is no such message or picture.")
+
+
+def fork(request: Request) -> Response:
+    site = site_of(request)
+    with hold_at(site, request.query_params) as (reading, page):
+        id = reading.story.state.session
+        names = (f"{id[:180].rstrip()}-fork{f'-{n}' if n > 1 else ''}" for n in count(1))
+        return site.page(
+            "change",
+            action="fork",
+            id=id,
+            page=page,
+            fields=state_at(reading.story, page),
+            repeated=repeated_effects(reading.checkpoints, page.seq),
+            name=next(name for name in names if site.store.head(name) is None),
+        )
+
+
+def edit(request: Request) -> Response:
+    site = site_of(request)
+    with hold_at(site, {"id": request.query_params.get("id", "")}) as (reading, page):
+        story = reading.story
+        return site.page("change", action="edit", id=story.state.session, page=page, fields=state_at(story, page))

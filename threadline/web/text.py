@@ -1,0 +1,115 @@
+"""Values as a person reads them. Jinja escapes whatever these return."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from threadline.journal.records import Usage
+from threadline.journal.values import dumps, loads
+
+# Control characters, and the marks that reorder text. They are shown, so that nothing reads as something else.
+_MISLEADING = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def reveal(value: object) -> object:
+    """Applied to everything that a template prints."""
+    if value is None:
+        return ""
+    return _MISLEADING.sub(lambda found: _escaped(found[0]), value) if type(value) is str else value
+
+
+def _escaped(char: str) -> str:
+    return json.dumps(char)[1:-1] if char != "\x7f" else "\\u007f"
+
+
+def exact(value: Any, indent: int | None = 2) -> str:
+    """JSON in which every character can be seen, since a person approves or edits it."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    if text.replace("\n", "").isprintable():
+        return text
+    return "".join(char if char.isprintable() or char == "\n" else _escaped(char) for char in text)
+
+
+def parsed(text: str) -> Any:
+    """A tool's arguments or result as an object or a list, where the text is one and is short enough to show."""
+    if text.startswith(("{", "[")) and len(text) < 20_000:
+        try:
+            return loads(text)
+        except ValueError:
+            pass
+    return text
+
+
+def readable(value: Any) -> str:
+    return value if isinstance(value, str) else exact(value)
+
+
+def link(path: str, /, **query: object) -> str:
+    """Ids go in the query, where no browser or proxy takes their slashes and dots for a path."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.0005 else "<1 ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    whole = round(seconds)
+    index = next(index for index, (_, size) in enumerate(_UNITS) if whole >= size)
+    (unit, size), (finer, fine) = _UNITS[index : index + 2]
+    return f"{whole // size} {unit}" + (f" {rest} {finer}" if (rest := whole % size // fine) else "")
+
+
+def relative(at: datetime) -> str:
+    seconds = (datetime.now(UTC) - at).total_seconds()
+    if 0 <= seconds < 60:
+        return "just now"
+    unit, size = next((pair for pair in _UNITS if abs(seconds) >= pair[1]), _UNITS[-1])
+    length = f"{int(abs(seconds) // size)} {unit}"
+    return f"{length} ago" if seconds > 0 else f"in {length}"
+
+
+def moment(at: datetime) -> str:
+    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def number(count: int) -> str:
+    return f"{count:,}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def cost(usage: Usage) -> str:
+    return "cost unknown" if usage.cost is None else f"${usage.cost:,.4f}"
+
+
+class Changed(NamedTuple):
+    path: str
+    before: str | None  # None where the part is absent
+    after: str | None
+
+
+def changed_parts(before: Any, after: Any, path: str = "") -> Iterator[Changed]:
+    """The smallest parts in which two plain values differ."""
+    if isinstance(before, list) and isinstance(after, list):
+        old, new = ({f"{path}[{index}]": item for index, item in enumerate(side)} for side in (before, after))
+    elif isinstance(before, dict) and isinstance(after, dict):
+        old, new = ({f"{path}.{key}" if path else key: item for key, item in side.items()} for side in (before, after))
+    else:
+        if dumps(before) != dumps(after):
+            yield Changed(path, exact(before, None), exact(after, None))
+        return
+    for part in old | new:
+        if part not in new:
+            yield Changed(part, exact(old[part], None), None)
+        elif part not in old:
+            yield Changed(part, None, exact(new[part], None))
+        else:
+            yield from changed_parts(old[part], new[part], part)
