@@ -1,0 +1,97 @@
+"""The scripted model and the OTLP collector, in a process of their own: `python -m benchmarks.backend PORT`.
+
+Both keep a record of what reached them, by which a run is checked. While a clock runs they do as little as they can.
+"""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from benchmarks.workload import CLERK, DONE, Message, filled
+from threadline.testing.collector import decode
+
+_JOB = re.compile(rb"Job (\S+): read (\d+) pages of (\d+) bytes")
+_PAGE = re.compile(rb"Page (\d+) of")
+
+calls: dict[str, list[tuple[int, int]]] = defaultdict(list)  # by job: each request's last page, and its page count
+exports: list[bytes] = []
+spans: dict[str, dict[str, Any]] = {}
+
+
+def _calling(content: str | None, *wanted: tuple[str, str, dict[str, Any]]) -> Message:
+    made = [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for id, name, arguments in wanted
+    ]
+    return {"role": "assistant", "content": content, "tool_calls": made}
+
+
+def _reader(body: bytes) -> Message:
+    """Asks for the page after the last one that it is shown, so it goes on only if the tool really ran."""
+    found = _JOB.search(body)
+    assert found is not None
+    job, pages, size = found[1].decode(), int(found[2]), int(found[3])
+    last = _PAGE.match(body, max(body.rfind(b"Page "), 0))
+    read = int(last[1]) if last else 0
+    calls[job].append((read, body.count(b"Page ")))
+    if read == pages:
+        return {"role": "assistant", "content": DONE}
+    arguments = {"job": job, "number": read + 1, "size": size}
+    return _calling(filled(f"Note {read} on {job}: ", size), (f"call_{read + 1}", "read_page", arguments))
+
+
+def _clerk(body: bytes) -> Message:
+    """Pays when told to, and hands a job to the reader at the same time if there is one."""
+    last = json.loads(body)["messages"][-1]
+    if last["role"] == "tool":
+        return {"role": "assistant", "content": DONE}
+    if not last["content"].startswith("Pay."):
+        return {"role": "assistant", "content": f"Noted: {last['content']}"}
+    wanted = [("call_pay", "pay", {"amount": 120})]
+    if job := last["content"].removeprefix("Pay.").strip():
+        wanted.append(("call_reader", "reader", {"request": job}))
+    return _calling(None, *wanted)
+
+
+async def complete(request: Request) -> Response:
+    body = await request.body()
+    message = _clerk(body) if f'"model":"{CLERK}"'.encode() in body else _reader(body)
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+    usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 10, "total_tokens": len(body) // 4 + 10}
+    envelope = {"id": "scripted", "object": "chat.completion", "created": 0, "model": "scripted"}
+    return JSONResponse(envelope | {"choices": [choice], "usage": usage})
+
+
+async def collect(request: Request) -> Response:
+    exports.append(await request.body())
+    return Response(media_type="application/x-protobuf")
+
+
+async def calls_seen(request: Request) -> Response:
+    return JSONResponse(calls)
+
+
+async def spans_seen(request: Request) -> Response:
+    while exports:
+        for span in decode(exports.pop()):
+            session = span.attributes.get("session.id")
+            spans[span.span_id] = {"trace": span.trace_id, "parent": span.parent_id, "session": session}
+    return JSONResponse(spans)
+
+
+if __name__ == "__main__":
+    routes = [
+        Route("/v1/chat/completions", complete, methods=["POST"]),
+        Route("/v1/traces", collect, methods=["POST"]),
+        Route("/calls", calls_seen),
+        Route("/spans", spans_seen),
+    ]
+    uvicorn.run(Starlette(routes=routes), port=int(sys.argv[1]), log_level="warning", timeout_keep_alive=3600)

@@ -1,0 +1,49 @@
+"""Steps a second, for one session and for many at once."""
+
+from statistics import median
+from typing import Any
+
+from benchmarks.race import Job, in_turn, race
+from benchmarks.report import Report, Verdict, ratios, spread, table
+from benchmarks.systems import AGENTS, BARE, OURS, SYSTEMS
+
+_FULL = Job("one", 1, 100, 200), Job("many", 50, 10, 200)
+_QUICK = Job("one", 1, 10, 200), Job("many", 4, 4, 200)
+
+
+async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
+    one, many = _QUICK if quick else _FULL
+    runs: dict[str, list[Any]] = {name: [] for name in systems}
+    for repeat in range(1 if quick else 3):
+        for name in in_turn(systems, repeat):
+            runs[name].append(await race(name, one, many))
+    loads = {"one": f"1 session of {one.steps} steps", "many": f"{many.sessions} sessions of {many.steps} steps"}
+    return {"loads": loads, "runs": runs}
+
+
+def rates(readings: dict[str, Any], system: str, load: str) -> list[float]:
+    return [run[load]["steps"] / run[load]["seconds"] for run in readings["runs"][system]]
+
+
+def report(readings: dict[str, Any]) -> Report:
+    verdicts, tables = [], []
+    for load, words in readings["loads"].items():
+        ours = rates(readings, OURS, load)
+        for peer, target, least in ((BARE, "at least 0.8x the bare loop", 0.8), (AGENTS, "ahead of OpenAI Agents", 1)):
+            figure, met = f"{median(ours):.0f} a second", None
+            if peer in readings["runs"]:
+                found = ratios(ours, rates(readings, peer, load))
+                figure, met = f"{figure}, {spread(found, 2, 'x')}", median(found) >= least
+            verdicts.append(Verdict(f"Steps a second, {words}", target, figure, met))
+        header = (words, "steps a second", "worker CPU, ms a step", "server CPU, ms a step", "events a step")
+        tables.append(table(header, (_row(readings, system, load) for system in readings["runs"])))
+    return Report(verdicts, "\n\n".join(tables))
+
+
+def _row(readings: dict[str, Any], system: str, load: str) -> list[str]:
+    def a_step(reading: str, scale: int = 1) -> str:
+        found = median(scale * run[load][reading] / run[load]["steps"] for run in readings["runs"][system])
+        return f"{found:.1f}" if found else ""
+
+    rate = spread(rates(readings, system, load), 0)
+    return [SYSTEMS[system].label, rate, a_step("worker_cpu", 1000), a_step("server_cpu", 1000), a_step("events")]

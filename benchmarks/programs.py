@@ -1,0 +1,74 @@
+"""The threadline programs that are measured."""
+
+import asyncio
+import operator
+import os
+import time
+from typing import Annotated
+
+from pydantic import BaseModel
+
+from benchmarks.workload import CLERK, READER, read_page
+from threadline import Agent, Ask, Context, Goto, Graph, Limits, Model, Threadline, Window, tool
+
+LEDGER = "BENCHMARK_LEDGER"  # names the file in which steps note that they ran
+SHORT_RUNS = "BENCHMARK_SHORT_RUNS"  # if set, even a short session continues as new
+
+_ENDLESS = Limits(steps=10**6)
+
+
+def _note(*words: object) -> None:
+    with open(os.environ[LEDGER], "a") as ledger:
+        ledger.write(" ".join(map(str, words)) + "\n")
+
+
+def _reader(window: Window | None = None) -> Agent:
+    model = Model(READER, stream=False)  # as the peers call it
+    return Agent("reader", model=model, tools=[tool(read_page)], limits=_ENDLESS, window=window)
+
+
+@tool(approval=True)
+async def pay(ctx: Context, amount: int) -> str:
+    """Pay an amount."""
+    _note(ctx.session_id, amount)
+    return "Paid."
+
+
+reader = _reader()
+clerk = Agent("clerk", model=Model(CLERK, stream=False), tools=[pay])
+foreman = Agent("foreman", model=clerk.model, tools=[pay, _reader(Window(tokens=4000))], limits=_ENDLESS)
+
+
+class Count(BaseModel):
+    until: int
+    seconds: float | None = None  # if set, each step notes its start in the ledger and then takes so long
+    stamps: Annotated[list[str], operator.add] = []
+
+
+counter = Graph("counter", Count, limits=_ENDLESS)
+
+
+@counter.step(goes_to="count")
+async def count(state: Count) -> Goto:
+    number, now = len(state.stamps) + 1, f"{time.time():.6f}"
+    if state.seconds is not None:
+        _note(os.getpid(), number, now)
+        await asyncio.sleep(state.seconds)
+    return Goto("count" if number < state.until else None, update={"stamps": [now]})
+
+
+class Draft(BaseModel):
+    text: str
+    verdict: str = ""
+
+
+review = Graph("review", Draft)
+
+
+@review.step()
+def look(state: Draft) -> Ask:
+    return Ask("Is it right?", into="verdict")
+
+
+_SHORT_RUNS = {"max_history_events": 100} if SHORT_RUNS in os.environ else {}
+plugin = Threadline(clerk, foreman, counter, review, **_SHORT_RUNS)

@@ -1,0 +1,32 @@
+"""The systems that are compared. Each module has `running(home)`, which yields a function that does one job."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+Run = Callable[[str, str], Awaitable[str | None]]  # from a session's id and a prompt to the model's last answer
+
+
+@dataclass(frozen=True)
+class System:
+    module: str
+    label: str
+    needs: str  # a package that it imports
+    on_temporal: bool
+    whole_state: bool  # it saves the whole conversation again and again
+
+
+OURS, BARE, AGENTS = "threadline", "bare", "agents"
+
+SYSTEMS = {
+    OURS: System("ours", "threadline", "threadline", on_temporal=True, whole_state=False),
+    BARE: System("bare", "Bare Temporal loop", "temporalio", on_temporal=True, whole_state=True),
+    AGENTS: System("openai_agents", "Temporal + OpenAI Agents", "agents", on_temporal=True, whole_state=True),
+    "langgraph": System("lang_graph", "LangGraph", "langgraph", on_temporal=False, whole_state=True),
+    "langgraph-delta": System("lang_graph_delta", "LangGraph, DeltaChannel", "langgraph", False, whole_state=False),
+    "dbos": System("dbos_transact", "DBOS", "dbos", on_temporal=False, whole_state=False),
+}
+
+
+def installed() -> list[str]:
+    return [name for name, system in SYSTEMS.items() if find_spec(system.needs)]

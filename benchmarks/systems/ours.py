@@ -1,0 +1,19 @@
+"""threadline with default settings: the journal in SQLite, and every span exported."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from benchmarks.programs import reader
+from benchmarks.systems import Run
+from threadline.testing import worker
+
+
+@asynccontextmanager
+async def running(home: Path) -> AsyncIterator[Run]:
+    async with worker(reader) as client:
+
+        async def run(id: str, prompt: str) -> str | None:
+            return (await client.session(id, reader).send(prompt)).reply
+
+        yield run

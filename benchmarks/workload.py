@@ -1,0 +1,56 @@
+"""The job that every system does: a model asks for pages one at a time, and a tool returns them."""
+
+import hashlib
+import json
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+Message = dict[str, Any]
+
+READER = "reader"  # the scripted model's two parts
+CLERK = "clerk"
+DONE = "All done."
+
+_FIELDS = {"job": {"type": "string"}, "number": {"type": "integer"}, "size": {"type": "integer"}}
+_TOOL = {
+    "name": "read_page",
+    "description": "Return one page of a job.",
+    "parameters": {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)},
+}
+
+
+def prompt(job: str, steps: int, size: int) -> str:
+    """Half of the steps are model calls and half are tool calls. The closing answer is one more."""
+    return f"Job {job}: read {steps // 2} pages of {size} bytes."
+
+
+def filled(start: str, size: int) -> str:
+    """Text that never repeats, so that no system can store it once for all steps."""
+    return (start + hashlib.shake_128(start.encode()).hexdigest(size // 2))[: max(size, len(start))]
+
+
+async def read_page(job: str, number: int, size: int) -> str:
+    """Return one page of a job."""
+    return filled(f"Page {number} of {job}: ", size)
+
+
+@cache
+def openai_client() -> "AsyncOpenAI":
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI(max_retries=0)
+
+
+async def call_model(messages: list[Message]) -> Message:
+    """Through `post`, as threadline does: `chat.completions.create` walks the whole conversation each time."""
+    body = {"model": READER, "messages": messages, "tools": [{"type": "function", "function": _TOOL}]}
+    reply: Any = await openai_client().post("/chat/completions", cast_to=object, body=body)
+    return reply["choices"][0]["message"]
+
+
+async def call_tool(call: dict[str, Any]) -> Message:
+    page = await read_page(**json.loads(call["function"]["arguments"]))
+    return {"role": "tool", "tool_call_id": call["id"], "content": page}
