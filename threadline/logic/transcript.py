@@ -54,6 +54,7 @@ class Transcript:
         self._queue: deque[Line] = deque()
         self._steps: dict[str, tuple[e.Planned, Line | None]] = {}
         self._asks: dict[str, tuple[OpenAsk, list[Line], Line]] = {}
+        self._attempted: set[str] = set()  # any later ask about these comes from an attempt that was cut off
         self._program = ""
         self._writers = Writers()
         for checkpoint in checkpoints:
@@ -78,6 +79,7 @@ class Transcript:
             case e.Opened():
                 self._program = entry.program
             case e.Forked():  # they are asked afresh
+                self._attempted.clear()
                 while self._asks:
                     _, place, line = self._asks.popitem()[1]
                     place.remove(line)
@@ -98,9 +100,11 @@ class Transcript:
             case e.Cancelled():
                 turn += [*self._queue, Line("cancel", self._program, entry.reason or "", seq)]
                 self._queue.clear()
+                self._steps.clear()
             case e.Asked():
                 ask, place = entry.ask, self._place(entry.ask.step)
-                place.append(Line("ask", ask.tool or ask.cause, ask.question, seq, ask.cause))
+                cause = "cut_off" if ask.step in self._attempted else ask.cause
+                place.append(Line("ask", ask.tool or ask.cause, ask.question, seq, cause))
                 self._asks[ask.id] = ask, place, place[-1]
             case e.Decided():
                 ask, place, line = self._asks.pop(entry.ask)
@@ -119,6 +123,8 @@ class Transcript:
             if line:
                 self._place(entry.thread).append(line)
             self._steps[entry.step] = entry, line
+        elif isinstance(entry, e.Attempted):
+            self._attempted.add(entry.step)
         elif isinstance(entry, e.Finished | e.Settled):
             planned, line = self._steps[entry.step]
             if line:

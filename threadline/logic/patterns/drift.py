@@ -17,7 +17,8 @@ _KIND = "behaviour_drift"
 _ALPHA = 0.001  # for all the measures of one comparison together
 _LEAST_RATIO, _LEAST_CHANGE = 1.25, 0.1  # a smaller shift is no news, however sure
 _LEAST_TOKENS = 200
-_LEAST_SPREAD = 0.2  # of logarithms. A baseline that never varies would make any change certain.
+_LEAST_SPREAD = 0.3  # of logarithms. A baseline that never varies would make any change certain.
+_DOUBT = 3.0  # widens the spread of a small baseline, whose percentile is a rough guess
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ class Baseline:
             values = sorted(leg.counts.get(measure, 0) for leg in self._legs)
             middle, high = median(values), values[math.ceil(0.95 * self.size) - 1]
             spread = (math.log1p(high) - math.log1p(middle)) / 1.645
-            self._known[measure] = middle, high, max(spread, _LEAST_SPREAD)
+            # A rare tool or error shows no spread of its own, and can come as often as any step.
+            least = _LEAST_SPREAD if measure == STEPS else self._usual(STEPS)[2]
+            self._known[measure] = middle, high, max(spread, least)
         return self._known[measure]
 
     def bar(self, measure: str) -> float:
@@ -125,7 +128,7 @@ class Baseline:
         for measure in sorted(measures):
             if (value := leg.counts.get(measure, 0)) >= self.bar(measure):
                 middle, _, spread = self._usual(measure)
-                z = (math.log1p(value) - math.log1p(middle)) / spread
+                z = (math.log1p(value) - math.log1p(middle)) / (spread * (1 + _DOUBT / math.sqrt(self.size)))
                 if (p := len(measures) * math.erfc(z / math.sqrt(2)) / 2) < _ALPHA:
                     shifts.append(Shift(measure, middle, value, p))
         if not shifts:

@@ -64,42 +64,31 @@ def repeated_effects(family: Iterable[Effect]) -> Iterator[Finding]:
 
 
 def loops(journal: Journal) -> Iterator[Finding]:
-    """Progress is a call, a result or a value of the state that this turn hasn't seen, or a person's answer."""
-    seen: set[str] = set()
-    streak: dict[str, list[Event]] = {}
-    reported, replies = False, 0
-    planned_after: dict[str, int] = {}
-    for event in journal.events:
-        entry, key = event.entry, None
-        if isinstance(entry, e.Planned):
-            planned_after[entry.step] = replies if entry.call_id is not None else event.checkpoint.seq
-        elif isinstance(entry, e.Finished) and entry.reply:
-            replies += 1
-        elif isinstance(entry, e.Finished | e.Settled) and event.step and _counts(event.step, entry):
-            key = fingerprint(event.step.name, event.step.arguments, entry.value)
-        if isinstance(entry, e.TurnStarted | e.Forked):
-            seen.clear()
-        elif isinstance(entry, e.Changed) and entry.op == "set":
-            if (value := fingerprint(entry.field, entry.value)) in seen:
-                continue
-            seen.add(value)
-        elif key is None and not isinstance(entry, e.Changed | e.AnswerWritten):
-            continue
-        if key not in seen:
-            streak, reported = {}, False
-        if key is None:
-            continue
-        seen.add(key)
-        times = streak.setdefault(key, [])
-        assert event.step is not None
-        # Equal calls in one reply were made before any of their results was known.
-        if not any(
-            other.step and planned_after[other.step.step] == planned_after[event.step.step] for other in times[-1:]
-        ):
-            times.append(event)
-        if len(times) >= LOOP and not reported:
-            reported = True
+    """A loop that both rules see is reported once."""
+    covered: set[int] = set()
+    for times in sorted([*_circles(journal), *_dead_ends(journal)], key=lambda times: times[-1].checkpoint.seq):
+        seqs = {event.checkpoint.seq for event in times}
+        if covered.isdisjoint(seqs):
             yield _loop(journal, times)
+        covered |= seqs
+
+
+def _results(journal: Journal) -> Iterator[tuple[Event, str | None]]:
+    """Every event, a result with the key of its call and value.
+
+    Of equal calls in one reply only the first comes, since all were made before any result was known.
+    """
+    planned_in: dict[str, int] = {}
+    given: set[tuple[int, str]] = set()
+    for event in journal.events:
+        entry, step = event.entry, event.step
+        if isinstance(entry, e.Planned):
+            planned_in[entry.step] = event.checkpoint.seq
+        if not (isinstance(entry, e.Finished | e.Settled) and step and _counts(step, entry)):
+            yield event, None
+        elif (once := (planned_in[step.step], fingerprint(step.name, step.arguments, entry.value))) not in given:
+            given.add(once)
+            yield event, once[1]
 
 
 def _counts(step: e.Planned, result: e.Finished | e.Settled) -> bool:
@@ -107,14 +96,53 @@ def _counts(step: e.Planned, result: e.Finished | e.Settled) -> bool:
     return step.kind in ("tool", "graph", "agent") and not step.guards and not cancelled
 
 
+def _circles(journal: Journal) -> Iterator[list[Event]]:
+    """Within a turn. Progress is a call, a result or a value of the state that it hasn't seen, or a person's answer."""
+    seen: set[str] = set()
+    streak: dict[str, list[Event]] = {}
+    reported = False
+    for event, result in _results(journal):
+        entry, key = event.entry, result
+        if isinstance(entry, e.TurnStarted):
+            seen.clear()
+        elif isinstance(entry, e.Changed) and entry.op == "set":
+            key = fingerprint(entry.field, entry.value)
+        elif key is None and not isinstance(entry, e.Changed | e.AnswerWritten):
+            continue
+        if key is None or key not in seen:
+            streak, reported = {}, False
+            seen.update(filter(None, [key]))
+        if result:
+            streak.setdefault(result, []).append(event)
+            if len(streak[result]) == LOOP and not reported:
+                reported = True
+                yield list(streak[result])
+
+
+def _dead_ends(journal: Journal) -> Iterator[list[Event]]:
+    """Across turns, a call that keeps failing in the same way. Progress is a success of that tool, or of any act."""
+    failures: dict[str, list[Event]] = {}
+    for event, key in _results(journal):
+        if key is None or event.tool is None:
+            continue
+        if event.succeeded:
+            failures = {k: times for k, times in failures.items() if not event.acts and times[0].name != event.name}
+        elif getattr(event.entry, "cause", None) in (None, "invalid", "exhausted", "answered"):
+            failures.setdefault(key, []).append(event)
+            if len(failures[key]) == LOOP:
+                yield list(failures[key])
+
+
 def _loop(journal: Journal, times: list[Event]) -> Finding:
     last = times[-1]
     assert isinstance(last.entry, e.Finished | e.Settled) and last.step is not None
+    checkpoints = [event.checkpoint.id for event in times]
     return journal.finding(
         "loop",
         last,
-        f"{last.call} gave the same result {len(times)} times with nothing new in between: {brief(last.entry.value)}",
+        f"{last.call} gave the same result at checkpoints {', '.join(checkpoints)}, with no progress in between: "
+        f"{brief(last.entry.value)}",
         arguments=excerpt(last.step.arguments),
         result=excerpt(last.entry.value),
-        checkpoints=[event.checkpoint.id for event in times],
+        checkpoints=checkpoints,
     )

@@ -1,9 +1,9 @@
-"""All that reached a past session from outside, but for the model's replies."""
+"""All that reached a past session from outside, in the order in which it came."""
 
 import copy
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +12,6 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk
 from threadline.logic.replay.judge import REPLAYED_ASKS, Judge
 from threadline.logic.state import State
-from threadline.logic.step import Step
 from threadline.logic.transcript import Transcript, Writers
 
 
@@ -23,8 +22,8 @@ class Input:
     name: str
     payload: dict[str, Any]
     at: datetime
-    turn: int
-    progress: int | None  # how many replies, results and decisions its turn had had. None between turns.
+    order: int
+    turn: int | None  # None between turns
 
 
 @dataclass
@@ -32,38 +31,65 @@ class Answer:
     entry: e.Finished | e.Settled | e.Decided
     at: datetime
     order: int
-    step: str | None
+
+
+@dataclass
+class Past:
+    """What came for one step, or for the asks of a turn that are about no step."""
+
+    result: Answer | None = None
+    decisions: dict[tuple[str, str | None], deque[Answer]] = field(default_factory=lambda: defaultdict(deque))
+
+
+class Pasts:
+    """Finds the past of a step: that of the step which made the same call at the same place in the same turn."""
+
+    def __init__(self, judge: Judge, known: dict[tuple[Any, ...], Past]) -> None:
+        self._judge, self._known = judge, known
+        self._counts: dict[tuple[Any, ...], int] = defaultdict(int)
+        self._keys: dict[str | None, tuple[Any, ...]] = {None: (0,)}
+
+    def follow(self, entry: e.Entry) -> None:
+        if isinstance(entry, e.TurnStarted):
+            self._keys[None] = (self._keys[None][0] + 1,)
+        elif isinstance(entry, e.Planned):
+            call = self._judge.call(entry.agent, entry.name, entry.arguments)
+            key = (*self._keys[entry.guards or entry.thread or None], entry.kind, call)
+            self._counts[key] += 1
+            self._keys[entry.step] = (*key, self._counts[key])
+
+    def of(self, step: str | None) -> Past:
+        return self._known.setdefault(self._keys[step], Past())
+
+    def decisions(self, ask: OpenAsk) -> deque[Answer]:
+        return self.of(ask.step).decisions[ask.cause, ask.tool]
+
+    def lapse(self, step: str) -> None:
+        """Forget a step's decisions, and the reads that ran again for it."""
+        own = self._keys[step]
+        for keys in (self._known, self._counts):
+            for key in [key for key in keys if key[: len(own)] == own]:
+                del keys[key]
 
 
 class Recording:
     def __init__(self, checkpoints: Sequence[Checkpoint], judge: Judge) -> None:
-        self._judge = judge
         self.transcript = Transcript(checkpoints)
         self.inputs: deque[Input] = deque()
+        self.pasts: dict[tuple[Any, ...], Past] = {}
         self.memory: list[e.MemoryUsed] = []
         self.state = State()
-        self._answers: dict[tuple[Any, ...], deque[Answer]] = defaultdict(deque)
-        self._progress: Counter[int] = Counter()
-        self._count = 0
+        self._finder, self._order = Pasts(judge, self.pasts), 0
         writers = Writers()
         for checkpoint in checkpoints:
             for entry in checkpoint.entries:
+                self._order += 1
+                self._finder.follow(entry)
                 self._note(entry, checkpoint.at)
                 self.state.apply(entry, checkpoint.at, checkpoint.run)
                 if writers.outside(entry) in ("input", "edit") and isinstance(entry, e.Changed):
                     self._note_change(entry)
             self.state.close(checkpoint, checkpoint.hash)
-
-    def results(self, state: State, step: Step) -> deque[Answer]:
-        """What the same call or graph step gave in the same turn, in order."""
-        planned = step.planned
-        call = self._judge.call(planned.agent, planned.name, planned.arguments)
-        return self._answers[state.turns, bool(planned.guards), planned.agent, call]
-
-    def decisions(self, state: State, ask: OpenAsk) -> deque[Answer]:
-        planned = state.steps[ask.step].planned if ask.step else None
-        about = self._judge.call(planned.agent, planned.name, planned.arguments) if planned else ask.tool
-        return self._answers[state.turns, ask.cause, about]
 
     def _note(self, entry: e.Entry, at: datetime) -> None:
         state = self.state
@@ -81,28 +107,20 @@ class Recording:
                 self._input("edit", at, set={})
             case e.Cancelled():
                 self._input("cancel", at, reason=entry.reason)
-            case e.Forked():
-                self._lapse()
+            case e.Forked():  # it asks again about the calls that hadn't ended
+                for step in state.steps.values():
+                    if step.kind == "tool" and not step.result:
+                        self._finder.lapse(step.id)
             case e.MemoryUsed():
                 self.memory.append(entry)
             case e.Decided() if entry.verdict != "withdraw" and state.asks[entry.ask].cause in REPLAYED_ASKS:
-                ask = state.asks[entry.ask]
-                self._answer(self.decisions(state, ask), entry, at, ask.step)
-            case e.Finished() | e.Settled():
-                step = state.steps[entry.step]
-                if step.kind == "model":
-                    self._progress[state.turns] += 1
-                elif step.kind in ("tool", "graph") and step.attempts and getattr(entry, "cause", "") != "cancelled":
-                    self._answer(self.results(state, step), entry, at, step.id, not step.planned.guards)
+                self._finder.decisions(state.asks[entry.ask]).append(Answer(entry, at, self._order))
+            case e.Finished() | e.Settled() if state.steps[entry.step].attempts:
+                if not (isinstance(entry, e.Settled) and entry.cause == "cancelled"):
+                    self._finder.of(entry.step).result = Answer(entry, at, self._order)
 
     def _input(self, name: str, at: datetime, **payload: Any) -> None:
-        state = self.state
-        self.inputs.append(Input(name, payload, at, state.turns, self._progress[state.turns] if state.active else None))
-
-    def _answer(self, queue: deque[Answer], entry: Any, at: datetime, step: str | None, progress: bool = True) -> None:
-        self._count += 1
-        self._progress[self.state.turns] += progress
-        queue.append(Answer(entry, at, self._count, step))
+        self.inputs.append(Input(name, payload, at, self._order, self.state.turns if self.state.active else None))
 
     def _note_change(self, entry: e.Changed) -> None:
         state, last = self.state, self.inputs[-1]
@@ -113,11 +131,3 @@ class Recording:
             last.payload["input"][entry.field] = value
         elif entry.op != "remove":
             self.inputs[-2 if last.name == "start" else -1].payload["set"][entry.field] = value
-
-    def _lapse(self) -> None:
-        """A fork asks again about the calls that hadn't ended."""
-        unfinished = {id for id, step in self.state.steps.items() if step.kind == "tool" and not step.result}
-        for queue in self._answers.values():
-            for answer in [answer for answer in queue if answer.step in unfinished]:
-                queue.remove(answer)
-                self._progress[self.state.turns] -= 1

@@ -1,7 +1,7 @@
 """The engine, driven by a recording, up to the first difference."""
 
-from collections import Counter, deque
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from itertools import zip_longest
 from typing import Any, Literal
@@ -9,16 +9,17 @@ from typing import Any, Literal
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Record, Usage
-from threadline.journal.values import brief
+from threadline.journal.values import brief, fingerprint
 from threadline.logic.compare import Item, item
 from threadline.logic.engine import graph
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Draft, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
+from threadline.logic.engine.steps import ready
 from threadline.logic.programs.graph import Graph
 from threadline.logic.programs.program import Program
 from threadline.logic.replay.judge import Judge
-from threadline.logic.replay.recording import Answer, Input, Recording
+from threadline.logic.replay.recording import Input, Pasts, Recording
 from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.transcript import Line, Transcript
@@ -56,24 +57,28 @@ class Rerun:
         self._judge = Judge(program, strict, ignore)
         self.record = Recording(checkpoints, self._judge)
         self._transcript = Transcript()
-        self._progress: Counter[int] = Counter()
+        self._pasts = Pasts(self._judge, self.record.pasts)
         self._matched = self._model_calls = self._answered = self._signals = 0
         self._divergence: Divergence | None = None
         self._refusal: str | None = None
 
     def next_call(self) -> Step | None:
-        state, inputs = self.state, self.record.inputs
+        state = self.state
         while not (state.error or self._refusal or self._check(state.turns - state.active)):
-            if inputs and self._due(inputs[0]):
-                self._send(inputs.popleft())
-            elif self._decide(hold=False) or self._answer():
+            order, target = min(self._waiting(), key=lambda pair: pair[0], default=(math.inf, None))
+            if input := self._due(order):
+                self.record.inputs.remove(input)
+                self._send(input)
+            elif self._decide(hold=False):
                 continue
-            elif not self._past_the_record() and (step := self._model_step()):
-                return step
-            elif inputs and inputs[0].turn <= state.turns and inputs[0].progress is not None:
-                self._send(inputs.popleft())
-            else:
+            elif isinstance(target, OpenAsk):
+                self._give_decision(target)
+            elif target is None or (order == math.inf and self._past_the_record()):
                 break
+            elif target.kind in ("model", "summary"):
+                return target
+            else:
+                self._give_result(target)
         return None
 
     def pause(self, step: Step) -> float:
@@ -85,7 +90,6 @@ class Rerun:
     def take(self, step: Step, before: Sequence[e.Entry] = (), **result: Any) -> None:
         """The end of a step's attempt: the fields of `Finished`, or a fault."""
         self._model_calls += step.kind in ("model", "summary")
-        self._progress[self.state.turns] += step.kind == "model" and "fault" not in result
         times: dict[str, Any] = {"started_at": self.now, "ended_at": self.now}
         end = e.Faulted if "fault" in result else e.Finished
         self._decide(Outcome(end(step=step.id, attempt=step.attempts, **(times | result)), tuple(before)))
@@ -121,24 +125,43 @@ class Rerun:
         if decision.checkpoint:
             self.state.close(decision.checkpoint, "")
             self._transcript.add(decision.checkpoint)
+            for entry in decision.checkpoint.entries:
+                self._pasts.follow(entry)
         return decision.checkpoint is not None
 
     def _signal(self, name: str, payload: dict[str, Any], at: datetime) -> None:
         self._signals += 1
         self._decide(Signal(f"{_RUN}-{self._signals}", name, payload | {"receipt": True}, at))
 
-    def _due(self, input: Input) -> bool:
+    def _waiting(self) -> Iterator[tuple[float, OpenAsk | Step]]:
+        """What could go on now, each with the place of its answer in the record. Parallel steps end as they did."""
+        for ask in self.state.asks.values():
+            if decisions := self._pasts.decisions(ask):
+                yield decisions[0].order, ask
+        for step in self.state.steps.values():
+            if not (step.running or ready(self.state, step)):
+                continue
+            if step.kind in ("notify", "summary"):
+                yield -1, step
+            elif past := self._pasts.of(step.id).result:
+                yield past.order, step
+            elif step.kind == "model" or step.planned.guards:
+                yield math.inf, step
+
+    def _due(self, next_answer: float) -> Input | None:
+        """The next input, if it came before that answer. An edit waits until no step runs."""
         state = self.state
-        if not state.active:
-            return True
-        reached = input.progress is not None and (input.turn, input.progress) <= (
-            state.turns,
-            self._progress[state.turns],
-        )
-        return reached and not (input.name == "edit" and state.busy)
+        for input in self.record.inputs:
+            if state.active and (input.turn is None or input.turn > state.turns or input.order > next_answer):
+                break
+            if input.name != "edit" or not state.busy:
+                return input
+        return None
 
     def _send(self, input: Input) -> None:
-        self.now, payload = max(self.now, input.at), input.payload
+        payload = input.payload
+        if not self.state.active:  # otherwise a read could expire between an approval and its step
+            self.now = max(self.now, input.at)
         if isinstance(self.program, Graph) and input.name in ("start", "edit"):
             ((key, values),) = payload.items()
             if input.name == "start" and values:
@@ -151,43 +174,26 @@ class Rerun:
         if payload.get("set") != {}:
             self._signal(input.name, payload, self.now)
 
-    def _answer(self) -> bool:
-        """Give the open ask or the running step whose answer came first in the record."""
-        state, record = self.state, self.record
-        waiting: list[tuple[deque[Answer], OpenAsk | Step]] = [
-            (record.decisions(state, a), a) for a in state.asks.values()
-        ]
-        for step in (step for step in state.steps.values() if step.running):
-            if step.kind == "notify":
-                self.take(step)
-                return True
-            if step.kind in ("tool", "graph"):
-                waiting.append((record.results(state, step), step))
-                if step.planned.guards and not waiting[-1][0]:  # nothing on record says that it had changed
-                    reads = (r for r in state.reads.values() if (r.tool, r.arguments) == (step.name, step.arguments))
-                    self.take(step, value=next((read.value for read in reads), None))
-                    return True
-        answerable = [pair for pair in waiting if pair[0]]
-        if not answerable:
-            return False
-        answers, target = min(answerable, key=lambda pair: pair[0][0].order)
-        answer = answers.popleft()
+    def _give_decision(self, ask: OpenAsk) -> None:
+        answer = self._pasts.decisions(ask).popleft()
         self.now, entry = max(self.now, answer.at), answer.entry
-        self._progress[state.turns] += not (isinstance(target, Step) and target.planned.guards)
-        if isinstance(target, Step):
-            self._answered += 1
-            self.take(target, **{name: getattr(entry, name) for name in _RESULT if hasattr(entry, name)})
-        else:
-            assert isinstance(entry, e.Decided)
-            extra = {"approve": {"arguments": entry.arguments}, "answer": {"value": entry.value}}.get(entry.verdict, {})
-            self._signal(entry.verdict, {"ask": target.id, "reason": entry.reason, **extra}, target.asked_at)
-        return True
+        assert isinstance(entry, e.Decided)
+        extra = {"approve": {"arguments": entry.arguments}, "answer": {"value": entry.value}}.get(entry.verdict, {})
+        self._signal(entry.verdict, {"ask": ask.id, "reason": entry.reason, **extra}, ask.asked_at)
 
-    def _model_step(self) -> Step | None:
-        steps = [step for step in self.state.steps.values() if step.kind in ("model", "summary")]
-        return next((s for s in steps if s.running), None) or next(
-            (s for s in steps if s.retry_at and s.retry_at > self.now), None
-        )
+    def _give_result(self, step: Step) -> None:
+        if step.kind == "notify":
+            self.take(step)
+        elif answer := self._pasts.of(step.id).result:
+            self.now, self._answered = max(self.now, answer.at), self._answered + 1
+            self.take(step, **_as_finished(answer.entry, step))
+        else:  # a read that only today's code runs again before an approval. Nothing says that it had changed.
+            shown = {
+                (d.tool, fingerprint(d.arguments)): d.after
+                for d in self.state.steps[step.planned.guards or ""].differences
+            }
+            known = {(r.tool, fingerprint(r.arguments)): r.value for r in self.state.reads.values()} | shown
+            self.take(step, value=known.get((step.name, fingerprint(step.arguments))))
 
     # Judging
 
@@ -237,7 +243,14 @@ class Rerun:
         )
 
 
-_RESULT = ("started_at", "value", "error", "goto", "question")
+def _as_finished(entry: e.Entry, step: Step) -> dict[str, Any]:
+    """A tool that used up its attempts gives its last error at once."""
+    if isinstance(entry, e.Settled) and entry.cause == "exhausted" and not step.planned.guards:
+        return {"value": entry.value.removeprefix("Error: "), "error": True}
+    names = ("started_at", "value", "error", "goto", "question")
+    return {name: getattr(entry, name) for name in names if hasattr(entry, name)}
+
+
 _NOUNS = {
     "assistant": "a reply by",
     "call": "a call of",
