@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from threadline.edges.store import Head
 from threadline.edges.store.store import Store
-from threadline.errors import NotFound
+from threadline.errors import DamagedJournal, NotFound
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.entries import Forked
 from threadline.logic.spans import Span, Tracer
@@ -55,6 +55,8 @@ class Reading:
         for checkpoint in news:
             self.story.add(checkpoint)
             self.checkpoints.append(checkpoint)
+        if self.story.state.hash != head.hash:
+            raise DamagedJournal(f'The journal of session "{session}" was altered. See: threadline verify {session}')
 
 
 class Readings:

@@ -82,13 +82,15 @@ def show(request: Request) -> Response:
             values=story.values(page.seq),
             writes=writes,
             before=story.values(page.seq - 1) if writes else {},
-            waterfall=Waterfall(*reading.trace(), page.seq),
+            waterfall=Waterfall(*reading.trace(), page.seq, whole(query, "spans", 0)),
+            running=[step for step in state.steps.values() if step.running],
             is_picture=_PICTURE.match,
         )
 
 
 def _takes(state: State, signal: str) -> bool:
-    if signal == "resume" and state.status == "running":
+    # A breakpoint has its own button, which is bound to that one ask.
+    if signal == "resume" and not state.error and (state.status == "running" or state.asks):
         return False
     try:
         signals.check(state, signal)

@@ -96,8 +96,17 @@ class Story:
         state.close(checkpoint, checkpoint.hash)
         self.pages.append(
             Page(
-                *(seq, checkpoint.at, checkpoint.status, events, upcoming(state)),
-                *(self._lines, len(self._lines), self._messages, self._told, first_write, len(self._writes)),
+                seq=seq,
+                at=checkpoint.at,
+                status=checkpoint.status,
+                events=events,
+                next=upcoming(state),
+                lines=self._lines,
+                line_count=len(self._lines),
+                messages=self._messages,
+                message_count=self._told,
+                first_write=first_write,
+                write_count=len(self._writes),
             )
         )
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from threadline.logic.spans import Span
 from threadline.web.text import duration, plural
 
-PAGE = 100  # spans
-
+_PAGE = 60  # spans
 _WORK = ("attempt", "prompt", "memory")
 _SHORTEST_PAUSE = 1.0  # seconds with no step running
 _PAUSE_WIDTH, _MOST_PAUSED = 12.0, 40.0  # percent, for one pause and for all
@@ -73,15 +72,14 @@ def _busy(spans: Sequence[Span]) -> Iterator[tuple[float, float]]:
 
 
 class Waterfall:
-    """The page of spans that holds a checkpoint. Pages count back from the end, so the latest is full."""
+    """The spans up to `end`, or else the page that holds a checkpoint. Pages count back, so the latest is full."""
 
-    def __init__(self, spans: Sequence[Span], by_id: Mapping[str, Span], seq: int) -> None:
+    def __init__(self, spans: Sequence[Span], by_id: Mapping[str, Span], seq: int, end: int) -> None:
         self.total = len(spans)
-        index = min(bisect_left(spans, seq + 1, key=lambda span: span.checkpoint), self.total)
-        self.end = self.total - (self.total - max(index, 1)) // PAGE * PAGE
-        self.start = max(self.end - PAGE, 0)
-        self.earlier = _before(spans, self.start)
-        self.later = spans[min(self.end + PAGE // 2, self.total - 1)].checkpoint if self.end < self.total else None
+        reached = max(bisect_left(spans, seq + 1, key=lambda span: span.checkpoint), 1)
+        self.end = min(end, self.total) or self.total - (self.total - reached) // _PAGE * _PAGE
+        self.start = max(self.end - _PAGE, 0)
+        self.later = self.end + _PAGE if self.end < self.total else None
         own = spans[self.start : self.end]
         self._scale = Scale(own)
         self.pauses = self._scale.pauses
@@ -114,11 +112,6 @@ class Waterfall:
                 width=round(right - left, 2),
             )
             yield from self._walk(span.span_id, depth + 1)
-
-
-def _before(spans: Sequence[Span], start: int) -> int | None:
-    """A checkpoint whose spans all lie before this index."""
-    return spans[start].checkpoint - 1 if start and spans[start].checkpoint > spans[0].checkpoint else None
 
 
 def _style(span: Span) -> str:

@@ -58,6 +58,7 @@ async function send(form) {
   if (!form.closest(".settled") || !answer.ok) tell(outlet, answer.message, answer.ok ? "warn" : "bad");
   const draft = form.querySelector("[data-name=text]");
   if (answer.ok && draft?.value.startsWith(fields.text)) draft.value = draft.value.slice(fields.text.length);
+  if (answer.ok && draft) document.querySelector("#step-last[href]")?.click();
   if (answer.ok && form.matches("#cancel")) toggle(form, false);
   if (document.getElementById("main").dataset.live) await refresh();
   form.removeAttribute("aria-busy");

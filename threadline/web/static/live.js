@@ -40,6 +40,9 @@ function update(page) {
   const following = [...main.querySelectorAll("[data-follow]")].filter(isAtEnd);
   const known = new Set(main.querySelectorAll("[data-follow]"));
   guarding(() => {
+    if (main.dataset.checkpoint !== page.getElementById("main").dataset.checkpoint) {
+      for (const waiting of main.querySelectorAll(".warn[data-message]")) waiting.remove(); // a worker is back
+    }
     document.title = page.title;
     patch(document.getElementById("sections"), page.getElementById("sections"));
     patch(main, page.getElementById("main"));
@@ -123,6 +126,20 @@ function patchAsks(node, fresh) {
     open.delete(card.id);
   }
   node.append(...open.values());
+  pointOnwards();
+}
+
+// An approval can be held back and asked again, and whoever gave it must not take it for done.
+function pointOnwards() {
+  const open = [...main.querySelectorAll(".ask:not(.settled)")];
+  for (const line of main.querySelectorAll(".settled .outcome")) {
+    const next = open.find((card) => card.dataset.session === line.closest(".ask").dataset.session);
+    const link = line.querySelector("a");
+    if (link?.hash === `#${next?.id}`) continue;
+    link?.remove();
+    const textContent = "This session has an open ask";
+    if (next) line.append(Object.assign(document.createElement("a"), { href: `#${next.id}`, textContent }));
+  }
 }
 
 async function settle(card) {
@@ -145,6 +162,7 @@ async function settle(card) {
     line.textContent = outcome;
     area.append(line);
     card.classList.add("settled");
+    pointOnwards();
     if (hadFocus) line.focus({ preventScroll: true });
   });
 }

@@ -1,0 +1,41 @@
+"""Stores of any size, written by the real engine with no server."""
+
+from datetime import UTC, datetime, timedelta
+
+from tests.tracing.journals import Journal, jokes
+
+
+def begin(store, id, hours_ago=0.5, **options):
+    journal = Journal(id, store=store, **options)
+    journal.now = datetime.now(UTC) - timedelta(hours=hours_ago)
+    return journal
+
+
+def waiting(store, id, text="Please refund my order.", result="paid", **options):
+    journal = begin(store, id, **options).send(text).say("", "look_up")
+    return journal.finish("look_up", value=result).say("", "refund")
+
+
+def crowd(store, count):
+    """Sessions, of which one in five waits for an approval."""
+    for number in range(count):
+        id, hours_ago = f"ticket-{number:05}", 0.5 - number / 1e6
+        if number % 5:
+            begin(store, id, hours_ago).send(f"Where is order {number}?").say("It is on its way.")
+        else:
+            waiting(store, id, hours_ago=hours_ago)
+
+
+def long_chat(store, id, steps):
+    """Turns of five steps: three model calls and two reads."""
+    journal = begin(store, id, hours_ago=2)
+    for turn in range(steps // 5):
+        journal.send(f"Question {turn}")
+        for order in (f"{turn}a", f"{turn}b"):
+            journal.say("", ("look_up", {"order": order})).finish("look_up", value={"order": order, "note": "x" * 200})
+        journal.say(f"Answer {turn}")
+    return journal
+
+
+def joke(store, id, text):
+    return begin(store, id, program=jokes).signal("start", input={"text": "draft"}).finish(value={"text": text})
