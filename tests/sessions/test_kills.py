@@ -15,7 +15,7 @@ from threadline.errors import NoWorker
 from threadline.testing import Server, call
 
 APP = """
-    import time
+    import asyncio, time
     from tests.support import gate, note
     from threadline import Agent, Context, tool
 
@@ -40,9 +40,16 @@ APP = """
 
     @tool(idempotent=False)
     async def hog() -> str:
-        time.sleep(5)  # longer than a heartbeat may be missing, with the event loop blocked
+        time.sleep(10)  # longer than the server, or the SDK, waits for a heartbeat
+        await asyncio.sleep(1)
         return "hogged"
 
+    @tool(idempotent=False)
+    async def dawdle() -> str:
+        await asyncio.sleep(12)
+        return "dawdled"
+
+    slowcoach = Agent("slowcoach", model="scripted", tools=[dawdle])
     agent = Agent("agent", model="scripted", instructions="Version one.", tools=[quick, slow, pay, hog])
 """
 
@@ -141,12 +148,14 @@ async def test_a_deploy_during_a_pause_changes_nothing_that_was_decided(deploy, 
     assert [message["role"] for message in last.messages] == ["user", "assistant", "tool", "tool", "assistant", "user"]
 
 
-async def test_a_step_that_blocks_the_event_loop_is_not_taken_for_dead(deploy, client, model, sid):
-    model.script = [call("hog"), "Done."]
+async def test_a_step_that_is_slow_or_blocks_the_event_loop_is_not_taken_for_dead(deploy, client, model, sid):
+    model.script = lambda request: call(request.tools[-1]) if len(request.messages) == 1 else "Done."
     deploy(APP)
-    session = client.session(sid, "agent")
-    assert (await session.send("Go")).reply == "Done."
-    assert await entries(session, "faulted") == []
+    deploy(APP, env={"THREADLINE_TASK_QUEUE": sid})
+    sessions = [client.session(sid, "agent"), (await connect(task_queue=sid)).session(f"{sid}-2", "slowcoach")]
+    views = await asyncio.gather(*(session.send("Go") for session in sessions))
+    assert [view.reply for view in views] == ["Done.", "Done."]
+    assert [await entries(session, "faulted") for session in sessions] == [[], []]
 
 
 async def test_a_worker_that_is_told_to_stop_finishes_its_step_first(deploy, client, model, sid):

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from opentelemetry import trace
@@ -26,7 +27,7 @@ from threadline.edges.models import ModelFailure, Models
 from threadline.edges.temporal import history, jobs
 from threadline.edges.temporal import messages as m
 from threadline.edges.temporal.connection import payload
-from threadline.edges.temporal.heartbeats import Heartbeats
+from threadline.edges.temporal.heartbeats import Beat, Heartbeats
 from threadline.edges.temporal.recorder import Behind, Origins, Recorder, Run, require
 from threadline.edges.temporal.restore import restore
 from threadline.edges.temporal.services import AttemptServices
@@ -129,26 +130,27 @@ class Activities:
 
     async def step(self, request: m.StepRequest) -> str:
         """Returns a `StepResult`."""
-        run = _run()
         self._heartbeats = self._heartbeats or Heartbeats(self._temporal)
-        with self._heartbeats.keep(activity.info().task_token) as beat:
+        return await self._heartbeats.keep(partial(self._step, _run(), request))
+
+    async def _step(self, run: Run, request: m.StepRequest, beat: Beat) -> str:
+        try:
+            prepared = await self._patiently(run, self._prepare, request)
+        except StoreError:
+            return '{"unstarted":true}'
+        if prepared is None:
+            return "{}"
+        beat.abandon = prepared.entry.idempotent
+        outcome = await self._attempt(run, prepared)
+        while True:
             try:
-                prepared = await self._patiently(run, self._prepare, request)
+                plan = await self._patiently(run, self._recorder.finish, outcome, request)
             except StoreError:
-                return '{"unstarted":true}'
-            if prepared is None:
-                return "{}"
-            beat.abandon = prepared.entry.idempotent
-            outcome = await self._attempt(run, prepared)
-            while True:
-                try:
-                    plan = await self._patiently(run, self._recorder.finish, outcome, request)
-                except StoreError:
-                    text = dumps(dump_entries([*outcome.before, outcome.end]))
-                    if len(text) < LARGE:
-                        return dumps({"fact": m.OutcomeFact(type="outcome", text=text)})
-                else:
-                    return "{}" if plan is None else f'{{"plan":{plan}}}'
+                text = dumps(dump_entries([*outcome.before, outcome.end]))
+                if len(text) < LARGE:
+                    return dumps({"fact": m.OutcomeFact(type="outcome", text=text)})
+            else:
+                return "{}" if plan is None else f'{{"plan":{plan}}}'
 
     async def _patiently(self, run: Run, function: Callable[..., T], *args: Any) -> T:
         deadline = time.monotonic() + _STORE_PATIENCE

@@ -1,16 +1,20 @@
 """Heartbeats from a thread of their own, so that a step which blocks the event loop isn't taken for dead."""
 
 import asyncio
+import contextvars
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
+from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError, RPCStatusCode
+
+T = TypeVar("T")
 
 _EVERY = 0.5
 
@@ -18,8 +22,8 @@ _EVERY = 0.5
 @dataclass(eq=False)
 class Beat:
     token: bytes
-    task: "asyncio.Task[Any]"
     last: float = field(default_factory=time.monotonic)
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
     sending: bool = False
     # If the server has given up on an attempt, one with effects still runs to its end and leaves its result.
     abandon: bool = True
@@ -28,23 +32,30 @@ class Beat:
 class Heartbeats:
     def __init__(self, temporal: Client) -> None:
         self._temporal = temporal
-        self._beats: set[Beat] = set()
+        self._beats: dict[Beat, asyncio.Task[Any]] = {}
         self._wanted = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="threadline-heartbeats", daemon=True)
         self._thread.start()
 
-    @contextmanager
-    def keep(self, token: bytes) -> Iterator[Beat]:
-        """Heartbeat for the current task, and cancel it if its attempt is no longer wanted."""
-        task = asyncio.current_task()
-        assert task is not None
-        self._beats.add(beat := Beat(token, task))
+    async def keep(self, work: Callable[[Beat], Coroutine[Any, Any, T]]) -> T:
+        """Do the current activity's work with heartbeats, and cancel it if its attempt is no longer wanted."""
+        beat = Beat(activity.info().task_token)
+        task = asyncio.create_task(work(beat))
+        self._beats[beat] = task
         self._wanted.set()
         try:
-            yield beat
+            while True:
+                try:
+                    return await asyncio.shield(task)
+                except asyncio.CancelledError:
+                    # The SDK gives up on heartbeats that a blocked loop kept from it. This thread's went on.
+                    cause = activity.cancellation_details()
+                    if task.done() or not (cause and (cause.timed_out or cause.not_found)):
+                        task.cancel()
+                        raise
         finally:
-            self._beats.discard(beat)
+            self._beats.pop(beat, None)
 
     def close(self) -> None:
         self._closed = True
@@ -69,6 +80,8 @@ class Heartbeats:
         self._wanted.set()
 
     async def _send(self, beat: Beat) -> None:
+        # The SDK has a timer of its own, and cancels an activity that sends no heartbeat through it.
+        self._on_loop(beat, activity.heartbeat)
         handle = self._temporal.get_async_activity_handle(task_token=beat.token)
         try:
             await handle.heartbeat(rpc_timeout=timedelta(seconds=2))
@@ -83,8 +96,12 @@ class Heartbeats:
             pass
         beat.sending = False
 
-    def _cancel(self, beat: Beat) -> None:
-        if beat in self._beats:
-            self._beats.discard(beat)
+    def _on_loop(self, beat: Beat, action: Callable[[], object]) -> None:
+        if task := self._beats.get(beat):
             with suppress(RuntimeError):  # its loop has closed
-                beat.task.get_loop().call_soon_threadsafe(beat.task.cancel)
+                task.get_loop().call_soon_threadsafe(action, context=beat.context)
+
+    def _cancel(self, beat: Beat) -> None:
+        if task := self._beats.get(beat):
+            self._on_loop(beat, task.cancel)
+            self._beats.pop(beat, None)
