@@ -68,7 +68,7 @@ async def test_a_summary_stands_in_for_what_was_cut(agent, running, model):
     assert "page 0" in first
     assert "They read some pages." in second
     assert "They read some pages." in model.requests[-1].messages[0]["content"]
-    await assert_prompts_are_what_was_sent(session, [request for request in model.requests if request.tools])
+    await assert_prompts_are_what_was_sent(session, model.requests)
 
 
 @pytest.mark.parametrize("api", ["chat"])

@@ -136,7 +136,7 @@ async def events(
             if sent and (reason := state.signals.get(sent.id)):
                 raise Refused(reason)
             rests = state.status != "running" and (sent is None or sent.id in state.signals)
-            if rests and rested != state.seq and (follow or sent or not await watch.has_unread_signal()):
+            if rests and rested != state.seq and (follow or sent or await watch.is_still(state.seq)):
                 rested = state.seq
                 yield StreamEvent(type="rest", cursor=f"{state.seq + 1}.0.0.0", status=state.status)
                 if not follow:

@@ -47,7 +47,7 @@ async def until_rest(client: "Client", session: str, sent: Sent | None) -> Sessi
         except StoreUnavailable as error:
             watch.trouble(error)
         else:
-            if rested and (sent or not await watch.has_unread_signal()):
+            if rested and (sent or await watch.is_still(int(rested.checkpoint or 0))):
                 return rested
             await watch.look(head)
         await asyncio.sleep(pause)
@@ -82,12 +82,16 @@ class Watch:
         self._troubled: float | None = None
         self._said: set[str] = set()
 
-    async def has_unread_signal(self) -> bool:
+    async def is_still(self, seq: int) -> bool:
+        """Whether a session that rests at this checkpoint has no signal of someone else's on its way in."""
         try:
             found = await describe(self._client, self._session)
         except ServerUnavailable:
+            return True
+        if found is not None and found.raw_description.HasField("pending_workflow_task"):
             return False
-        return found is not None and found.raw_description.HasField("pending_workflow_task")
+        head = await asyncio.to_thread(self._client.store.head, self._session)
+        return head is not None and head.seq == seq
 
     async def look(self, head: Head | None) -> None:
         if head and head.seq != self._seq:
@@ -107,7 +111,7 @@ class Watch:
         waited = time.monotonic() - self._troubled
         if patience is not None and waited >= patience:
             raise error
-        if type(error) in (NoWorker, ServerUnavailable) and str(error) not in self._said and (patience or 60) > 10:
+        if type(error) in (NoWorker, ServerUnavailable) and str(error) not in self._said:
             self._said.add(str(error))
             log.warning("%s Waiting.", error)
 

@@ -1,6 +1,5 @@
 """The `threadline` command. Commands import what they need when they run, so that `--help` is quick."""
 
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -43,7 +42,6 @@ for _module in (web, diagnose, housekeeping):
 
 
 def main() -> None:
-    logging.getLogger("threadline").setLevel(logging.WARNING)
     try:
         app(prog_name="threadline")
     except ThreadlineError as error:

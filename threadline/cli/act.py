@@ -1,5 +1,6 @@
 """The commands that act on a session. Each waits until it rests, and prints it as `show` does."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Awaitable, Callable
@@ -51,6 +52,8 @@ def _act(
             view = await session.wait()
         emit(view) if json else render.session(view, reply=not streamed)
 
+    if not sys.stderr.isatty():  # a script gets one message, at the end. A person hears at once what is missing.
+        logging.getLogger("threadline").setLevel(logging.ERROR)
     with_client(run)
 
 

@@ -172,7 +172,7 @@ async def live(target: "Session") -> bool:
             print()
             partial = False
         if event.type == "reset":
-            line(("(that reply was cut off, and is dropped)", "dim"))
+            line(("(that reply is dropped)", "dim"))
         elif event.phase == "failed":
             line((f"✗ {event.name}: {brief(event.text, 200)}", "red"))
         elif event.phase == "started":

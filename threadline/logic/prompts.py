@@ -7,6 +7,8 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, Record
 from threadline.logic.state import State
 
+_CALLS = ("model", "summary")
+
 
 class ModelInput(Record):
     checkpoint: str  # the one that holds the call's end
@@ -23,18 +25,24 @@ def model_inputs(checkpoints: Iterable[Checkpoint]) -> Iterator[ModelInput]:
     state = State()
     for checkpoint in checkpoints:
         for entry in checkpoint.entries:
-            if isinstance(entry, e.Finished | e.Faulted) and (step := state.steps[entry.step]).kind == "model":
+            if isinstance(entry, e.Finished | e.Faulted) and (step := state.steps[entry.step]).kind in _CALLS:
                 thread = state.threads[step.planned.thread or e.MAIN]
                 definition = state.agent_definition(thread.agent)
                 declared = definition.instructions if definition else None
+                instructions, messages = (
+                    declared if thread.instructions is None else thread.instructions,
+                    thread.visible(),
+                )
+                if step.kind == "summary":
+                    instructions, messages = thread.summary_prompt(step.arguments or {})
                 yield ModelInput(
                     checkpoint=checkpoint.id,
                     step=step.id,
                     attempt=entry.attempt,
                     agent=thread.agent,
                     model=step.running.entry.model if step.running else None,
-                    instructions=declared if thread.instructions is None else thread.instructions,
-                    tools=[tool.name for tool in definition.tools] if definition else [],
-                    messages=thread.visible(),
+                    instructions=instructions,
+                    tools=[tool.name for tool in definition.tools] if definition and step.kind == "model" else [],
+                    messages=messages,
                 )
             state.apply(entry, checkpoint.at, checkpoint.run)

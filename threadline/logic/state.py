@@ -77,9 +77,9 @@ class State:
         self.updated_at = checkpoint.at
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
+        getattr(self, f"_{entry.type}")(entry, at, run)
         if isinstance(entry, e.Signalled) and entry.signal:
             self.signals[entry.signal] = entry.reason if isinstance(entry, e.Ignored) else None
-        getattr(self, f"_{entry.type}")(entry, at, run)
 
     @property
     def busy(self) -> bool:
@@ -105,7 +105,8 @@ class State:
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
         self.error, self.usage, self.signals, self.broken = None, Usage(), {}, set()
-        self._forget_instructions()
+        for thread in self.threads.values():
+            thread.instructions, thread.corrections = None, 0
         self.questions[:0] = self.asking.values()
         self.asks, self.asking, self.pause_after, self.breakpoints = {}, {}, [], e.BreakpointsSet()
         self.steps = {

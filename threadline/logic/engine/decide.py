@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from shlex import quote
 
 from threadline.journal import entries as e
 from threadline.journal import ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
+from threadline.journal.values import clean
 from threadline.logic.engine import agent, asks, graph, invariants, signals, steps
 from threadline.logic.engine.draft import Draft, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
@@ -53,7 +55,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     for fact in facts:
         if isinstance(fact, Outcome):
             _take_outcome(draft, fact)
-        elif fact.id not in state.signals and (refusal := signals.take(draft, fact)):
+        elif (new or fact.id not in state.signals) and (refusal := signals.take(draft, fact)):
             decision.refusals[fact.id] = refusal
         _settle(draft)
     if new and decision.refusals:
@@ -97,7 +99,9 @@ def _open(draft: Draft, first: Fact, moment: Moment) -> None:
                 source=state.session,
                 source_trace_id=state.trace_id,
                 source_checkpoint=str(state.seq),
-                by=by if isinstance(by, str) else None,
+                signal=first.id,
+                by=by if isinstance(by, str) else first.sender,
+                sent_at=first.at,
             )
         )
     else:
@@ -149,7 +153,9 @@ def _launch(draft: Draft, hold: bool) -> bool:
 
 def _fail(draft: Draft, cause: str) -> None:
     if not draft.state.error:
-        draft.emit(e.Failed(error=f"{cause} Fix the cause, then: threadline resume {draft.state.session}"))
+        draft.emit(
+            e.Failed(error=clean(f"{cause} Fix the cause, then: threadline resume {quote(draft.state.session)}"))
+        )
 
 
 def _status(state: State, held: bool) -> Status:

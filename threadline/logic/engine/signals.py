@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
-from threadline.journal.values import brief
+from threadline.journal.values import brief, clean
 from threadline.logic.engine import asks, cancel, edits, facts
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
@@ -33,10 +33,12 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
         handle(draft, payload, stamp)
     except Refused as refusal:
         if isinstance(signal.payload, dict) and signal.payload.get("receipt") is True:
-            return str(refusal)
+            return clean(str(refusal))
         # A malformed message must not use up its message id.
         stamp["signal"] = None if signal.id.startswith("message:") else signal.id
-        draft.emit(e.Ignored(name=brief(signal.name), reason=str(refusal), payload=brief(signal.payload, 500), **stamp))
+        draft.emit(
+            e.Ignored(name=brief(signal.name), reason=clean(str(refusal)), payload=brief(signal.payload, 500), **stamp)
+        )
     return None
 
 
@@ -138,7 +140,6 @@ def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
         draft.emit_all([e.Edited(**stamp), *changes])
     if pauses.before or pauses.after:
         draft.emit(pauses)
-    draft.emit(e.Resumed(**stamp))
     if _unanswered(draft.state) and not draft.state.cancelled:
         draft.emit(e.TurnStarted())
 
