@@ -10,7 +10,7 @@ from threadline.errors import NotFound, Refused
 from threadline.logic.forks import ForkWarning
 from threadline.testing import call, worker
 
-pytestmark = pytest.mark.usefixtures("env")
+pytestmark = [pytest.mark.usefixtures("env"), pytest.mark.both_stores]
 
 
 class Log(BaseModel):

@@ -225,9 +225,8 @@ async def test_a_reset_repeats_nothing_and_a_terminated_session_resumes(deploy, 
     assert ran() == ["a", "pay", "paid", "slow", "slow"] and len(model.requests) == 5
 
 
+@pytest.mark.store("sqlite")
 async def test_a_session_waits_for_a_locked_store_and_goes_on(deploy, client, model, sid, env):
-    if client.store.db.dialect != "sqlite":
-        pytest.skip("locks a SQLite file")
     model.script = [call("slow"), "Done."]
     deploy(APP)
     session = client.session(sid, "agent")

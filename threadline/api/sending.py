@@ -3,10 +3,12 @@
 import asyncio
 import getpass
 import uuid
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from threadline.edges.store import Head
 from threadline.edges.temporal import messages as m
@@ -17,12 +19,16 @@ from threadline.journal.values import dumps, plain
 from threadline.logic.engine.facts import signal_id
 
 if TYPE_CHECKING:
+    from temporalio.client import Client as Temporal
     from temporalio.client import WorkflowExecutionDescription
 
     from threadline.api.client import Client
 
 _RPC_TIMEOUT = timedelta(seconds=10)
 _RECEIPTED = ("message", "start", "edit", "fork")
+_AT_ONCE = 8
+
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,19 @@ def _user() -> str | None:
     return None
 
 
+@asynccontextmanager
+async def _turn(temporal: "Temporal") -> AsyncIterator[None]:
+    """Hundreds of calls at once would queue in the server until they, and workers' heartbeats, time out."""
+    async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)):
+        with reaching(temporal.service_client.config.target_host):
+            yield
+
+
 async def send(client: "Client", session: str, head: Head, letter: Letter) -> Sent:
     temporal = await client.reach()
     if letter.large:
         await asyncio.to_thread(client.store.put_large, session, letter.large)
-    with reaching(temporal.service_client.config.target_host):
+    async with _turn(temporal):
         await temporal.start_workflow(
             head.program,
             m.Start(threadline=1),
@@ -82,7 +96,7 @@ async def describe(client: "Client", session: str) -> "WorkflowExecutionDescript
     from temporalio.service import RPCError, RPCStatusCode
 
     temporal = await client.reach()
-    with reaching(temporal.service_client.config.target_host):
+    async with _turn(temporal):
         try:
             return await temporal.get_workflow_handle(session).describe(rpc_timeout=_RPC_TIMEOUT)
         except RPCError as error:

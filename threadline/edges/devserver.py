@@ -7,8 +7,13 @@ from threadline.edges.processes import LOOPBACK, Child, Restartable, free_port, 
 from threadline.edges.temporal_cli import find_cli
 from threadline.errors import ServerUnavailable
 
-# A worker then gets its own activities in the reply, which saves a poll for each step.
-_OPTIONS = ["--dynamic-config-value", "system.enableActivityEagerExecution=true"]
+_OPTIONS = [
+    # A worker then gets its own activities in the reply, which saves a poll for each step.
+    *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
+    # `delete` then takes a second and not thirty, and leaves no text in the file's free pages.
+    *("--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="1s"'),
+    *("--sqlite-pragma", "secure_delete=on"),
+]
 _READY = re.compile(r"^(Temporal )?Server: ", re.MULTILINE)
 
 

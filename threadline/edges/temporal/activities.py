@@ -144,7 +144,7 @@ class Activities:
         outcome = await self._attempt(run, prepared)
         while True:
             try:
-                plan = await self._patiently(run, self._recorder.finish, outcome, request)
+                plan = await self._patiently(run, self._recorder.finish, outcome, request, prepared.trace_id)
             except StoreError:
                 text = dumps(dump_entries([*outcome.before, outcome.end]))
                 if len(text) < LARGE:

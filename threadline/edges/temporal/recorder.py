@@ -66,7 +66,7 @@ class Recorder:
             except _Overtaken:
                 continue
 
-    def finish(self, run: Run, outcome: Outcome, request: m.StepRequest) -> str | None:
+    def finish(self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str) -> str | None:
         """Record an attempt's end from its own activity. None if the session has gone on without it."""
         now = datetime.now(UTC)
         moment = Moment(run.session, run.workflow_type, run.id, now, request.get("hold", False), drained=False)
@@ -74,6 +74,8 @@ class Recorder:
             try:
                 with self.states.hold(run.session) as state:
                     require(run, state, request["seq"])
+                    if state.trace_id != trace_id:  # the session was deleted, and its id used again
+                        return None
                     if not state.running(outcome.end.step, outcome.end.attempt):
                         if outcome.end.step in state.steps and isinstance(outcome.end, e.Finished):
                             # Late, but real: the step's next attempt gives this instead of running again.
