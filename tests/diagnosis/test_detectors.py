@@ -7,9 +7,10 @@ import pytest
 from tests.diagnosis.population import deploys_flagged, legs, resumes_flagged
 from tests.diagnosis.support import alter, execute, looping, places
 from tests.tracing.journals import DAY, Journal, look_up, refund, refunded
-from threadline import Agent, tool
+from threadline import Agent, Client, tool
 from threadline.api.patterns import find_patterns
 from threadline.api.verify import examine
+from threadline.edges.store.cipher import SETTING, new_key
 from threadline.logic.patterns.drift import after_deploy
 
 
@@ -145,6 +146,19 @@ async def test_verify_names_the_damaged_checkpoint_and_says_that_history_was_not
     ((checkpoint, summary),) = [(found.checkpoint, found.summary) for found in verdict.findings]
     assert checkpoint == DAMAGE[sql][0] and DAMAGE[sql][1] in summary
     assert "No Temporal server" in verdict.history_problem
+
+
+@pytest.mark.parametrize("table", ["checkpoints", "large_values"])
+async def test_in_an_encrypted_store_a_changed_byte_is_damage_to_that_session_alone(offline, monkeypatch, table):
+    monkeypatch.setenv(SETTING, new_key())
+    client = Client()
+    run(Journal("s", shop, client.store).send(), ("address", "x" * 200_000))
+    (body,) = client.store.db.query(f"SELECT body FROM {table} ORDER BY LENGTH(body) DESC")[0]
+    execute(client.store, f"UPDATE {table} SET body = ? WHERE body = ?", body[:-1] + bytes([body[-1] ^ 1]), body)
+    looping(Journal("other", store=client.store))
+    assert sorted(place[:2] for place in await places(client)) == [("loop", "other"), ("state_corruption", "s")]
+    assert not any(b"lost in the post" in body for (body,) in client.store.db.query("SELECT body FROM findings"))
+    client.close()
 
 
 async def test_a_rewritten_journal_that_makes_no_sense_is_damage_and_not_a_crash(offline, journal):

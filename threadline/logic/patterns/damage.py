@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
@@ -54,7 +55,9 @@ class Audit:
         journal, used = self.journal, {}
 
         def checked(digest: str) -> bytes | None:
-            data = load(digest)
+            data = None
+            with suppress(DamagedJournal):  # it can't be decrypted
+                data = load(digest)
             used[digest] = data is not None and hashlib.sha256(data).hexdigest() == digest
             return data if used[digest] else None
 
