@@ -21,9 +21,9 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
     stamp: Stamp = {"signal": signal.id, "by": signal.sender, "sent_at": signal.at}
     draft.fitted = False
     try:
-        if signal.name not in _SIGNALS:
-            raise Refused(f"There is no such signal. The signals are: {', '.join(_SIGNALS)}.")
-        model, handle = _SIGNALS[signal.name]
+        if signal.name not in SIGNALS:
+            raise Refused(f"There is no such signal. The signals are: {', '.join(SIGNALS)}.")
+        model, handle = SIGNALS[signal.name]
         try:
             payload = model.model_validate({} if signal.payload is None else signal.payload)
         except ValidationError as error:
@@ -158,7 +158,7 @@ def _cancel(draft: Draft, payload: facts.CancelPayload, stamp: Stamp) -> None:
     cancel.cancel(draft, e.Cancelled(reason=payload.reason, **stamp))
 
 
-_SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None]]] = {
+SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None]]] = {
     "message": (facts.MessagePayload, _message),
     "start": (facts.StartPayload, _start),
     "approve": (facts.ApprovePayload, _approve),
