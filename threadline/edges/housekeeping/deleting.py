@@ -28,7 +28,7 @@ def holders(store: Store, namespace: tuple[str, ...]) -> list[str]:
     waiting = list(found)
     while waiting:
         first = found[session := waiting.pop()]
-        for fork, shared in removal.forks_of(store, session):
+        for fork, shared in removal.forks_of(store.db, session):
             if first <= shared and first < found.get(fork, first + 1):
                 found[fork] = first
                 waiting.append(fork)

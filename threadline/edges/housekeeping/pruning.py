@@ -92,7 +92,7 @@ def _forks_first(store: Store, sessions: list[str]) -> list[list[str]]:
 
 
 async def _needed(store: Store, temporal: Client, session: str, digest: str, gone: set[str]) -> str | None:
-    for fork, _ in await asyncio.to_thread(removal.forks_of, store, session):
+    for fork, _ in await asyncio.to_thread(removal.forks_of, store.db, session):
         if fork not in gone:
             return f'its fork "{fork}" needs it'
     # The store doesn't know of a signal until a worker has taken it.

@@ -11,9 +11,9 @@ def count_open_asks(db: Database) -> int:
     return int(db.query("SELECT COALESCE(SUM(open_asks), 0) FROM sessions WHERE open_asks > 0")[0][0])
 
 
-def asking(db: Database, offset: int, limit: int) -> list[str]:
-    """The ids of sessions with an open ask, oldest first."""
+def asking(db: Database, offset: int, limit: int) -> list[tuple[str, str]]:
+    """The sessions with an open ask, oldest first, each with the hash of its last checkpoint."""
     rows = db.query(
-        "SELECT id FROM sessions WHERE open_asks > 0 ORDER BY created_at, id LIMIT ? OFFSET ?", (limit, offset)
+        "SELECT id, hash FROM sessions WHERE open_asks > 0 ORDER BY created_at, id LIMIT ? OFFSET ?", (limit, offset)
     )
-    return [id for (id,) in rows]
+    return [(id, digest) for id, digest in rows]

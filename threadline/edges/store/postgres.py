@@ -90,6 +90,8 @@ class Postgres:
             with ExitStack() as stack:
                 yield stack
         except psycopg.Error as error:
+            if isinstance(error, _PASSING):
+                self.close()
             raise self._translated(error) from None
 
     def _first(self, stack: ExitStack, statement: Callable[[_Connection], T]) -> tuple[_Connection, T]:

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 
-from threadline.edges.store.database import Transaction
+from threadline.edges.store.database import Database, Transaction
 from threadline.edges.store.store import Store
 from threadline.edges.store.tables import tables
 from threadline.errors import DamagedJournal
@@ -19,9 +19,9 @@ class Removed:
     memories: int
 
 
-def forks_of(store: Store, session: str) -> list[tuple[str, int]]:
+def forks_of(source: Database | Transaction, session: str) -> list[tuple[str, int]]:
     """Each fork that reads its past from this session, and the last checkpoint that it shares."""
-    return store.db.query("SELECT id, source_seq FROM sessions WHERE source = ? ORDER BY id", (session,))
+    return source.query("SELECT id, source_seq FROM sessions WHERE source = ? ORDER BY id", (session,))
 
 
 def remove(store: Store, session: str, *, memories: bool = False, unless_past: str | None = None) -> Removed | None:
@@ -36,7 +36,7 @@ def remove(store: Store, session: str, *, memories: bool = False, unless_past: s
             "UPDATE sessions SET seq = seq WHERE id = ? RETURNING hash, source, source_seq", (session,)
         )
         digest, source, source_seq = rows[0] if rows else ("", None, 0)
-        forks = transaction.query("SELECT id, source_seq FROM sessions WHERE source = ? ORDER BY id", (session,))
+        forks = forks_of(transaction, session)
         if unless_past is not None and (digest != unless_past or forks):
             return None
         for fork, shared in forks:
@@ -45,10 +45,10 @@ def remove(store: Store, session: str, *, memories: bool = False, unless_past: s
                 "UPDATE sessions SET source = ?, source_seq = ? WHERE id = ?", (source, min(source_seq, shared), fork)
             )
         written = store.memory.written_by(transaction, session, wipe=memories)
+        transaction.execute("DELETE FROM sessions WHERE id = ?", (session,))  # first, which stops new notes
         for table in tables():
             if "session" in table.columns:
                 transaction.execute(f"DELETE FROM {table.name} WHERE session = ?", (session,))
-        transaction.execute("DELETE FROM sessions WHERE id = ?", (session,))
     return Removed([fork for fork, _ in forks], written)
 
 

@@ -11,13 +11,13 @@ from threadline.journal.values import dumps
 
 LLM_NOTE = "llm:"  # notes with this prefix go when their step finishes, since the journal then has them
 
-# A step can still be running when its session is deleted, and must then leave nothing behind.
-_IF_KEPT = "SELECT id, ?, ?, ? FROM sessions WHERE id = ? ON CONFLICT DO NOTHING"
-
 
 class Scratch:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self._db, self._cipher = db, cipher
+        # A step can still be running when its session is deleted, and must then leave nothing behind.
+        lock = "FOR KEY SHARE" if db.dialect == "postgresql" else ""
+        self._if_kept = f"SELECT id, ?, ?, ? FROM sessions WHERE id = ? {lock} ON CONFLICT DO NOTHING"
 
     def note(self, session: str, step: str, key: str, entry: e.Entry) -> None:
         """Keep an entry that must outlive the attempt that made it."""
@@ -27,7 +27,7 @@ class Scratch:
     def note_in(self, transaction: Transaction, session: str, step: str, key: str, entry: e.Entry) -> bool:
         """False if the step has a note with this key already, or the session has been deleted."""
         body = self._cipher.seal(dumps(dump_entries([entry])).encode())
-        sql = f"INSERT INTO notes {_IF_KEPT}"
+        sql = f"INSERT INTO notes {self._if_kept}"
         return bool(transaction.execute(sql, (step, key, body, session)))
 
     def noted(self, transaction: Transaction, session: str, step: str, key: str) -> e.Entry | None:
@@ -52,7 +52,7 @@ class Scratch:
         """`position` is how many characters of the reply came before."""
         with self._db.transaction() as transaction:
             transaction.execute(
-                f"INSERT INTO deltas {_IF_KEPT}", (attempt, position, self._cipher.seal(text.encode()), session)
+                f"INSERT INTO deltas {self._if_kept}", (attempt, position, self._cipher.seal(text.encode()), session)
             )
 
     def deltas(self, session: str, attempt: str, position: int) -> str:
