@@ -94,6 +94,18 @@ async def test_a_fork_from_before_or_at_an_approval_warns_asks_again_and_has_new
     assert len({item["key"] for item in notes("pay")}) == 2
 
 
+async def test_a_fork_warns_of_a_payment_that_only_its_key_makes_safe_and_not_of_a_read(model, sid):
+    small = tool(name="small", approval=lambda args: False, idempotent=True)(pay.function)
+    read = tool(name="read")(pay.function)
+    calls = [call("small", amount=1), call("read", amount=0)]
+    model.script = lambda request: calls if len(request.messages) == 1 else "Paid."
+    async with worker(Agent("a", model="scripted", tools=[small, read])) as client:
+        session = client.session(sid, "a")
+        await session.send("Pay")
+        with pytest.warns(ForkWarning, match="run small after"):
+            await session.fork(f"{sid}-1", 1)
+
+
 async def test_an_agents_conversation_is_edited_and_forked_but_never_left_invalid(model, sid):
     model.script = lambda request: f"You said {request.messages[-1]['content']}"
     async with worker(Agent("a", model="scripted")) as client:

@@ -64,6 +64,7 @@ def state_with(annotation):
         (lambda: Graph("g", state_with(SecretStr)), "is a secret"),
         (lambda: Graph("g", State).step()(lambda: None), "can't name a step"),
         (lambda: Graph("g", State).step(name="s")(lambda a, b, c: None), r"\(state\) or \(state, ctx\)"),
+        (lambda: Graph("g", State).step(hinted), "with its brackets"),
         (lambda: graph_with(("a", {}), ("a", {})), 'two steps named "a"'),
         (lambda: graph_with(("a", {"after": hinted})), "hinted is not a step"),
         (lambda: Threadline(graph_with()), "nowhere to start"),

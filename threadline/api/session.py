@@ -169,7 +169,7 @@ class Session:
     ) -> "Session":
         """Branch from a checkpoint (default: the last) into a new session, which runs on from there.
 
-        Gives a ForkWarning, before anything starts, if it may repeat a step that isn't idempotent.
+        Gives a ForkWarning, before anything starts, if it may repeat a step that has effects.
         """
         fork, head = Session(self.client, id), await self._known()
         seq = self._seq(head, at)
@@ -183,7 +183,7 @@ class Session:
         if repeated := repeated_effects(await self.checkpoints(), seq):
             warnings.warn(
                 f'Session "{self.id}" has already run {", ".join(repeated)} after checkpoint {seq}. '
-                "That is not idempotent, and the fork may run it again under a new key.",
+                "The fork may run that again, under a new idempotency key.",
                 ForkWarning,
                 stacklevel=2,
             )

@@ -1,5 +1,6 @@
 """The `threadline` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -42,6 +43,8 @@ for _module in (web, diagnose, housekeeping):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that isn't UTF-8 must still show any reply
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="threadline")
     except ThreadlineError as error:

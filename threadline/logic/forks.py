@@ -5,21 +5,29 @@ from collections.abc import Iterable
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.entries import Attempted
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 
 class ForkWarning(UserWarning):
-    """A fork may run again a step that is not idempotent."""
+    """A fork may run again a step that has effects."""
 
 
 def repeated_effects(checkpoints: Iterable[Checkpoint], at: int) -> list[str]:
-    """The steps that aren't idempotent, and that the original began and hadn't finished at a checkpoint."""
+    """The steps with effects that the original began, and hadn't finished at a checkpoint."""
     state = State()
     names: list[str] = []
     for checkpoint in checkpoints:
         for entry in checkpoint.entries:
-            if checkpoint.seq > at and isinstance(entry, Attempted) and not entry.idempotent:
-                names.append(state.steps[entry.step].name)
             state.apply(entry, checkpoint.at, checkpoint.run)
+            if checkpoint.seq > at and isinstance(entry, Attempted) and _has_effects(state, state.steps[entry.step]):
+                names.append(state.steps[entry.step].name)
         if checkpoint.seq == at:
-            names += [step.name for step in state.steps.values() if not step.idempotent and not step.result]
+            names += [s.name for s in state.steps.values() if s.attempts and not s.result and _has_effects(state, s)]
     return list(dict.fromkeys(names))
+
+
+def _has_effects(state: State, step: Step) -> bool:
+    """A tool with an approval rule counts even if it is idempotent: that rests on its key, and a fork's are new."""
+    agent = state.agent_definition(step.planned.agent or "") if step.kind == "tool" else None
+    gated = agent is not None and any(tool.name == step.name and tool.approval != "never" for tool in agent.tools)
+    return gated or not step.idempotent

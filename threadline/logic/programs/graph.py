@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, Generic, Never, TypeVar
 
 from pydantic import BaseModel
 
@@ -89,7 +89,7 @@ class Graph(Program, Generic[S]):
 
     def step(
         self,
-        *,
+        *misplaced: Never,
         after: StepRef | Sequence[StepRef] = (),
         goes_to: StepRef | Sequence[StepRef] = (),
         start: bool | None = None,
@@ -104,6 +104,9 @@ class Graph(Program, Generic[S]):
         goes_to: the steps that it may `Goto`, for the checks and the diagram.
         start: False for a step with no `after` that only a `Goto` reaches.
         """
+
+        if misplaced:
+            raise DefinitionError(f"Write @{self.name}.step() with its brackets, and give its options by name.")
 
         def add(function: F) -> F:
             named = check_name("a step", name or getattr(function, "__name__", None))
