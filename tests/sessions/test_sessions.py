@@ -2,14 +2,17 @@ import json
 import math
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowFailureError
-from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.support import entries, notes, ran, results, until
-from threadline import Agent, connect, run_session, tool
+from threadline import Agent, Threadline, connect, run_session, tool
+from threadline.edges.processes import free_port
+from threadline.edges.temporal.history import runs
 from threadline.errors import NotFound, Refused, ServerUnavailable, StoreError
 from threadline.testing import call, worker
 
@@ -80,8 +83,6 @@ async def test_a_message_sent_before_any_worker_is_answered_once_one_starts(clie
 
 
 async def test_reading_needs_no_server_and_acting_says_that_it_is_missing(model, sid, monkeypatch):
-    from threadline.edges.processes import free_port
-
     model.script = ["Hello."]
     async with worker(echo) as client:
         await client.session(sid, echo).send("Hi")
@@ -121,6 +122,21 @@ async def test_a_plain_workflow_has_several_turns_with_one_session_and_hears_of_
             await ask("")
         assert "empty" in str(failure.value.cause.cause)
         assert (await client.session(sid).send("three")).reply == "5 so far"
+
+
+async def test_a_plain_workflow_never_finds_the_conversation_empty_after_the_store_is_lost(model, sid, tmp_path):
+    model.script = lambda request: f"{len(request.messages)} so far"
+    replies = []
+    for store in ("first.db", "second.db"):
+        client = await connect()
+        plugin = Threadline(echo, store=f"sqlite:///{tmp_path / store}")
+        options = {"workflows": [Caller], "workflow_runner": UnsandboxedWorkflowRunner(), "plugins": [plugin]}
+        async with Worker(client.temporal, task_queue=client.task_queue, **options):
+            replies += await client.temporal.execute_workflow(
+                Caller.run, args=[sid, ["Hi"]], id=f"{sid}-caller", task_queue=client.task_queue
+            )
+        await until(partial(runs, client.temporal, sid))  # Temporal's listing can be a moment behind
+    assert replies == ["1 so far", "3 so far"]
 
 
 async def test_an_agent_can_be_started_with_temporals_own_tools(model, sid):

@@ -101,6 +101,9 @@ class Activities:
         run = _run()
         origins = await self._origins(run, request["facts"])
         try:
+            # A run that no client started, as a calling workflow's is, may follow runs that the store has lost.
+            if not request["seq"] and not await asyncio.to_thread(self._recorder.store.head, run.session):
+                await self._restore(run)
             return await self._stored(run, self._recorder.advance, request, origins, self._most_events)
         except StoreError as error:
             raise ApplicationError(
@@ -119,14 +122,19 @@ class Activities:
         loop = asyncio.get_running_loop()
         with suppress(Behind):
             return await loop.run_in_executor(self._threads, function, run, *args)
+        await self._restore(run)
         try:
-            restored = await restore(self._recorder.store, self._temporal, run.session, run.task_queue)
-            log.warning('The store was behind history. Restored %d checkpoints of "%s".', restored, run.session)
             return await loop.run_in_executor(self._threads, function, run, *args)
-        except RPCError as error:
-            raise StoreUnavailable(f'Session "{run.session}" could not be restored from history: {error}') from None
         except Behind as error:
             raise DamagedJournal(f"{error} History doesn't have it either. Restore the store from a backup.") from None
+
+    async def _restore(self, run: Run) -> None:
+        try:
+            restored = await restore(self._recorder.store, self._temporal, run.session, run.task_queue)
+        except RPCError as error:
+            raise StoreUnavailable(f'Session "{run.session}" could not be restored from history: {error}') from None
+        if restored:
+            log.warning('The store was behind history. Restored %d checkpoints of "%s".', restored, run.session)
 
     async def step(self, request: m.StepRequest) -> str:
         """Returns a `StepResult`."""
