@@ -197,6 +197,13 @@ async def test_paging_reaches_every_message_span_and_ask(url, store):
         assert len(pages) > 1 and len(set().union(*pages)) == count, marker
 
 
+async def test_a_decision_that_was_refused_later_shows_with_its_ask(url, store):
+    journal = stores.waiting(store, "ticket")
+    assert "was refused" not in (await ask(url, "/approvals")).text
+    journal.signal("approve", ask="a1", arguments={"order": []})
+    assert "The arguments don't fit refund" in html.unescape((await ask(url, "/approvals")).text)
+
+
 async def test_a_long_message_is_clipped_with_a_link_to_all_of_it(url, store):
     stores.begin(store, "ticket").send("<b>" + "x" * 100_000)
     page = (await ask(url, "/session?id=ticket")).text

@@ -28,7 +28,7 @@ async def make_app(client: Client, token: str | None, temporal_ui: str | None) -
     app = Starlette(
         routes=[
             Route("/", lists.sessions),
-            Route("/approvals", lists.approvals),
+            Route("/approvals", lists.Inbox(site).page),
             Route("/outcome", lists.outcome),
             Route("/session", session.show),
             Route("/session/state", session.state),

@@ -1,7 +1,7 @@
 """The pages across sessions: all of them, and the inbox."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, get_args
 
 from starlette.requests import Request
@@ -28,7 +28,6 @@ class Card:
     values: dict[str, Any] = field(default_factory=dict)  # a graph's state
     answer_type: str | None = None
     changeable: bool = False
-    now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 def cards(story: Story) -> list[Card]:
@@ -65,23 +64,32 @@ def sessions(request: Request) -> Response:
     )
 
 
-def approvals(request: Request) -> Response:
-    site, page = site_of(request), max(whole(request.query_params, "page", 1), 1)
-    ids = asking(site.store.db, (page - 1) * _ASKING, _ASKING + 1)
-    found = [card for id in ids[:_ASKING] for card in _cards_of(site, id)]
-    return site.page("approvals", cards=found, page=page, more=len(ids) > _ASKING)
+class Inbox:
+    """Cards are kept apart from their journals, since one page's sessions may be too long to keep together."""
 
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._cards_at = lru_cache(10 * _ASKING)(self._read)
 
-def _cards_of(site: Site, session: str) -> list[Card]:
-    """One session that is damaged, or was deleted just now, must not hide the others."""
-    try:
-        with site.readings.hold(session) as reading:
+    def page(self, request: Request) -> Response:
+        page = max(whole(request.query_params, "page", 1), 1)
+        ids = asking(self._site.store.db, (page - 1) * _ASKING, _ASKING + 1)
+        found = [card for id, digest in ids[:_ASKING] for card in self._cards(id, digest)]
+        return self._site.page("approvals", cards=found, page=page, more=len(ids) > _ASKING)
+
+    def _read(self, session: str, digest: str) -> list[Card]:
+        with self._site.readings.hold(session) as reading:
             return cards(reading.story)
-    except NotFound:
-        return []
-    except DamagedJournal as error:
-        view = site.store.catalog.get(session)
-        return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks] if view else []
+
+    def _cards(self, session: str, digest: str) -> list[Card]:
+        """One session that is damaged, or was deleted just now, must not hide the others."""
+        try:
+            return self._cards_at(session, digest)
+        except NotFound:
+            return []
+        except DamagedJournal as error:
+            view = self._site.store.catalog.get(session)
+            return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks] if view else []
 
 
 def outcome(request: Request) -> Response:

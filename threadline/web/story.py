@@ -1,8 +1,8 @@
 """A journal as the page tells it. One pass keeps enough to show any checkpoint with no second fold."""
 
 from collections import deque
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from threadline.journal import entries as e
@@ -42,6 +42,10 @@ class Result:
     at: datetime
     fresh_for: float | None
 
+    @property
+    def expired(self) -> bool:
+        return self.fresh_for is not None and _seconds(self.at, datetime.now(UTC)) > self.fresh_for
+
 
 @dataclass(frozen=True)
 class Facts:
@@ -52,6 +56,7 @@ class Facts:
     task: str | None = None  # what an inner agent was given
     said: str | None = None  # the model's words beside its call
     results: list[Result] = field(default_factory=list)
+    refusal: str | None = None  # of the latest decision on it, whose sender may not have stayed to hear
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +128,9 @@ class Story:
     def _follow(self, entry: e.Entry, checkpoint: Checkpoint, told: str, events: list[str]) -> None:
         """Before the state takes the entry in."""
         seq = checkpoint.seq
+        if isinstance(entry, e.Ignored):
+            for id in [id for id in self.facts if f'"ask":"{id}"' in entry.payload]:
+                self.facts[id] = replace(self.facts[id], refusal=entry.reason)
         match entry:
             case e.Changed() if self.state.kind == "graph" or entry.field != "messages":
                 self._writes.append(entry)

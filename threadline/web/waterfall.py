@@ -104,7 +104,8 @@ class Waterfall:
                 id=span.span_id,
                 seq=span.checkpoint,
                 depth=min(depth, 4),
-                name=span.name.removeprefix("execute_tool ") + (f" #{attempt}" if attempt != 1 else ""),
+                name=span.name.removeprefix("execute_tool ").removeprefix("wait ")
+                + (f" #{attempt}" if attempt != 1 else ""),
                 style=_style(span),
                 note=_note(span),
                 length=duration(span.seconds) if span.seconds else "",

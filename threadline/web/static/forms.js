@@ -1,6 +1,6 @@
 // Forms that act are sent in the background, so that a refusal loses nothing that was typed.
 
-import { guarding, isSettling, refresh } from "./live.js";
+import { disarm, guarding, isSettling, refresh } from "./live.js";
 
 const who = document.getElementById("who");
 const openers = new WeakMap();
@@ -54,6 +54,7 @@ async function send(form) {
   if (answer.go) return location.assign(answer.go);
   for (const [name, value] of Object.entries(answer.fields ?? {})) {
     form.querySelector(`[data-name="${name}"]`).value = value;
+    disarm(form.querySelector("button")); // a double click must not acknowledge a warning
   }
   if (!form.closest(".settled") || !answer.ok) tell(outlet, answer.message, answer.ok ? "warn" : "bad");
   const draft = form.querySelector("[data-name=text]");

@@ -60,11 +60,15 @@ export function guarding(change) {
   change();
   for (const button of main.querySelectorAll(GUARDED)) {
     const [was, now] = [before.get(button), button.getBoundingClientRect()];
-    if (!now.width || (was && Math.abs(was.top - now.top) < 4 && Math.abs(was.left - now.left) < 4)) continue;
-    clearTimeout(settling.get(button));
-    button.setAttribute("aria-disabled", "true");
-    settling.set(button, setTimeout(() => arm(button), SETTLING));
+    const stayed = was && Math.abs(was.top - now.top) < 4 && Math.abs(was.left - now.left) < 4;
+    if (now.width && !stayed) disarm(button);
   }
+}
+
+export function disarm(button) {
+  clearTimeout(settling.get(button));
+  button.setAttribute("aria-disabled", "true");
+  settling.set(button, setTimeout(() => arm(button), SETTLING));
 }
 
 function arm(button) {
@@ -197,7 +201,9 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.matches("[data-stay]")) return;
   event.preventDefault();
-  go(`${form.getAttribute("action")}?${new URLSearchParams(new FormData(form))}`);
+  const query = new URLSearchParams(new FormData(form));
+  if (query.get("at")) query.set("at", Math.min(Math.max(query.get("at"), 1), main.dataset.checkpoint));
+  go(`${form.getAttribute("action")}?${query}`);
   form.reset();
 });
 
