@@ -32,8 +32,8 @@ warnings.filterwarnings("ignore", category=ForkWarning, module=__name__)  # the 
 class _Unacknowledged(Refused):
     def __init__(self, repeated: list[str]) -> None:
         super().__init__(
-            f"The session has already run {', '.join(repeated)} after this checkpoint. That is not idempotent, "
-            "and the fork may run it again under a new key. Press Fork again to go ahead."
+            f"The session has already run {', '.join(repeated)} after this checkpoint. "
+            "The fork may run that again, under a new idempotency key. Press Fork again to go ahead."
         )
         self.repeated = repeated
 
