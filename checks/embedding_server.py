@@ -1,7 +1,7 @@
 """all-MiniLM-L6-v2 behind an OpenAI-compatible /embeddings, on a loopback port: `embedding_server.py PORT`.
 
 The model is sentence-transformers' (Apache 2.0), in Xenova's quantised ONNX build, from Hugging Face.
-It needs: pip install onnxruntime tokenizers huggingface_hub numpy
+It needs: pip install onnxruntime "tokenizers>=1" huggingface_hub numpy
 """
 
 import base64
@@ -16,16 +16,16 @@ from tokenizers import Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.enable_padding()
-tokenizer.enable_truncation(256)
+tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
 model = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model_quantized.onnx"))
 
 
 def embed(texts):
     """The mean of each text's token vectors."""
-    encoded = tokenizer.encode_batch(texts)
-    ids, mask = (np.array([getattr(item, name) for item in encoded]) for name in ("ids", "attention_mask"))
+    encoded = [[id for id in tokenizer.encode(text).ids if id][:256] for text in texts]  # 0 is padding
+    width = max(map(len, encoded))
+    ids = np.array([item + [0] * (width - len(item)) for item in encoded], np.int64)
+    mask = (ids > 0).astype(np.int64)
     tokens = model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})[0]
     return ((tokens * mask[..., None]).sum(1) / mask.sum(1, keepdims=True)).astype("<f4")
 
