@@ -22,7 +22,7 @@ from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.recorder import Recorder
 from threadline.edges.temporal.workflow import SessionWorkflow
 from threadline.errors import DefinitionError, StoreError, StoreUnavailable
-from threadline.logic.programs.agent import Agent
+from threadline.logic.programs.agent import connect_toolsets
 from threadline.logic.programs.program import Program
 
 log = logging.getLogger("threadline")
@@ -90,22 +90,11 @@ class Threadline(Plugin):
         async with AsyncExitStack() as stack:
             stack.callback(parts.store.close)
             stack.push_async_callback(parts.activities.close)
-            await self._connect_toolsets(stack)
+            await connect_toolsets(stack, self.programs.values())
             await stack.enter_async_context(self._offered(parts.store, worker.task_queue, parts.exporter is not None))
             if parts.exporter:
                 await stack.enter_async_context(parts.exporter.running())
             await next(worker)
-
-    async def _connect_toolsets(self, stack: AsyncExitStack) -> None:
-        everything = [found for program in self.programs.values() for found in (program, *program.agents.values())]
-        connected = {}
-        for agent in dict.fromkeys(found for found in everything if isinstance(found, Agent) and found.toolsets):
-            for toolset in agent.toolsets:
-                if id(toolset) not in connected:
-                    connected[id(toolset)] = await stack.enter_async_context(toolset.connect())
-            agent.bind(tool for toolset in agent.toolsets for tool in connected[id(toolset)])
-        for program in self.programs.values():
-            program.changed()
 
     def _offer(self, store: Store, queue: str, exporting: bool) -> None:
         with store.db.transaction() as transaction:

@@ -16,7 +16,7 @@ from threadline.journal import ids
 from threadline.journal.records import Fault
 from threadline.journal.values import clean, revive
 from threadline.logic.engine.draft import Code
-from threadline.logic.programs.agent import Agent
+from threadline.logic.programs.agent import Agent, connect_toolsets
 from threadline.logic.programs.context import Context, Memory
 from threadline.logic.programs.program import Program
 from threadline.logic.replay.memory import RecordedMemory
@@ -50,7 +50,7 @@ async def replay(
         raise Refused("The concurrency must be at least 1.")
     plugin, slots = Threadline(*programs), asyncio.Semaphore(concurrency)
     async with AsyncExitStack() as stack:
-        await plugin._connect_toolsets(stack)  # only to list their tools
+        await connect_toolsets(stack, programs)  # only to list their tools
         _check_ignored(ignore, programs)
         models = Models()
         stack.push_async_callback(models.aclose)

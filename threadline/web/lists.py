@@ -7,7 +7,6 @@ from typing import Any, get_args
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from threadline.edges.store.overview import asking, count_by_status
 from threadline.errors import DamagedJournal, NotFound
 from threadline.journal.records import OpenAsk, Status
 from threadline.web.site import Site, ask_seal, site_of, whole
@@ -60,7 +59,7 @@ def sessions(request: Request) -> Response:
         sessions=found[:_SESSIONS],
         more=len(found) > _SESSIONS,
         statuses=get_args(Status),
-        counts=count_by_status(site.store.db),
+        counts=site.store.catalog.count_by_status(),
     )
 
 
@@ -73,7 +72,7 @@ class Inbox:
 
     def page(self, request: Request) -> Response:
         page = max(whole(request.query_params, "page", 1), 1)
-        ids = asking(self._site.store.db, (page - 1) * _ASKING, _ASKING + 1)
+        ids = self._site.store.catalog.asking((page - 1) * _ASKING, _ASKING + 1)
         found = [card for id, digest in ids[:_ASKING] for card in self._cards(id, digest)]
         return self._site.page("approvals", cards=found, page=page, more=len(ids) > _ASKING)
 

@@ -13,7 +13,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from threadline.api.client import Client
-from threadline.edges.store.overview import count_open_asks
 from threadline.edges.temporal.connection import address
 from threadline.errors import NotFound, SettingError, StoreError
 from threadline.journal.records import OpenAsk
@@ -48,7 +47,7 @@ class Site:
     def page(self, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
         open_asks = 0
         with suppress(StoreError):  # the page that says what is wrong with the store must still open
-            open_asks = count_open_asks(self.store.db)
+            open_asks = self.store.catalog.count_open_asks()
         return self.bare_page(name, status, open_asks=open_asks, user=self.user, **values)
 
     def bare_page(self, name: str, status: int, /, **values: Any) -> HTMLResponse:

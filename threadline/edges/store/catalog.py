@@ -47,6 +47,17 @@ class Catalog:
         asks = [SessionAsk(session=view.id, program=view.program, **dict(ask)) for view in views for ask in view.asks]
         return sorted(asks, key=lambda ask: ask.asked_at)
 
+    def count_by_status(self) -> dict[str, int]:
+        return dict(self._db.query("SELECT status, COUNT(*) FROM sessions GROUP BY status"))
+
+    def count_open_asks(self) -> int:
+        return int(self._db.query("SELECT COALESCE(SUM(open_asks), 0) FROM sessions WHERE open_asks > 0")[0][0])
+
+    def asking(self, offset: int, limit: int) -> list[tuple[str, str]]:
+        """The sessions with an open ask, oldest first, each with the hash of its last checkpoint."""
+        sql = "SELECT id, hash FROM sessions WHERE open_asks > 0 ORDER BY created_at, id LIMIT ? OFFSET ?"
+        return [(id, digest) for id, digest in self._db.query(sql, (limit, offset))]
+
     def _view(self, row: Row) -> SessionView:
         id, program, created_at, summary = row
         if summary is None:

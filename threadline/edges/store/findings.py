@@ -20,46 +20,6 @@ R = TypeVar("R", bound=Record)
 
 JOURNAL, HISTORY, USER = "journal", "history", "user:"
 
-TABLES: list[str] = [
-    # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
-    # `settled` is 0 until the detectors that look across sessions have seen it.
-    """CREATE TABLE analyses (
-        session {text} NOT NULL, scope TEXT NOT NULL, hash TEXT NOT NULL, rules TEXT NOT NULL,
-        settled INTEGER NOT NULL,
-        PRIMARY KEY (session, scope)
-    )""",
-    "CREATE INDEX analyses_unsettled ON analyses (session) WHERE settled = 0",
-    """CREATE TABLE findings (
-        session {text} NOT NULL, scope TEXT NOT NULL, id TEXT NOT NULL, body {bytes} NOT NULL,
-        PRIMARY KEY (session, scope, id)
-    )""",
-    "CREATE INDEX findings_by_scope ON findings (scope)",
-    """CREATE TABLE effects (
-        session {text} NOT NULL, position INTEGER NOT NULL, family TEXT NOT NULL, body {bytes} NOT NULL,
-        PRIMARY KEY (session, position)
-    )""",
-    "CREATE INDEX effects_by_family ON effects (family)",
-    """CREATE TABLE waits (
-        session {text} NOT NULL, position INTEGER NOT NULL, program TEXT NOT NULL, topic TEXT NOT NULL,
-        at DOUBLE PRECISION NOT NULL, deadline DOUBLE PRECISION, seconds DOUBLE PRECISION, body {bytes},
-        PRIMARY KEY (session, position)
-    )""",
-    "CREATE INDEX waits_ended ON waits (program, topic, at) WHERE seconds IS NOT NULL",
-    "CREATE INDEX waits_lasting ON waits (program, topic, at) WHERE seconds IS NULL",
-    """CREATE TABLE legs (
-        session {text} NOT NULL, position INTEGER NOT NULL, program TEXT NOT NULL, version TEXT NOT NULL,
-        basis TEXT NOT NULL, woken_by TEXT NOT NULL, whole INTEGER NOT NULL, resumed INTEGER NOT NULL,
-        at DOUBLE PRECISION NOT NULL, steps INTEGER NOT NULL, errors INTEGER NOT NULL, calls INTEGER NOT NULL,
-        tokens BIGINT NOT NULL, body {bytes} NOT NULL,
-        PRIMARY KEY (session, position)
-    )""",
-    "CREATE INDEX legs_by_version ON legs (program, version, at) WHERE whole = 1",
-    "CREATE INDEX legs_alike ON legs (program, version, woken_by, at) WHERE whole = 1",
-    "CREATE INDEX legs_resumed ON legs (program, basis, woken_by) WHERE resumed = 1",
-    # A finding on its way to the tracing backend, as it was first seen. `body` is NULL once it is accepted.
-    "CREATE TABLE reports (session {text} NOT NULL, id TEXT NOT NULL, body {bytes}, PRIMARY KEY (session, id))",
-]
-
 
 @dataclass
 class Analysis:

@@ -1,5 +1,6 @@
 """Reaching the Temporal server, by the SDK's own settings."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,8 @@ from threadline.errors import ServerUnavailable, SettingError, ThreadlineError
 if TYPE_CHECKING:
     from temporalio.client import Client
     from temporalio.common import RawValue
+
+_CONNECT_SECONDS = 10
 
 
 def _config() -> dict[str, Any]:
@@ -34,7 +37,9 @@ async def connect_temporal(target: str | None = None) -> "Client":
     config: dict[str, Any] = _config() | ({"target_host": target} if target else {})
     with reaching(config["target_host"]):
         try:
-            return client_with(await Client.connect(**config), cipher)
+            return client_with(await asyncio.wait_for(Client.connect(**config), _CONNECT_SECONDS), cipher)
+        except TimeoutError:
+            raise RuntimeError(f"no connection within {_CONNECT_SECONDS} seconds") from None
         except ValueError as error:
             raise SettingError(f'"{config["target_host"]}" is not an address like localhost:7233 ({error}).') from None
 

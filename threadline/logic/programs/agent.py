@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import Any
 
@@ -139,6 +140,19 @@ class Agent(Program):
             tools=[item.spec for item in self.tools.values()],
             output=self.output_schema,
         )
+
+
+async def connect_toolsets(stack: AsyncExitStack, programs: Collection[Program]) -> None:
+    """Give every agent its toolsets' tools, which work for as long as the stack is open."""
+    everything = [found for program in programs for found in (program, *program.agents.values())]
+    connected = {}
+    for agent in dict.fromkeys(found for found in everything if isinstance(found, Agent) and found.toolsets):
+        for toolset in agent.toolsets:
+            if id(toolset) not in connected:
+                connected[id(toolset)] = await stack.enter_async_context(toolset.connect())
+        agent.bind(found for toolset in agent.toolsets for found in connected[id(toolset)])
+    for program in programs:
+        program.changed()
 
 
 def _setting(value: object) -> Any:
