@@ -5,7 +5,9 @@ import logging
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
+from threadline.api import lookout
 from threadline.api.sending import Sent, describe
 from threadline.edges.store import Head
 from threadline.edges.temporal import messages as m
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("threadline")
 
 _LOOK_EVERY = 1.0  # seconds of no progress between looks at the server
+_LOOK_GAP = 0.25  # between any two of a client's looks, while a worker is up
+_MOST_PASSED = 10  # looks in a row that a wait gives up for that
+
+_last_look: "WeakKeyDictionary[Client, float]" = WeakKeyDictionary()
 
 
 def pauses() -> Iterator[float]:
@@ -40,8 +46,9 @@ def has_worker(client: "Client", head: Head) -> bool:
 
 async def until_rest(client: "Client", session: str, sent: Sent | None) -> SessionView:
     """`sent` must have been taken in first. Raises Refused if it was ignored."""
-    watch = Watch(client, session)
+    watch, began = Watch(client, session), time.monotonic()
     for pause in pauses():
+        head = None
         try:
             head, rested = await asyncio.to_thread(_read, client, session, sent)
         except StoreUnavailable as error:
@@ -50,7 +57,11 @@ async def until_rest(client: "Client", session: str, sent: Sent | None) -> Sessi
             if rested and (sent or await watch.is_still(int(rested.checkpoint or 0))):
                 return rested
             await watch.look(head)
-        await asyncio.sleep(pause)
+        if head is None:
+            await asyncio.sleep(pause)
+        else:  # a refusal makes no checkpoint, so only a running session can be left to the lookout alone
+            seconds = _LOOK_EVERY if head.seq and head.status == "running" else pause
+            await lookout.pause(client.store, session, head.seq, began, seconds)
     raise AssertionError
 
 
@@ -81,6 +92,7 @@ class Watch:
         self._seq, self._looked = -1, time.monotonic()
         self._troubled: float | None = None
         self._said: set[str] = set()
+        self._passed = 0
 
     async def is_still(self, seq: int) -> bool:
         """Whether a session that rests at this checkpoint has no signal of someone else's on its way in."""
@@ -95,7 +107,7 @@ class Watch:
 
     async def look(self, head: Head | None) -> None:
         if head and head.seq != self._seq:
-            self._seq, self._looked, self._troubled = head.seq, time.monotonic(), None
+            self._seq, self._looked, self._troubled, self._passed = head.seq, time.monotonic(), None, 0
         if time.monotonic() - self._looked < _LOOK_EVERY:
             return
         try:
@@ -119,12 +131,19 @@ class Watch:
         session = self._session
         if head is None:
             raise NotFound(f'Session "{session}" is no longer in the store.')
+        served = await asyncio.to_thread(has_worker, self._client, head)
+        # Under load every session is slow, and a look at each would slow the server further.
+        crowded = time.monotonic() - _last_look.get(self._client, 0) < _LOOK_GAP
+        if served and crowded and not self._troubled and self._passed < _MOST_PASSED:
+            self._passed += 1
+            return
+        _last_look[self._client], self._passed = time.monotonic(), 0
         found = await describe(self._client, session)
         if found and (stopped := await found.memo_value(m.STOPPED, None)):
             raise _Stalled(f'Session "{session}" is stopped: {stopped}')
         raw = found.raw_description if found else None
         busy = raw is not None and (raw.HasField("pending_workflow_task") or len(raw.pending_activities) > 0)
-        if await asyncio.to_thread(has_worker, self._client, head):
+        if served:
             if head.status == "running" and (found is None or found.close_time):
                 raise _Stalled(
                     f'The workflow of session "{session}" was ended. Go on with: threadline resume {session}'
