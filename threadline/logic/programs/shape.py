@@ -37,6 +37,11 @@ class Shape:
                 raise DefinitionError(f"{model.__name__}.{name} has {len(found)} reducers. Keep one.")
             if found:
                 self.reducers[name] = _checked(f"{model.__name__}.{name}", found[0], field.annotation)
+        self._logs = _logs(model)
+
+    def _without_past(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With each log emptied, so that checking a write costs the same however long the log is."""
+        return {name: [] if name in self._logs and isinstance(value, list) else value for name, value in values.items()}
 
     def parse(self, values: Mapping[str, Any]) -> BaseModel:
         """The typed state, sharing nothing with `values`."""
@@ -56,8 +61,9 @@ class Shape:
         """Refuse an update that no merge could take. It runs none of the user's reducers."""
         self.check_known(update)
         alone = {k: v for k, v in update.items() if self.reducers.get(k, operator.add) is operator.add}
+        updated = revive(self._without_past(values) | alone)
         try:
-            self.model.model_validate(revive({**values, **alone}), strict=False, by_name=True, by_alias=False)
+            self.model.model_validate(updated, strict=False, by_name=True, by_alias=False)
         except ValidationError as error:
             for problem in error.errors():
                 name, kind = (problem["loc"] or (None,))[0], problem["type"]
@@ -77,7 +83,8 @@ class Shape:
 
     def merge(self, values: Mapping[str, Any], writes: Sequence[Write]) -> list[Changed]:
         """The effects of updates that were made side by side, merged in order."""
-        merged: dict[str, Any] = revive(dict(values))
+        values = self._without_past(values)
+        merged: dict[str, Any] = revive(values)
         owners: dict[str, str] = {}
         changes: list[Changed] = []
         written: list[tuple[str, str, Any]] = []  # the writer, the field, and its value after the write
@@ -142,6 +149,24 @@ class Shape:
         """One answer to a list that is added to is one item."""
         adds = self.reducers.get(name) is operator.add and self.fields[name].startswith("list")
         return [answer] if adds and not isinstance(answer, list) else answer
+
+
+def _logs(model: type[BaseModel]) -> set[str]:
+    """The lists that are only added to, in a model with no code of its own that could look at their old items."""
+    hooked = model.__pydantic_post_init__ or model.__pydantic_custom_init__
+    if hooked or not model.__pydantic_complete__ or _runs_code(model.__pydantic_core_schema__):
+        return set()
+    return {
+        name
+        for name, field in model.model_fields.items()
+        if field.metadata == [operator.add] and list in (field.annotation, typing.get_origin(field.annotation))
+    }
+
+
+def _runs_code(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        return str(schema.get("type")).startswith("function-") or _runs_code(list(schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_runs_code, schema))
 
 
 def _same(a: Any, b: Any) -> bool:
