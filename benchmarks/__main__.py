@@ -45,12 +45,16 @@ def measure(name: str, quick: bool) -> dict[str, Any]:
     return result | {"seconds": round(time.monotonic() - began)}
 
 
+def saved(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def main() -> int:
     given = arguments()
     forget_settings()
     published = given.publish or given.saved
     path = ROOT / publish.RESULTS if published else given.json or ROOT / "benchmarks/latest.json"
-    results = json.loads(path.read_text()) if published and path.exists() else {}
+    results = saved(path) if published else {}
     if absent := [system.label for name, system in SYSTEMS.items() if name not in installed()]:
         print(f'Not installed, so left out: {"; ".join(absent)}. To have them: pip install -e ".[bench]"')
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +62,8 @@ def main() -> int:
     for name in names:
         print(f"\n## {name}: {MEASURES[name].__doc__}\n", flush=True)
         if not given.saved:
-            results[name] = measure(name, given.quick)
+            result = measure(name, given.quick)
+            results = (saved(path) if published else results) | {name: result}  # another run may have added to it
             path.write_text(json.dumps(results, indent=1) + "\n")
         reports.append(found := publish.report(name, results[name]))
         print(found.text, publish.targets([found]), f"It took {results[name]['seconds']} s.", sep="\n\n", flush=True)

@@ -20,7 +20,7 @@ def draw(path: Path, results: dict[str, Any]) -> None:
     if readings := results.get("speed", {}).get("readings"):
         for load, words in readings["loads"].items():
             rates = {name: speed.rates(readings, name, load) for name in readings["runs"]}
-            title = f"Steps a second, {words} (more is better)"
+            title = f"Steps a second, {words}"
             panels[title] = {name: (found, f"{median(found):.0f}") for name, found in rates.items()}
     if readings := results.get("long", {}).get("readings"):
         times = panels[f"Seconds for {readings['long']:,} steps of 2 kB (less is better)"] = {}
@@ -48,7 +48,7 @@ def _panel(axes: Axes, title: str, bars: Bars) -> None:
         axes.hlines(row, min(values), max(values), color="#111827", linewidth=1)
         axes.text(max(values) + widest / 60, row, words, va="center", fontsize=9)
     axes.set_yticks(range(len(bars)), [SYSTEMS[name].label for name in bars], fontsize=9)
-    axes.set(xticks=[], xlim=(0, widest * 1.35), ylim=(len(bars) - 0.3, -0.7))
+    axes.set(xticks=[], xlim=(0, widest * 1.45), ylim=(len(bars) - 0.3, -0.7))
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.set_title(title, loc="left", fontsize=10)

@@ -8,6 +8,7 @@ from threadline.edges.store import open_store
 from threadline.edges.temporal import messages as m
 from threadline.edges.temporal.recorder import Recorder, Run
 from threadline.journal.entries import Finished, Question
+from threadline.journal.ids import trace_id
 from threadline.logic.engine.facts import Outcome
 
 ASKING = 20  # sessions in any store, spread evenly, so that `approvals` has as much to print
@@ -27,5 +28,5 @@ def fill(url: str, count: int) -> None:
         step = attempt.partition(".")[0]
         question = None if number % (count // ASKING) else Question(text="Is it right?", into="verdict")
         end = Finished(step=step, attempt=1, started_at=now, ended_at=now, value={}, question=question)
-        recorder.finish(run, Outcome(end, ()), m.StepRequest(attempt=attempt, seq=1))
+        recorder.finish(run, Outcome(end, ()), m.StepRequest(attempt=attempt, seq=1), trace_id(run.session, run.id))
     store.close()

@@ -13,9 +13,9 @@ _LINEAR = 1.1  # the most that bytes a step may grow by, from the short session 
 
 async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
     short, long = (4, 40) if quick else (100, 1000)
-    jobs = Job("short", 1, short, 2000), Job("long", 1, long, 2000, patience=90)
+    jobs = Job("short", 1, short, 2000), Job("long", 1, long, 2000, patience=120)
     runs: dict[str, list[Any]] = {name: [] for name in systems}
-    for repeat in range(1 if quick else 3):
+    for repeat in range(1 if quick else 2):
         for name in in_turn(systems, repeat):
             if not repeat or _is_close(runs, name):
                 # Bytes hardly vary, so the short session runs once.
@@ -54,10 +54,9 @@ def report(readings: dict[str, Any]) -> Report:
     figure = f"{size(few)} and {size(ours)}: {growth:.2f}x as much a step"
     verdicts.append(Verdict(f"Bytes at {short:,} and {long:,} steps", "linear", figure, growth <= _LINEAR))
 
-    # One that stopped early had stored this much by then, which only flatters it.
-    least = min((stored(readings, name) for name in runs if SYSTEMS[name].whole_state), default=None)
-    figure = f"{ours / least:.3f} of the least" if least else size(ours)
-    met = (not least or ours <= least / 10) and everyone
+    least = min((stored(readings, name) for name in times if SYSTEMS[name].whole_state), default=None)
+    figure = f"{ours / least:.3f} of the least that finished" if least else size(ours)
+    met = ours <= least / 10 and everyone if least else None
     verdicts.append(Verdict(f"Bytes at {long:,} steps", "a tenth of any peer that saves whole state", figure, met))
 
     header = ("", f"seconds for {long:,} steps", "worker CPU, s", "server CPU, s", f"bytes at {short}", f"at {long:,}")

@@ -1,0 +1,73 @@
+"""The benchmarks at their smallest, with no peers. What they check is asserted; how fast they run is not."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import publish, stores
+from benchmarks.lab import WorkNotDone, laboratory
+from benchmarks.race import Job, race
+from benchmarks.systems import BARE, OURS
+from tests.support import ROOT
+
+
+def bench(*arguments):
+    return subprocess.run([sys.executable, "-m", "benchmarks", *arguments], cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.fixture
+def saved():
+    return json.loads((ROOT / publish.RESULTS).read_text())
+
+
+@pytest.mark.parametrize("system", [OURS, BARE])
+async def test_a_system_does_every_step_of_its_jobs(system):
+    found = (await race(system, Job("job", sessions=2, steps=4, size=2000)))["job"]
+    assert found["steps"] == 10
+    assert found["history_bytes"] > 8 * 2000
+
+
+def test_a_quick_run_checks_its_work_and_saves_its_results(tmp_path):
+    done = bench("endurance", "reads", "imports", "--quick", "--json", str(tmp_path / "results.json"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["endurance"]["readings"]["runs_with_ask"] > 1
+    assert results["imports"]["machine"]["versions"]["Temporal server"]
+    assert "| load neither `openai` nor the worker | 2 of 2 load neither | met |" in done.stdout
+
+
+async def test_spans_that_never_reach_the_collector_fail_the_run():
+    with laboratory() as lab:
+        lab.start(temporal=False)
+        stores.fill(lab.store, stores.ASKING)
+        with pytest.raises(WorkNotDone, match="every span"):
+            await lab.whole_traces(lab.client(), ["s0"], seconds=0)
+
+
+def test_the_page_shows_the_saved_results_of_a_full_run(saved):
+    assert not any(result["quick"] for result in saved.values())
+    page = (ROOT / publish.PAGE).read_text()
+    assert publish.rewritten(page, saved) == page, "Run: python -m benchmarks --saved --publish"
+
+
+def test_a_missed_target_and_a_failed_measure_are_published_as_missed(saved):
+    where = {"date": "2026-01-01", "machine": saved["imports"]["machine"]}
+    results = {
+        "kill": where | {"readings": {"in a slow step": [3.0, 5.2]}},
+        "waiting": where | {"error": "A session paid twice."},
+    }
+    page = publish.rewritten((ROOT / publish.PAGE).read_text(), results)
+    assert "| at most 5 s | 5.2 s, the worst of 2 | **missed** |" in page
+    assert "| `waiting` | does its work | no figure | **missed** |" in page
+    assert "<!-- million -->\nNot measured." in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"), [(["sped"], 'no measure "sped"'), (["--publish", "--quick"], "neither --quick")]
+)
+def test_bad_arguments_get_one_clear_error(arguments, said):
+    done = bench(*arguments)
+    assert done.returncode == 2
+    assert said in done.stderr
