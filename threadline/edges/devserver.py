@@ -10,6 +10,8 @@ from threadline.errors import ServerUnavailable
 _OPTIONS = [
     # A worker then gets its own activities in the reply, which saves a poll for each step.
     *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
+    # The server has one shard, and would read its queue only 20 times a second.
+    *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
     # `delete` then takes a second and not thirty, and leaves no text in the file's free pages.
     *("--dynamic-config-value", 'history.transferProcessorUpdateAckInterval="1s"'),
     *("--sqlite-pragma", "secure_delete=on"),

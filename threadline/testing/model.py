@@ -115,9 +115,7 @@ def _flaw(request: ModelRequest) -> str | None:
 
 def _embed(text: str, dimensions: int) -> list[float]:
     """A unit vector of hashed words, so that texts which share words are near each other."""
-    counts = Counter(
-        zlib.crc32(word.encode()) % dimensions for word in re.findall(r"\w+", text.lower()) or [""]
-    )
+    counts = Counter(zlib.crc32(word.encode()) % dimensions for word in re.findall(r"\w+", text.lower()) or [""])
     length = sum(count * count for count in counts.values()) ** 0.5
     return [counts[index] / length for index in range(dimensions)]
 
@@ -169,9 +167,7 @@ class ScriptedModel:
             return script(request)
         position = next(self._positions)
         if position >= len(script):
-            return HttpError(
-                400, f"The script has {len(script)} replies, and this is request {position + 1}."
-            )
+            return HttpError(400, f"The script has {len(script)} replies, and this is request {position + 1}.")
         return script[position]
 
 
@@ -264,9 +260,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, raw: Raw) -> None:
         body = raw.body if isinstance(raw.body, str | bytes) else json.dumps(raw.body)
         data = body.encode() if isinstance(body, str) else body
-        self._begin(
-            raw.status, {"content-type": raw.content_type, "content-length": str(len(data)), **raw.headers}
-        )
+        self._begin(raw.status, {"content-type": raw.content_type, "content-length": str(len(data)), **raw.headers})
         self.wfile.write(data)
 
     def _stream(self, wording: Wording) -> None:
@@ -293,9 +287,7 @@ def _as_answer(reply: str | ToolCall | Sequence[ToolCall | str] | Answer) -> Ans
         return reply
     parts = [reply] if isinstance(reply, str | ToolCall) else reply
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str | ToolCall) for part in parts):
-        raise TypeError(
-            f"a reply is text, a call, a list of them, an Answer, an HttpError or a Raw, not {reply!r}"
-        )
+        raise TypeError(f"a reply is text, a call, a list of them, an Answer, an HttpError or a Raw, not {reply!r}")
     text = "".join(part for part in parts if isinstance(part, str))
     return Answer(text, [part for part in parts if isinstance(part, ToolCall)])
 

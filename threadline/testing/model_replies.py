@@ -222,9 +222,7 @@ class ResponsesWording(Wording):
                 "id": f"msg_{self.number}",
                 "role": "assistant",
                 "status": "completed",
-                "content": [
-                    {"type": "refusal", "refusal": self.text} if answer.finish == "refusal" else part
-                ],
+                "content": [{"type": "refusal", "refusal": self.text} if answer.finish == "refusal" else part],
                 **answer.fields,
             }
         for index, (call_id, made) in enumerate(self._calls()):
