@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support import ROOT
+from threadline.testing import Server
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNER = """
@@ -16,6 +17,13 @@ code = compile(open("example.py").read(), "example.py", "exec", flags=ast.PyCF_A
 if (running := eval(code, vars(sys.modules["__main__"]))) is not None:
     asyncio.run(running)
 """
+
+
+@pytest.fixture
+def server():
+    """One for each page, since pages use the same session ids."""
+    with Server() as running:
+        yield running
 
 
 def blocks(page):

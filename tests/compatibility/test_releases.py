@@ -40,6 +40,16 @@ async def test_a_saved_store_gives_the_same_states_spans_and_memories(release, n
 
 
 @each_release
+def test_a_saved_store_migrates_to_the_tables_of_a_new_one(release, tmp_path, monkeypatch):
+    restore(release, "store.db", tmp_path, monkeypatch)
+    saved, new = Client().store, Client(store=f"sqlite:///{tmp_path / 'new.db'}").store
+    sql = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    assert [(name, (text or "").split()) for name, text in saved.db.query(sql)] == [
+        (name, (text or "").split()) for name, text in new.db.query(sql)
+    ]
+
+
+@each_release
 async def test_a_saved_store_moves_to_postgresql_whole(release, postgres, tmp_path, monkeypatch):
     restore(release, "store.db", tmp_path, monkeypatch)
     with postgres.database() as url:
