@@ -10,11 +10,11 @@ export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 .PHONY: demo test lint bench chaos airline install-check local-model phoenix
 
 demo: $(VENV)/.has-base
-	@$(BIN)/python -m demo
+	@$(BIN)/python -m scripts.demo
 
 test: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)/tools
-	@$(BIN)/python -c "from threadline.edges.temporal_cli import find_cli; find_cli()"
+	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.has-dev
@@ -26,19 +26,19 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: $(VENV)/.has-dev
-	$(BIN)/python -m chaos $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 airline: $(VENV)/.has-base
-	$(BIN)/python checks/airline.py $(SHARED)/recordings/airline $(ARGS)
+	$(BIN)/python tests/checks/airline.py $(SHARED)/recordings/airline $(ARGS)
 
 install-check: $(VENV)/.has-dev
-	$(BIN)/python checks/install.py $(ARGS)
+	$(BIN)/python tests/checks/install.py $(ARGS)
 
 local-model: $(VENV)/.has-base
-	$(BIN)/python checks/local_model.py $(if $(OPENAI_BASE_URL),,$(SHARED)/local-model/serve) $(ARGS)
+	$(BIN)/python tests/checks/local_model.py $(if $(OPENAI_BASE_URL),,$(SHARED)/local-model/serve) $(ARGS)
 
 phoenix: $(VENV)/.has-base $(VENV)/phoenix/bin/phoenix
-	$(BIN)/python checks/phoenix.py $(abspath $(VENV))/phoenix/bin/phoenix
+	$(BIN)/python tests/checks/phoenix.py $(abspath $(VENV))/phoenix/bin/phoenix
 
 # Phoenix doesn't start with our version of opentelemetry-sdk, so it gets an environment of its own.
 $(VENV)/phoenix/bin/phoenix: | $(VENV)/bin/python

@@ -15,9 +15,9 @@ from typing import Any
 
 from benchmarks.programs import LEDGER
 from threadline import Client
-from threadline.edges.devserver import DevServer
-from threadline.edges.processes import LOOPBACK, Child, free_port, is_listening
-from threadline.edges.temporal_cli import SETTING
+from threadline.edges.devserver.processes import LOOPBACK, Child, free_port, is_listening
+from threadline.edges.devserver.server import DevServer
+from threadline.edges.devserver.temporal_cli import SETTING
 from threadline.journal.entries import Faulted
 from threadline.testing import WorkerProcess
 

@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from threadline.edges.temporal_cli import find_cli
+from threadline.edges.devserver.temporal_cli import find_cli
 
 _PACKAGES = (
     *("threadline", "temporalio", "openai", "pydantic", "temporalio-openai-agents", "openai-agents"),

@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime
 
 from benchmarks.programs import review
+from threadline.edges.steps import messages as m
+from threadline.edges.steps.recorder import Recorder, Run
 from threadline.edges.store import open_store
-from threadline.edges.temporal import messages as m
-from threadline.edges.temporal.recorder import Recorder, Run
 from threadline.journal.entries import Finished, Question
 from threadline.journal.ids import trace_id
 from threadline.logic.engine.facts import Outcome

@@ -13,7 +13,7 @@ from signal import SIGINT, SIGQUIT
 
 import psycopg
 
-from threadline.edges.processes import Child, free_port
+from threadline.edges.devserver.processes import Child, free_port
 
 PASSWORD = "open-sesame"
 

@@ -40,4 +40,4 @@ def test_the_pure_layers_do_no_io(library):
 
 def test_the_workflow_imports_only_its_messages():
     ours = [name for name in imports(ROOT / "threadline/edges/temporal/workflow.py") if name.startswith("threadline")]
-    assert ours == ["threadline.edges.temporal.messages"]
+    assert ours == ["threadline.edges.steps.messages"]

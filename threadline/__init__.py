@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from threadline.api.plugin import Threadline
     from threadline.api.session import Session
     from threadline.edges.mcp import MCPServer
+    from threadline.edges.memory.tools import memory_tools
     from threadline.edges.temporal.child import run_session
     from threadline.errors import ThreadlineError, ToolError
     from threadline.logic.programs.agent import Agent
     from threadline.logic.programs.context import Context
     from threadline.logic.programs.graph import Ask, Goto, Graph
-    from threadline.logic.programs.memory_tools import memory_tools
     from threadline.logic.programs.options import Limits, Model, Notice, Retry, Window
     from threadline.logic.programs.tool import tool
 
@@ -30,7 +30,7 @@ _HOMES = {
     "logic.programs.agent": ("Agent",),
     "logic.programs.context": ("Context",),
     "logic.programs.graph": ("Ask", "Goto", "Graph"),
-    "logic.programs.memory_tools": ("memory_tools",),
+    "edges.memory.tools": ("memory_tools",),
     "logic.programs.options": ("Limits", "Model", "Notice", "Retry", "Window"),
     "logic.programs.tool": ("tool",),
 }

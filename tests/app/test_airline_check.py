@@ -19,7 +19,7 @@ SPANS = [("root", 0), ("chat gpt-4o", 10), ("execute_tool cancel_reservation", 2
 
 @pytest.fixture
 def problems(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "checks")
+    monkeypatch.syspath_prepend(ROOT / "tests/checks")
     airline = importlib.import_module("airline")
 
     def check(events=EVENTS, spans=SPANS, **last_span):

@@ -11,7 +11,7 @@ import pytest
 from activities import shop, stand_in
 from tests.support import ROOT, cli_json, until
 from threadline import connect
-from threadline.edges.processes import Child, free_port
+from threadline.edges.devserver.processes import Child, free_port
 from threadline.testing import ScriptedModel
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import ROOT, cli, cli_json, until
 from threadline import connect
-from threadline.edges.processes import Child, free_port, is_listening
+from threadline.edges.devserver.processes import Child, free_port, is_listening
 from workflows.complaint import Complaint
 
 REFUND = ("send", "ticket-1", "Please refund order A-1001", "--program", "support")

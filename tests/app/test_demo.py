@@ -4,14 +4,14 @@ import subprocess
 import sys
 
 from tests.support import ROOT
-from threadline.edges.processes import is_listening
+from threadline.edges.devserver.processes import is_listening
 from threadline.testing import HttpError
 
 
 def demo(tmp_path, **env):
     """Run it for a user whose own settings must be left alone. Nothing may be left behind."""
     own = {"TMPDIR": str(tmp_path), "THREADLINE_STORE": f"sqlite:///{tmp_path}/mine.db"}
-    command = [sys.executable, "-m", "demo"]
+    command = [sys.executable, "-m", "scripts.demo"]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | own | env, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )

@@ -9,7 +9,7 @@ import platformdirs
 import pytest
 from temporalio.testing import WorkflowEnvironment
 
-from threadline.edges.temporal_cli import find_cli
+from threadline.edges.devserver.temporal_cli import find_cli
 from threadline.errors import SettingError
 
 

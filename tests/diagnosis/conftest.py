@@ -1,7 +1,7 @@
 import pytest
 
 from threadline import Client
-from threadline.edges.processes import free_port
+from threadline.edges.devserver.processes import free_port
 
 
 @pytest.fixture

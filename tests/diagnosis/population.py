@@ -4,9 +4,9 @@ import random
 from collections import Counter
 from datetime import UTC, datetime
 
-from threadline.logic.patterns.drift import SAMPLE, Baseline, after_deploy
-from threadline.logic.patterns.findings import Place
-from threadline.logic.patterns.legs import CALLS, ERRORS, INPUT, OUTPUT, STEPS, Leg
+from threadline.diagnosis.findings import Place
+from threadline.diagnosis.patterns.drift import SAMPLE, Baseline, after_deploy
+from threadline.diagnosis.patterns.legs import CALLS, ERRORS, INPUT, OUTPUT, STEPS, Leg
 
 TOOLS = ["look_up", "search", "track", "quote", "refund", "escalate"]
 WEIGHTS = [8, 4, 2, 1, 1, 0.2]

@@ -2,7 +2,7 @@
 
 import json
 
-from threadline.api.patterns import find_patterns
+from threadline.diagnosis.patterns import find_patterns
 from threadline.journal.checkpoint import Sealed
 
 

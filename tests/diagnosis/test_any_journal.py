@@ -3,9 +3,9 @@
 import random
 
 from tests.tracing.journals import DAY, Journal, support
-from threadline.api.patterns import find_patterns
-from threadline.logic.compare import compare
-from threadline.logic.replay.rerun import Rerun
+from threadline.diagnosis.compare import compare_journals
+from threadline.diagnosis.patterns import find_patterns
+from threadline.diagnosis.replay.rerun import Rerun
 
 
 def walk(seed, store=None):
@@ -61,7 +61,10 @@ def test_a_session_replayed_with_its_own_replies_goes_the_same_way():
 def test_an_alignment_keeps_every_line_of_both_sides_in_order():
     for seed in range(30):
         a, b = walk(seed).checkpoints, walk(seed + 100).checkpoints
-        rows, alone = compare("a", a, "b", b).rows, [compare("x", side, "x", side).rows for side in (a, b)]
+        rows, alone = (
+            compare_journals("a", a, "b", b).rows,
+            [compare_journals("x", side, "x", side).rows for side in (a, b)],
+        )
         assert [row.left for row in rows if row.left] == [row.left for row in alone[0]]
         assert [row.right for row in rows if row.right] == [row.right for row in alone[1]]
 

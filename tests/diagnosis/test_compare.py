@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import cli
 from tests.tracing.journals import Journal, jokes, refunded
-from threadline.api.compare import compare
+from threadline.diagnosis.compare import compare
 from threadline.errors import NotFound
 
 

@@ -8,10 +8,10 @@ from tests.diagnosis.population import deploys_flagged, legs, resumes_flagged
 from tests.diagnosis.support import alter, execute, looping, places
 from tests.tracing.journals import DAY, Journal, look_up, refund, refunded
 from threadline import Agent, Client, tool
-from threadline.api.patterns import find_patterns
-from threadline.api.verify import examine
+from threadline.diagnosis.patterns import find_patterns
+from threadline.diagnosis.patterns.drift import after_deploy
+from threadline.diagnosis.verify import examine
 from threadline.edges.store.cipher import SETTING, new_key
-from threadline.logic.patterns.drift import after_deploy
 
 
 @tool(idempotent=False)

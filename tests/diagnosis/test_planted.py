@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from tests.diagnosis.support import alter, execute, holding, places
 from tests.support import cli, cli_json, until
 from threadline import Agent, Ask, Context, Goto, Graph, ToolError, tool
-from threadline.api.patterns import find_patterns
-from threadline.api.verify import read_history, verify
+from threadline.diagnosis.patterns import find_patterns
+from threadline.diagnosis.verify import read_history, verify
 from threadline.testing import HttpError, call, worker
 
 pytestmark = pytest.mark.usefixtures("env")

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from tests.diagnosis.support import holding
 from tests.support import cli, note, ran
 from threadline import Agent, Ask, Context, Graph, Retry, tool
-from threadline.api.replay import replay
+from threadline.diagnosis.replay import replay
 from threadline.errors import Refused
 from threadline.testing import HttpError, call, worker
 

@@ -8,8 +8,7 @@ import pytest
 from tests.diagnosis.support import alter, looping, places
 from tests.support import cli, cli_json
 from tests.tracing.journals import Journal
-from threadline.api import reporting
-from threadline.api.patterns import find_patterns, group
+from threadline.diagnosis.patterns import find_patterns, group, reporting
 from threadline.errors import DefinitionError, NotFound
 from threadline.testing import Collector
 
@@ -72,7 +71,7 @@ async def test_a_users_detector_runs_once_a_journal_until_it_changes(offline):
 
 APP = """
 from tests.tracing.journals import support
-from threadline.api.patterns import detector
+from threadline.diagnosis.patterns import detector
 
 @detector
 def echo(journal):

@@ -4,8 +4,8 @@ import asyncio
 import json
 import uuid
 
-from threadline.edges.temporal import jobs
-from threadline.edges.temporal.recorder import Recorder, Run
+from threadline.edges.steps import jobs
+from threadline.edges.steps.recorder import Recorder, Run
 from threadline.journal.entries import Finished
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Outcome

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tests.support import cli, cli_json, note, notes
 from threadline import Agent, Ask, Graph, tool
-from threadline.edges.processes import free_port
+from threadline.edges.devserver.processes import free_port
 from threadline.testing import call, worker
 
 pytestmark = pytest.mark.usefixtures("env")

@@ -11,7 +11,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.support import entries, notes, ran, results, until
 from threadline import Agent, Threadline, connect, run_session, tool
-from threadline.edges.processes import free_port
+from threadline.edges.devserver.processes import free_port
 from threadline.edges.temporal.history import runs
 from threadline.errors import NotFound, Refused, ServerUnavailable, StoreError
 from threadline.testing import call, worker
@@ -153,7 +153,8 @@ PAYER = """
     from datetime import datetime, timedelta
     from tests.support import note
     from threadline import Agent, tool
-    from threadline.edges.temporal import activities, recorder
+    from threadline.edges.temporal import activities
+    from threadline.edges.steps import recorder
 
     class Shifted(datetime):
         @classmethod

@@ -10,7 +10,7 @@ from tests.postgres import PASSWORD
 from tests.storage.helpers import change, jobs, rows
 from tests.support import cli, cli_json
 from threadline import Client
-from threadline.edges.processes import free_port
+from threadline.edges.devserver.processes import free_port
 from threadline.edges.store import open_store, schema
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 from threadline.testing import worker

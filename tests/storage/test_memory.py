@@ -8,11 +8,11 @@ import pytest
 from tests.storage.helpers import contents, lose
 from tests.support import cli, cli_json
 from threadline import Client
-from threadline.edges.embeddings import EmbeddingFailed
-from threadline.edges.processes import free_port
+from threadline.edges.devserver.processes import free_port
+from threadline.edges.memory.embeddings import EmbeddingFailed
+from threadline.edges.memory.values import matcher, words
 from threadline.edges.store.cipher import new_key
 from threadline.errors import MemoryConflict, Refused
-from threadline.logic.memories import matcher, words
 
 both_stores = pytest.mark.both_stores
 NS = ("user", "1")

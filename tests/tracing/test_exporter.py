@@ -10,7 +10,7 @@ from tests.support import until
 from tests.tracing.journals import Journal, refunded
 from threadline.edges.export import Exporter, exporter, settings
 from threadline.edges.export.protobuf import to_protobuf
-from threadline.edges.export.transport import open_transport
+from threadline.edges.export.sender import open_transport
 from threadline.edges.store import open_store, outbox
 from threadline.errors import ThreadlineError
 from threadline.testing.collector import Collector, decode

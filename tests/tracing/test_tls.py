@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from threadline.edges.export import settings
-from threadline.edges.export.transport import open_transport
+from threadline.edges.export.sender import open_transport
 
 
 @pytest.fixture

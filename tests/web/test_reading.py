@@ -7,7 +7,7 @@ from tests.tracing.journals import DAY, refunded
 from tests.web import stores
 from tests.web.browser import button
 from threadline import Client
-from threadline.edges.processes import free_port
+from threadline.edges.devserver.processes import free_port
 from threadline.web import serving
 from threadline.web.text import link
 

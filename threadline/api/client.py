@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, get_args
 
+from threadline.api.connection import Connection, offered_definition
 from threadline.api.session import Session
-from threadline.edges import settings
 from threadline.edges.housekeeping.reports import Deleted, Erased, Pruned, Rebuilt
-from threadline.edges.memory import StoredMemory
-from threadline.edges.store import open_store
-from threadline.edges.store.states import States
-from threadline.edges.temporal.connection import connect_temporal, reaching
-from threadline.errors import NotFound, Refused, ServerUnavailable
+from threadline.edges.memory.embeddings import Embedder
+from threadline.edges.memory.search import MemorySearch
+from threadline.edges.memory.stored import StoredMemory
+from threadline.edges.memory.values import as_namespace
+from threadline.edges.temporal.connection import reaching
+from threadline.errors import Refused, ServerUnavailable
 from threadline.journal.records import Definition, Status
-from threadline.logic.memories import as_namespace
 from threadline.logic.programs.context import Namespace
 from threadline.logic.programs.options import Duration, seconds
 from threadline.logic.programs.program import Program
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _PRUNED = ("done", "cancelled", "idle")
 
 
-class Client:
+class Client(Connection):
     """Made by `connect`. One made directly reaches the server only when it first has to."""
 
     def __init__(
@@ -38,31 +38,12 @@ class Client:
         temporal: "Temporal | None" = None,
         worker_timeout: float | None = 60.0,
     ) -> None:
-        self.store = open_store(store)
-        self.states = States(self.store, size=64)
-        self.memory = StoredMemory(self.store)
-        self.task_queue = task_queue or settings.task_queue()
-        self.worker_timeout = worker_timeout
-        self._address, self._temporal = address, temporal
-        if temporal is not None:
-            from threadline.edges.temporal.codec import client_with
-
-            self._temporal = client_with(temporal, self.store.cipher)
-
-    @property
-    def temporal(self) -> "Temporal":
-        """The SDK's client, to make a `Worker` with."""
-        if self._temporal is None:
-            raise ServerUnavailable("This client hasn't reached a Temporal server. Start one: threadline server")
-        return self._temporal
-
-    async def reach(self) -> "Temporal":
-        """The SDK's client, connected now if it wasn't yet."""
-        if self._temporal is None:
-            self._temporal = await connect_temporal(self._address)
-        return self._temporal
+        super().__init__(address, store, task_queue, temporal, worker_timeout)
+        self._search = MemorySearch(self.store.memory, Embedder.from_env())
+        self.memory = StoredMemory(self.store, self._search)
 
     def close(self) -> None:
+        self._search.close()
         self.store.close()
 
     def session(self, id: str, program: Program | str | None = None) -> Session:
@@ -93,14 +74,7 @@ class Client:
 
     async def definition(self, program: str) -> Definition:
         """A program, as a worker last offered it."""
-        found = await asyncio.to_thread(self.store.programs.definition, self.task_queue, program)
-        if found is None:
-            known = ", ".join(await asyncio.to_thread(self.store.programs.served, self.task_queue)) or "none yet"
-            raise NotFound(
-                f'No worker on task queue "{self.task_queue}" has offered a program named "{program}". '
-                f"Known programs: {known}. Check the name, or start its worker: threadline worker APP"
-            )
-        return found
+        return await offered_definition(self, program)
 
     # Housekeeping
 

@@ -14,12 +14,15 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from threadline.edges.export import Exporter
 from threadline.edges.export.settings import trace_options
 from threadline.edges.housekeeping.schedule import PruneWorkflow, prune_activity
+from threadline.edges.memory.embeddings import Embedder
+from threadline.edges.memory.search import MemorySearch
+from threadline.edges.steps.recorder import Recorder
+from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Store, marks, open_store
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.programs import BEAT
 from threadline.edges.temporal.activities import Activities
 from threadline.edges.temporal.codec import client_with, converter_with
-from threadline.edges.temporal.recorder import Recorder
 from threadline.edges.temporal.workflow import SessionWorkflow
 from threadline.errors import DefinitionError, StoreError, StoreUnavailable
 from threadline.logic.programs.agent import connect_toolsets
@@ -62,6 +65,7 @@ class Threadline(Plugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         store = open_store(self._store_url)
+        search = MemorySearch(store.memory, Embedder.from_env())
         config["client"] = client_with(config["client"], store.cipher)
         exporter = Exporter.from_env(store)
         # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
@@ -70,7 +74,8 @@ class Threadline(Plugin):
         except StoreUnavailable as error:
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None)
-        activities = Activities(recorder, config["client"], trace_options(), self._most_events)
+        runner = Runner(store, search, trace_options())
+        activities = Activities(recorder, runner, config["client"], self._most_events)
         self._parts.setdefault(config["task_queue"], []).append(_Parts(store, exporter, activities))
         config["activities"] = [
             *config.get("activities", ()),

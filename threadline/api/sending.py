@@ -10,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from threadline.api.connection import Connection
+from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
-from threadline.edges.temporal import messages as m
 from threadline.edges.temporal.connection import payload, reaching
 from threadline.errors import Refused
 from threadline.journal.packing import MOST, pack
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
     from temporalio.client import WorkflowExecutionDescription
 
-    from threadline.api.client import Client
 
 _RPC_TIMEOUT = timedelta(seconds=10)
 _RECEIPTED = ("message", "start", "edit", "fork")
@@ -74,7 +74,7 @@ async def _turn(temporal: "Temporal") -> AsyncIterator[None]:
             yield
 
 
-async def send(client: "Client", session: str, head: Head, letter: Letter) -> Sent:
+async def send(client: Connection, session: str, head: Head, letter: Letter) -> Sent:
     temporal = await client.reach()
     if letter.large:
         await asyncio.to_thread(client.store.put_large, session, letter.large)
@@ -92,7 +92,7 @@ async def send(client: "Client", session: str, head: Head, letter: Letter) -> Se
     return letter.sent
 
 
-async def describe(client: "Client", session: str) -> "WorkflowExecutionDescription | None":
+async def describe(client: Connection, session: str) -> "WorkflowExecutionDescription | None":
     from temporalio.service import RPCError, RPCStatusCode
 
     temporal = await client.reach()
@@ -105,7 +105,7 @@ async def describe(client: "Client", session: str) -> "WorkflowExecutionDescript
             raise
 
 
-async def recover(client: "Client", session: str, program: str | None) -> Head | None:
+async def recover(client: Connection, session: str, program: str | None) -> Head | None:
     """For an id that the store doesn't know. A session that only history has must not start again empty."""
     from threadline.edges.temporal.restore import restore
 

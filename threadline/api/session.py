@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel
 
 from threadline.api import sending, stream, waiting
+from threadline.api.connection import Connection, not_found, offered_definition, stored_head
 from threadline.api.sending import Letter, Sent
 from threadline.edges.store import Head
 from threadline.errors import NotFound, Refused
@@ -21,7 +22,6 @@ from threadline.logic.state import State, fold
 from threadline.logic.views import CheckpointView, SessionView
 
 if TYPE_CHECKING:
-    from threadline.api.client import Client
     from threadline.logic.spans import Span
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Session:
     `by` is recorded in the journal, and defaults to the name of the user who runs this process.
     """
 
-    def __init__(self, client: "Client", id: str, program: Program | str | None = None) -> None:
+    def __init__(self, client: Connection, id: str, program: Program | str | None = None) -> None:
         if not isinstance(id, str) or not 0 < len(id) <= _LONGEST_ID or not id.isprintable() or id != id.strip():
             raise Refused(
                 f"{str(id)[:60]!r} can't be a session's id. "
@@ -195,14 +195,14 @@ class Session:
     # Reading, which needs neither a worker nor the server
 
     async def view(self) -> SessionView:
-        if (await self._stored()).seq:
+        if (await stored_head(self.client, self.id)).seq:
             return await self._read(views.view)
         return await asyncio.to_thread(self.client.store.catalog.get, self.id) or await self.view()
 
     async def wait(self, timeout: float | None = None) -> SessionView:
         """Until the session rests. Raises TimeoutError after `timeout` seconds."""
         if self._sent is None:
-            await self._stored()
+            await stored_head(self.client, self.id)
         async with asyncio.timeout(timeout):
             try:
                 return await waiting.until_rest(self.client, self.id, self._sent)
@@ -212,7 +212,7 @@ class Session:
 
     async def state(self, at: At | None = None) -> dict[str, Any]:
         """The state as plain JSON, now or at a checkpoint."""
-        head = await self._stored()
+        head = await stored_head(self.client, self.id)
         if at is None:
             return await self._read(views.values)
         past = self.client.store.scan(self.id, until=self._seq(head, at))
@@ -233,7 +233,7 @@ class Session:
 
     async def checkpoints(self) -> list[Checkpoint]:
         """The journal itself."""
-        await self._stored()
+        await stored_head(self.client, self.id)
         return await asyncio.to_thread(self.client.store.read, self.id)
 
     async def prompts(self) -> list[ModelInput]:
@@ -252,7 +252,7 @@ class Session:
         It begins with the latest turn, or after the event that carried `cursor`.
         """
         if self._sent is None and not follow:
-            await self._stored()
+            await stored_head(self.client, self.id)
         async for event in stream.events(self.client, self.id, cursor, self._sent, follow):
             yield event
 
@@ -265,12 +265,6 @@ class Session:
 
         return await asyncio.to_thread(read)
 
-    async def _stored(self) -> Head:
-        head = await asyncio.to_thread(self.client.store.head, self.id)
-        if head is None:
-            raise self._not_found()
-        return head
-
     async def _head(self, program: str | None = None) -> Head | None:
         head = await asyncio.to_thread(self.client.store.head, self.id)
         return head or await sending.recover(self.client, self.id, program)
@@ -278,11 +272,8 @@ class Session:
     async def _known(self) -> Head:
         head = await self._head()
         if head is None:
-            raise self._not_found()
+            raise not_found(self.client, self.id)
         return head
-
-    def _not_found(self) -> NotFound:
-        return NotFound(f'There is no session "{self.id}" in {self.client.store.db.name}. See: threadline list')
 
     def _seq(self, head: Head, at: At | None) -> int:
         text = str(head.seq if at is None else at)
@@ -313,7 +304,7 @@ class Session:
         if isinstance(self._program, Program):
             found: str = self._program.kind
         elif served:
-            found = (await client.definition(name)).kind
+            found = (await offered_definition(client, name)).kind
         else:  # no worker has ever been up, so there is nothing to check the name against
             found = kind
         if found != kind:

@@ -5,19 +5,18 @@ import re
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from threadline.api import waiting
+from threadline.api.connection import Connection
 from threadline.api.sending import Sent
 from threadline.errors import Refused, StoreUnavailable
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.ids import attempt_id
 from threadline.journal.records import OpenAsk, Record, Status
 from threadline.logic.state import State
 from threadline.logic.step import Step
-
-if TYPE_CHECKING:
-    from threadline.api.client import Client
 
 _POLL_SECONDS = 0.04
 _RESTING_POLL_SECONDS = 0.25
@@ -52,7 +51,7 @@ class _Reader:
                 raise Refused(f"{str(cursor)[:40]!r} is not a cursor from this stream.")
             self.begin, self.given, self.crc = (int(parts[1]), int(parts[2])), int(parts[3]), int(parts[4])
 
-    def read(self, client: "Client", session: str, sent: Sent | None) -> list[StreamEvent]:
+    def read(self, client: Connection, session: str, sent: Sent | None) -> list[StreamEvent]:
         news = client.store.read(session, after=self.state.seq)
         if self.begin is None and news:
             self.begin = _beginning(news, sent)
@@ -61,7 +60,7 @@ class _Reader:
             raise Refused(f'That is not a cursor from the stream of session "{session}": it is past the end.')
         for step in filter(_replies, self.state.steps.values()):
             with suppress(StoreUnavailable):  # the events above must not be lost with it
-                attempt = f"{step.id}.{step.attempts}"
+                attempt = attempt_id(step.id, step.attempts)
                 if step.running and (text := client.store.scratch.deltas(session, attempt, self.given)):
                     events.append(self._text(text, self.state.seq + 1, 0, step))
         return events
@@ -125,7 +124,7 @@ def _beginning(checkpoints: list[Checkpoint], sent: Sent | None) -> tuple[int, i
 
 
 async def events(
-    client: "Client", session: str, cursor: str | None, sent: Sent | None, follow: bool
+    client: Connection, session: str, cursor: str | None, sent: Sent | None, follow: bool
 ) -> AsyncIterator[StreamEvent]:
     reader, watch, rested = _Reader(cursor), waiting.Watch(client, session), 0
     while True:

@@ -4,18 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from threadline.api import lookout
+from threadline.api import poller as lookout
+from threadline.api.connection import Connection
 from threadline.api.sending import Sent, describe
+from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
-from threadline.edges.temporal import messages as m
 from threadline.errors import NotFound, NoWorker, Refused, ServerUnavailable, StoreError, StoreUnavailable
 from threadline.logic.views import SessionView, view
-
-if TYPE_CHECKING:
-    from threadline.api.client import Client
 
 log = logging.getLogger("threadline")
 
@@ -23,7 +20,7 @@ _LOOK_EVERY = 1.0  # seconds of no progress between looks at the server
 _LOOK_GAP = 0.25  # between any two of a client's looks, while a worker is up
 _MOST_PASSED = 10  # looks in a row that a wait gives up for that
 
-_last_look: "WeakKeyDictionary[Client, float]" = WeakKeyDictionary()
+_last_look: "WeakKeyDictionary[Connection, float]" = WeakKeyDictionary()
 
 
 def pauses() -> Iterator[float]:
@@ -40,11 +37,11 @@ def no_worker(head: Head) -> str:
     )
 
 
-def has_worker(client: "Client", head: Head) -> bool:
+def has_worker(client: Connection, head: Head) -> bool:
     return any(client.store.programs.served(head.task_queue).values())
 
 
-async def until_rest(client: "Client", session: str, sent: Sent | None) -> SessionView:
+async def until_rest(client: Connection, session: str, sent: Sent | None) -> SessionView:
     """`sent` must have been taken in first. Raises Refused if it was ignored."""
     watch, began = Watch(client, session), time.monotonic()
     for pause in pauses():
@@ -65,7 +62,7 @@ async def until_rest(client: "Client", session: str, sent: Sent | None) -> Sessi
     raise AssertionError
 
 
-def _read(client: "Client", session: str, sent: Sent | None) -> tuple[Head | None, SessionView | None]:
+def _read(client: Connection, session: str, sent: Sent | None) -> tuple[Head | None, SessionView | None]:
     head = client.store.head(session)
     if head and head.seq and head.status == "running":
         return head, None
@@ -79,7 +76,7 @@ def _read(client: "Client", session: str, sent: Sent | None) -> tuple[Head | Non
     return head, None
 
 
-def check_refusal(client: "Client", session: str, sent: Sent | None) -> None:
+def check_refusal(client: Connection, session: str, sent: Sent | None) -> None:
     if sent and (reason := client.store.scratch.refusal(session, sent.receipt)):
         raise Refused(reason)
 
@@ -87,7 +84,7 @@ def check_refusal(client: "Client", session: str, sent: Sent | None) -> None:
 class Watch:
     """Looks for the cause when a session makes no progress. A short outage is reported and waited out."""
 
-    def __init__(self, client: "Client", session: str) -> None:
+    def __init__(self, client: Connection, session: str) -> None:
         self._client, self._session = client, session
         self._seq, self._looked = -1, time.monotonic()
         self._troubled: float | None = None

@@ -11,7 +11,7 @@ from threadline.errors import NotFound, Refused
 
 if TYPE_CHECKING:
     from threadline.api.client import Client
-    from threadline.api.replay import Replay
+    from threadline.diagnosis.replay import Replay
 
 FOUND = 3  # the exit status for damage or a divergence. 1 is an error, and 2 a wrong command line.
 
@@ -38,15 +38,15 @@ def patterns(
 ) -> None:
     """Find stale reads, drift, corruption, loops and other faults, across sessions or in one."""
     from threadline.api.app import load_app
-    from threadline.api.patterns import find_patterns, group
     from threadline.cli import findings as render
-    from threadline.logic.patterns.detectors import KINDS, declared
+    from threadline.diagnosis.patterns import find_patterns, group
+    from threadline.diagnosis.patterns.detectors import KINDS, declared
 
     limit = None if stuck_after is None else _seconds(stuck_after)
     if app is not None:
         load_app(app)
         if not declared():
-            raise NotFound(f"{app} has no detectors. Put @detector, from threadline.api.patterns, on a function.")
+            raise NotFound(f"{app} has no detectors. Put @detector, from threadline.diagnosis.patterns, on a function.")
     elif unknown := [name for name in kind or () if name not in KINDS]:
         raise Refused(f'There is no kind "{unknown[0]}". Use one of: {", ".join(KINDS)}. For your own, add --app.')
     with render.progress("Reading journals") as advance:
@@ -72,8 +72,8 @@ def _seconds(text: str) -> float:
 
 def verify(id: Id, json: Json = False) -> None:
     """Check a session's hashes, large values and invariants, and hold it against history. Exits with 3 on damage."""
-    from threadline.api.verify import examine
     from threadline.cli import findings as render
+    from threadline.diagnosis.verify import examine
 
     verdict = with_client(lambda client: examine(client, id))
     emit(verdict) if json else render.verdict(verdict)
@@ -88,8 +88,8 @@ def compare(
     json: Json = False,
 ) -> None:
     """Align two sessions: the first divergence, then state, calls, tokens and cost."""
-    from threadline.api import compare as api
     from threadline.cli import findings as render
+    from threadline.diagnosis import compare as api
 
     comparison = with_client(lambda client: api.compare(client, a, b))
     emit(comparison) if json else render.comparison(comparison, all)
@@ -120,9 +120,9 @@ def replay(
             "Name sessions, as in `threadline replay ID APP`, or choose them with --program, --status or --limit"
             + (", not both." if ids else ".")
         )
-    from threadline.api import replay as api
     from threadline.api.app import load_programs
     from threadline.cli import findings as render
+    from threadline.diagnosis import replay as api
 
     programs = load_programs(app)
 

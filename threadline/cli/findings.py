@@ -15,10 +15,10 @@ from threadline.journal.records import Usage
 from threadline.journal.values import brief, dumps
 
 if TYPE_CHECKING:
-    from threadline.api.verify import Verdict
-    from threadline.logic.compare import Comparison, Item
-    from threadline.logic.patterns.findings import Finding, Group
-    from threadline.logic.replay.rerun import Replay
+    from threadline.diagnosis.compare import Comparison, Item
+    from threadline.diagnosis.findings import Finding, Group
+    from threadline.diagnosis.replay.rerun import Replay
+    from threadline.diagnosis.verify import Verdict
 
 _CONTEXT = 2  # equal rows on each side of a difference
 _MOST_ROWS = 40

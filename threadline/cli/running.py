@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from threadline.api.app import READY, App, load_app
 from threadline.cli.common import emit
 from threadline.edges import settings
-from threadline.edges.devserver import DevServer
-from threadline.edges.processes import LOOPBACK, free_port, is_listening
+from threadline.edges.devserver.processes import LOOPBACK, free_port, is_listening
+from threadline.edges.devserver.server import DevServer
 from threadline.edges.temporal.connection import address, connect_temporal
 from threadline.errors import ServerUnavailable, SettingError
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from threadline.errors import DefinitionError, SettingError, ThreadlineError, ToolError, explain
 from threadline.journal.values import as_text, brief, clean, fingerprint, plain
 from threadline.logic.programs.options import Duration, Retry, as_retry, optional_seconds, seconds
-from threadline.logic.programs.tool import Approval, Tool
+from threadline.logic.programs.tool import ApprovalRule, Tool
 
 if TYPE_CHECKING:
     import mcp
@@ -47,7 +47,7 @@ class MCPServer:
         headers: Mapping[str, str] | None = None,
         include: Collection[str] | None = None,
         prefix: str = "",
-        approval: bool | Collection[str] | Mapping[str, Approval] = False,
+        approval: bool | Collection[str] | Mapping[str, ApprovalRule] = False,
         idempotent: bool | Collection[str] | Mapping[str, bool] = (),
         fresh_for: Mapping[str, Duration] | None = None,
         deadline: Duration | None = None,
@@ -70,7 +70,7 @@ class MCPServer:
         self._cwd = None if cwd is None else os.fspath(cwd)
         self._include = None if include is None else _by_tool("include", include)
         self._prefix = prefix
-        self._approval: dict[str | None, Approval] = _by_tool("approval", approval)
+        self._approval: dict[str | None, ApprovalRule] = _by_tool("approval", approval)
         self._idempotent: dict[str | None, bool] = _by_tool("idempotent", idempotent)
         self._fresh_for = {name: seconds("fresh_for", span) for name, span in (fresh_for or {}).items()}
         self._shared: dict[str, Any] = {

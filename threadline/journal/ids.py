@@ -17,6 +17,16 @@ def span_id(trace: str, *path: object) -> str:
     return _digest("span", trace, *path)[:16]
 
 
+def attempt_id(step: str, attempt: int) -> str:
+    """How plans and streamed text name an attempt, as in "s4.2"."""
+    return f"{step}.{attempt}"
+
+
+def split_attempt_id(id: str) -> tuple[str, int]:
+    step, attempt = id.split(".")
+    return step, int(attempt)
+
+
 def attempt_span_id(trace: str, step: str, attempt: int) -> str:
     return span_id(trace, "attempt", step, attempt)
 

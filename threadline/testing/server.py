@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
-from threadline.edges.devserver import DevServer
-from threadline.edges.processes import free_port
-from threadline.edges.temporal_cli import SETTING
+from threadline.edges.devserver.processes import free_port
+from threadline.edges.devserver.server import DevServer
+from threadline.edges.devserver.temporal_cli import SETTING
 
 
 class Server(DevServer):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from threadline.api.app import READY
 from threadline.edges import settings
-from threadline.edges.processes import Child, Restartable
+from threadline.edges.devserver.processes import Child, Restartable
 from threadline.errors import NoWorker
 from threadline.logic.programs.program import Program
 

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from starlette.requests import Request
 from starlette.responses import Response
 
-from threadline.api.compare import Comparison, compare
-from threadline.api.patterns import Finding, find_patterns, group
+from threadline.diagnosis.compare import Comparison, compare
+from threadline.diagnosis.patterns import Finding, find_patterns, group
 from threadline.errors import NotFound, ThreadlineError, explain
 from threadline.web.site import Site, whole
 

@@ -13,6 +13,7 @@ from starlette.responses import PlainTextResponse, Response
 from threadline.api.waiting import has_worker
 from threadline.errors import NotFound, Refused
 from threadline.journal.entries import MAIN
+from threadline.journal.ids import attempt_id
 from threadline.logic import views
 from threadline.logic.engine import signals
 from threadline.logic.forks import repeated_effects
@@ -112,7 +113,7 @@ def _typing(site: Site, state: State) -> str:
     """The part of a reply that the model has streamed so far."""
     for step in state.steps.values():
         if step.running and step.kind == "model" and step.planned.thread == MAIN:
-            return site.store.scratch.deltas(state.session, f"{step.id}.{step.attempts}", 0)
+            return site.store.scratch.deltas(state.session, attempt_id(step.id, step.attempts), 0)
     return ""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from threadline.edges.export.backlog import Backlog
 from threadline.edges.export.settings import Destination
-from threadline.edges.export.transport import Answer, open_transport
+from threadline.edges.export.transport import Answer, Transport
 from threadline.journal.values import dumps
 from threadline.logic.spans import Span, to_otlp_json
 from threadline.logic.spans.span import Attributes
@@ -113,3 +113,13 @@ class Sender:
         if answer.verdict == "unavailable" or answer.retry_after:
             raise Unavailable(answer.retry_after)
         return answer
+
+
+def open_transport(destination: Destination) -> Transport:
+    if destination.protocol == "grpc":
+        from threadline.edges.export.over_grpc import GrpcTransport
+
+        return GrpcTransport(destination)
+    from threadline.edges.export.over_http import HttpTransport
+
+    return HttpTransport(destination)

@@ -7,8 +7,6 @@ an outage.
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from threadline.edges.export.settings import Destination
-
 Verdict = Literal[
     "accepted",
     "refused",  # for what the request holds: its size, or one of its spans
@@ -32,13 +30,3 @@ class Transport(Protocol):
 
 def accepted(rejected: int, message: str) -> Answer:
     return Answer("accepted", f"{rejected} spans ({message[:300]!r})" if rejected else "")
-
-
-def open_transport(destination: Destination) -> Transport:
-    if destination.protocol == "grpc":
-        from threadline.edges.export.over_grpc import GrpcTransport
-
-        return GrpcTransport(destination)
-    from threadline.edges.export.over_http import HttpTransport
-
-    return HttpTransport(destination)

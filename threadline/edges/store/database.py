@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
-from threadline.errors import SettingError
-
 Row = tuple[Any, ...]
 
 
@@ -33,21 +31,3 @@ class Database(Protocol):
 
 
 Check = Callable[[Transaction, str], None]  # given a new connection and the store's name, before any use
-
-
-def open_database(url: str, check: Check) -> Database:
-    scheme, _, rest = url.partition(":")
-    if scheme == "sqlite":
-        from threadline.edges.store.sqlite import Sqlite
-
-        return Sqlite.from_url(rest, check)
-    if scheme in ("postgresql", "postgres"):
-        try:
-            from threadline.edges.store.postgres import Postgres
-        except ImportError:
-            raise SettingError(
-                'A PostgreSQL store needs psycopg. Install threadline with the "postgres" extra.'
-            ) from None
-
-        return Postgres(url, check)
-    raise SettingError("THREADLINE_STORE must be a sqlite: or postgresql: URL, such as sqlite:////data/threadline.db.")

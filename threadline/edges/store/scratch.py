@@ -7,9 +7,11 @@ from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint, dump_entries, load_entries
+from threadline.journal.ids import attempt_id
 from threadline.journal.values import dumps
 
 LLM_NOTE = "llm:"  # notes with this prefix go when their step finishes, since the journal then has them
+LATE_RESULT = "outcome"  # the note that holds the result of an attempt which was given up for lost
 
 
 class Scratch:
@@ -80,7 +82,7 @@ class Scratch:
         for entry in checkpoint.entries:
             if isinstance(entry, e.Faulted) or (isinstance(entry, e.Finished) and entry.reply):
                 sql = "DELETE FROM deltas WHERE session = ? AND attempt = ?"
-                transaction.execute(sql, (session, f"{entry.step}.{entry.attempt}"))
+                transaction.execute(sql, (session, attempt_id(entry.step, entry.attempt)))
             if isinstance(entry, e.Finished) and (prompted or entry.attempt > 1):
                 sql = "DELETE FROM notes WHERE session = ? AND step = ? AND key LIKE ?"
                 transaction.execute(sql, (session, entry.step, f"{LLM_NOTE}%"))

@@ -5,14 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from threadline.edges import settings
-from threadline.edges.embeddings import Embedder
-from threadline.edges.store import marks
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.database import Database, Transaction, open_database
+from threadline.edges.store.database import Database, Transaction
 from threadline.edges.store.memories import Memories
-from threadline.edges.store.memory_search import MemorySearch
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.scratch import Scratch
 from threadline.errors import DamagedJournal
@@ -38,17 +34,14 @@ class Head:
 
 
 class Store:
-    def __init__(self, db: Database, cipher: Cipher, embedder: Embedder | None = None) -> None:
+    def __init__(self, db: Database, cipher: Cipher) -> None:
         self.db, self.cipher = db, cipher
         self.catalog = Catalog(db, cipher)
         self.programs = Programs(db, cipher)
         self.scratch = Scratch(db, cipher)
         self.memory = Memories(db, cipher)
-        self.memory_search = MemorySearch(self.memory, embedder)
 
     def close(self) -> None:
-        if self.memory_search.embedder:
-            self.memory_search.embedder.close()
         self.db.close()
 
     def head(self, session: str) -> Head | None:
@@ -190,10 +183,3 @@ def _reserve(transaction: Transaction, session: str, program: str, task_queue: s
             (session, program, task_queue, at, at),
         )
     )
-
-
-def open_store(url: str | None = None) -> Store:
-    """Nothing is read until it is used. The first use creates or migrates the tables."""
-    cipher = Cipher.from_env()
-    db = open_database(url or settings.store_url(), partial(marks.check_keys, cipher))
-    return Store(db, cipher, Embedder.from_env())

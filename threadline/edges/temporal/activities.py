@@ -7,49 +7,35 @@ keeps a result that was reached just before a kill. `advance` does the same for 
 import asyncio
 import logging
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from opentelemetry import trace
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from threadline.edges.models import ModelFailure, Models
-from threadline.edges.temporal import history, jobs
-from threadline.edges.temporal import messages as m
+from threadline.edges.steps import messages as m
+from threadline.edges.steps.recorder import Behind, Origins, Recorder, Run, require
+from threadline.edges.steps.runner import Prepared, Runner
+from threadline.edges.temporal import history
 from threadline.edges.temporal.connection import payload
 from threadline.edges.temporal.heartbeats import Beat, Heartbeats
-from threadline.edges.temporal.recorder import Behind, Origins, Recorder, Run, require
 from threadline.edges.temporal.restore import restore
-from threadline.edges.temporal.services import AttemptServices
 from threadline.errors import (
     DamagedJournal,
-    DefinitionError,
     StoreError,
     StoreUnavailable,
-    ToolError,
-    explain,
 )
-from threadline.journal import entries as e
 from threadline.journal import ids
 from threadline.journal.checkpoint import dump_entries
 from threadline.journal.packing import LARGE
-from threadline.journal.records import Fault
-from threadline.journal.values import clean, dumps, revive
-from threadline.logic.engine.draft import Code, Stop
-from threadline.logic.engine.facts import Outcome
-from threadline.logic.programs.context import Context
-from threadline.logic.programs.shape import Misfit
-from threadline.logic.spans import TraceOptions
+from threadline.journal.values import dumps
+from threadline.logic.engine.draft import Code
 
 T = TypeVar("T")
 log = logging.getLogger("threadline")
@@ -57,25 +43,9 @@ log = logging.getLogger("threadline")
 _STORE_PATIENCE = 20.0  # seconds that an activity waits for the store before it leaves that to the workflow
 
 
-@dataclass(frozen=True)
-class _Prepared:
-    entry: e.Attempted
-    job: jobs.Job | Stop
-    trace_id: str
-    turn: int
-    context: dict[str, Any]
-    notes: dict[str, e.Entry]
-
-
 class Activities:
-    def __init__(self, recorder: Recorder, temporal: Client, tracing: TraceOptions, most_events: int) -> None:
-        self._recorder, self._temporal, self._tracing, self._most_events = (
-            recorder,
-            temporal,
-            tracing,
-            most_events,
-        )
-        self._models = Models()
+    def __init__(self, recorder: Recorder, runner: Runner, temporal: Client, most_events: int) -> None:
+        self._recorder, self._runner, self._temporal, self._most_events = recorder, runner, temporal, most_events
         self._threads = ThreadPoolExecutor(8, "threadline-store")
         self._heartbeats: Heartbeats | None = None
 
@@ -94,7 +64,7 @@ class Activities:
     async def close(self) -> None:
         if self._heartbeats:
             await asyncio.to_thread(self._heartbeats.close)
-        await self._models.aclose()
+        await self._runner.close()
         self._threads.shutdown(wait=False)
 
     async def advance(self, request: m.AdvanceRequest) -> str:
@@ -149,7 +119,7 @@ class Activities:
         if prepared is None:
             return "{}"
         beat.abandon = prepared.entry.idempotent
-        outcome = await self._attempt(run, prepared)
+        outcome = await self._runner.run(prepared)
         while True:
             try:
                 plan = await self._patiently(run, self._recorder.finish, outcome, request, prepared.trace_id)
@@ -170,78 +140,16 @@ class Activities:
                     raise
                 await asyncio.sleep(0.25)
 
-    def _prepare(self, run: Run, request: m.StepRequest) -> _Prepared | None:
+    def _prepare(self, run: Run, request: m.StepRequest) -> Prepared | None:
         """None if the attempt must not run: it has ended, or a reset handed it to this run from another."""
-        id, attempt = request["attempt"].split(".")
         with self._recorder.states.hold(run.session) as state:
             require(run, state, request["seq"])
-            running = state.running(id, int(attempt))
+            running = state.running(*ids.split_attempt_id(request["attempt"]))
             if running is None or running.run != run.id:
                 return None
-            job: jobs.Job | Stop
-            try:
-                job = jobs.prepare(Code(state, self._recorder.programs.get(state.program)), state.steps[id])
-            except Stop as stop:
-                job = stop
-            return _Prepared(
-                entry=running.entry,
-                job=job,
-                trace_id=state.trace_id,
-                turn=state.turns,
-                context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
-                notes=self._recorder.store.scratch.notes(run.session, id) if int(attempt) > 1 else {},
-            )
-
-    async def _attempt(self, run: Run, prepared: _Prepared) -> Outcome:
-        step, attempt, started = prepared.entry.step, prepared.entry.attempt, datetime.now(UTC)
-        services = AttemptServices(self._recorder.store, self._models, run.session, step, attempt)
-        services.notes = prepared.notes
-        context = Context(
-            run.session, ids.idempotency_key(prepared.trace_id, step), attempt, prepared.context, services
-        )
-        result: dict[str, Any]
-        if isinstance(late := prepared.notes.get("outcome"), e.Finished):
-            result = {name: getattr(late, name) for name in ("value", "error", "reply", "goto", "question")}
-        elif isinstance(prepared.job, Stop):
-            result = {"fault": Fault(type="definition_changed", message=str(prepared.job), remedy="deploy")}
-        else:
-            limit = asyncio.timeout(prepared.entry.timeout)
-            try:
-                with self._current_span(prepared):
-                    async with limit:
-                        result = await prepared.job(context, services)
-            except (Exception, SystemExit) as error:
-                timeout = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
-                result = {"fault": timeout if limit.expired() else _fault(error)}
-        end = e.Faulted if "fault" in result else e.Finished
-        return Outcome(
-            end(step=step, attempt=attempt, started_at=started, ended_at=datetime.now(UTC), **result),
-            tuple(services.entries),
-        )
-
-    def _current_span(self, prepared: _Prepared) -> AbstractContextManager[object]:
-        """So that spans from a tool's own libraries nest under the span that the journal will give it."""
-        span = trace.SpanContext(
-            trace_id=int(self._tracing.trace_id(prepared.trace_id, prepared.turn), 16),
-            span_id=int(ids.attempt_span_id(prepared.trace_id, prepared.entry.step, prepared.entry.attempt), 16),
-            is_remote=True,
-            trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED),
-        )
-        return trace.use_span(trace.NonRecordingSpan(span), record_exception=False, set_status_on_exception=False)
+            return self._runner.prepare(Code(state, self._recorder.programs.get(state.program)), running.entry)
 
 
 def _run() -> Run:
     info = activity.info()
     return Run(info.workflow_id or "", info.workflow_run_id or "", info.workflow_type or "", info.task_queue)
-
-
-def _fault(error: BaseException) -> Fault:
-    if isinstance(error, ModelFailure):
-        return error.fault
-    if isinstance(error, Misfit | DefinitionError | ToolError):
-        return Fault(type=type(error).__name__, message=clean(str(error))[:4000], remedy="none")
-    return Fault(
-        type=type(error).__name__,
-        message=clean(explain(error))[:4000],
-        traceback=clean("".join(traceback.format_exception(error, limit=-8)))[-4000:],
-    )

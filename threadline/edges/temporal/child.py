@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import workflow
 
-from threadline.edges.temporal import messages as m
+from threadline.edges.steps import messages as m
 from threadline.journal.values import plain
 
 

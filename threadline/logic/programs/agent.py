@@ -25,7 +25,7 @@ from threadline.logic.programs.options import (
     seconds,
 )
 from threadline.logic.programs.program import Invariant, Program
-from threadline.logic.programs.tool import Approval, Tool, Toolset, tool
+from threadline.logic.programs.tool import ApprovalRule, Tool, Toolset, tool
 
 Instructions = str | Callable[[Context], str | Awaitable[str]]
 
@@ -109,7 +109,7 @@ class Agent(Program):
         self.tools = tools
         self.changed()
 
-    def as_tool(self, name: str | None = None, description: str | None = None, approval: Approval = False) -> Tool:
+    def as_tool(self, name: str | None = None, description: str | None = None, approval: ApprovalRule = False) -> Tool:
         """This agent as another's tool. It runs in the caller's session, so its asks and spans are there."""
 
         def delegate(request: str) -> None:
@@ -127,7 +127,7 @@ class Agent(Program):
     def output_schema(self) -> dict[str, Any] | None:
         return plain(self.output.model_json_schema()) if self.output else None
 
-    def _uses(self) -> Iterator["Agent"]:
+    def _uses(self) -> Iterator[Program]:
         return (item.agent for item in self.tools.values() if item.agent)
 
     def _describe(self) -> Definition:

@@ -3,15 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from threadline.errors import DefinitionError
 from threadline.journal.records import Definition
 from threadline.journal.values import fingerprint
 from threadline.logic.programs.options import Duration, Hook, Limits, check_name, optional_seconds
-
-if TYPE_CHECKING:
-    from threadline.logic.programs.agent import Agent
 
 Invariant = Callable[[Any], object]
 
@@ -37,7 +34,7 @@ class Program(ABC):
         return f"{type(self).__name__}({self.name!r})"
 
     @abstractmethod
-    def _uses(self) -> Iterator["Agent"]:
+    def _uses(self) -> Iterator["Program"]:
         """The agents that this program calls directly."""
 
     @abstractmethod
@@ -48,9 +45,9 @@ class Program(ABC):
         self.agents  # noqa: B018
 
     @cached_property
-    def agents(self) -> dict[str, "Agent"]:
+    def agents(self) -> dict[str, "Program"]:
         """The agents that this program uses, at any depth, by name."""
-        found: dict[str, Agent] = {}
+        found: dict[str, Program] = {}
         waiting = list(self._uses())
         while waiting:
             agent = waiting.pop()

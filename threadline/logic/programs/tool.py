@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, overload, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, overload, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
@@ -15,11 +15,9 @@ from threadline.journal.records import ToolSpec
 from threadline.journal.values import plain, revive
 from threadline.logic.programs.context import Context
 from threadline.logic.programs.options import Duration, Retry, as_retry, check_name, optional_seconds, seconds
+from threadline.logic.programs.program import Program
 
-if TYPE_CHECKING:
-    from threadline.logic.programs.agent import Agent
-
-Approval = bool | Callable[[dict[str, Any]], object]
+ApprovalRule = bool | Callable[[dict[str, Any]], object]
 
 
 class Parameters(Protocol):
@@ -42,14 +40,14 @@ class Tool:
     parameters: Parameters
     function: Callable[..., Any]
     context_parameter: str | None = None
-    approval: Approval = False
+    approval: ApprovalRule = False
     idempotent: bool = True
     fresh_for: float | None = None
     deadline: float | None = None
     default: Literal["approve", "reject"] = "reject"
     retry: Retry = Retry()  # noqa: RUF009
     timeout: float = 600.0
-    agent: "Agent | None" = None  # set when the tool is an agent, which runs in the caller's session
+    agent: Program | None = None  # set when the tool is an agent, which runs in the caller's session
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
@@ -152,7 +150,7 @@ def tool(
     *,
     name: str | None = ...,
     description: str | None = ...,
-    approval: Approval = ...,
+    approval: ApprovalRule = ...,
     idempotent: bool | None = ...,
     fresh_for: Duration | None = ...,
     deadline: Duration | None = ...,
@@ -168,7 +166,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    approval: Approval = False,
+    approval: ApprovalRule = False,
     idempotent: bool | None = None,
     fresh_for: Duration | None = None,
     deadline: Duration | None = None,

@@ -14,9 +14,9 @@ from threadline.journal import ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Usage
 from threadline.journal.values import as_text
-from threadline.logic.spans import draft as drafts
+from threadline.logic.spans import builder as drafts
+from threadline.logic.spans.builder import Draft
 from threadline.logic.spans.content import Content, Texts
-from threadline.logic.spans.draft import Draft
 from threadline.logic.spans.span import Link, Span, TraceOptions, Value, root_span_id
 
 _DEFAULTS = TraceOptions()

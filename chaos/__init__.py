@@ -1,1 +1,0 @@
-"""Runs sessions under seeded faults, and checks the promises from outside the journal: `python -m chaos`."""

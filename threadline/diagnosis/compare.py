@@ -1,0 +1,142 @@
+"""Comparing two sessions, or a session and its fork."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+from threadline.api.client import Client
+from threadline.diagnosis.transcript import Kind, Line, Transcript
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import Record, Status, Usage
+from threadline.journal.values import as_text, fingerprint
+from threadline.logic import views
+from threadline.logic.state import fold
+
+_MOST_TEXT = 4000
+_MOST_WORK = 2_000_000  # pairs of equal lines. Past it, the commonest lines don't anchor an alignment.
+
+Pair = tuple[int | None, int | None]
+
+
+class Item(Record):
+    kind: Kind
+    name: str
+    text: str  # its start, if it is long
+    checkpoint: str
+
+
+class Row(Record):
+    left: Item | None
+    right: Item | None
+    same: bool
+
+
+class StateDifference(Record):
+    field: str
+    left: Any  # None where that side has no such field
+    right: Any
+
+
+class Side(Record):
+    id: str
+    program: str
+    version: str
+    status: Status
+    calls: dict[str, int]  # by tool or graph step
+    usage: Usage  # a fork's shared past included
+    cost: float | None
+
+
+class Comparison(Record):
+    a: str
+    b: str
+    rows: list[Row]
+    divergence: int | None  # the first row that differs
+    state: list[StateDifference]
+    left: Side
+    right: Side
+
+
+async def compare(client: Client, a: str, b: str) -> Comparison:
+    """Align what two sessions did. It needs neither a worker nor the server."""
+    left, right = await client.session(a).checkpoints(), await client.session(b).checkpoints()
+    return await asyncio.to_thread(compare_journals, a, left, b, right)
+
+
+def compare_journals(a: str, left: Sequence[Checkpoint], b: str, right: Sequence[Checkpoint]) -> Comparison:
+    lines = Transcript(left).lines(), Transcript(right).lines()
+    keys = [[(line.kind, line.name, fingerprint(line.value)) for line in side] for side in lines]
+    rows = [
+        Row(
+            left=None if i is None else item(lines[0][i]),
+            right=None if j is None else item(lines[1][j]),
+            same=i is not None and j is not None and keys[0][i] == keys[1][j],
+        )
+        for i, j in _align(keys[0], keys[1])
+    ]
+    (first, first_state), (second, second_state) = _side(a, left, lines[0]), _side(b, right, lines[1])
+    return Comparison(
+        a=a,
+        b=b,
+        rows=rows,
+        divergence=next((index for index, row in enumerate(rows) if not row.same), None),
+        state=[
+            StateDifference(field=name, left=first_state.get(name), right=second_state.get(name))
+            for name in first_state | second_state
+            if fingerprint(first_state.get(name, ())) != fingerprint(second_state.get(name, ()))
+            or (name in first_state) != (name in second_state)
+        ],
+        left=first,
+        right=second,
+    )
+
+
+def item(line: Line) -> Item:
+    if line.kind in ("change", "edit"):
+        ((op, value),) = line.value.items()
+        text = f"{op} {as_text(value)}"
+    else:
+        text = "" if line.value is None and line.kind == "call" else as_text(line.value)
+    if len(text) > _MOST_TEXT:
+        text = f"{text[:_MOST_TEXT]}… [{len(text) - _MOST_TEXT} more characters]"
+    return Item(kind=line.kind, name=line.name, text=text, checkpoint=str(line.checkpoint))
+
+
+def _side(id: str, checkpoints: Sequence[Checkpoint], lines: Sequence[Line]) -> tuple[Side, dict[str, Any]]:
+    state = fold(checkpoints)
+    usage = Usage()
+    for entry in (entry for checkpoint in checkpoints for entry in checkpoint.entries):
+        if spent := getattr(getattr(entry, "reply", None) or getattr(entry, "fault", None), "usage", None):
+            usage += spent
+    values = views.values(state)
+    if state.kind == "agent":  # the rows are its messages
+        values = {"context": values.get("context", {}), "reply": state.reply, "output": state.output}
+    calls = Counter(line.name for line in lines if line.kind in ("call", "step"))
+    side = Side(
+        id=id,
+        program=state.program,
+        version=state.version,
+        status=state.status,
+        calls=calls,
+        usage=usage,
+        cost=usage.cost,
+    )
+    return side, values
+
+
+def _align(a: Sequence[tuple[Hashable, ...]], b: Sequence[tuple[Hashable, ...]]) -> Iterator[Pair]:
+    """Equal keys are paired first. Between those, keys that are equal without their last part, and so on."""
+    start = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    yield from ((i, i) for i in range(start))
+    counts = Counter(b[start:])
+    crowded = sum(counts[key] for key in a[start:]) > _MOST_WORK
+    for tag, *bounds in SequenceMatcher(None, a[start:], b[start:], autojunk=crowded).get_opcodes():
+        i, i_end, j, j_end = (start + bound for bound in bounds)
+        if tag == "replace" and len(a[i]) > 1:
+            for x, y in _align([key[:-1] for key in a[i:i_end]], [key[:-1] for key in b[j:j_end]]):
+                yield None if x is None else i + x, None if y is None else j + y
+        else:
+            yield from zip_longest(range(i, i_end), range(j, j_end))

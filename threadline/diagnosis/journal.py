@@ -1,0 +1,138 @@
+"""A journal as detectors read it: folded once, with each entry beside the step or ask that it is about."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from threadline.diagnosis.findings import Finding, Place
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import OpenAsk, ToolSpec
+from threadline.journal.values import brief, dumps, fingerprint
+from threadline.logic.state import State
+
+
+@dataclass(slots=True)
+class Event:
+    entry: e.Entry
+    checkpoint: Checkpoint
+    version: str
+    rests: int  # how often the session had come to rest, or lost a worker, before this
+    step: e.Planned | None = None
+    arguments: dict[str, Any] | None = None  # what the step runs with, which an approver may have changed
+    tool: ToolSpec | None = None
+    idempotent: bool = True
+    ask: OpenAsk | None = None
+
+    @property
+    def name(self) -> str | None:
+        """The step's name, unless the model made it up."""
+        step = self.step
+        return step.name if step and (self.tool or step.call_id is None) else None
+
+    @property
+    def acts(self) -> bool:
+        """Whether the step is declared in a way that only one which changes something would be."""
+        return not self.idempotent or (self.tool is not None and self.tool.approval != "never")
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether this is a step's result, and no error. Many tools return their errors instead of raising them."""
+        entry = self.entry
+        if isinstance(entry, e.Finished):
+            return not entry.error and not (self.tool and _reports_error(entry.value))
+        return isinstance(entry, e.Settled) and entry.cause == "answered" and not _reports_error(entry.value)
+
+    @property
+    def call(self) -> str:
+        """The step in a few words."""
+        assert self.step is not None
+        return call_text(self.step.name, self.arguments if self.step.thread is not None else None)
+
+
+class Journal:
+    """A session's checkpoints. For a fork they include the shared past, whose findings are the source's."""
+
+    def __init__(self, session: str, program: str, checkpoints: Iterable[Checkpoint] = ()) -> None:
+        self.session, self.program = session, program
+        self.checkpoints: list[Checkpoint] = []
+        self.events: list[Event] = []
+        self.state = State()
+        self.start = 1  # the first checkpoint of its own
+        self.family = ""  # shared by a session and all its forks
+        self._rests = 0
+        self._inputs: dict[str, dict[str, Any]] = {}
+        for checkpoint in checkpoints:
+            self.add(checkpoint)
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        events = []
+        for entry in checkpoint.entries:
+            events.append(self._event(entry, checkpoint))
+            self.state.apply(entry, checkpoint.at, checkpoint.run)
+        self.state.close(checkpoint, checkpoint.hash)
+        self.checkpoints.append(checkpoint)
+        self.events += events
+        self._rests += checkpoint.status != "running"
+
+    def _event(self, entry: e.Entry, checkpoint: Checkpoint) -> Event:
+        state = self.state
+        event = Event(entry, checkpoint, state.version, self._rests)
+        id = getattr(entry, "step", None)
+        match entry.type:
+            case "opened":
+                self.family = entry.trace_id
+            case "forked":
+                self.start = checkpoint.seq
+            case "defined":
+                event.version = entry.version
+            case "faulted":
+                self._rests += entry.fault.type == "worker_lost"
+            case "asked":
+                event.ask, id = entry.ask, entry.ask.step
+            case "decided":
+                event.ask = state.asks[entry.ask]
+                id = event.ask.step
+            case "planned":
+                event.step, event.arguments = entry, entry.arguments
+        if step := state.steps.get(id or ""):
+            event.step, event.arguments, event.idempotent = step.planned, step.arguments, step.idempotent
+            if entry.type == "attempted":
+                event.idempotent = entry.idempotent
+                if step.kind == "graph" and not entry.idempotent:  # its argument is the state
+                    self._inputs[step.id] = {"state": fingerprint(state.values)[:16]}
+            event.arguments = self._inputs.get(step.id, event.arguments)
+        if (planned := event.step) and planned.kind in ("tool", "agent") and planned.thread is not None:
+            agent = state.agent_definition(planned.agent or state.program)
+            event.tool = next((tool for tool in agent.tools if tool.name == planned.name), None) if agent else None
+        return event
+
+    def own(self, event: Event) -> bool:
+        return event.checkpoint.seq >= self.start
+
+    def place(self, event: Event) -> Place:
+        return Place(
+            session=self.session,
+            checkpoint=event.checkpoint.seq,
+            program=self.program,
+            version=event.version,
+            at=event.checkpoint.at,
+        )
+
+    def finding(self, kind: str, event: Event, summary: str, /, **evidence: Any) -> Finding:
+        return self.place(event).finding(kind, summary, event.name, **evidence)
+
+
+def call_text(name: str, arguments: dict[str, Any] | None) -> str:
+    return brief(name) if arguments is None else f"{brief(name)} {brief(dumps(arguments), 120)}"
+
+
+def excerpt(value: Any) -> Any:
+    """A value for evidence: itself, or its start if it is long. The journal has the whole."""
+    return value if len(dumps(value)) <= 2000 else brief(value, 2000)
+
+
+def _reports_error(value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value.get("error"))
+    return isinstance(value, str) and value[:6].lower() in ("error", "error:", "error ")

@@ -1,0 +1,100 @@
+"""Legs: a session's work from one waking to the next rest. Drift is measured on them.
+
+Whole turns would mislead. Those that wait for a person end late, so a new version would seem to have fewer.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from threadline.diagnosis.findings import Place
+from threadline.diagnosis.journal import Event, Journal
+from threadline.journal import entries as e
+from threadline.journal.records import Record
+
+STEPS, ERRORS, INPUT, OUTPUT, CALLS = "steps", "errors", "input tokens", "output tokens", "calls of "
+
+
+class Leg(Record):
+    place: Place  # where it began
+    turn: int
+    woken_by: str  # "message", or a decision such as "approve refund". Legs are compared only with their like.
+    after: str | None  # what the session resumed after, in words
+    whole: bool  # False for the rest of a leg that a failure, a kill or a deploy cut in two
+    basis: str  # the version whose legs it is held against: the one before, if it is the first after a deploy
+    counts: dict[str, int]
+
+
+@dataclass
+class _Open:
+    first: Event
+    turn: int
+    woken_by: str
+    after: str | None
+    whole: bool = True
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def legs(journal: Journal) -> Iterator[Leg]:
+    """The session's own legs that have ended."""
+    leg: _Open | None = None
+    turn, woken_by, ran_under, deployed = 0, "message", "", False
+    events = journal.events
+    for index, event in enumerate(events):
+        entry, checkpoint = event.entry, event.checkpoint
+        cut = None
+        if isinstance(entry, e.TurnStarted):
+            turn, woken_by = turn + 1, "message"
+            leg = _Open(event, turn, woken_by, None)
+        elif isinstance(entry, e.Decided) and event.ask and entry.verdict != "withdraw":
+            if event.ask.cause in ("rule", "stale_read", "step"):
+                woken_by = f"{entry.verdict} {event.ask.tool}"
+                leg = _Open(event, turn, woken_by, f"the decision on {event.ask.id}", whole=leg is None)
+            else:
+                cut = f"the decision on {event.ask.id}"
+        elif isinstance(entry, e.Defined) and ran_under:
+            cut, deployed = "a deploy" if leg else None, True
+        elif isinstance(entry, e.Resumed):
+            cut = "a resume"
+        elif isinstance(entry, e.Faulted) and entry.fault.type == "worker_lost":
+            cut = "a lost worker"
+        elif isinstance(entry, e.Cancelled):
+            leg = None
+        elif leg:
+            _count(leg.counts, event)
+        if cut:
+            leg = _Open(event, turn, woken_by, cut, whole=False)
+        last = index + 1 == len(events) or events[index + 1].checkpoint is not checkpoint
+        if leg and (isinstance(entry, e.TurnEnded) or (last and checkpoint.status != "running")):
+            if journal.own(leg.first) and leg.counts:
+                yield Leg(
+                    place=journal.place(leg.first),
+                    turn=leg.turn,
+                    woken_by=leg.woken_by,
+                    after=leg.after or ("a deploy" if deployed else None),
+                    whole=leg.whole,
+                    basis=ran_under if deployed else event.version,
+                    counts=leg.counts,
+                )
+            leg, ran_under, deployed = None, event.version, False
+        elif leg:
+            ran_under = ran_under or event.version
+
+
+def _count(counts: Counter[str], event: Event) -> None:
+    entry, step = event.entry, event.step
+    if step is None or step.kind in ("notify", "summary") or step.guards:
+        return
+    if isinstance(entry, e.Planned):
+        counts[STEPS] += 1
+        if step.kind != "model" and event.name:
+            counts[CALLS + event.name] += 1
+    elif isinstance(entry, e.Finished | e.Prompted) and entry.reply:
+        counts[INPUT] += entry.reply.usage.input_tokens
+        counts[OUTPUT] += entry.reply.usage.output_tokens
+    elif (
+        (isinstance(entry, e.Faulted) and entry.fault.type != "cancelled")
+        or (isinstance(entry, e.Finished) and not event.succeeded)
+        or (isinstance(entry, e.Settled) and entry.cause == "invalid")
+    ):
+        counts[ERRORS] += 1

@@ -1,0 +1,67 @@
+"""What counts as a difference between a record and its replay."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any
+
+from threadline.diagnosis.transcript import Line, flatten
+from threadline.journal.values import fingerprint
+from threadline.logic.programs.agent import Agent
+from threadline.logic.programs.program import Program
+
+REPLAYED_ASKS = ("rule", "stale_read", "step", "limit")  # a breakpoint or a lost worker was an accident of that run
+
+
+class Judge:
+    """A live model never repeats its wording, so unless `strict` only what it does is judged."""
+
+    def __init__(self, program: Program, strict: bool, ignore: Collection[str]) -> None:
+        self._agents = {p.name: p for p in (program, *program.agents.values()) if isinstance(p, Agent)}
+        self._strict, self._ignore = strict, ignore
+        self._agent_steps: set[str] = set()
+        self._worded: set[str] = set()  # the fields of a graph that an agent has written
+
+    def call(self, agent: str | None, name: str, arguments: dict[str, Any] | None) -> str:
+        """Equal for two calls that are the same, also where only one spells out a default."""
+        tool = self._agents[agent].tools.get(name) if agent in self._agents else None
+        if arguments is None or (tool and tool.agent and not self._strict):
+            return name
+        if tool:
+            with suppress(Exception):  # the engine tells the model what is wrong with them
+                arguments = tool.parameters.complete(arguments)
+        judged = {key: value for key, value in arguments.items() if f"{name}.{key}" not in self._ignore}
+        return f"{name} {fingerprint(_numbers(judged))}"
+
+    def turn(self, lines: Iterable[Line]) -> list[tuple[str, Line]]:
+        """The lines that count, each with what must be equal. The order of one reply's calls doesn't."""
+        ordered = flatten(lines, lambda line: self.call(line.note, line.name, line.value))
+        return [(f"{line.kind} {key}", line) for line in ordered if (key := self._key(line)) is not None]
+
+    def _key(self, line: Line) -> str | None:
+        match line.kind:
+            case "call":
+                return self.call(line.note, line.name, line.value)
+            case "step":
+                if line.note == "agent":
+                    self._agent_steps.add(line.name)
+                return line.name
+            case "result":
+                return f"{line.name} {line.note}"
+            case "ask" if line.note in REPLAYED_ASKS:
+                return f"{line.name} {line.note}"
+            case "assistant":
+                return line.value if self._strict else "" if line.note == "final" else None
+            case "change" if line.note:
+                if line.note in self._agent_steps and not self._strict:
+                    self._worded.add(line.name)
+                return None if line.name in self._worded else f"{line.name} {fingerprint(line.value)}"
+        return None
+
+
+def _numbers(value: Any) -> Any:
+    """120 and 120.0 are one number."""
+    if isinstance(value, dict):
+        return {key: _numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,76 @@
+"""Checking one session's journal against itself and against Temporal's history."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from threadline.api.client import Client
+from threadline.api.connection import stored_head
+from threadline.diagnosis.damage import Audit, broken_invariants
+from threadline.diagnosis.findings import Finding
+from threadline.edges.store import Store
+from threadline.edges.temporal.connection import address, reaching
+from threadline.errors import SettingError, ThreadlineError
+from threadline.journal.records import Record
+
+_PATIENCE = 30.0  # seconds for one session's history
+
+
+@dataclass(frozen=True)
+class History:
+    hashes: dict[int, str]  # by checkpoint
+    problem: str | None = None  # why the server gave no answer
+
+
+class Verdict(Record):
+    session: str
+    checkpoints: int
+    in_history: int  # how many of them history still holds
+    history_problem: str | None
+    findings: list[Finding]
+
+
+async def verify(client: Client, session: str) -> list[Finding]:
+    """What is wrong with a session's chain of hashes, large values, invariants and, if the server answers, history."""
+    return (await examine(client, session)).findings
+
+
+async def examine(client: Client, session: str) -> Verdict:
+    await stored_head(client, client.session(session).id)
+    history = await read_history(client, session)
+    checked = await asyncio.to_thread(audit, client.store, session)
+    findings = [*checked.damage, *checked.against(history.hashes), *broken_invariants(checked.journal)]
+    findings.sort(key=lambda found: int(found.checkpoint))
+    return Verdict(
+        session=session,
+        checkpoints=checked.last,
+        in_history=len(history.hashes),
+        history_problem=history.problem,
+        findings=findings,
+    )
+
+
+def audit(store: Store, session: str) -> Audit:
+    head = store.head(session)
+    created = store.db.query("SELECT created_at FROM sessions WHERE id = ?", (session,))
+    checked = Audit(session, head.program if head else "", datetime.fromtimestamp(created[0][0] if created else 0, UTC))
+    if head:
+        checked.read(store.rows(session, until=head.seq), store.large, head.seq, head.hash)
+    return checked
+
+
+async def read_history(client: Client, session: str) -> History:
+    """Read this before the store. A running session's store may be ahead of its history, and never behind."""
+    from threadline.edges.temporal import history
+
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            temporal = await client.reach()
+            with reaching(address()):
+                return History({sealed.seq: sealed.hash for sealed in await history.checkpoints(temporal, session)})
+    except SettingError:
+        raise
+    except ThreadlineError as error:
+        return History({}, str(error))
+    except TimeoutError:
+        return History({}, f"The Temporal server didn't answer within {_PATIENCE:g} seconds.")

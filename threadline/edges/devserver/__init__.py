@@ -1,0 +1,1 @@
+"""Temporal's development server, and the child processes that it and the test tools run as."""

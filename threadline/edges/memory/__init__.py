@@ -1,0 +1,1 @@
+"""Memory across sessions. Start at `stored.py`. Its SQL is with the rest, in `store/memories.py`."""

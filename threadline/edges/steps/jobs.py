@@ -1,0 +1,125 @@
+"""What an attempt does. A job is prepared from the state under the session's lock, and runs outside it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from threadline.edges.steps.calling import call
+from threadline.edges.steps.model_step import model_job
+from threadline.edges.steps.services import AttemptServices
+from threadline.errors import ToolError
+from threadline.journal.entries import Question
+from threadline.journal.packing import MOST
+from threadline.journal.records import OpenAsk
+from threadline.journal.values import clean, dumps, plain
+from threadline.logic.engine.draft import Code, user_code
+from threadline.logic.programs.context import Context
+from threadline.logic.programs.graph import NO_DEFAULT, Ask, Goto, Graph
+from threadline.logic.programs.options import Notice, optional_seconds
+from threadline.logic.programs.shape import Misfit
+from threadline.logic.step import Step
+
+Result = dict[str, Any]  # fields of `Finished`
+Job = Callable[[Context, AttemptServices], Awaitable[Result]]
+
+
+def prepare(code: Code, step: Step) -> Job:
+    """Raises Stop if today's code can't run the step."""
+    match step.kind:
+        case "tool":
+            return _tool_job(code, step)
+        case "graph":
+            return _graph_job(code, step)
+        case "notify":
+            return _notify_job(code, step)
+        case _:
+            return model_job(code, step)
+
+
+def _tool_job(code: Code, step: Step) -> Job:
+    tool, arguments = code.tool(step), code.arguments(step)
+
+    async def job(context: Context, services: AttemptServices) -> Result:
+        given = {tool.context_parameter: context} if tool.context_parameter else {}
+        try:
+            returned = await call(tool.function, **arguments, **given)
+        except ToolError as error:
+            return {"value": clean(str(error)), "error": True}
+        try:
+            value = plain(returned)
+        except ValueError:  # the tool has done its work, so this must not look like a failure
+            value = clean(repr(returned))
+        if (size := len(dumps(value).encode())) > MOST:
+            return {
+                "value": f"the tool ran, but its result of {size} bytes is over the limit of {MOST}.",
+                "error": True,
+            }
+        return {"value": value}
+
+    return job
+
+
+def _graph_job(code: Code, step: Step) -> Job:
+    graph, declared = code.graph, code.graph_step(step.name)
+    with user_code(f'Step "{step.name}" can\'t use the saved state'):
+        if declared.agent:
+            raise TypeError("the step has become an agent")
+        state = graph.shape.parse(code.state.values)
+    values = dict(code.state.values)  # they don't change until every step of the round has ended
+
+    async def job(context: Context, services: AttemptServices) -> Result:
+        returned = await call(declared.function, state, *([context] if declared.takes_context else []))
+        try:
+            return _graph_result(graph, values, returned)
+        except ValueError as error:
+            raise Misfit(f"what it returned can't be saved ({error})") from None
+
+    return job
+
+
+def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object) -> Result:
+    update = returned.update if isinstance(returned, Goto | Ask) else returned
+    if update is not None and not isinstance(update, Mapping):
+        hint = " Return only the fields that changed." if isinstance(update, BaseModel) else ""
+        raise Misfit(f"it returned a {type(update).__name__}, not a dict, a Goto, an Ask or None.{hint}")
+    result: Result = {"value": plain(update or {})}
+    if (size := len(dumps(result["value"]).encode())) > MOST:
+        raise Misfit(f"its update of {size} bytes is over the limit of {MOST}")
+    graph.shape.check_update(values, result["value"])
+    if isinstance(returned, Goto):
+        result["goto"] = [] if returned.step is None else graph.names(returned.step)
+        if unknown := [name for name in result["goto"] if name not in graph.steps]:
+            raise Misfit(f'it goes to "{unknown[0]}", which is not a step of graph "{graph.name}"')
+    elif isinstance(returned, Ask):
+        result["question"] = _question(graph, values, returned)
+    return result
+
+
+def _question(graph: Graph[Any], values: Mapping[str, Any], ask: Ask) -> Question:
+    has_default = ask.default is not NO_DEFAULT
+    default = plain(ask.default) if has_default else None
+    if ask.into is not None:
+        graph.shape.check_known({ask.into: None})
+        if has_default:
+            graph.shape.check_update(values, {ask.into: graph.shape.as_update(ask.into, default)})
+    return Question(
+        text=clean(str(ask.question)),
+        into=ask.into,
+        deadline=optional_seconds("The deadline", ask.deadline),
+        has_default=has_default,
+        default=default,
+    )
+
+
+def _notify_job(code: Code, step: Step) -> Job:
+    hook, program = code.found and code.found.on_ask, code.state.program
+    ask = OpenAsk.model_validate(step.arguments)
+
+    async def job(context: Context, services: AttemptServices) -> Result:
+        if hook:
+            event: Literal["opened", "deadline_near"] = "opened" if step.name == "opened" else "deadline_near"
+            await call(hook, Notice(event, context.session_id, program, ask, context.idempotency_key))
+        return {}
+
+    return job

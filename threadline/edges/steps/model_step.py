@@ -1,0 +1,76 @@
+"""The model calls of an agent: its next reply, or a summary of what is about to be cut."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from threadline.edges.models import Request
+from threadline.edges.steps.calling import call
+from threadline.edges.steps.services import AttemptServices
+from threadline.errors import StoreError
+from threadline.journal import entries as e
+from threadline.journal.ids import attempt_id
+from threadline.journal.values import clean
+from threadline.logic.engine.draft import Code
+from threadline.logic.programs.context import Context
+from threadline.logic.step import Step
+
+_FLUSH_SECONDS = 0.05
+
+
+def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
+    id = step.planned.thread or e.MAIN
+    agent, thread = code.agent(step.planned.agent), code.state.threads[id]
+    model = agent.fallback if step.fallback and agent.fallback else agent.model
+    computed = thread.instructions if code.program.version == code.state.version else None
+    summary = thread.summary_prompt(step.arguments or {}) if step.kind == "summary" else None
+    messages = thread.visible()
+
+    async def job(context: Context, services: AttemptServices) -> dict[str, Any]:
+        if summary:
+            return {"reply": await services.models.call(Request(model, *summary))}
+        instructions = agent.instructions if isinstance(agent.instructions, str) else computed
+        if instructions is None and callable(agent.instructions):
+            instructions = clean(str(await call(agent.instructions, context)))
+            services.attempt.entries.append(e.Instructed(thread=id, text=instructions))
+        tools = [tool.spec for tool in agent.tools.values()]
+        request = Request(model, instructions or None, messages, tools, agent.output_schema)
+        async with _streaming(services) as on_text:
+            return {"reply": await services.models.call(request, on_text if id == e.MAIN else None)}
+
+    return job
+
+
+@asynccontextmanager
+async def _streaming(services: AttemptServices) -> AsyncIterator[Callable[[str], None]]:
+    """Text goes to the store in batches, for readers in other processes, and never to history."""
+    pending: list[str] = []
+    ended = asyncio.Event()
+    flusher: list[asyncio.Task[None]] = []
+
+    async def flush() -> None:
+        position, session = 0, services.attempt.session
+        attempt = attempt_id(services.attempt.step, services.attempt.number)
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), _FLUSH_SECONDS)
+            if ended.is_set():
+                return  # readers get the rest from the journal
+            if text := "".join(pending):
+                count = len(pending)
+                with suppress(StoreError):  # tried again with the next batch
+                    await asyncio.to_thread(services.scratch.add_delta, session, attempt, position, text)
+                    position += len(text)
+                    del pending[:count]
+
+    def on_text(text: str) -> None:
+        pending.append(text)
+        if not flusher:
+            flusher.append(asyncio.create_task(flush()))
+
+    try:
+        yield on_text
+    finally:
+        ended.set()
+        await asyncio.gather(*flusher)

@@ -1,0 +1,59 @@
+"""A state, as the plan that the workflow carries out."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from threadline.edges.steps import messages as m
+from threadline.journal.checkpoint import Sealed
+from threadline.journal.ids import attempt_id
+from threadline.journal.values import brief, dumps
+from threadline.logic.engine.decide import next_wake
+from threadline.logic.state import State
+from threadline.logic.step import Step
+from threadline.logic.views import values
+
+_MOST_RESULT = 1024 * 1024
+
+
+def plan_text(state: State, news: Sequence[Sealed], run: str, now: datetime, **more: Any) -> str:
+    """A `Plan` as JSON, with the checkpoints' sealed text in it unchanged."""
+    plan: dict[str, Any] = {
+        "seq": state.seq,
+        "hash": state.hash,
+        "status": state.status,
+        "attempts": [_attempt(step) for step in state.steps.values() if step.running and step.running.run == run],
+    }
+    if wake := next_wake(state, now):
+        plan["wake"] = wake.timestamp()
+    if waiting := _waiting_for(state):
+        plan["waiting_for"] = waiting
+    return f'{{"checkpoints":[{",".join(sealed.text for sealed in news)}],{dumps(plan | more)[1:]}'
+
+
+def _attempt(step: Step) -> m.Attempt:
+    assert step.running is not None
+    entry = step.running.entry
+    label = {"model": entry.model, "summary": f"summary by {entry.model}", "notify": f"on_ask {step.name}"}
+    return m.Attempt(
+        id=attempt_id(step.id, entry.attempt),
+        kind=step.kind,
+        label=brief(label.get(step.kind) or step.name, 100),
+        timeout=entry.timeout,
+    )
+
+
+def _waiting_for(state: State) -> str:
+    lines = [f"resume, after: {brief(state.error, 400)}"] if state.error else []
+    lines += [f"{ask.kind} {ask.id}: {brief(ask.question, 250)}" for ask in list(state.asks.values())[:5]]
+    return "\n".join(lines + ([f"and {len(state.asks) - 5} more"] if len(state.asks) > 5 else []))
+
+
+def result(state: State) -> dict[str, Any]:
+    """What a calling workflow gets."""
+    whole = {
+        "reply": state.reply,
+        "output": state.output,
+        "state": values(state) if state.kind == "graph" else None,
+    }
+    return {"status": state.status} | (whole if len(dumps(whole).encode()) < _MOST_RESULT else {"too_large": True})

@@ -1,0 +1,104 @@
+"""The worker's side of a `Context`, for one attempt."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from datetime import UTC, datetime
+from typing import Any, Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from threadline.edges.models import ModelFailure, Models, Request
+from threadline.edges.store.outages import when_available
+from threadline.edges.store.scratch import LLM_NOTE
+from threadline.errors import ThreadlineError, explain
+from threadline.journal import entries as e
+from threadline.journal.records import Fault, Message, Reply
+from threadline.journal.values import clean, plain
+from threadline.logic.attempt import AttemptLog
+from threadline.logic.programs.context import Memory
+from threadline.logic.programs.options import Model, as_model
+from threadline.logic.programs.output import parse_output, repair_request
+
+T = TypeVar("T")
+
+_REPAIRS = 2
+
+
+class StepScratch(Protocol):
+    """Where an attempt leaves its streamed text and its notes: the store's `Scratch`, or nowhere in a replay."""
+
+    def add_delta(self, session: str, attempt: str, position: int, text: str, /) -> None: ...
+
+    def note(self, session: str, step: str, key: str, entry: e.Entry, /) -> None: ...
+
+    def forget(self, session: str, step: str, keys: list[str], /) -> None: ...
+
+
+class AttemptServices:
+    def __init__(self, attempt: AttemptLog, models: Models, memory: Memory, scratch: StepScratch) -> None:
+        self.attempt, self.models, self.memory, self.scratch = attempt, models, memory, scratch
+        self._loop = asyncio.get_running_loop()
+
+    def wait(self, awaitable: Awaitable[T]) -> T:
+        async def wrapped() -> T:
+            return await awaitable
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return asyncio.run_coroutine_threadsafe(wrapped(), self._loop).result()
+        raise ThreadlineError("ctx.wait is for functions that aren't async. Use await here.")
+
+    async def llm(
+        self,
+        prompt: str,
+        model: Model | str,
+        instructions: str | None,
+        images: Sequence[str],
+        output: type[BaseModel] | None,
+    ) -> Any:
+        messages = [Message(role="user", content=clean(prompt), images=list(images))]
+        schema = plain(output.model_json_schema()) if output else None
+        keys = []
+        for _ in range(1 + _REPAIRS):
+            request = Request(as_model(model), instructions and clean(instructions), list(messages), (), schema)
+            keys.append(self.attempt.take_key(LLM_NOTE, request.model.name, instructions, plain(messages), schema))
+            reply = await self._reply(keys[-1], request)
+            if output is None:
+                return reply.message.content
+            try:
+                return parse_output(output, reply.message.content)
+            except ValidationError as error:
+                problem = explain(error)
+                messages += [reply.message, Message(role="user", content=repair_request(error))]
+        # Otherwise `resume` would be given the same useless replies for ever.
+        await asyncio.to_thread(self.scratch.forget, self.attempt.session, self.attempt.step, keys)
+        message = f"The model's answer doesn't fit {output and output.__name__} after {_REPAIRS} repairs ({problem})."
+        raise ModelFailure(Fault(type="invalid_output", message=clean(message), remedy="none"))
+
+    async def _reply(self, key: str, request: Request) -> Reply:
+        if isinstance(earlier := self.attempt.notes.get(key), e.Prompted) and earlier.reply:
+            return earlier.reply
+        started = datetime.now(UTC)
+
+        def entry(**end: Any) -> e.Prompted:
+            return e.Prompted(
+                step=self.attempt.step,
+                attempt=self.attempt.number,
+                id=key,
+                started_at=started,
+                ended_at=datetime.now(UTC),
+                model=request.model.name,
+                instructions=request.instructions,
+                messages=list(request.messages),
+                **end,
+            )
+
+        try:
+            reply = await self.models.call(request)
+        except ModelFailure as failure:
+            self.attempt.entries.append(entry(fault=failure.fault))
+            raise
+        self.attempt.entries.append(done := entry(reply=reply))
+        await when_available(self.scratch.note, self.attempt.session, self.attempt.step, key, done)
+        return reply

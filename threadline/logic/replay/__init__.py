@@ -1,1 +1,0 @@
-"""Running a past session again in memory. Only the model's replies come from outside."""
