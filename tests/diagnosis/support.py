@@ -3,7 +3,7 @@
 import json
 
 from threadline.diagnosis.patterns import find_patterns
-from threadline.journal.checkpoint import Sealed
+from threadline.journal.checkpoint import EncodedCheckpoint
 
 
 async def places(client, session=None, **options):
@@ -30,14 +30,14 @@ def execute(store, sql, *parameters):
 def alter(store, session, seq, old, new, *, rehash=False):
     """Change a saved checkpoint, as a hand in the database would. With `rehash`, mend every hash after it."""
     parent = None
-    for _, digest, sealed in list(store.rows(session, after=seq - 1, until=None if rehash else seq)):
-        assert parent or old in sealed.text
-        text = sealed.text.replace(old, new)
+    for _, digest, encoded in list(store.rows(session, after=seq - 1, until=None if rehash else seq)):
+        assert parent or old in encoded.text
+        text = encoded.text.replace(old, new)
         if parent:
             text = text.replace(json.loads(text)["parent_hash"], parent)
-        parent = Sealed(sealed.seq, text).hash if rehash else digest
+        parent = EncodedCheckpoint(encoded.seq, text).hash if rehash else digest
         sql = "UPDATE checkpoints SET body = ?, hash = ? WHERE session = ? AND seq = ?"
-        execute(store, sql, store.cipher.seal(text.encode()), parent, session, sealed.seq)
+        execute(store, sql, store.cipher.encrypt(text.encode()), parent, session, encoded.seq)
     if rehash:
         execute(store, "UPDATE sessions SET hash = ? WHERE id = ?", parent, session)
 

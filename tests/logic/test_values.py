@@ -3,10 +3,12 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from threadline.journal.packing import LARGE, pack, unpack
+from threadline.journal.packing import LARGE_BYTES, pack, unpack
 from threadline.journal.values import dumps, plain, revive
 
-TEXTS = st.text(max_size=5) | st.sampled_from(["a" * 300, "b" * 300, "c" * (LARGE + 1), "d" * (LARGE // 2 + 9)])
+TEXTS = st.text(max_size=5) | st.sampled_from(
+    ["a" * 300, "b" * 300, "c" * (LARGE_BYTES + 1), "d" * (LARGE_BYTES // 2 + 9)]
+)
 KEYS = st.sampled_from(["a", "b", "$large", "$same", "entries"])
 TREES = st.recursive(
     st.none() | st.integers() | TEXTS,
@@ -22,7 +24,7 @@ def test_packing_keeps_every_value_and_leaves_nothing_large(one, other):
     document = {"value": one, "entries": [{"value": other}]}
     packed, large = pack(document)
     text = dumps(packed)
-    assert len(text) < 3 * LARGE
+    assert len(text) < 3 * LARGE_BYTES
     assert dumps(unpack(json.loads(text), large.get)) == dumps(document)
 
 
@@ -40,5 +42,5 @@ def test_any_value_has_a_json_form_that_stays_the_same(value):
 
 
 def test_a_lost_large_value_says_so():
-    packed, _ = pack({"text": "x" * 2 * LARGE})
+    packed, _ = pack({"text": "x" * 2 * LARGE_BYTES})
     assert "was lost" in unpack(packed, lambda digest: None)["text"]

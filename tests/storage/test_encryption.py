@@ -111,11 +111,11 @@ async def test_a_session_waits_through_turning_encryption_on_and_a_change_of_key
 
 def test_a_changed_byte_is_noticed_and_equal_texts_look_different():
     cipher = Cipher([os.urandom(32)])
-    sealed = cipher.seal(b"text")
-    assert cipher.open(sealed) == b"text" and sealed != cipher.seal(b"text")
-    for damaged in (sealed[:-1] + bytes([sealed[-1] ^ 1]), sealed[:10]):
+    encrypted = cipher.encrypt(b"text")
+    assert cipher.decrypt(encrypted) == b"text" and encrypted != cipher.encrypt(b"text")
+    for damaged in (encrypted[:-1] + bytes([encrypted[-1] ^ 1]), encrypted[:10]):
         with pytest.raises(DamagedJournal):
-            cipher.open(damaged)
+            cipher.decrypt(damaged)
 
 
 @pytest.mark.parametrize("text", ["hunter2", "é" * 43, base64.b64encode(b"short").decode(), "A" * 43 + "=,"])

@@ -10,7 +10,7 @@ from tests.support import cli, cli_json
 from threadline import Client
 from threadline.edges.devserver.processes import free_port
 from threadline.edges.memory.embeddings import EmbeddingFailed
-from threadline.edges.memory.values import matcher, words
+from threadline.edges.memory.matching import matcher, words
 from threadline.edges.store.cipher import new_key
 from threadline.errors import MemoryConflict, Refused
 

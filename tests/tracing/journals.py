@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pydantic import BaseModel
 
 from threadline.journal import entries as e
-from threadline.journal.checkpoint import seal, unseal
+from threadline.journal.checkpoint import decode_checkpoint, encode_checkpoint
 from threadline.journal.records import Call, Fault, Message, Reply, Usage
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.facts import Outcome, Signal
@@ -72,11 +72,11 @@ class Journal:
         self.now += timedelta(seconds=seconds)
         moment = Moment(self.id, self.program.name, self.run, self.now)
         if checkpoint := decide(self.state, self.program, facts, moment).checkpoint:
-            sealed = seal(checkpoint)
-            self.state.close(checkpoint, sealed.hash)
-            self.checkpoints.append(unseal(self.id, sealed, sealed.large.get))
+            encoded = encode_checkpoint(checkpoint)
+            self.state.close(checkpoint, encoded.hash)
+            self.checkpoints.append(decode_checkpoint(self.id, encoded, encoded.large.get))
             if self.store:
-                assert self.store.append(self.state, checkpoint, sealed, "queue")
+                assert self.store.append(self.state, checkpoint, encoded, "queue")
         return self
 
     def signal(self, name, *, after=0.0, **payload):

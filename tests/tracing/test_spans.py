@@ -10,7 +10,7 @@ from threadline.journal import entries as e
 from threadline.journal.ids import attempt_span_id
 from threadline.journal.records import Message
 from threadline.logic.programs.agent import Agent
-from threadline.logic.spans import Event, Span, TraceOptions, Tracer, to_otlp_json
+from threadline.logic.spans import Span, SpanEvent, TraceOptions, Tracer, to_otlp_json
 from threadline.testing.collector import decode
 
 SECRET = "hunter2"
@@ -266,7 +266,7 @@ def test_json_and_protobuf_carry_the_same_spans_whatever_their_values():
     odd = {"text": "a\ud800\0", "huge": 2**200, "nan": float("nan"), "none": (), "no": False, "zero": 0}
     at = spans[0].start.replace(year=1900)
     ids = {"trace_id": "ab" * 16, "span_id": "cd" * 8, "parent_id": None, "checkpoint": 1}
-    events = (Event("\ud800", at),)
+    events = (SpanEvent("\ud800", at),)
     spans.append(Span(**ids, name="\ud800", start=at, end=at, attributes=odd, error="\ud800", events=events))
     document = json.loads(json.dumps(to_otlp_json(spans, {"a": "b"}), allow_nan=False, ensure_ascii=False).encode())
     assert [span.data for span in decode(document)] == [span.data for span in decode(to_protobuf(spans, {}))]

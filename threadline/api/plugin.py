@@ -57,7 +57,7 @@ class Threadline(Plugin):
             program.check()
         if max_history_events < 50:
             raise DefinitionError("max_history_events must be at least 50.")
-        self._store_url, self._most_events = store, max_history_events
+        self._store_url, self._max_events = store, max_history_events
         self._parts: dict[str, list[_Parts]] = {}  # by task queue, for workers that are yet to run
 
     def name(self) -> str:
@@ -75,7 +75,7 @@ class Threadline(Plugin):
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None)
         runner = Runner(store, search, trace_options())
-        activities = Activities(recorder, runner, config["client"], self._most_events)
+        activities = Activities(recorder, runner, config["client"], self._max_events)
         self._parts.setdefault(config["task_queue"], []).append(_Parts(store, exporter, activities))
         config["activities"] = [
             *config.get("activities", ()),

@@ -1,21 +1,21 @@
 """Getting a signal to a session's workflow, and starting a run if it has none."""
 
 import asyncio
-import getpass
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from threadline.api.connection import Connection
+from threadline.edges import settings
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import payload, reaching
 from threadline.errors import Refused
-from threadline.journal.packing import MOST, pack
+from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, plain
 from threadline.logic.engine.facts import signal_id
 
@@ -38,7 +38,7 @@ class Sent:
 
 
 @dataclass(frozen=True)
-class Letter:
+class OutgoingSignal:
     """A signal that is ready to go. Making one checks all that needs no session."""
 
     name: str
@@ -47,23 +47,19 @@ class Letter:
     sent: Sent
 
     @classmethod
-    def of(cls, name: str, by: str | None, **fields: Any) -> "Letter":
-        stamp = {"id": uuid.uuid4().hex, "by": by or _user(), "at": datetime.now(UTC).isoformat()}
+    def of(cls, name: str, by: str | None, **fields: Any) -> "OutgoingSignal":
+        stamp = {"id": uuid.uuid4().hex, "by": by or settings.user_name(), "at": datetime.now(UTC).isoformat()}
         given = {key: value for key, value in fields.items() if value is not None or key == "value"}
         try:
             document = plain(given | stamp | ({"receipt": True} if name in _RECEIPTED else {}))
         except ValueError as error:
             raise Refused(f"The {name} can't be sent as JSON: {error}.") from None
-        if (size := len(dumps(document).encode())) > MOST:
-            raise Refused(f"The {name} is {size} bytes, and the limit is {MOST} (32 MiB). Send a reference to it.")
+        if (size := len(dumps(document).encode())) > MAX_VALUE_BYTES:
+            raise Refused(
+                f"The {name} is {size} bytes, and the limit is {MAX_VALUE_BYTES} (32 MiB). Send a reference to it."
+            )
         packed, large = pack(document)
         return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]))
-
-
-def _user() -> str | None:
-    with suppress(OSError, KeyError):
-        return getpass.getuser()
-    return None
 
 
 @asynccontextmanager
@@ -74,10 +70,10 @@ async def _turn(temporal: "Temporal") -> AsyncIterator[None]:
             yield
 
 
-async def send(client: Connection, session: str, head: Head, letter: Letter) -> Sent:
+async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal) -> Sent:
     temporal = await client.reach()
-    if letter.large:
-        await asyncio.to_thread(client.store.put_large, session, letter.large)
+    if signal.large:
+        await asyncio.to_thread(client.store.put_large, session, signal.large)
     async with _turn(temporal):
         await temporal.start_workflow(
             head.program,
@@ -85,11 +81,11 @@ async def send(client: Connection, session: str, head: Head, letter: Letter) -> 
             id=session,
             task_queue=head.task_queue,
             task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
-            start_signal=letter.name,
-            start_signal_args=[payload(letter.text)],
+            start_signal=signal.name,
+            start_signal_args=[payload(signal.text)],
             rpc_timeout=_RPC_TIMEOUT,
         )
-    return letter.sent
+    return signal.sent
 
 
 async def describe(client: Connection, session: str) -> "WorkflowExecutionDescription | None":

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from threadline.api import sending, stream, waiting
 from threadline.api.connection import Connection, not_found, offered_definition, stored_head
-from threadline.api.sending import Letter, Sent
+from threadline.api.sending import OutgoingSignal, Sent
 from threadline.edges.store import Head
 from threadline.errors import NotFound, Refused
 from threadline.journal.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 At = str | int  # a checkpoint's id
 
-_LONGEST_ID = 200
+_MAX_ID = 200
 
 
 class Session:
@@ -38,10 +38,10 @@ class Session:
     """
 
     def __init__(self, client: Connection, id: str, program: Program | str | None = None) -> None:
-        if not isinstance(id, str) or not 0 < len(id) <= _LONGEST_ID or not id.isprintable() or id != id.strip():
+        if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID or not id.isprintable() or id != id.strip():
             raise Refused(
                 f"{str(id)[:60]!r} can't be a session's id. "
-                f"Use 1 to {_LONGEST_ID} printable characters, with no space at either end."
+                f"Use 1 to {_MAX_ID} printable characters, with no space at either end."
             )
         self.id, self.client, self._program = id, client, program
         self._sent: Sent | None = None
@@ -68,7 +68,7 @@ class Session:
             raise Refused("A message needs some text.")
         if isinstance(images, str) or not all(str(url).startswith(("https://", "http://", "data:")) for url in images):
             raise Refused("`images` is a list of https: or data: URLs.")
-        letter = Letter.of(
+        signal = OutgoingSignal.of(
             "message",
             by,
             text=text,
@@ -77,7 +77,7 @@ class Session:
             context=context,
             **_pauses(pause_before, pause_after),
         )
-        return await self._deliver(await self._open("agent"), letter, wait)
+        return await self._deliver(await self._open("agent"), signal, wait)
 
     async def start(
         self,
@@ -96,8 +96,10 @@ class Session:
         if isinstance(input, BaseModel):
             input = {name: getattr(input, name) for name in input.model_fields_set}
         given = _object("The input", {} if input is None else input)
-        letter = Letter.of("start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after))
-        return await self._deliver(await self._open("graph"), letter, wait)
+        signal = OutgoingSignal.of(
+            "start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after)
+        )
+        return await self._deliver(await self._open("graph"), signal, wait)
 
     # Deciding
 
@@ -138,7 +140,7 @@ class Session:
             return asks.find(state, ask or next(iter(state.asks))).id
 
         head = await self._known()
-        return await self._deliver(head, Letter.of(name, by, ask=await self._read(choose), **fields), wait)
+        return await self._deliver(head, OutgoingSignal.of(name, by, ask=await self._read(choose), **fields), wait)
 
     # Intervening
 
@@ -146,15 +148,15 @@ class Session:
         """Set fields of the state, with no reducer. An agent's fields are `messages` and `context`."""
         if not _object("An edit", set):
             raise Refused("An edit needs at least one field to set.")
-        return await self._deliver(await self._known(), Letter.of("edit", by, set=set), wait)
+        return await self._deliver(await self._known(), OutgoingSignal.of("edit", by, set=set), wait)
 
     async def resume(self, *, by: str | None = None, wait: bool = True) -> SessionView:
         """Go on after a failure or a breakpoint. Only what hasn't finished runs."""
-        return await self._deliver(await self._known(), Letter.of("resume", by), wait)
+        return await self._deliver(await self._known(), OutgoingSignal.of("resume", by), wait)
 
     async def cancel(self, reason: str | None = None, *, by: str | None = None, wait: bool = True) -> SessionView:
         """End the turn. The session can be sent a new message, or started again."""
-        return await self._deliver(await self._known(), Letter.of("cancel", by, reason=reason), wait)
+        return await self._deliver(await self._known(), OutgoingSignal.of("cancel", by, reason=reason), wait)
 
     async def fork(
         self,
@@ -174,7 +176,7 @@ class Session:
         fork, head = Session(self.client, id), await self._known()
         seq = self._seq(head, at)
         changes = None if set is None else _object("An edit", set)
-        letter = Letter.of(
+        signal = OutgoingSignal.of(
             "fork", by, source=self.id, checkpoint=seq, set=changes, **_pauses(pause_before, pause_after)
         )
         in_use = Refused(f'Session "{id}" exists already. A fork needs an id that is not in use.')
@@ -189,7 +191,7 @@ class Session:
             )
         if not await asyncio.to_thread(self.client.store.reserve, id, head.program, head.task_queue):
             raise in_use
-        await fork._deliver(await fork._known(), letter, wait)
+        await fork._deliver(await fork._known(), signal, wait)
         return fork
 
     # Reading, which needs neither a worker nor the server
@@ -314,18 +316,18 @@ class Session:
             raise Refused(f'"{name}" is {"an agent" if found == "agent" else "a graph"}. Use: threadline {way}')
         return name
 
-    async def _deliver(self, head: Head, letter: Letter, wait: bool) -> SessionView:
+    async def _deliver(self, head: Head, signal: OutgoingSignal, wait: bool) -> SessionView:
         sent = self._sent
 
         def check(state: State) -> None:
             # Where this handle's last signal is still on its way, only the worker can judge the next.
-            if letter.sent.id not in state.signals and (sent is None or sent.id in state.signals):
-                signals.check(state, letter.name)
+            if signal.sent.id not in state.signals and (sent is None or sent.id in state.signals):
+                signals.check(state, signal.name)
 
         if head.seq:
             await self._read(check)
         try:
-            self._sent = await sending.send(self.client, self.id, head, letter)
+            self._sent = await sending.send(self.client, self.id, head, signal)
         except BaseException:
             if not head.seq and sent is None:
                 await asyncio.to_thread(self.client.store.release, self.id)
@@ -336,8 +338,8 @@ class Session:
             shown = await self.view()
         except NotFound:  # refused already, which `wait` will tell
             shown = SessionView(id=self.id, program=head.program)
-        taken = await self._read(lambda state: letter.sent.id in state.signals and str(state.seq) == shown.checkpoint)
-        starts = letter.name in ("message", "start") and shown.status in ("idle", "done", "cancelled")
+        taken = await self._read(lambda state: signal.sent.id in state.signals and str(state.seq) == shown.checkpoint)
+        starts = signal.name in ("message", "start") and shown.status in ("idle", "done", "cancelled")
         return shown.model_copy(update={"status": "running", "reply": None}) if starts and not taken else shown
 
 

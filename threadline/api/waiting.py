@@ -18,7 +18,7 @@ log = logging.getLogger("threadline")
 
 _LOOK_EVERY = 1.0  # seconds of no progress between looks at the server
 _LOOK_GAP = 0.25  # between any two of a client's looks, while a worker is up
-_MOST_PASSED = 10  # looks in a row that a wait gives up for that
+_MAX_PASSED = 10  # looks in a row that a wait gives up for that
 
 _last_look: "WeakKeyDictionary[Connection, float]" = WeakKeyDictionary()
 
@@ -131,7 +131,7 @@ class Watch:
         served = await asyncio.to_thread(has_worker, self._client, head)
         # Under load every session is slow, and a look at each would slow the server further.
         crowded = time.monotonic() - _last_look.get(self._client, 0) < _LOOK_GAP
-        if served and crowded and not self._troubled and self._passed < _MOST_PASSED:
+        if served and crowded and not self._troubled and self._passed < _MAX_PASSED:
             self._passed += 1
             return
         _last_look[self._client], self._passed = time.monotonic(), 0

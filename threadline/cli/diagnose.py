@@ -1,6 +1,5 @@
 """Commands that find what went wrong."""
 
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from threadline.cli.common import Id, Json, emit, with_client
 from threadline.errors import NotFound, Refused
+from threadline.logic.words import parse_duration
 
 if TYPE_CHECKING:
     from threadline.api.client import Client
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 FOUND = 3  # the exit status for damage or a divergence. 1 is an error, and 2 a wrong command line.
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _REPLAYED = 20
 
 
@@ -42,7 +41,7 @@ def patterns(
     from threadline.diagnosis.patterns import find_patterns, group
     from threadline.diagnosis.patterns.detectors import KINDS, declared
 
-    limit = None if stuck_after is None else _seconds(stuck_after)
+    limit = None if stuck_after is None else parse_duration("--stuck-after", stuck_after)
     if app is not None:
         load_app(app)
         if not declared():
@@ -62,12 +61,6 @@ def patterns(
         render.groups(group(found))
     else:
         render.findings(found)
-
-
-def _seconds(text: str) -> float:
-    if not (parsed := re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]+)?)([smhd])", text)):
-        raise Refused(f'--stuck-after is "{text}". Give a number and a unit, such as 90s, 30m, 4h or 2d.')
-    return float(parsed[1]) * _UNITS[parsed[2]]
 
 
 def verify(id: Id, json: Json = False) -> None:

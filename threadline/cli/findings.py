@@ -13,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from threadline.cli.render import age, console, line, table, usage
 from threadline.journal.records import Usage
 from threadline.journal.values import brief, dumps
+from threadline.logic.words import plural
 
 if TYPE_CHECKING:
     from threadline.diagnosis.compare import Comparison, Item
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from threadline.diagnosis.verify import Verdict
 
 _CONTEXT = 2  # equal rows on each side of a difference
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 _OUTCOMES = {"same": "green", "diverged": "yellow", "error": "red"}
 
 
@@ -35,10 +36,6 @@ def progress(what: str) -> Iterator[Callable[[int, int], None]]:
     ) as bar:
         task = bar.add_task(what, visible=False)
         yield lambda done, total: bar.update(task, completed=done, total=total, visible=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def findings(found: Sequence["Finding"]) -> None:
@@ -61,13 +58,13 @@ def groups(found: Sequence["Group"]) -> None:
         line(("  in ", "dim"), ", ".join(item.sessions))
     if not found:
         return line("No findings.")
-    total = _count(sum(item.count for item in found), "finding")
+    total = plural(sum(item.count for item in found), "finding")
     return line((f"{total}. For one session's: threadline patterns {quote(found[0].sessions[0])}", "dim"))
 
 
 def verdict(checked: "Verdict") -> None:
     state = ("damaged", "bold red") if checked.findings else ("sound", "bold green")
-    line((checked.session, "bold"), "  ", state, (f"  {_count(checked.checkpoints, 'checkpoint')}", "dim"))
+    line((checked.session, "bold"), "  ", state, (f"  {plural(checked.checkpoints, 'checkpoint')}", "dim"))
     if checked.findings:
         findings(checked.findings)
     if checked.history_problem:
@@ -81,15 +78,15 @@ def verdict(checked: "Verdict") -> None:
 def comparison(compared: "Comparison", everything: bool) -> None:
     rows, first = compared.rows, compared.divergence
     if first is None:
-        line(f"{compared.a} and {compared.b} did the same, in {_count(len(rows), 'row')}.")
+        line(f"{compared.a} and {compared.b} did the same, in {plural(len(rows), 'row')}.")
     else:
         sides = ((compared.a, rows[first].left), (compared.b, rows[first].right))
         where = " and ".join(f"checkpoint {item.checkpoint} of {id}" for id, item in sides if item)
-        line((f"First divergence, after {_count(first, 'equal row')}: ", "bold"), where)
+        line((f"First divergence, after {plural(first, 'equal row')}: ", "bold"), where)
         line((f"- {compared.a}", "red"), "  ", (f"+ {compared.b}", "green"))
     near = {i + step for i, row in enumerate(rows) if not row.same for step in range(-_CONTEXT, _CONTEXT + 1)}
     wanted = [index for index in range(len(rows)) if everything or index in near]
-    shown = wanted if everything else wanted[:_MOST_ROWS]
+    shown = wanted if everything else wanted[:_MAX_ROWS]
     for index in shown:
         row = rows[index]
         if index and not everything and index - 1 not in near:
@@ -101,7 +98,7 @@ def comparison(compared: "Comparison", everything: bool) -> None:
             _item("-", row.left, "red", skip)
             _item("+", row.right, "green", skip)
     if len(shown) < len(wanted):
-        line((f"  {_count(len(wanted) - len(shown), 'more row')}: add --all", "dim"))
+        line((f"  {plural(len(wanted) - len(shown), 'more row')}: add --all", "dim"))
     left, right = compared.left, compared.right
     totals = [(f"state: {d.field}", brief(dumps(d.left), 60), brief(dumps(d.right), 60)) for d in compared.state]
     totals += [
@@ -129,7 +126,7 @@ def _item(sign: str, item: "Item | None", style: str, skip: int = 0) -> None:
 
 def replayed(result: "Replay") -> None:
     found = result.divergence
-    where = f"in turn {found.turn}, at checkpoint {found.checkpoint}" if found else _count(result.turns, "turn")
+    where = f"in turn {found.turn}, at checkpoint {found.checkpoint}" if found else plural(result.turns, "turn")
     outcome = (f"{result.outcome:<8}", f"bold {_OUTCOMES[result.outcome]}")
     line(outcome, f"  {result.session}", ("" if result.error else f"  {where}", "dim"))
     if detail := result.error or (found and found.summary):
@@ -138,7 +135,7 @@ def replayed(result: "Replay") -> None:
 
 def replays(results: Sequence["Replay"], graphs: Collection[str]) -> None:
     counts: Counter[str] = Counter(result.outcome for result in results)
-    calls = _count(sum(result.model_calls for result in results), "model call")
+    calls = plural(sum(result.model_calls for result in results), "model call")
     spent = usage(sum((result.usage for result in results), Usage()))
     line(", ".join(f"{counts[name]} {name}" for name in _OUTCOMES if counts[name]), (f"  {calls}, {spent}", "dim"))
     if any(result.program in graphs for result in results):

@@ -7,9 +7,10 @@ import typer
 
 from threadline.cli import memory
 from threadline.cli.common import Id, Json, emit, with_client
-from threadline.cli.memory import DryRun, counted, duration
+from threadline.cli.memory import DryRun
 from threadline.cli.terminal import safe
 from threadline.errors import DamagedJournal, Refused
+from threadline.logic.words import parse_duration, plural
 
 if TYPE_CHECKING:
     from threadline.edges.housekeeping.reports import Pruned
@@ -36,9 +37,9 @@ def delete(
     if done.forks:
         lines.append(f"Its forks keep a copy of the past that they shared: {', '.join(done.forks)}")
     if done.memories_deleted:
-        lines.append(f"Deleted {counted(done.memories_deleted, 'memory')} that it wrote.")
+        lines.append(f"Deleted {plural(done.memories_deleted, 'memory')} that it wrote.")
     if done.memories_kept:
-        lines.append(f"Kept {counted(done.memories_kept, 'memory')} that it wrote. See: threadline memory list")
+        lines.append(f"Kept {plural(done.memories_kept, 'memory')} that it wrote. See: threadline memory list")
     return print(safe("\n".join(lines)))
 
 
@@ -67,11 +68,11 @@ def prune(
         return emit({"removed": removed}) if json else print("Removed the schedule." if removed else "There was none.")
     if older_than is None:
         raise Refused("Say how old a session must be, as in: threadline prune --older-than 30d --dry-run")
-    age, statuses = duration("--older-than", older_than), [name for given in status for name in given.split(",")]
+    age, statuses = parse_duration("--older-than", older_than), [name for given in status for name in given.split(",")]
     if every is None:
         done = with_client(lambda client: client.prune(age, status=statuses, unexported=unexported, dry_run=dry_run))
         return emit(done) if json else _print_pruned(done)
-    interval = duration("--every", every)
+    interval = parse_duration("--every", every)
     id = with_client(
         lambda client: client.schedule_pruning(age, every=interval, status=statuses, unexported=unexported)
     )
@@ -82,7 +83,7 @@ def _print_pruned(done: "Pruned") -> None:
     verb = "Would delete" if done.dry_run else "Deleted"
     lines = [f"{verb} {session}" for session in done.sessions]
     lines += [f"Kept {session}: {reason}" for session, reason in done.kept.items()]
-    total = f"{verb} {counted(len(done.sessions), 'session')} and {counted(done.expired_memories, 'expired memory')}."
+    total = f"{verb} {plural(len(done.sessions), 'session')} and {plural(done.expired_memories, 'expired memory')}."
     print(safe("\n".join([*lines, total])))
 
 
@@ -96,9 +97,9 @@ def rebuild(
         emit(done)
     else:
         print(
-            f"Compared {counted(len(done.sessions), 'session')} with history. Restored "
-            f"{counted(done.restored, 'checkpoint')} and {counted(done.memories, 'memory')}, "
-            f"and repaired {counted(done.repaired, 'checkpoint')}."
+            f"Compared {plural(len(done.sessions), 'session')} with history. Restored "
+            f"{plural(done.restored, 'checkpoint')} and {plural(done.memories, 'memory')}, "
+            f"and repaired {plural(done.repaired, 'checkpoint')}."
         )
         for loss in done.lost:
             print(safe(f"Not restored, in {loss.session}: {loss.what}"))
@@ -111,7 +112,7 @@ def rebuild(
             print(safe(f"Left alone, unless THREADLINE_TASK_QUEUE names one: {', '.join(done.other_task_queues)}"))
     if done.lost:
         sessions = {loss.session for loss in done.lost}
-        raise DamagedJournal(f"{counted(len(sessions), 'session')} could not be restored in full.")
+        raise DamagedJournal(f"{plural(len(sessions), 'session')} could not be restored in full.")
 
 
 def move(
@@ -126,7 +127,7 @@ def move(
     if json:
         return emit({"from": source.db.name, "to": target.db.name, "rows": rows})
     return print(
-        f"Copied {counted(rows['sessions'], 'session')} and {counted(rows['memories'], 'memory')} from "
+        f"Copied {plural(rows['sessions'], 'session')} and {plural(rows['memories'], 'memory')} from "
         f"{source.db.name} to {target.db.name}.\nSet THREADLINE_STORE to the new URL, for workers and clients alike."
     )
 
@@ -147,6 +148,6 @@ def rekey(json: Json = False) -> None:
     if json:
         return emit({"key_id": store.cipher.key_id, "values": count})
     return print(
-        f"Encrypted {counted(count, 'value')}. The store now needs only the key whose id is {store.cipher.key_id}.\n"
+        f"Encrypted {plural(count, 'value')}. The store now needs only the key whose id is {store.cipher.key_id}.\n"
         "Temporal's histories are never rewritten: keep an older key for as long as a run that used it exists."
     )

@@ -1,6 +1,5 @@
 """`threadline memory`: reading and changing what is kept across sessions."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import unquote
@@ -9,7 +8,8 @@ import typer
 
 from threadline.cli.common import Json, emit, read_json, with_client
 from threadline.cli.terminal import safe
-from threadline.errors import NotFound, Refused
+from threadline.errors import NotFound
+from threadline.logic.words import parse_duration, plural
 
 if TYPE_CHECKING:
     from threadline.logic.programs.context import MemoryItem
@@ -22,18 +22,6 @@ Key = Annotated[str, typer.Argument(metavar="KEY")]
 Filter = Annotated[str | None, typer.Option(metavar="JSON", help='Fields of the value, as in {"kind": "preference"}.')]
 Limit = Annotated[int, typer.Option(metavar="N")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-
-
-def duration(option: str, text: str) -> float:
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text.strip())):
-        raise Refused(f'{option} takes a number and a unit (s, m, h, d or w), such as 30d, not "{text[:40]}".')
-    return float(found[1]) * _UNITS[found[2]]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else re.sub('y$', 'ie', noun) + 's'}"
 
 
 def _parts(namespace: str) -> tuple[str, ...]:
@@ -109,7 +97,7 @@ def put(
     json: Json = False,
 ) -> None:
     """Write a memory."""
-    given, seconds = read_json("--value", value), None if ttl is None else duration("--ttl", ttl)
+    given, seconds = read_json("--value", value), None if ttl is None else parse_duration("--ttl", ttl)
     item = with_client(
         lambda client: client.memory.put(_parts(namespace), key, given, ttl=seconds, if_version=if_version)
     )
@@ -142,7 +130,7 @@ def erase(namespace: Space, dry_run: DryRun = False, json: Json = False) -> None
     done = with_client(lambda client: client.erase(_parts(namespace), dry_run=dry_run))
     if json:
         return emit(done)
-    what = f"{counted(done.memories, 'memory')} and {counted(len(done.sessions), 'session')}"
+    what = f"{plural(done.memories, 'memory')} and {plural(len(done.sessions), 'session')}"
     return print(safe("\n  ".join([f"{'Would erase' if dry_run else 'Erased'} {what}.", *done.sessions])))
 
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from shlex import quote
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from threadline.journal.records import OpenAsk, Usage
 from threadline.journal.values import brief, dumps
 from threadline.logic.prompts import ModelInput
 from threadline.logic.views import Change, CheckpointView, SessionAsk, SessionView
+from threadline.logic.words import from_now
 
 if TYPE_CHECKING:
     from threadline.api.session import Session
@@ -47,13 +48,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], empty: s
 
 
 def age(at: datetime | None) -> str:
-    if at is None:
-        return ""
-    seconds = (datetime.now(UTC) - at).total_seconds()
-    size, unit = next(
-        (s, u) for s, u in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if abs(seconds) >= s or s == 1
-    )
-    return f"{int(seconds // size)}{unit} ago" if seconds >= 0 else f"in {int(-seconds // size)}{unit}"
+    return "" if at is None else from_now(at, compact=True)
 
 
 def usage(used: Usage) -> str:

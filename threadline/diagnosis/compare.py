@@ -15,8 +15,8 @@ from threadline.journal.values import as_text, fingerprint
 from threadline.logic import views
 from threadline.logic.state import fold
 
-_MOST_TEXT = 4000
-_MOST_WORK = 2_000_000  # pairs of equal lines. Past it, the commonest lines don't anchor an alignment.
+_MAX_TEXT = 4000
+_MAX_WORK = 2_000_000  # pairs of equal lines. Past it, the commonest lines don't anchor an alignment.
 
 Pair = tuple[int | None, int | None]
 
@@ -100,8 +100,8 @@ def item(line: Line) -> Item:
         text = f"{op} {as_text(value)}"
     else:
         text = "" if line.value is None and line.kind == "call" else as_text(line.value)
-    if len(text) > _MOST_TEXT:
-        text = f"{text[:_MOST_TEXT]}… [{len(text) - _MOST_TEXT} more characters]"
+    if len(text) > _MAX_TEXT:
+        text = f"{text[:_MAX_TEXT]}… [{len(text) - _MAX_TEXT} more characters]"
     return Item(kind=line.kind, name=line.name, text=text, checkpoint=str(line.checkpoint))
 
 
@@ -132,7 +132,7 @@ def _align(a: Sequence[tuple[Hashable, ...]], b: Sequence[tuple[Hashable, ...]])
     start = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     yield from ((i, i) for i in range(start))
     counts = Counter(b[start:])
-    crowded = sum(counts[key] for key in a[start:]) > _MOST_WORK
+    crowded = sum(counts[key] for key in a[start:]) > _MAX_WORK
     for tag, *bounds in SequenceMatcher(None, a[start:], b[start:], autojunk=crowded).get_opcodes():
         i, i_end, j, j_end = (start + bound for bound in bounds)
         if tag == "replace" and len(a[i]) > 1:

@@ -11,13 +11,15 @@ from threadline.diagnosis.findings import Finding, Place
 from threadline.diagnosis.journal import Journal
 from threadline.errors import DamagedJournal, explain
 from threadline.journal import entries as e
-from threadline.journal.checkpoint import Sealed, unseal
+from threadline.journal.checkpoint import EncodedCheckpoint, decode_checkpoint
 from threadline.journal.packing import large_values
 from threadline.journal.values import brief
 
 KIND = "state_corruption"
 
-Row = tuple[str, str, Sealed]  # the session that holds a checkpoint, the hash that it was saved under, and itself
+Row = tuple[
+    str, str, EncodedCheckpoint
+]  # the session that holds a checkpoint, the hash that it was saved under, and itself
 Load = Callable[[str, str], bytes | None]  # a large value, by its holder and hash
 
 
@@ -35,13 +37,15 @@ class Audit:
         """Take in the saved checkpoints, up to the first that is damaged. `last` is where the store says they end."""
         self.last, state = last, self.journal.state
         try:
-            for holder, digest, sealed in rows:
-                if sealed.seq != state.seq + 1:
+            for holder, digest, encoded in rows:
+                if encoded.seq != state.seq + 1:
                     break
-                self.hashes[sealed.seq] = digest
-                if digest != sealed.hash:
-                    return self._broken(sealed.seq, "was altered after it was written", saved=digest, found=sealed.hash)
-                if not self._add(sealed, partial(load, holder)):
+                self.hashes[encoded.seq] = digest
+                if digest != encoded.hash:
+                    return self._broken(
+                        encoded.seq, "was altered after it was written", saved=digest, found=encoded.hash
+                    )
+                if not self._add(encoded, partial(load, holder)):
                     return None
         except DamagedJournal as error:
             return self._broken(state.seq + 1, "can't be read", error=str(error))
@@ -51,7 +55,7 @@ class Audit:
             self._broken(last, "is not the one that the session's record ends with", saved=last_hash, found=state.hash)
         return None
 
-    def _add(self, sealed: Sealed, load: Callable[[str], bytes | None]) -> bool:
+    def _add(self, encoded: EncodedCheckpoint, load: Callable[[str], bytes | None]) -> bool:
         journal, used = self.journal, {}
 
         def checked(digest: str) -> bytes | None:
@@ -61,22 +65,22 @@ class Audit:
             used[digest] = data is not None and hashlib.sha256(data).hexdigest() == digest
             return data if used[digest] else None
 
-        checkpoint = unseal(journal.session, sealed, checked)
+        checkpoint = decode_checkpoint(journal.session, encoded, checked)
         if checkpoint.parent_hash != journal.state.hash:
             hashes = {"saved": checkpoint.parent_hash, "found": journal.state.hash}
-            self._broken(max(sealed.seq - 1, 1), "is not the one that the next was written after", **hashes)
+            self._broken(max(encoded.seq - 1, 1), "is not the one that the next was written after", **hashes)
             return False
         if lost := [digest for digest, sound in used.items() if not sound]:
-            sizes = large_values(json.loads(sealed.text))
+            sizes = large_values(json.loads(encoded.text))
             summary = (
-                f"A large value of checkpoint {sealed.seq} is missing or altered. "
+                f"A large value of checkpoint {encoded.seq} is missing or altered. "
                 "History holds only its hash, so restore the store from a backup."
             )
-            self.damage.append(self._finding(sealed.seq, summary, "large_value", sizes={d: sizes[d] for d in lost}))
+            self.damage.append(self._finding(encoded.seq, summary, "large_value", sizes={d: sizes[d] for d in lost}))
         try:
             journal.add(checkpoint)
         except (LookupError, ValueError, TypeError, AttributeError, AssertionError) as error:
-            self._broken(sealed.seq, "doesn't follow from those before it", error=explain(error))
+            self._broken(encoded.seq, "doesn't follow from those before it", error=explain(error))
             return False
         return True
 

@@ -81,10 +81,3 @@ def group(findings: Iterable[Finding]) -> list[Group]:
         for (kind, program, step, version), alike in members.items()
     ]
     return sorted(groups, key=lambda item: -item.count)
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.3g} seconds"

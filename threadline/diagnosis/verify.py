@@ -67,7 +67,7 @@ async def read_history(client: Client, session: str) -> History:
         async with asyncio.timeout(_PATIENCE):
             temporal = await client.reach()
             with reaching(address()):
-                return History({sealed.seq: sealed.hash for sealed in await history.checkpoints(temporal, session)})
+                return History({encoded.seq: encoded.hash for encoded in await history.checkpoints(temporal, session)})
     except SettingError:
         raise
     except ThreadlineError as error:

@@ -1,6 +1,8 @@
 """Settings from the environment."""
 
+import getpass
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -18,3 +20,10 @@ def store_url() -> str:
 
 def task_queue() -> str:
     return os.environ.get("THREADLINE_TASK_QUEUE") or "threadline"
+
+
+def user_name() -> str | None:
+    """Whoever runs this process, where the system knows."""
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return None

@@ -1,4 +1,4 @@
-"""A checkpoint, and the sealed form in which both history and the store hold it."""
+"""A checkpoint, and the encoded form in which both history and the store hold it."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ class Checkpoint(Record):
     status: Status  # the session's, after these entries
     entries: list[Entry]
     parent_hash: str = ""
-    hash: str = ""  # of the sealed text, which includes `parent_hash`
+    hash: str = ""  # of the encoded text, which includes `parent_hash`
 
     @property
     def id(self) -> str:
@@ -36,7 +36,7 @@ class Checkpoint(Record):
 
 
 @dataclass(frozen=True)
-class Sealed:
+class EncodedCheckpoint:
     """A checkpoint as JSON text, without its large values. The text is never written again."""
 
     seq: int
@@ -48,7 +48,7 @@ class Sealed:
         return hashlib.sha256(self.text.encode()).hexdigest()[:32]
 
     @classmethod
-    def from_history(cls, document: dict[str, Any]) -> "Sealed":
+    def from_history(cls, document: dict[str, Any]) -> "EncodedCheckpoint":
         return cls(document["seq"], dumps(document))
 
 
@@ -65,7 +65,7 @@ def load_entries(documents: Any) -> list[Entry]:
     return _entry_list().validate_python(documents)
 
 
-def seal(checkpoint: Checkpoint) -> Sealed:
+def encode_checkpoint(checkpoint: Checkpoint) -> EncodedCheckpoint:
     packed, large = pack(
         {
             "format": FORMAT,
@@ -77,21 +77,21 @@ def seal(checkpoint: Checkpoint) -> Sealed:
             "entries": dump_entries(checkpoint.entries),
         }
     )
-    return Sealed(checkpoint.seq, dumps(packed), large)
+    return EncodedCheckpoint(checkpoint.seq, dumps(packed), large)
 
 
-def unseal(session: str, sealed: Sealed, load: Callable[[str], bytes | None]) -> Checkpoint:
+def decode_checkpoint(session: str, encoded: EncodedCheckpoint, load: Callable[[str], bytes | None]) -> Checkpoint:
     """`load` gives a large value by its hash."""
     try:
-        document = json.loads(sealed.text)
+        document = json.loads(encoded.text)
         if document["format"] > FORMAT:
             raise StoreError(
                 f'Session "{session}" has a checkpoint in format {document["format"]}, and this threadline '
                 f"reads up to format {FORMAT}. Upgrade threadline."
             )
-        return Checkpoint.model_validate({**unpack(document, load), "hash": sealed.hash})
+        return Checkpoint.model_validate({**unpack(document, load), "hash": encoded.hash})
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedJournal(
-            f'Checkpoint {sealed.seq} of session "{session}" can\'t be read ({explain(error)}). '
+            f'Checkpoint {encoded.seq} of session "{session}" can\'t be read ({explain(error)}). '
             f"Check it with: threadline verify {session}"
         ) from error

@@ -11,8 +11,8 @@ from typing import Any
 
 from threadline.journal.values import dumps
 
-LARGE = 128 * 1024  # bytes. Anything bigger stays out of Temporal's history.
-MOST = 32 * 1024 * 1024  # the limit for one message or result
+LARGE_BYTES = 128 * 1024  # bytes. Anything bigger stays out of Temporal's history.
+MAX_VALUE_BYTES = 32 * 1024 * 1024  # the limit for one message or result
 _OUTER = 900 * 1024  # the outermost lists and objects go only if a payload couldn't hold them
 _REPEATED = 256
 
@@ -42,10 +42,10 @@ def pack(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
             node = [walk(item, [*path, index]) for index, item in enumerate(node)]
         else:
             return node
-        if size > LARGE and path:
+        if size > LARGE_BYTES and path:
             data = dumps(node).encode()
             outer = path[0] == "entries" and len(path) <= 2
-            if len(data) > (_OUTER if outer else LARGE):
+            if len(data) > (_OUTER if outer else LARGE_BYTES):
                 digest = hashlib.sha256(data).hexdigest()
                 values[digest] = data
                 large.append([path, digest, len(data)])
@@ -53,7 +53,7 @@ def pack(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
         return node
 
     packed: dict[str, Any] = walk(document, [])
-    if len(dumps(same)) > LARGE // 8:  # so many repeats that the references would be large themselves
+    if len(dumps(same)) > LARGE_BYTES // 8:  # so many repeats that the references would be large themselves
         return _pack_whole(document)
     if large:
         packed["$large"] = large
@@ -65,7 +65,7 @@ def pack(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
 def _pack_whole(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
     packed, values = dict(document), {}
     for key, item in document.items():
-        if len(data := dumps(item).encode()) > LARGE:
+        if len(data := dumps(item).encode()) > LARGE_BYTES:
             digest = hashlib.sha256(data).hexdigest()
             values[digest], packed[key] = data, None
             packed.setdefault("$large", []).append([[key], digest, len(data)])

@@ -17,8 +17,8 @@ from pydantic_core import to_jsonable_python
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BYTES = "$bytes"
 _ATOMS = frozenset({str, int, float, bool, type(None)})
-_MOST_BITS = 14_000  # Python refuses to print integers of more than 4,300 digits
-_MOST_DEPTH = 100
+_MAX_BITS = 14_000  # Python refuses to print integers of more than 4,300 digits
+_MAX_DEPTH = 100
 
 
 def clean(text: str) -> str:
@@ -30,8 +30,8 @@ def clean(text: str) -> str:
 
 def plain(value: object, _depth: int = 0) -> Any:
     """A copy made of JSON types alone. Raises ValueError for a value that has no such form."""
-    if _depth > _MOST_DEPTH:
-        raise ValueError(f"the value is nested more than {_MOST_DEPTH} deep, or contains itself")
+    if _depth > _MAX_DEPTH:
+        raise ValueError(f"the value is nested more than {_MAX_DEPTH} deep, or contains itself")
     deeper = _depth + 1
     match value:
         case None | bool():
@@ -41,7 +41,7 @@ def plain(value: object, _depth: int = 0) -> Any:
         case str():
             return clean(str(value))
         case int():
-            return int(value) if value.bit_length() <= _MOST_BITS else hex(value)
+            return int(value) if value.bit_length() <= _MAX_BITS else hex(value)
         case float():
             return float(value) if math.isfinite(value) else json.dumps(value)
         case bytes() | bytearray() | memoryview():

@@ -3,8 +3,7 @@
 from threadline.journal import entries as e
 from threadline.journal.values import brief
 from threadline.logic.state import State
-
-_VERDICTS = {"approve": "approved", "reject": "rejected", "answer": "answered", "withdraw": "withdrawn"}
+from threadline.logic.words import PAST_TENSE
 
 
 def narrate(state: State, entry: e.Entry) -> str | None:
@@ -50,7 +49,7 @@ def narrate(state: State, entry: e.Entry) -> str | None:
         case e.Decided():
             detail = f" with arguments {brief(entry.arguments)}" if entry.arguments is not None else ""
             reason = f": {brief(entry.reason)}" if entry.reason else ""
-            return f"ask {entry.ask} {_VERDICTS[entry.verdict]}{by}{detail}{reason}"
+            return f"ask {entry.ask} {PAST_TENSE[entry.verdict]}{by}{detail}{reason}"
         case e.Rechecked():
             return f"expired reads ran again: {'changed' if entry.changed else 'unchanged'}"
     return None

@@ -13,7 +13,7 @@ from threadline.journal.values import fingerprint
 from threadline.logic.step import Read, Running, Step
 from threadline.logic.thread import Thread, estimate
 
-MOST_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
+MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
 
 
 @dataclass
@@ -281,7 +281,7 @@ class State:
             key = fingerprint(step.name, step.arguments)
             self.reads.pop(key, None)
             self.reads[key] = Read(agent, step.name, step.arguments or {}, entry.value, entry.started_at)
-            if len(self.reads) > MOST_READS:
+            if len(self.reads) > MAX_READS:
                 del self.reads[next(iter(self.reads))]
 
     def _faulted(self, entry: e.Faulted, at: datetime, run: str) -> None:

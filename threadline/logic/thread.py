@@ -8,7 +8,7 @@ from threadline.journal.entries import Trimmed
 from threadline.journal.records import Message
 
 _IMAGE_TOKENS = 1000
-_SHORTEST_CLIP = 200
+_MIN_CLIP = 200
 _WHOLE = Trimmed(start=0)
 _SUMMARISE = (
     "Summarise the conversation below for the assistant that will carry it on without seeing it. Keep the "
@@ -102,11 +102,11 @@ def fair_share(lengths: list[int], total: int) -> int:
     """How long one text may be, for all to fit in `total`. What short ones leave goes to the rest."""
     for position, length in enumerate(sorted(lengths)):
         if length > (share := total // (len(lengths) - position)):
-            return max(share, _SHORTEST_CLIP)
+            return max(share, _MIN_CLIP)
         total -= length
-    return max([_SHORTEST_CLIP, *lengths])
+    return max([_MIN_CLIP, *lengths])
 
 
 def summary_length(tokens: int) -> int:
     """The most characters of a summary that stands before `tokens` of messages: an eighth of the window."""
-    return max(tokens, 2 * _SHORTEST_CLIP)
+    return max(tokens, 2 * _MIN_CLIP)

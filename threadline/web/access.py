@@ -24,7 +24,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",  # with no-referrer, a form's own Origin would be "null"
 }
-_MOST_SIGN_IN = 4096  # bytes
+_MAX_SIGN_IN = 4096  # bytes
 
 
 def is_loopback(host: str) -> bool:
@@ -121,7 +121,7 @@ def _check_origin(request: Request) -> Response | None:
 
 async def _posted_token(request: Request) -> str:
     try:
-        form = parse_qs((await read_body(request, _MOST_SIGN_IN)).decode(errors="replace"))
+        form = parse_qs((await read_body(request, _MAX_SIGN_IN)).decode(errors="replace"))
     except Refused:
         return ""
     return form.get("token", [""])[0]

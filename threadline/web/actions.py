@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from threadline.api import waiting
 from threadline.api.session import Session
 from threadline.errors import NotFound, Refused
-from threadline.journal.packing import MOST
+from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.values import dumps, loads
 from threadline.logic.engine import asks
 from threadline.logic.forks import ForkWarning, repeated_effects
@@ -42,7 +42,7 @@ async def act(request: Request) -> Response:
     site, name = site_of(request), request.path_params["name"]
     if name not in _ACTIONS:
         raise NotFound(f"There is no such action. The actions are: {', '.join(_ACTIONS)}.")
-    form = _json("The request", await read_body(request, 2 * MOST))
+    form = _json("The request", await read_body(request, 2 * MAX_VALUE_BYTES))
     if not isinstance(form, dict) or not all(isinstance(value, str) for value in form.values()):
         raise Refused("The request must be a JSON object of text fields.")
     by = " ".join(form.get("by", "").split())[:200] or site.user

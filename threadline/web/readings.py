@@ -13,8 +13,8 @@ from threadline.journal.entries import Forked
 from threadline.logic.spans import Span, Tracer
 from threadline.web.story import Story
 
-_MOST_SESSIONS = 200
-_MOST_CHECKPOINTS = 40_000  # over all of them. The latest session is kept whatever its length.
+_MAX_SESSIONS = 200
+_MAX_CHECKPOINTS = 40_000  # over all of them. The latest session is kept whatever its length.
 
 
 class Reading:
@@ -72,7 +72,7 @@ class Readings:
             reading = self._kept.setdefault(session, Reading())
             self._kept.move_to_end(session)
             total = sum(len(kept.checkpoints) for kept in self._kept.values())
-            while len(self._kept) > _MOST_SESSIONS or (total > _MOST_CHECKPOINTS and len(self._kept) > 1):
+            while len(self._kept) > _MAX_SESSIONS or (total > _MAX_CHECKPOINTS and len(self._kept) > 1):
                 total -= len(self._kept.popitem(last=False)[1].checkpoints)
         with reading.lock:
             try:

@@ -1,6 +1,5 @@
 """What every route shares: the client, the cache, the templates and the settings."""
 
-import getpass
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,10 +12,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from threadline.api.client import Client
+from threadline.edges import settings
 from threadline.edges.temporal.connection import address
 from threadline.errors import NotFound, SettingError, StoreError
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, fingerprint
+from threadline.logic.words import duration, plural
 from threadline.web import text
 from threadline.web.access import is_loopback
 from threadline.web.readings import Readings
@@ -26,10 +27,7 @@ class Site:
     def __init__(self, client: Client, shared: bool, temporal_ui: str | None) -> None:
         """shared: a token lets others in, so the name of whoever runs the server is nobody's default."""
         self.client, self.store, self.readings = client, client.store, Readings(client.store)
-        self.user = None
-        if not shared:
-            with suppress(OSError, KeyError):
-                self.user = getpass.getuser()
+        self.user = None if shared else settings.user_name()
         self._temporal_ui = _temporal_ui(temporal_ui)
         self._templates = Environment(
             loader=PackageLoader("threadline.web"),
@@ -40,8 +38,8 @@ class Site:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        filters = (text.exact, text.parsed, text.readable, text.duration, text.relative, text.moment, text.number)
-        self._templates.filters.update({f.__name__: f for f in (*filters, text.plural, text.cost, brief)})
+        filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
+        self._templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief)})
         self._templates.globals.update(link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take)
 
     def page(self, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:

@@ -12,14 +12,13 @@ from threadline.journal.values import brief
 from threadline.logic.narrate import narrate
 from threadline.logic.state import State
 from threadline.logic.views import upcoming
-from threadline.web.text import duration
+from threadline.logic.words import PAST_TENSE, duration
 
 Tone = Literal["plain", "good", "bad", "killed"]
 
-_MOST_RESULTS = 8  # shown with an ask
+_MAX_RESULTS = 8  # shown with an ask
 _NOTED = (e.Forked, e.Defined, e.Edited, e.Resumed, e.Cancelled, e.Trimmed, e.Rechecked)
 _TROUBLES = (e.Faulted, e.Failed, e.Ignored, e.InvariantBroken)
-_VERDICTS = {"approve": "Approved", "reject": "Rejected", "answer": "Answered", "withdraw": "Withdrawn"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +86,7 @@ class Story:
         self._told = 0  # how many of the messages have a line
         self._tools: dict[str | None, str] = {}  # by call id
         self._writes: list[e.Changed] = []
-        self._results: deque[Result] = deque(maxlen=_MOST_RESULTS)
+        self._results: deque[Result] = deque(maxlen=_MAX_RESULTS)
 
     def add(self, checkpoint: Checkpoint) -> None:
         state, seq, first_write = self.state, checkpoint.seq, len(self._writes)
@@ -199,7 +198,7 @@ def _seconds(start: datetime, end: datetime) -> float:
 def _decision(ask: OpenAsk, entry: e.Decided, now: datetime) -> str:
     at = min(entry.sent_at, now) if entry.sent_at and entry.sent_at.tzinfo else now
     by = " by the deadline" if entry.expired else f" by {entry.by}" if entry.by else ""
-    text = f"{_VERDICTS[entry.verdict]}{by} after {duration(_seconds(ask.asked_at, at))}"
+    text = f"{PAST_TENSE[entry.verdict].capitalize()}{by} after {duration(_seconds(ask.asked_at, at))}"
     if entry.arguments is not None:
         text += f", with the arguments changed to {brief(entry.arguments, 400)}"
     if entry.verdict == "answer":

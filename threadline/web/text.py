@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 
 from threadline.journal.records import Usage
 from threadline.journal.values import dumps, loads
+from threadline.logic.words import from_now
 
 # Control characters, and the marks that reorder text. They are shown, so that nothing reads as something else.
 _MISLEADING = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def reveal(value: object) -> object:
@@ -54,24 +54,8 @@ def link(path: str, /, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.0005 else "<1 ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    whole = round(seconds)
-    index = next(index for index, (_, size) in enumerate(_UNITS) if whole >= size)
-    (unit, size), (finer, fine) = _UNITS[index : index + 2]
-    return f"{whole // size} {unit}" + (f" {rest} {finer}" if (rest := whole % size // fine) else "")
-
-
 def relative(at: datetime) -> str:
-    seconds = (datetime.now(UTC) - at).total_seconds()
-    if 0 <= seconds < 60:
-        return "just now"
-    unit, size = next((pair for pair in _UNITS if abs(seconds) >= pair[1]), _UNITS[-1])
-    length = f"{int(abs(seconds) // size)} {unit}"
-    return f"{length} ago" if seconds > 0 else f"in {length}"
+    return "just now" if 0 <= (datetime.now(UTC) - at).total_seconds() < 60 else from_now(at)
 
 
 def moment(at: datetime) -> str:
@@ -80,10 +64,6 @@ def moment(at: datetime) -> str:
 
 def number(count: int) -> str:
     return f"{count:,}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def cost(usage: Usage) -> str:

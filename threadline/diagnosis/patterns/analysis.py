@@ -7,7 +7,7 @@ from threadline.diagnosis.damage import Audit
 from threadline.diagnosis.findings import Finding
 from threadline.diagnosis.patterns import detectors, drift, memory, repeats, waits
 from threadline.diagnosis.patterns.legs import ERRORS, OUTPUT, STEPS, legs
-from threadline.diagnosis.patterns.saved import HISTORY, JOURNAL, USER, Analysis, Findings, Kin
+from threadline.diagnosis.patterns.saved import HISTORY, JOURNAL, USER, Analysis, BaselineKey, SavedFindings
 from threadline.diagnosis.verify import History, audit
 from threadline.edges.store import Store
 
@@ -16,7 +16,7 @@ _NEWEST = 200  # of a program's sessions are read as the baseline for one of the
 
 class Analyst:
     def __init__(self, store: Store, users: Sequence[detectors.Detector]) -> None:
-        self._store, self.saved = store, Findings(store.db, store.cipher)
+        self._store, self.saved = store, SavedFindings(store.db, store.cipher)
         self.users: dict[str, detectors.Detector] = {}  # by scope
         for function in dict.fromkeys(users):
             scope = USER + detectors.name_of(function)
@@ -87,18 +87,18 @@ class Analyst:
         found: dict[tuple[str, ...], list[Finding]] = {}
         for family in changed.families:
             found["effects", family] = list(repeats.repeated_effects(self.saved.effects(family)))
-        for kin in changed.kins:
-            found["resume", *kin] = self._after_resumes(kin)
-        for program in {kin.program for kin in changed.kins}:
-            found |= self._after_deploys(program, {kin.version for kin in changed.kins if kin.program == program})
+        for key in changed.baselines:
+            found["resume", *key] = self._after_resumes(key)
+        for program in {key.program for key in changed.baselines}:
+            found |= self._after_deploys(program, {key.version for key in changed.baselines if key.program == program})
         self.saved.settle(changed, found)
 
-    def _after_resumes(self, kin: Kin) -> list[Finding]:
-        baseline = drift.Baseline(self.saved.latest_alike(kin, drift.SAMPLE))
-        if baseline.size < drift.LEAST_SAMPLE:
+    def _after_resumes(self, key: BaselineKey) -> list[Finding]:
+        baseline = drift.Baseline(self.saved.latest_alike(key, drift.SAMPLE))
+        if baseline.size < drift.MIN_SAMPLE:
             return []
         steps, errors, tokens = map(baseline.bar, (STEPS, ERRORS, OUTPUT))
-        odd = self.saved.resumed(kin, steps=steps, errors=errors, calls=drift.LEAST_EXCESS, tokens=tokens)
+        odd = self.saved.resumed(key, steps=steps, errors=errors, calls=drift.MIN_EXCESS, tokens=tokens)
         return [found for leg in odd if (found := baseline.after_resume(leg))]
 
     def _after_deploys(self, program: str, changed: set[str]) -> Iterator[tuple[tuple[str, ...], list[Finding]]]:
@@ -108,7 +108,7 @@ class Analyst:
         for index in range(max(first, 1), len(versions)):
             for earlier in reversed(versions[:index]):
                 old = self.saved.legs(program, earlier, drift.SAMPLE, last=True)
-                if len({leg.place.session for leg in old}) < drift.LEAST_SAMPLE:
+                if len({leg.place.session for leg in old}) < drift.MIN_SAMPLE:
                     continue
                 if changed & {earlier, versions[index]}:
                     found = drift.after_deploy(old, self.saved.legs(program, versions[index], drift.SAMPLE, last=False))

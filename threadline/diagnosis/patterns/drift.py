@@ -9,15 +9,15 @@ from statistics import median
 from threadline.diagnosis.findings import Finding
 from threadline.diagnosis.patterns.legs import CALLS, ERRORS, INPUT, OUTPUT, STEPS, Leg
 
-LEAST_SAMPLE = 20  # sessions on each side of a deploy, or legs in a baseline
+MIN_SAMPLE = 20  # sessions on each side of a deploy, or legs in a baseline
 SAMPLE = 500  # legs
-LEAST_EXCESS = 3  # how many more steps, errors or calls one leg must have than twice what is usual
+MIN_EXCESS = 3  # how many more steps, errors or calls one leg must have than twice what is usual
 
 _KIND = "behaviour_drift"
 _ALPHA = 0.001  # for all the measures of one comparison together
-_LEAST_RATIO, _LEAST_CHANGE = 1.25, 0.1  # a smaller shift is no news, however sure
-_LEAST_TOKENS = 200
-_LEAST_SPREAD = 0.3  # of logarithms. A baseline that never varies would make any change certain.
+_MIN_RATIO, _MIN_CHANGE = 1.25, 0.1  # a smaller shift is no news, however sure
+_MIN_TOKENS = 200
+_MIN_SPREAD = 0.3  # of logarithms. A baseline that never varies would make any change certain.
 _DOUBT = 3.0  # widens the spread of a small baseline, whose percentile is a rough guess
 
 
@@ -37,7 +37,7 @@ def after_deploy(old: Sequence[Leg], new: Sequence[Leg]) -> Finding | None:
             strata[leg.turn, leg.woken_by][side].append(leg)
     shared = [pair for pair in strata.values() if all(pair)]
     sizes = [len({leg.place.session for pair in shared for leg in pair[side]}) for side in (0, 1)]
-    if min(sizes) < LEAST_SAMPLE:
+    if min(sizes) < MIN_SAMPLE:
         return None
     measures = sorted({name for pair in shared for legs in pair for leg in legs for name in leg.counts})
     tested = (_rank_test(shared, measure, len(measures)) for measure in measures)
@@ -93,7 +93,7 @@ def _null_variance(strata: Sequence[tuple[list[Leg], list[Leg]]], measure: str) 
 
 def _matters(shift: Shift) -> bool:
     low, high = sorted((shift.before, shift.after))
-    return high >= _LEAST_RATIO * low and high - low >= _LEAST_CHANGE
+    return high >= _MIN_RATIO * low and high - low >= _MIN_CHANGE
 
 
 class Baseline:
@@ -111,17 +111,17 @@ class Baseline:
             middle, high = median(values), values[math.ceil(0.95 * self.size) - 1]
             spread = (math.log1p(high) - math.log1p(middle)) / 1.645
             # A rare tool or error shows no spread of its own, and can come as often as any step.
-            least = _LEAST_SPREAD if measure == STEPS else self._usual(STEPS)[2]
+            least = _MIN_SPREAD if measure == STEPS else self._usual(STEPS)[2]
             self._known[measure] = middle, high, max(spread, least)
         return self._known[measure]
 
     def bar(self, measure: str) -> float:
         """Below this, a count is no news."""
-        return 2 * self._usual(measure)[1] + (_LEAST_TOKENS if measure == OUTPUT else LEAST_EXCESS)
+        return 2 * self._usual(measure)[1] + (_MIN_TOKENS if measure == OUTPUT else MIN_EXCESS)
 
     def after_resume(self, leg: Leg) -> Finding | None:
         """Whether one leg did far more than is usual. Input tokens are left out: they grow with a conversation."""
-        if self.size < LEAST_SAMPLE or leg.after is None:
+        if self.size < MIN_SAMPLE or leg.after is None:
             return None
         measures = {STEPS, ERRORS, OUTPUT, *leg.counts} - {INPUT}
         shifts = []

@@ -12,7 +12,7 @@ from threadline.journal.values import brief
 
 Key = tuple[tuple[str, ...], str]  # a namespace, and a key in it
 
-_MOST_READS = 100
+_MAX_READS = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def reliances(journal: Journal) -> Iterator[Reliance]:
                     reads[key] = (item, event, entry.started_at)
                 elif earlier and not entry.conflict:
                     yield Reliance(key, *earlier, event, entry.ended_at)
-            while len(reads) > _MOST_READS:
+            while len(reads) > _MAX_READS:
                 del reads[next(iter(reads))]
         elif isinstance(entry, e.Finished) and event.step and event.step.kind != "notify" and not event.step.guards:
             if woken or event.acts:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from threadline.diagnosis.findings import Finding, duration
+from threadline.diagnosis.findings import Finding
 from threadline.diagnosis.journal import Event, Journal, call_text, excerpt
 from threadline.journal import entries as e
 from threadline.journal.values import brief, fingerprint
+from threadline.logic.words import rough_duration
 
 _KIND = "stale_read"
-_MOST_READS = 100
+_MAX_READS = 100
 
 
 @dataclass
@@ -49,7 +50,7 @@ def stale_reads(journal: Journal) -> Iterator[Finding]:
             if (before := reads.pop(key, None)) and not event.step.guards and _changed(before, event, entry.value):
                 yield _seen(journal, event, before, entry.value)
             reads[key] = _Read(event, entry.value, entry.started_at, event.tool.fresh_for)
-            if len(reads) > _MOST_READS:
+            if len(reads) > _MAX_READS:
                 del reads[next(iter(reads))]
 
 
@@ -81,8 +82,9 @@ def _expired(journal: Journal, event: Event, reads: list[_Read]) -> Iterator[Fin
         yield journal.finding(
             _KIND,
             event,
-            f"{event.call} ran when the result of {read.event.call} was {duration(age)} old, though it is fresh for "
-            f"{duration(read.fresh_for)}. Have it read again first, or put the call behind an approval, which does.",
+            f"{event.call} ran when the result of {read.event.call} was {rough_duration(age)} old, "
+            f"though it is fresh for {rough_duration(read.fresh_for)}. "
+            "Have it read again first, or put the call behind an approval, which does.",
             read=read.event.name,
             arguments=excerpt(read.event.arguments),
             read_at=read.event.checkpoint.id,

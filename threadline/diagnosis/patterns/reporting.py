@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from threadline.diagnosis.findings import Finding
-from threadline.diagnosis.patterns.saved import Findings
+from threadline.diagnosis.patterns.saved import SavedFindings
 from threadline.diagnosis.patterns.spans import finding_span
 from threadline.edges.export import settings
+from threadline.edges.export.bisection import Bisection
 from threadline.edges.export.sender import Sender, Unavailable
 from threadline.edges.steps.calling import call
 from threadline.edges.store import Store
@@ -18,33 +19,29 @@ log = logging.getLogger("threadline.export")
 
 PATIENCE = 3.0  # seconds for one request
 _BATCH = 256
-_MOST_REFUSALS = 24
 
 
 async def report(store: Store, findings: Sequence[Finding], session: str | None) -> None:
     """What the backend doesn't accept now stays in the store, and goes with the next run."""
     if (destination := settings.destination()) is None:
         return
-    saved, content = Findings(store.db, store.cipher), settings.trace_options().content
+    saved, content = SavedFindings(store.db, store.cipher), settings.trace_options().content
     waiting = await asyncio.to_thread(saved.enqueue, findings, session)
     if not waiting:
         return
     traces = await asyncio.to_thread(_trace_ids, store, {found.session for found in waiting})
     waiting = [found for found in waiting if found.session in traces]
-    batches = [waiting[start : start + _BATCH] for start in range(0, len(waiting), _BATCH)]
-    left, refusals = len(waiting), 0
     sender = await asyncio.to_thread(Sender, destination, settings.resource_attributes())
+    search = Bisection(waiting[start : start + _BATCH] for start in range(0, len(waiting), _BATCH))
+    left = len(waiting)
     with suppress(Unavailable, TimeoutError), closing(sender):
-        while batches and refusals < _MOST_REFUSALS:
-            batch = batches.pop(0)
+        for batch in search:
             spans = [finding_span(found, traces[found.session], content) for found in batch]
             # `call` uses a thread that the process doesn't wait for.
-            if await asyncio.wait_for(call(sender.send, spans), PATIENCE):
+            search.record(batch, accepted := await asyncio.wait_for(call(sender.send, spans), PATIENCE))
+            if accepted:
                 await asyncio.to_thread(saved.reported, batch)
                 left -= len(batch)
-            else:  # one span that it won't take must not hold back the others
-                refusals += 1
-                batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]] if len(batch) > 1 else []
     if left:
         log.warning(
             "%d findings haven't reached the tracing backend at %s (%s). They are sent with the next run.",

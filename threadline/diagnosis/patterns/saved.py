@@ -34,7 +34,7 @@ class Analysis:
     legs: Sequence[Leg] = ()
 
 
-class Kin(NamedTuple):
+class BaselineKey(NamedTuple):
     """Legs that are each other's baseline."""
 
     program: str
@@ -48,10 +48,10 @@ class Unsettled:
 
     sessions: list[tuple[str, str]]  # with their hashes
     families: list[str]
-    kins: set[Kin]
+    baselines: set[BaselineKey]
 
 
-class Findings:
+class SavedFindings:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self._db, self._cipher = db, cipher
 
@@ -103,7 +103,7 @@ class Findings:
 
     def _save_facts(self, transaction: Transaction, analysis: Analysis) -> None:
         tables: dict[str, Iterable[tuple[Any, ...]]] = {
-            "effects": ((analysis.family, self._seal(effect)) for effect in analysis.effects),
+            "effects": ((analysis.family, self._dump(effect)) for effect in analysis.effects),
             "waits": map(self._wait_row, analysis.waits),
             "legs": map(self._leg_row, analysis.legs),
         }
@@ -115,7 +115,7 @@ class Findings:
 
     def _wait_row(self, wait: Wait) -> tuple[Any, ...]:
         times = (wait.place.at.timestamp(), wait.deadline and wait.deadline.timestamp(), wait.seconds)
-        return (wait.place.program, wait.topic, *times, self._seal(wait) if wait.seconds is None else None)
+        return (wait.place.program, wait.topic, *times, self._dump(wait) if wait.seconds is None else None)
 
     def _leg_row(self, leg: Leg) -> tuple[Any, ...]:
         place, counts = leg.place, leg.counts
@@ -123,7 +123,7 @@ class Findings:
         return (
             *(place.program, place.version, leg.basis, leg.woken_by, int(leg.whole), int(leg.after is not None)),
             *(place.at.timestamp(), counts.get(STEPS, 0), counts.get(ERRORS, 0), calls),
-            *(min(counts.get(OUTPUT, 0), 2**62), self._seal(leg)),
+            *(min(counts.get(OUTPUT, 0), 2**62), self._dump(leg)),
         )
 
     # Across sessions
@@ -131,14 +131,18 @@ class Findings:
     def unsettled(self) -> Unsettled:
         sessions = self._db.query("SELECT session, hash FROM analyses WHERE settled = 0")
         changed = "session IN (SELECT session FROM analyses WHERE settled = 0)"
-        kins = self._db.query(f"SELECT DISTINCT program, version, basis, woken_by FROM legs WHERE {changed}")
+        baselines = self._db.query(f"SELECT DISTINCT program, version, basis, woken_by FROM legs WHERE {changed}")
         return Unsettled(
             sorted((session, digest) for session, digest in sessions),
             self._column(
                 f"SELECT family FROM effects WHERE family IN (SELECT family FROM effects WHERE {changed}) "
                 "GROUP BY family HAVING COUNT(*) > 1"
             ),
-            {Kin(program, version, woken_by) for program, *versions, woken_by in kins for version in versions},
+            {
+                BaselineKey(program, version, woken_by)
+                for program, *versions, woken_by in baselines
+                for version in versions
+            },
         )
 
     def settle(self, seen: Unsettled, findings: Mapping[tuple[str, ...], Iterable[Finding]]) -> None:
@@ -159,22 +163,22 @@ class Findings:
         sql = "SELECT version FROM legs WHERE program = ? AND whole = 1 GROUP BY version ORDER BY MIN(at)"
         return self._column(sql, program)
 
-    def legs(self, program: str, version: str, most: int, *, last: bool) -> list[Leg]:
+    def legs(self, program: str, version: str, limit: int, *, last: bool) -> list[Leg]:
         order = "at DESC" if last else "at"
         where = f"legs WHERE program = ? AND version = ? AND whole = 1 ORDER BY {order} LIMIT ?"
-        return self._load(Leg, where, program, version, most)
+        return self._load(Leg, where, program, version, limit)
 
-    def latest_alike(self, kin: Kin, most: int) -> list[Leg]:
+    def latest_alike(self, key: BaselineKey, limit: int) -> list[Leg]:
         where = "legs WHERE program = ? AND version = ? AND woken_by = ? AND whole = 1 ORDER BY at DESC LIMIT ?"
-        return self._load(Leg, where, *kin, most)
+        return self._load(Leg, where, *key, limit)
 
-    def resumed(self, kin: Kin, *, steps: float, errors: float, calls: float, tokens: float) -> list[Leg]:
+    def resumed(self, key: BaselineKey, *, steps: float, errors: float, calls: float, tokens: float) -> list[Leg]:
         """The legs after a resume that reach one of these counts."""
         where = (
             "legs WHERE program = ? AND basis = ? AND woken_by = ? AND resumed = 1 "
             "AND (steps >= ? OR errors >= ? OR calls >= ? OR tokens >= ?)"
         )
-        return self._load(Leg, where, *kin, *(int(bar) for bar in (steps, errors, calls, min(tokens, 2**62))))
+        return self._load(Leg, where, *key, *(int(bar) for bar in (steps, errors, calls, min(tokens, 2**62))))
 
     def topics(self, session: str | None) -> list[tuple[str, str]]:
         """The programs and topics of the waits that last."""
@@ -182,11 +186,11 @@ class Findings:
         rows = self._db.query(f"SELECT DISTINCT program, topic FROM waits WHERE seconds IS NULL AND {only}", given)
         return [(program, topic) for program, topic in rows]
 
-    def waited(self, program: str, topic: str, most: int) -> list[float]:
+    def waited(self, program: str, topic: str, limit: int) -> list[float]:
         sql = (
             "SELECT seconds FROM waits WHERE program = ? AND topic = ? AND seconds IS NOT NULL ORDER BY at DESC LIMIT ?"
         )
-        return self._column(sql, program, topic, most)
+        return self._column(sql, program, topic, limit)
 
     def lasting(self, program: str, topic: str, session: str | None, before: float, now: float) -> list[Wait]:
         """Those that began before a time, or whose deadline has passed."""
@@ -200,7 +204,7 @@ class Findings:
         """With those of the given users' scopes, and no others'."""
         only, given = _only(session)
         rows = self._db.query(f"SELECT scope, body FROM findings WHERE {only}", given)
-        return [self._open(Finding, body) for scope, body in rows if scope in users or not scope.startswith(USER)]
+        return [self._parse(Finding, body) for scope, body in rows if scope in users or not scope.startswith(USER)]
 
     def has(self, session: str, scope: str) -> bool:
         return bool(self._column("SELECT 1 FROM findings WHERE session = ? AND scope = ?", session, scope))
@@ -213,7 +217,7 @@ class Findings:
             with self._db.transaction() as transaction:
                 for found in (found for found in news if _exists(transaction, found.session)):
                     sql = "INSERT INTO reports VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-                    transaction.execute(sql, (found.session, found.id, self._seal(found)))
+                    transaction.execute(sql, (found.session, found.id, self._dump(found)))
         return self._load(Finding, f"reports WHERE body IS NOT NULL AND {only} ORDER BY id", *given)
 
     def reported(self, findings: Iterable[Finding]) -> None:
@@ -225,19 +229,19 @@ class Findings:
     def _insert(self, transaction: Transaction, scope: str, findings: Iterable[Finding]) -> None:
         for found in findings:
             sql = "INSERT INTO findings VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-            transaction.execute(sql, (found.session, scope, found.id, self._seal(found)))
+            transaction.execute(sql, (found.session, scope, found.id, self._dump(found)))
 
     def _column(self, sql: str, *parameters: Any) -> list[Any]:
         return [value for (value,) in self._db.query(sql, parameters)]
 
     def _load(self, model: type[R], where: str, *parameters: Any) -> list[R]:
-        return [self._open(model, body) for body in self._column(f"SELECT body FROM {where}", *parameters)]
+        return [self._parse(model, body) for body in self._column(f"SELECT body FROM {where}", *parameters)]
 
-    def _seal(self, record: Record) -> bytes:
-        return self._cipher.seal(record.model_dump_json().encode())
+    def _dump(self, record: Record) -> bytes:
+        return self._cipher.encrypt(record.model_dump_json().encode())
 
-    def _open(self, model: type[R], body: bytes) -> R:
-        return model.model_validate_json(self._cipher.open(body))
+    def _parse(self, model: type[R], body: bytes) -> R:
+        return model.model_validate_json(self._cipher.decrypt(body))
 
 
 def _only(session: str | None) -> tuple[str, tuple[str, ...]]:

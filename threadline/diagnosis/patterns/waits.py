@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 
-from threadline.diagnosis.findings import Finding, Place, duration
+from threadline.diagnosis.findings import Finding, Place
 from threadline.diagnosis.journal import Journal
 from threadline.journal import entries as e
 from threadline.journal.records import Record
 from threadline.journal.values import brief
+from threadline.logic.words import rough_duration
 
-SHORTEST = 15 * 60.0  # seconds
-LEAST_SAMPLE = 10
+MIN_STUCK_SECONDS = 15 * 60.0  # seconds
+MIN_SAMPLE = 10
 SAMPLE = 200
 
 _FAILURE = "failure"
@@ -71,28 +72,28 @@ class Usual:
 
     def __init__(self, topic: str, seconds: Sequence[float], limit: float | None = None) -> None:
         self.sample = len(seconds)
-        self.most = sorted(seconds)[math.ceil(0.95 * self.sample) - 1] if self.sample >= LEAST_SAMPLE else None
+        self.most = sorted(seconds)[math.ceil(0.95 * self.sample) - 1] if self.sample >= MIN_SAMPLE else None
         self.given = limit is not None
         if limit is None and self.most is not None:
-            limit = max(SHORTEST, 3 * self.most)
+            limit = max(MIN_STUCK_SECONDS, 3 * self.most)
         self.limit = limit if limit is not None else _DAY if topic == _FAILURE else 3 * _DAY
 
 
 def stuck(wait: Wait, usual: Usual, now: datetime) -> Finding | None:
     """An ask with a deadline looks after itself, unless that has passed and no worker has acted on it."""
     waited = (now - wait.place.at).total_seconds()
-    if wait.deadline and (now - wait.deadline).total_seconds() > SHORTEST:
+    if wait.deadline and (now - wait.deadline).total_seconds() > MIN_STUCK_SECONDS:
         why = "Its deadline has passed, so check that a worker is running."
     elif waited <= usual.limit or (wait.deadline and not usual.given):
         return None
     elif usual.most is None or usual.given:
-        why = f"The limit is {duration(usual.limit)}."
+        why = f"The limit is {rough_duration(usual.limit)}."
     else:
-        why = f"95% of the last {usual.sample} like it ended within {duration(usual.most)}."
+        why = f"95% of the last {usual.sample} like it ended within {rough_duration(usual.most)}."
     what = f"Ask {wait.ask} has been open" if wait.ask else "The session has been failed"
     return wait.place.finding(
         "stuck",
-        f"{what} for {duration(waited)}. {why} {wait.about}",
+        f"{what} for {rough_duration(waited)}. {why} {wait.about}",
         wait.step,
         wait.ask or _FAILURE,
         ask=wait.ask,

@@ -24,7 +24,7 @@ from threadline.logic.programs.context import Context
 from threadline.logic.programs.program import Program
 from threadline.logic.step import Step
 
-_LONGEST_PAUSE = 30.0  # seconds before a failed model call is tried again
+_MAX_PAUSE = 30.0  # seconds before a failed model call is tried again
 
 
 async def replay(
@@ -96,7 +96,7 @@ async def _run(rerun: Rerun, models: Models) -> Replay:
             services = AttemptServices(attempt, models, RecordedMemory(rerun.record.memory, rerun.now), _Nowhere())
             rerun.take(step, attempt.entries, **await _call(rerun, step, services))
         else:
-            await asyncio.sleep(min(rerun.pause(step), _LONGEST_PAUSE))
+            await asyncio.sleep(min(rerun.pause(step), _MAX_PAUSE))
     return rerun.result()
 
 

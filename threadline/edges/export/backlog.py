@@ -4,7 +4,7 @@ from threadline.edges.store import Store
 from threadline.edges.store.outbox import Claim
 from threadline.logic.spans import Span, TraceOptions, Tracer
 
-_MOST_REFUSED = 256
+_MAX_REFUSED = 256
 
 
 class Backlog:
@@ -23,19 +23,19 @@ class Backlog:
         known = self.claim
         return claim.created_at == known.created_at and claim.exported >= known.exported and claim.seq >= known.seq
 
-    def fill(self, store: Store, claim: Claim, most: int) -> None:
-        """Read on until about `most` spans wait, not counting those that the backend has refused."""
+    def fill(self, store: Store, claim: Claim, limit: int) -> None:
+        """Read on until about `limit` spans wait, not counting those that the backend has refused."""
         self.claim = claim
         self.remove([span for span in self.spans.values() if span.checkpoint <= claim.exported])
-        most += min(len(self.refused), _MOST_REFUSED)
-        if len(self.spans) >= most or self._seq >= claim.seq:
+        limit += min(len(self.refused), _MAX_REFUSED)
+        if len(self.spans) >= limit or self._seq >= claim.seq:
             return
         for checkpoint in store.scan(claim.session, after=self._seq, until=claim.seq):
             spans = self._tracer.feed(checkpoint)
             self._seq = checkpoint.seq
             if checkpoint.seq > claim.exported:
                 self.spans.update((span.span_id, span) for span in spans)
-            if len(self.spans) >= most:
+            if len(self.spans) >= limit:
                 return
 
     def remove(self, spans: list[Span]) -> None:

@@ -25,9 +25,9 @@ BATCH = 512  # spans
 SESSIONS = 64  # in one batch
 CACHED = 256  # sessions whose journals needn't be read from the start
 
-_LONGEST_BACKOFF = 10.0
-_LONGEST_REST = 60.0  # for a session that the backend refuses, or whose journal can't be read
-_LONGEST_RETRY_AFTER = 3600.0
+_MAX_BACKOFF = 10.0
+_MAX_REST = 60.0  # for a session that the backend refuses, or whose journal can't be read
+_MAX_RETRY_AFTER = 3600.0
 
 
 class Exporter:
@@ -103,7 +103,7 @@ class Exporter:
         self._failures += 1
         if self._failures.bit_count() == 1:  # the first, and then ever more seldom
             log.warning("Spans can't be sent (%s). They stay in the store, and sending goes on.", problem)
-        return max(_backoff(self._failures, _LONGEST_BACKOFF), min(retry_after, _LONGEST_RETRY_AFTER))
+        return max(_backoff(self._failures, _MAX_BACKOFF), min(retry_after, _MAX_RETRY_AFTER))
 
     def _round(self) -> bool:
         """Send one batch. Returns whether another should follow at once."""
@@ -118,7 +118,7 @@ class Exporter:
                 if backlog := self._fill(claim, BATCH // len(claims)):
                     backlogs.append(backlog)
                 else:
-                    progress.append(Progress(claim, claim.exported, _LONGEST_REST))
+                    progress.append(Progress(claim, claim.exported, _MAX_REST))
             try:
                 self._sender.deliver(backlogs)
             except Unavailable:  # another worker may have better luck, or the right key
@@ -135,13 +135,13 @@ class Exporter:
             raise Unavailable
         return behind or bool(self._after)
 
-    def _fill(self, claim: Claim, most: int) -> Backlog | None:
+    def _fill(self, claim: Claim, limit: int) -> Backlog | None:
         """None for a journal that can't be read, which must not hold up the others."""
         backlog = self._backlogs.pop(claim.session, None)
         if backlog is None or not backlog.follows(claim):
             backlog = Backlog(claim, self._options)
         try:
-            backlog.fill(self._store, claim, most)
+            backlog.fill(self._store, claim, limit)
         except StoreUnavailable:
             raise
         except Exception as error:
@@ -159,7 +159,7 @@ class Exporter:
                 '%s refused spans of session "%s" (%s). They stay in the store, and are sent again later.',
                 *(self._destination, backlog.claim.session, self._sender.problem),
             )
-        rest = _backoff(backlog.setbacks, _LONGEST_REST) if backlog.setbacks else None
+        rest = _backoff(backlog.setbacks, _MAX_REST) if backlog.setbacks else None
         return Progress(backlog.claim, backlog.exported, rest)
 
     @contextmanager

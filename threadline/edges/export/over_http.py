@@ -1,8 +1,6 @@
 """OTLP over HTTP."""
 
 import gzip
-import time
-from email.utils import mktime_tz, parsedate_tz
 
 import requests
 from google.protobuf import json_format
@@ -11,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from threadline.edges.export.settings import Destination
 from threadline.edges.export.transport import Answer, Verdict, accepted
+from threadline.edges.retry_after import retry_after
 
 _VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused", 500: "failed"}
 
@@ -42,8 +41,7 @@ class HttpTransport:
             return Answer("unavailable", _cause(error))
         status, content_type = response.status_code, response.headers.get("content-type", "")
         if not 200 <= status < 300:
-            retry_after = _seconds(response.headers.get("retry-after", "").strip())
-            return Answer(_VERDICTS.get(status, "unavailable"), f"HTTP {status}", retry_after)
+            return Answer(_VERDICTS.get(status, "unavailable"), f"HTTP {status}", retry_after(response.headers) or 0.0)
         if "html" in content_type and response.content.lstrip().startswith(b"<"):
             return Answer("unavailable", "it answered with a web page, so it is not an OTLP endpoint")
         reply = ExportTraceServiceResponse()
@@ -70,10 +68,3 @@ def _cause(error: BaseException) -> str:
         error = inner
     name = type(error).__name__
     return name if isinstance(error, requests.RequestException) else f"{name}: {error}"
-
-
-def _seconds(retry_after: str) -> float:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    date = parsedate_tz(retry_after)
-    return max(mktime_tz(date) - time.time(), 0.0) if date else 0.0

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from threadline.edges.export.backlog import Backlog
+from threadline.edges.export.bisection import Bisection, halves
 from threadline.edges.export.settings import Destination
 from threadline.edges.export.transport import Answer, Transport
 from threadline.journal.values import dumps
@@ -12,8 +13,7 @@ from threadline.logic.spans.span import Attributes
 
 log = logging.getLogger("threadline.export")
 
-_MOST_BYTES = 3 * 1024 * 1024  # under the 4 MB that gRPC servers take by default
-_MOST_REFUSALS = 24  # in a row, while looking for the spans at fault
+_MAX_BYTES = 3 * 1024 * 1024  # under the 4 MB that gRPC servers take by default
 
 
 class Unavailable(Exception):
@@ -29,7 +29,6 @@ class Sender:
     def __init__(self, destination: Destination, resource: Attributes) -> None:
         self._destination, self._resource = destination, resource
         self._transport = open_transport(destination)
-        self._refusals = 0
         self.accepted = 0  # requests, ever
         self.problem = ""  # the latest reply that was not an acceptance
 
@@ -48,29 +47,19 @@ class Sender:
             for backlog in sound:
                 backlog.remove(list(backlog.spans.values()))
         # Each session gets a request of its own before any is searched, so none waits on another's fault.
-        answers = [(backlog, self._offer(backlog, list(backlog.spans.values()))) for backlog in waiting]
-        self._refusals = 0
-        for backlog, taken in answers:
-            if not taken:
-                self._halve(backlog, list(backlog.spans.values()))
-
-    def _halve(self, backlog: Backlog, spans: list[Span]) -> None:
-        if len(spans) < 2:
-            return
-        middle = len(spans) // 2
-        for half in (spans[:middle], spans[middle:]):
-            if self._refusals < _MOST_REFUSALS and not self._offer(backlog, half):
-                self._halve(backlog, half)
+        refused = [backlog for backlog in waiting if not self._offer(backlog, list(backlog.spans.values()))]
+        search = Bisection(
+            half for backlog in refused for half in halves([(backlog, span) for span in backlog.spans.values()])
+        )
+        for batch in search:
+            search.record(batch, self._offer(batch[0][0], [span for _, span in batch]))
 
     def _offer(self, backlog: Backlog, spans: list[Span]) -> bool:
         """Whether these spans are done with."""
         if not spans:
             return True
         answer = self._request(spans)
-        if answer.verdict == "accepted":
-            self._refusals = 0
-        elif len(spans) > 1 or not self._hopeless(backlog, spans[0], answer):
-            self._refusals += 1
+        if answer.verdict != "accepted" and (len(spans) > 1 or not self._hopeless(backlog, spans[0], answer)):
             return False
         backlog.remove(spans)
         return True
@@ -96,7 +85,7 @@ class Sender:
 
     def _request(self, spans: Sequence[Span]) -> Answer:
         body = self._encode(spans)
-        if len(body) > _MOST_BYTES and len(spans) > 1:
+        if len(body) > _MAX_BYTES and len(spans) > 1:
             self.problem = "too large for one request"
             return Answer("refused")
         answer = self._transport.send(body)

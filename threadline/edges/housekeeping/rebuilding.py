@@ -13,7 +13,7 @@ from threadline.edges.store import Head, Store
 from threadline.edges.temporal import history
 from threadline.edges.temporal.restore import extend, fork_of
 from threadline.errors import DamagedJournal, NotFound, StoreError
-from threadline.journal.checkpoint import Sealed
+from threadline.journal.checkpoint import EncodedCheckpoint
 from threadline.journal.packing import large_values
 from threadline.logic.state import State
 
@@ -73,10 +73,10 @@ class _Work:
             what = str(error).partition(". ")[0]
             self.lost.append(Loss(session=session, what=f"{what}. Only a backup can restore that."))
 
-    def _mend(self, session: str, task_queue: str, head: Head | None, chain: list[Sealed]) -> None:
+    def _mend(self, session: str, task_queue: str, head: Head | None, chain: list[EncodedCheckpoint]) -> None:
         store = self.store
         if head:
-            self._repair(session, [sealed for sealed in chain if sealed.seq <= head.seq])
+            self._repair(session, [encoded for encoded in chain if encoded.seq <= head.seq])
             state = State()
             for checkpoint in store.scan(session, until=head.seq):
                 state.add(checkpoint)
@@ -89,17 +89,21 @@ class _Work:
         except DamagedJournal:
             self._check_large(session, chain)  # which may be the cause
             raise
-        self._check_large(session, [sealed for holder, _, sealed in store.rows(session) if holder == session])
+        self._check_large(session, [encoded for holder, _, encoded in store.rows(session) if holder == session])
 
-    def _repair(self, session: str, chain: list[Sealed]) -> None:
-        for sealed in chain:
-            saved = self._saved(session, sealed.seq)
-            if saved == (sealed.hash, sealed.text):
+    def _repair(self, session: str, chain: list[EncodedCheckpoint]) -> None:
+        for encoded in chain:
+            saved = self._saved(session, encoded.seq)
+            if saved == (encoded.hash, encoded.text):
                 continue
             # Whole, and from another run: two stores have each had a session with this id.
-            if saved and Sealed(0, saved[1]).hash == saved[0] and json.loads(sealed.text)["run"] not in saved[1]:
+            if (
+                saved
+                and EncodedCheckpoint(0, saved[1]).hash == saved[0]
+                and json.loads(encoded.text)["run"] not in saved[1]
+            ):
                 raise DamagedJournal(f'The store has another journal for session "{session}" than history has')
-            self.store.replace(session, sealed)
+            self.store.replace(session, encoded)
             self.restored += saved is None
             self.repaired += saved is not None
 
@@ -107,15 +111,15 @@ class _Work:
         sql = "SELECT hash, body FROM checkpoints WHERE session = ? AND seq = ?"
         for digest, body in self.store.db.query(sql, (session, seq)):
             with suppress(StoreError, ValueError):
-                return digest, self.store.cipher.open(body.encode() if isinstance(body, str) else body).decode()
+                return digest, self.store.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode()
             return digest, ""
         return None
 
-    def _check_large(self, session: str, journal: list[Sealed]) -> None:
-        for sealed in journal:
-            for digest, size in large_values(json.loads(sealed.text)).items():
+    def _check_large(self, session: str, journal: list[EncodedCheckpoint]) -> None:
+        for encoded in journal:
+            for digest, size in large_values(json.loads(encoded.text)).items():
                 data = self.store.large(session, digest)
                 if data is None or hashlib.sha256(data).hexdigest() != digest:
-                    what = f"A value of {size} bytes in checkpoint {sealed.seq} (sha256 {digest})"
+                    what = f"A value of {size} bytes in checkpoint {encoded.seq} (sha256 {digest})"
                     fate = "is lost" if data is None else "was altered"
                     self.lost.append(Loss(session=session, what=f"{what} {fate}. History holds only its hash."))

@@ -13,15 +13,15 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from threadline.edges.memory.embeddings import Embedder
-from threadline.edges.memory.values import text_of, words
+from threadline.edges.memory.matching import text_of, words
 from threadline.edges.store.memories import Memories, Saved, Vector
 from threadline.logic.programs.context import MemoryItem
 
 if TYPE_CHECKING:
     from threadline.edges.memory.vectors import Vectors
 
-_MOST_CACHED = 250_000  # memories over all indexes, beyond which the least recently searched go
-_MOST_INDEXES = 1000
+_MAX_CACHED = 250_000  # memories over all indexes, beyond which the least recently searched go
+_MAX_INDEXES = 1000
 _BATCH = 64  # texts in one request for embeddings
 
 Ranking = Iterable[tuple[int, float | None]]  # positions and scores, best first
@@ -59,7 +59,7 @@ class MemorySearch:
         with self._guard:
             index = self._indexes.pop(namespace, None) or _Index()
             cached = sum(len(other.rows) for other in self._indexes.values())
-            while cached > _MOST_CACHED or len(self._indexes) >= _MOST_INDEXES:
+            while cached > _MAX_CACHED or len(self._indexes) >= _MAX_INDEXES:
                 cached -= len(self._indexes.popitem(last=False)[1].rows)
             self._indexes[namespace] = index
             return index

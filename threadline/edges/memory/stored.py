@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from threadline.edges.memory.embeddings import EmbeddingFailed
+from threadline.edges.memory.matching import matcher
 from threadline.edges.memory.search import MemorySearch
-from threadline.edges.memory.values import as_key, as_namespace, as_value, label, matcher
+from threadline.edges.memory.values import as_key, as_namespace, as_value, label
 from threadline.edges.store import Store
 from threadline.edges.store.memories import MemoryUse, Write
 from threadline.errors import DefinitionError, MemoryConflict, Refused

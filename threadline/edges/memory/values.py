@@ -1,23 +1,13 @@
-"""What a memory is made of, how it is named, and how words and filters match it."""
+"""Checking a memory's namespace, key and value."""
 
-import operator
-import re
-import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 from threadline.errors import Refused
 from threadline.journal.values import clean, dumps, plain
 
-MOST_VALUE = 1024 * 1024  # bytes of JSON
-_MOST_NAME = 512  # bytes, for a key and for a whole namespace
-
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han put no spaces between words
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
-_ENDING = re.compile(r"(?<=\w{3})(ies|ied|ing|ed|es|(?<!s)s|e|y)$")
-_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
-_OPERATORS = ("$eq", "$ne", "$in", *_ORDERS)
+MAX_MEMORY_BYTES = 1024 * 1024  # bytes of JSON
+_MAX_NAME = 512  # bytes, for a key and for a whole namespace
 
 
 def as_namespace(namespace: object, *, root: bool = False) -> tuple[str, ...]:
@@ -26,14 +16,14 @@ def as_namespace(namespace: object, *, root: bool = False) -> tuple[str, ...]:
         raise Refused(f'A namespace is a tuple of strings, such as ("customer", "42"), not {namespace!r:.60}.')
     if not all(isinstance(part, str) and part and clean(part) == part for part in namespace):
         raise Refused(f"Each part of a namespace is a string that isn't empty. This one is {namespace!r:.80}.")
-    if len("/".join(namespace).encode()) > _MOST_NAME:
-        raise Refused(f"A namespace can be {_MOST_NAME} bytes long. This one is longer: {namespace!r:.60}")
+    if len("/".join(namespace).encode()) > _MAX_NAME:
+        raise Refused(f"A namespace can be {_MAX_NAME} bytes long. This one is longer: {namespace!r:.60}")
     return tuple(namespace)
 
 
 def as_key(key: object) -> str:
-    if not isinstance(key, str) or not 0 < len(clean(key).encode()) <= _MOST_NAME:
-        raise Refused(f"A memory's key is a string of 1 to {_MOST_NAME} bytes, not {key!r:.60}.")
+    if not isinstance(key, str) or not 0 < len(clean(key).encode()) <= _MAX_NAME:
+        raise Refused(f"A memory's key is a string of 1 to {_MAX_NAME} bytes, not {key!r:.60}.")
     return clean(key)
 
 
@@ -42,72 +32,12 @@ def as_value(value: object) -> Any:
         converted = plain(value)
     except ValueError as error:
         raise Refused(f"The memory can't be saved as JSON: {error}.") from None
-    if (size := len(dumps(converted).encode())) > MOST_VALUE:
-        raise Refused(f"The memory is {size} bytes, and the limit is {MOST_VALUE} (1 MiB). Save a reference to it.")
+    if (size := len(dumps(converted).encode())) > MAX_MEMORY_BYTES:
+        raise Refused(
+            f"The memory is {size} bytes, and the limit is {MAX_MEMORY_BYTES} (1 MiB). Save a reference to it."
+        )
     return converted
 
 
 def label(namespace: Sequence[str], key: str) -> str:
     return "/".join((*namespace, key))
-
-
-def text_of(key: str, value: Any) -> str:
-    """What a search sees of a memory."""
-    return f"{key.replace('_', ' ')}: {' '.join(_leaves(value))}"
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield name
-            yield from _leaves(item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _leaves(item)
-    elif value is not None:
-        yield str(value)
-
-
-def words(text: str) -> list[str]:
-    """Without case, accents or the commonest English endings."""
-    if not text.isascii():
-        text = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
-    return list(map(_stem, _WORD.findall(text.casefold())))
-
-
-@lru_cache(maxsize=65536)
-def _stem(word: str) -> str:
-    return _ENDING.sub("", word)
-
-
-def matcher(filter: Mapping[str, Any] | None) -> Callable[[Any], bool]:
-    """A test of a memory's value. Each field, dotted for a nested one, has a value to equal or operators."""
-    if filter is not None and not isinstance(filter, Mapping):
-        raise Refused('A filter is a JSON object, such as {"kind": "preference", "weight": {"$gte": 2}}.')
-    tests = []
-    for field, wanted in as_value(filter or {}).items():
-        operators = isinstance(wanted, dict) and any(name.startswith("$") for name in wanted)
-        for name, operand in wanted.items() if operators else [("$eq", wanted)]:
-            if name not in _OPERATORS:
-                raise Refused(f'A filter has no operator "{name}". Use one of: {", ".join(_OPERATORS)}.')
-            if name == "$in" and not isinstance(operand, list):
-                raise Refused(f'"$in" takes a list, not {operand!r:.60}.')
-            tests.append((field, name, operand))
-    return lambda value: all(_holds(_field(value, field), name, operand) for field, name, operand in tests)
-
-
-def _field(value: Any, field: str) -> Any:
-    if isinstance(value, dict) and field in value:
-        return value[field]
-    first, dot, rest = field.partition(".")
-    return _field(value[first], rest) if dot and isinstance(value, dict) and first in value else None
-
-
-def _holds(found: Any, name: str, operand: Any) -> bool:
-    if name == "$in":
-        return any(_holds(found, "$eq", item) for item in operand)
-    if name in _ORDERS:
-        kinds = {type(found), type(operand)}
-        return (kinds <= {int, float} or kinds == {str}) and _ORDERS[name](found, operand)
-    equal: bool = found == operand and isinstance(found, bool) == isinstance(operand, bool)
-    return equal == (name == "$eq")

@@ -5,8 +5,8 @@ from typing import Any
 
 from threadline.edges.models.schemas import output_format
 from threadline.edges.models.wire import (
-    Draft,
     Json,
+    ReplyBuilder,
     Request,
     enforced_output,
     native_data,
@@ -84,7 +84,7 @@ class _Call:
 
 
 @dataclass
-class ChatDraft(Draft):
+class ChatReplyBuilder(ReplyBuilder):
     _fields: Json = field(default_factory=dict)
     _calls: list[_Call] = field(default_factory=list)
 

@@ -18,14 +18,14 @@ from threadline.edges.models import chat, responses
 from threadline.edges.models.faults import ModelFailure, failed_calls, failure, refused, scrubbed
 from threadline.edges.models.prices import host_at
 from threadline.edges.models.settings import OUTPUT_CAPS, with_settings
-from threadline.edges.models.wire import Draft, Json, Request
+from threadline.edges.models.wire import Json, ReplyBuilder, Request
 from threadline.errors import explain
 from threadline.journal.records import Api, Message, Reply, Usage
 from threadline.journal.values import clean
 
 _APIS = {
-    "chat": ("/chat/completions", chat.request_body, chat.ChatDraft),
-    "responses": ("/responses", responses.request_body, responses.ResponsesDraft),
+    "chat": ("/chat/completions", chat.request_body, chat.ChatReplyBuilder),
+    "responses": ("/responses", responses.request_body, responses.ResponsesReplyBuilder),
 }
 _TIMEOUT = httpx2.Timeout(None, connect=30.0)  # the step's own timeout bounds the rest
 _LINGER = 1.0  # seconds to wait for the end of a finished stream, so that its connection can be used again
@@ -40,8 +40,8 @@ class Exchange:
         self._url = client.base_url
         self._host = host_at(str(self._url))
         self._api: Api = request.model.api or ("responses" if self._host.id == "openai" else "chat")
-        self._path, self._build, make_draft = _APIS[self._api]
-        self._draft: Draft = make_draft(on_text)
+        self._path, self._build, make_builder = _APIS[self._api]
+        self._builder: ReplyBuilder = make_builder(on_text)
         self._body: Json = {}
         self._native_names: set[str] = set()
         self._sent: httpx2.Request | None = None
@@ -53,7 +53,7 @@ class Exchange:
             fault = failed.fault
         except Exception as error:
             fault = self._explained(error).fault
-        usage = self._usage() if "usage" in self._draft.envelope else None
+        usage = self._usage() if "usage" in self._builder.envelope else None
         fault = fault.model_copy(update={"provider": self._host.provider, "usage": usage})
         raise ModelFailure(scrubbed(fault, self._keys()))  # out here, so that no cause with a key is chained
 
@@ -68,11 +68,11 @@ class Exchange:
             await self._read(response)
         finally:
             await response.aclose()
-        if self._draft.error:
-            return self._from_error(self._draft.error, response)
+        if self._builder.error:
+            return self._from_error(self._builder.error, response)
         self._check_finish()
-        message = self._draft.message(self._request.model.name)
-        if self._draft.finish == "tool_calls" and not message.tool_calls and not message.content:
+        message = self._builder.message(self._request.model.name)
+        if self._builder.finish == "tool_calls" and not message.tool_calls and not message.content:
             raise failure("malformed_reply", "The model's server announced tool calls and sent none.")
         return self._reply(message)
 
@@ -98,7 +98,7 @@ class Exchange:
 
     async def _read(self, response: httpx2.Response) -> None:
         """The body's first bytes say whether it is a stream: servers ignore `stream` and mislabel replies."""
-        draft, chunks, start = self._draft, response.aiter_bytes(), b""
+        draft, chunks, start = self._builder, response.aiter_bytes(), b""
         async for chunk in chunks:
             start = (start + chunk).removeprefix(b"\xef\xbb\xbf").lstrip()
             if len(start) >= 6:
@@ -120,11 +120,11 @@ class Exchange:
 
     def _from_error(self, error: Any, response: httpx2.Response) -> Reply:
         if calls := failed_calls(error):
-            return self._reply(Message(role="assistant", content=self._draft.text(), tool_calls=calls))
+            return self._reply(Message(role="assistant", content=self._builder.text(), tool_calls=calls))
         raise refused(error, response.status_code, response.headers, self._native_names)
 
     def _check_finish(self) -> None:
-        finish = self._draft.finish and self._draft.finish.lower()
+        finish = self._builder.finish and self._builder.finish.lower()
         if finish is None:
             raise failure("cut_off", "The model's reply ended before it was finished.")
         if finish in _BROKEN_OFF or "malformed" in finish:
@@ -151,10 +151,10 @@ class Exchange:
 
     def _names(self) -> tuple[str, str]:
         asked = self._request.model.name
-        return clean(str(self._draft.envelope.get("model", asked))), asked
+        return clean(str(self._builder.envelope.get("model", asked))), asked
 
     def _usage(self) -> Usage:
-        return self._host.usage(self._draft.envelope, *self._names())
+        return self._host.usage(self._builder.envelope, *self._names())
 
     def _reply(self, message: Message) -> Reply:
         return Reply(
@@ -162,7 +162,7 @@ class Exchange:
             usage=self._usage(),
             model=self._names()[0],
             provider=self._host.provider,
-            finish="tool_calls" if message.tool_calls else "refusal" if self._draft.refused else "stop",
+            finish="tool_calls" if message.tool_calls else "refusal" if self._builder.refused else "stop",
             window=self._host.window(*self._names()),
         )
 

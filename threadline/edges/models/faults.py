@@ -1,14 +1,12 @@
 """Why a model call failed, and what could cure it."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Collection, Iterable, Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from threadline.edges.models.wire import received_calls
+from threadline.edges.retry_after import retry_after
 from threadline.errors import ThreadlineError
 from threadline.journal.records import Call, Fault, Remedy
 from threadline.journal.values import as_text, brief, clean, plain
@@ -34,7 +32,7 @@ _NATIVE_REFUSED = re.compile(
 _NATIVE_WANTED = re.compile(r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE)
 _KEY = re.compile(r"\b(?:sk-|gsk_|xai-|AIza)[\w*.-]{6,}|[\w-]*\*{4,}[\w-]*|(?<=://)[^/\s@]+(?=@)")
 _TAGGED_CALL = re.compile(r"<function=([\w.-]+)[>= ]*(.*?)>?(?:</function>|$)", re.DOTALL)
-_LONGEST_WAIT = 86_400.0
+_MAX_WAIT = 86_400.0
 
 
 class ModelFailure(ThreadlineError):
@@ -92,13 +90,14 @@ def refused(body: Any, status: int, headers: Mapping[str, str], native_names: Co
         remedy = "retry" if advice == "true" else "none"
     else:
         remedy = "retry" if inside or status in (408, 409, 429) or status >= 500 else "none"
+    wait = retry_after(headers) if remedy == "retry" else None
     lead = "The model's server sent an error" if inside else f"The model's server answered {status}"
     return ModelFailure(
         Fault(
             type=codes[0] if codes else "error_in_reply" if status < 300 else str(status),
             message=lead + (f" ({codes[0]})" if codes else "") + (f": {said}" if said else "."),
             remedy=remedy,
-            retry_after=_retry_after(headers) if remedy == "retry" else None,
+            retry_after=wait and min(wait, _MAX_WAIT),
         )
     )
 
@@ -110,21 +109,6 @@ def _blames_native(cause: str, parameter: object, native_names: Collection[str])
     if isinstance(parameter, str) and parameter and not parameter.startswith(("input", "messages")):
         return parameter in native_names and parameter != "reasoning"  # `reasoning` is also a setting
     return bool(_NATIVE_REFUSED.search(cause)) or any(name in f"{cause} {parameter}" for name in native_names)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        value = headers.get(name, "")
-        try:
-            wait = float(value) / per_second
-        except ValueError:
-            try:
-                wait = parsedate_to_datetime(value).timestamp() - time.time()
-            except (ValueError, OverflowError):
-                continue
-        if math.isfinite(wait):
-            return min(max(wait, 0.0), _LONGEST_WAIT)
-    return None
 
 
 def failed_calls(body: Any) -> list[Call] | None:

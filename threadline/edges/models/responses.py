@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from threadline.edges.models.schemas import output_format
 from threadline.edges.models.wire import (
-    Draft,
     Json,
+    ReplyBuilder,
     Request,
     enforced_output,
     native_data,
@@ -102,7 +102,7 @@ def _distinguish_calls(items: list[Json]) -> None:
 
 
 @dataclass
-class ResponsesDraft(Draft):
+class ResponsesReplyBuilder(ReplyBuilder):
     _items: list[Json] = field(default_factory=list)
     _writing: object = None  # the item that the last text belonged to
 

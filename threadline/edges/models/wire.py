@@ -29,7 +29,7 @@ class Request:
 
 
 @dataclass
-class Draft:
+class ReplyBuilder:
     """A reply as it arrives. Each API fills one in, from a stream's events or from a whole body."""
 
     on_text: Callable[[str], None] | None = None
@@ -123,7 +123,7 @@ def sent_tool(spec: ToolSpec) -> Json:
 
 
 def with_native(message: Message, api: Api, model: str, data: Json) -> Message:
-    native = Native(api=api, model=model, data=plain(data) | {"seal": _seal(message)})
+    native = Native(api=api, model=model, data=plain(data) | {"seal": _checksum(message)})
     return message.model_copy(update={"native": native})
 
 
@@ -132,9 +132,9 @@ def native_data(message: Message, api: Api, model: str) -> Json | None:
     native = message.native
     if native is None or native.api != api or native.model != model or not isinstance(native.data, dict):
         return None
-    return native.data if native.data.get("seal") == _seal(message) else None
+    return native.data if native.data.get("seal") == _checksum(message) else None
 
 
-def _seal(message: Message) -> int:
+def _checksum(message: Message) -> int:
     parts = (message.content, *(call.id for call in message.tool_calls))
     return zlib.crc32("\0".join(parts).encode(errors="replace"))

@@ -10,7 +10,7 @@ from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import ToolError
 from threadline.journal.entries import Question
-from threadline.journal.packing import MOST
+from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import clean, dumps, plain
 from threadline.logic.engine.draft import Code, user_code
@@ -50,9 +50,9 @@ def _tool_job(code: Code, step: Step) -> Job:
             value = plain(returned)
         except ValueError:  # the tool has done its work, so this must not look like a failure
             value = clean(repr(returned))
-        if (size := len(dumps(value).encode())) > MOST:
+        if (size := len(dumps(value).encode())) > MAX_VALUE_BYTES:
             return {
-                "value": f"the tool ran, but its result of {size} bytes is over the limit of {MOST}.",
+                "value": f"the tool ran, but its result of {size} bytes is over the limit of {MAX_VALUE_BYTES}.",
                 "error": True,
             }
         return {"value": value}
@@ -84,8 +84,8 @@ def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object
         hint = " Return only the fields that changed." if isinstance(update, BaseModel) else ""
         raise Misfit(f"it returned a {type(update).__name__}, not a dict, a Goto, an Ask or None.{hint}")
     result: Result = {"value": plain(update or {})}
-    if (size := len(dumps(result["value"]).encode())) > MOST:
-        raise Misfit(f"its update of {size} bytes is over the limit of {MOST}")
+    if (size := len(dumps(result["value"]).encode())) > MAX_VALUE_BYTES:
+        raise Misfit(f"its update of {size} bytes is over the limit of {MAX_VALUE_BYTES}")
     graph.shape.check_update(values, result["value"])
     if isinstance(returned, Goto):
         result["goto"] = [] if returned.step is None else graph.names(returned.step)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from threadline.edges.steps import messages as m
-from threadline.journal.checkpoint import Sealed
+from threadline.journal.checkpoint import EncodedCheckpoint
 from threadline.journal.ids import attempt_id
 from threadline.journal.values import brief, dumps
 from threadline.logic.engine.decide import next_wake
@@ -13,11 +13,11 @@ from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.views import values
 
-_MOST_RESULT = 1024 * 1024
+_MAX_RESULT = 1024 * 1024
 
 
-def plan_text(state: State, news: Sequence[Sealed], run: str, now: datetime, **more: Any) -> str:
-    """A `Plan` as JSON, with the checkpoints' sealed text in it unchanged."""
+def plan_text(state: State, news: Sequence[EncodedCheckpoint], run: str, now: datetime, **more: Any) -> str:
+    """A `Plan` as JSON, with the checkpoints' encoded text in it unchanged."""
     plan: dict[str, Any] = {
         "seq": state.seq,
         "hash": state.hash,
@@ -28,7 +28,7 @@ def plan_text(state: State, news: Sequence[Sealed], run: str, now: datetime, **m
         plan["wake"] = wake.timestamp()
     if waiting := _waiting_for(state):
         plan["waiting_for"] = waiting
-    return f'{{"checkpoints":[{",".join(sealed.text for sealed in news)}],{dumps(plan | more)[1:]}'
+    return f'{{"checkpoints":[{",".join(encoded.text for encoded in news)}],{dumps(plan | more)[1:]}'
 
 
 def _attempt(step: Step) -> m.Attempt:
@@ -56,4 +56,4 @@ def result(state: State) -> dict[str, Any]:
         "output": state.output,
         "state": values(state) if state.kind == "graph" else None,
     }
-    return {"status": state.status} | (whole if len(dumps(whole).encode()) < _MOST_RESULT else {"too_large": True})
+    return {"status": state.status} | (whole if len(dumps(whole).encode()) < _MAX_RESULT else {"too_large": True})

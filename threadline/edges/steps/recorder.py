@@ -12,7 +12,7 @@ from threadline.edges.store import Store
 from threadline.edges.store.states import States
 from threadline.errors import DamagedJournal, StoreError
 from threadline.journal import entries as e
-from threadline.journal.checkpoint import Sealed, load_entries, seal
+from threadline.journal.checkpoint import EncodedCheckpoint, encode_checkpoint, load_entries
 from threadline.journal.packing import unpack
 from threadline.journal.records import Fault
 from threadline.journal.values import fingerprint, loads
@@ -92,20 +92,20 @@ class Recorder:
         Nothing is written here, so an `advance` that was frozen and comes back late can do no harm.
         """
         known = request["seq"]
-        if known and [sealed.hash for *_, sealed in self.store.rows(run.session, known - 1, known)] != [
+        if known and [encoded.hash for *_, encoded in self.store.rows(run.session, known - 1, known)] != [
             request["hash"]
         ]:
             raise DamagedJournal(
                 f'The store and Temporal\'s history disagree about session "{run.session}" at checkpoint {known}. '
                 f"Check that every worker uses one store, then: threadline verify {run.session}"
             )
-        news: list[Sealed] = []
-        for holder, _, sealed in self.store.rows(run.session, max(known, state.seq - _CATCH_UP)):
-            if holder != run.session or (not known and json.loads(sealed.text)["run"] != run.id):
+        news: list[EncodedCheckpoint] = []
+        for holder, _, encoded in self.store.rows(run.session, max(known, state.seq - _CATCH_UP)):
+            if holder != run.session or (not known and json.loads(encoded.text)["run"] != run.id):
                 continue
-            if news and sum(len(item.text) for item in (*news, sealed)) > _CATCH_UP_BYTES:
+            if news and sum(len(item.text) for item in (*news, encoded)) > _CATCH_UP_BYTES:
                 return plans.plan_text(state, news, run.id, now, again=True, seq=news[-1].seq, hash=news[-1].hash)
-            news.append(sealed)
+            news.append(encoded)
         return plans.plan_text(state, news, run.id, now, again=True)
 
     def _advance(
@@ -154,16 +154,16 @@ class Recorder:
 
     def _commit(
         self, run: Run, state: State, facts: Sequence[Fact], moment: Moment
-    ) -> tuple[list[Sealed], dict[str, str]]:
+    ) -> tuple[list[EncodedCheckpoint], dict[str, str]]:
         decision = decide(state, self.programs.get(state.program or moment.program), facts, moment)
         if decision.checkpoint is None:
             return [], decision.refusals
-        sealed = seal(decision.checkpoint)
-        state.close(decision.checkpoint, sealed.hash)
-        if not self.store.append(state, decision.checkpoint, sealed, run.task_queue):
+        encoded = encode_checkpoint(decision.checkpoint)
+        state.close(decision.checkpoint, encoded.hash)
+        if not self.store.append(state, decision.checkpoint, encoded, run.task_queue):
             raise _Overtaken
         self._on_commit()
-        return [sealed], decision.refusals
+        return [encoded], decision.refusals
 
     def _fact(self, run: Run, state: State, item: m.Fact, origins: Origins) -> Fact | None:
         if item["type"] == "outcome":

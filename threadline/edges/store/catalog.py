@@ -63,4 +63,4 @@ class Catalog:
         if summary is None:
             created = datetime.fromtimestamp(created_at, UTC)
             return SessionView(id=id, program=program, created_at=created, updated_at=created)
-        return SessionView.model_validate_json(self._cipher.open(summary))
+        return SessionView.model_validate_json(self._cipher.decrypt(summary))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 SETTING = "THREADLINE_ENCRYPTION_KEY"
 
-# Sealed data is the mark, the key's id, a nonce and the ciphertext. Neither UTF-8 nor a unit vector begins so.
+# Encrypted data is the mark, the key's id, a nonce and the ciphertext. Neither UTF-8 nor a unit vector begins so.
 _MARK = b"\xfeTL\xff"
 _HEADER = len(_MARK) + 4
 _NONCE = 12
@@ -24,7 +24,7 @@ class WrongKey(StoreError):
 
 
 class Cipher:
-    """The first key seals, and any of them opens. With none, data is left as it is."""
+    """The first key encrypts, and any of them decrypts. With none, data is left as it is."""
 
     def __init__(self, keys: Sequence[bytes] = ()) -> None:
         self._keys: dict[str, AESGCM] = {}
@@ -43,16 +43,16 @@ class Cipher:
         text = os.environ.get(SETTING, "").strip()
         return cls([_parse(part.strip(), number) for number, part in enumerate(text.split(","), 1)] if text else ())
 
-    def seal(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         if self.key_id is None:
             return data
         header, nonce = _MARK + bytes.fromhex(self.key_id), os.urandom(_NONCE)
         return header + nonce + self._keys[self.key_id].encrypt(nonce, data, header)
 
-    def open(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes) -> bytes:
         """What was written before there was a key comes back as it is."""
         data = bytes(data)
-        if (key_id := sealed_by(data)) is None:
+        if (key_id := encrypted_with(data)) is None:
             return data
         self.require([key_id], "This data")
         from cryptography.exceptions import InvalidTag
@@ -74,7 +74,7 @@ class Cipher:
             )
 
 
-def sealed_by(data: bytes) -> str | None:
+def encrypted_with(data: bytes) -> str | None:
     """The id of the key, or None for data in the clear."""
     return data[len(_MARK) : _HEADER].hex() if data.startswith(_MARK) else None
 

@@ -3,7 +3,7 @@
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction
 
-KEY = "key"  # the id of a key that content was sealed with
+KEY = "key"  # the id of a key that content was encrypted with
 EXPORTED = "exported"  # a task queue whose workers send spans to a backend
 
 

@@ -200,7 +200,7 @@ class Memories:
         while True:
             rows = self._db.query(sql, (model, since, *after, end, _PAGE))
             for *row, vector in rows:
-                yield self._saved(tuple(row)), vector and self._cipher.open(vector)
+                yield self._saved(tuple(row)), vector and self._cipher.decrypt(vector)
             if len(rows) < _PAGE:
                 return
             after = rows[-1][:2]
@@ -212,7 +212,7 @@ class Memories:
                 transaction.execute(
                     f"UPDATE memories SET model = ?, vector = ?, stamp = ? WHERE {_ONE} AND version = ? "
                     "AND body IS NOT NULL",
-                    (vector.model, self._cipher.seal(vector.data), stamp, saved.path, saved.slot, saved.version),
+                    (vector.model, self._cipher.encrypt(vector.data), stamp, saved.path, saved.slot, saved.version),
                 )
 
     # Who used what
@@ -259,7 +259,7 @@ class Memories:
         return self._saved(rows[0]) if rows else None
 
     def _saved(self, row: Row) -> Saved:
-        return Saved(*row[:-1], *((None, None) if row[-1] is None else json.loads(self._cipher.open(row[-1]))))
+        return Saved(*row[:-1], *((None, None) if row[-1] is None else json.loads(self._cipher.decrypt(row[-1]))))
 
     def _save(
         self, transaction: Transaction, ref: MemoryRef, gone: bool, at: float, stamp: int, vector: Vector | None
@@ -271,8 +271,8 @@ class Memories:
             (
                 *_place(ref.namespace, ref.key),
                 *(ref.version, ref.written_by, at, ref.expires_at and ref.expires_at.timestamp()),
-                None if gone else self._cipher.seal(dumps([ref.key, ref.value]).encode()),
-                *(stamp, vector and vector.model, vector and self._cipher.seal(vector.data)),
+                None if gone else self._cipher.encrypt(dumps([ref.key, ref.value]).encode()),
+                *(stamp, vector and vector.model, vector and self._cipher.encrypt(vector.data)),
             ),
         )
 

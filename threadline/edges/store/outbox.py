@@ -36,12 +36,12 @@ class Outbox:
     def __init__(self, db: Database) -> None:
         self._db, self._owner = db, uuid.uuid4().hex
 
-    def claim(self, after: str, most: int) -> list[Claim]:
+    def claim(self, after: str, limit: int) -> list[Claim]:
         """Lease sessions with unsent checkpoints, in id order. With none to find, nothing is written."""
         now = time.time()
         found = self._db.query(
             f"SELECT id FROM sessions WHERE {_FREE} AND id > ? ORDER BY id LIMIT ?",
-            (now, self._owner, after, most),
+            (now, self._owner, after, limit),
         )
         if not found:
             return []

@@ -24,7 +24,7 @@ class Programs:
                         task_queue,
                         definition.name,
                         time.time(),
-                        self._cipher.seal(definition.model_dump_json().encode()),
+                        self._cipher.encrypt(definition.model_dump_json().encode()),
                     ),
                 )
 
@@ -44,4 +44,4 @@ class Programs:
 
     def definition(self, task_queue: str, name: str) -> Definition | None:
         rows = self._db.query("SELECT body FROM programs WHERE task_queue = ? AND name = ?", (task_queue, name))
-        return Definition.model_validate_json(self._cipher.open(rows[0][0])) if rows else None
+        return Definition.model_validate_json(self._cipher.decrypt(rows[0][0])) if rows else None

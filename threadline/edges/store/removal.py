@@ -66,7 +66,7 @@ def _hand_over(store: Store, transaction: Transaction, session: str, fork: str, 
         sql = "SELECT body FROM checkpoints WHERE session = ? AND seq > ? AND seq <= ?"
         for (body,) in transaction.query(sql, (session, start, min(shared, start + _PAGE))):
             with suppress(DamagedJournal, ValueError):  # damage must not stand in the way of an erasure
-                for digest in large_values(json.loads(store.cipher.open(body))):
+                for digest in large_values(json.loads(store.cipher.decrypt(body))):
                     transaction.execute(
                         "INSERT INTO large_values SELECT ?, hash, body FROM large_values "
                         "WHERE session = ? AND hash = ? ON CONFLICT DO NOTHING",

@@ -28,7 +28,7 @@ class Scratch:
 
     def note_in(self, transaction: Transaction, session: str, step: str, key: str, entry: e.Entry) -> bool:
         """False if the step has a note with this key already, or the session has been deleted."""
-        body = self._cipher.seal(dumps(dump_entries([entry])).encode())
+        body = self._cipher.encrypt(dumps(dump_entries([entry])).encode())
         sql = f"INSERT INTO notes {self._if_kept}"
         return bool(transaction.execute(sql, (step, key, body, session)))
 
@@ -41,7 +41,7 @@ class Scratch:
         return {key: self._entry(body) for key, body in rows}
 
     def _entry(self, body: bytes) -> e.Entry:
-        return load_entries(json.loads(self._cipher.open(body)))[0]
+        return load_entries(json.loads(self._cipher.decrypt(body)))[0]
 
     def forget(self, session: str, step: str, keys: list[str]) -> None:
         with self._db.transaction() as transaction:
@@ -54,7 +54,7 @@ class Scratch:
         """`position` is how many characters of the reply came before."""
         with self._db.transaction() as transaction:
             transaction.execute(
-                f"INSERT INTO deltas {self._if_kept}", (attempt, position, self._cipher.seal(text.encode()), session)
+                f"INSERT INTO deltas {self._if_kept}", (attempt, position, self._cipher.encrypt(text.encode()), session)
             )
 
     def deltas(self, session: str, attempt: str, position: int) -> str:
@@ -63,18 +63,18 @@ class Scratch:
             "SELECT body FROM deltas WHERE session = ? AND attempt = ? AND position >= ? ORDER BY position",
             (session, attempt, position),
         )
-        return "".join(self._cipher.open(body).decode() for (body,) in rows)
+        return "".join(self._cipher.decrypt(body).decode() for (body,) in rows)
 
     def refuse(self, session: str, signal: str, reason: str) -> None:
         with self._db.transaction() as transaction:
             transaction.execute(
                 "INSERT INTO refusals VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                (session, signal, time.time(), self._cipher.seal(reason.encode())),
+                (session, signal, time.time(), self._cipher.encrypt(reason.encode())),
             )
 
     def refusal(self, session: str, signal: str) -> str | None:
         rows = self._db.query("SELECT body FROM refusals WHERE session = ? AND signal = ?", (session, signal))
-        return self._cipher.open(rows[0][0]).decode() if rows else None
+        return self._cipher.decrypt(rows[0][0]).decode() if rows else None
 
     def tidy(self, transaction: Transaction, session: str, checkpoint: Checkpoint) -> None:
         """Drop what this checkpoint makes needless."""

@@ -12,7 +12,7 @@ from threadline.edges.store.memories import Memories
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.scratch import Scratch
 from threadline.errors import DamagedJournal
-from threadline.journal.checkpoint import Checkpoint, Sealed, unseal
+from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
 from threadline.journal.records import Status
 from threadline.logic.state import State
 from threadline.logic.views import summary
@@ -62,11 +62,11 @@ class Store:
             if transaction.execute("DELETE FROM sessions WHERE id = ? AND seq = 0", (session,)):
                 transaction.execute("DELETE FROM large_values WHERE session = ?", (session,))
 
-    def append(self, state: State, checkpoint: Checkpoint, sealed: Sealed, task_queue: str) -> bool:
+    def append(self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str) -> bool:
         """Write a checkpoint that `state` has taken in. The first write wins: False if another came first."""
         session, at = state.session, checkpoint.at.timestamp()
-        fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == sealed.seq else None
-        first = fork is not None or sealed.seq == 1
+        fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == encoded.seq else None
+        first = fork is not None or encoded.seq == 1
         shown = self._summary(state)
         with self.db.transaction() as transaction:
             # An update, for its lock: the source can't be deleted without seeing this fork.
@@ -78,7 +78,7 @@ class Store:
                 "UPDATE sessions SET seq = ?, hash = ?, status = ?, open_asks = ?, updated_at = ?, summary = ? "
                 "WHERE id = ? AND hash = ?",
                 (
-                    *(sealed.seq, sealed.hash, state.status, len(state.asks), at, shown),
+                    *(encoded.seq, encoded.hash, state.status, len(state.asks), at, shown),
                     *(session, "" if first else checkpoint.parent_hash),
                 ),
             ):
@@ -86,27 +86,27 @@ class Store:
             if fork:
                 transaction.execute(
                     "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?",
-                    (fork.source, sealed.seq - 1, sealed.seq - 1, session),
+                    (fork.source, encoded.seq - 1, encoded.seq - 1, session),
                 )
             transaction.execute(
                 "INSERT INTO checkpoints VALUES (?, ?, ?, ?)",
-                (session, sealed.seq, sealed.hash, self.cipher.seal(sealed.text.encode())),
+                (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
             )
-            self._put_large(transaction, session, sealed.large)
+            self._put_large(transaction, session, encoded.large)
             self.scratch.tidy(transaction, session, checkpoint)
-            self.memory.index(transaction, session, sealed.seq, checkpoint.entries)
+            self.memory.index(transaction, session, encoded.seq, checkpoint.entries)
         return True
 
     def _summary(self, state: State) -> bytes:
-        return self.cipher.seal(summary(state).model_dump_json(exclude_defaults=True).encode())
+        return self.cipher.encrypt(summary(state).model_dump_json(exclude_defaults=True).encode())
 
-    def replace(self, session: str, sealed: Sealed) -> None:
+    def replace(self, session: str, encoded: EncodedCheckpoint) -> None:
         """Put back a checkpoint that was altered or lost. `summarise` follows."""
         with self.db.transaction() as transaction:
             transaction.execute(
                 "INSERT INTO checkpoints VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
-                (session, sealed.seq, sealed.hash, self.cipher.seal(sealed.text.encode())),
+                (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
             )
 
     def summarise(self, state: State) -> None:
@@ -125,14 +125,16 @@ class Store:
         for digest, data in values.items():
             transaction.execute(
                 "INSERT INTO large_values VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                (session, digest, self.cipher.seal(data)),
+                (session, digest, self.cipher.encrypt(data)),
             )
 
     def large(self, session: str, digest: str) -> bytes | None:
         rows = self.db.query("SELECT body FROM large_values WHERE session = ? AND hash = ?", (session, digest))
-        return self.cipher.open(rows[0][0]) if rows else None
+        return self.cipher.decrypt(rows[0][0]) if rows else None
 
-    def rows(self, session: str, after: int = 0, until: int | None = None) -> Iterator[tuple[str, str, Sealed]]:
+    def rows(
+        self, session: str, after: int = 0, until: int | None = None
+    ) -> Iterator[tuple[str, str, EncodedCheckpoint]]:
         """Each saved checkpoint, unchecked, with the session that holds it and the hash that it was saved under."""
         head = self.head(session)
         if head is None:
@@ -146,8 +148,8 @@ class Store:
                 "SELECT seq, hash, body FROM checkpoints WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq",
                 (session, start, min(until, start + _PAGE)),
             ):
-                text = self.cipher.open(body.encode() if isinstance(body, str) else body).decode(errors="replace")
-                yield session, digest, Sealed(seq, text)
+                text = self.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode(errors="replace")
+                yield session, digest, EncodedCheckpoint(seq, text)
 
     def read(self, session: str, after: int = 0, until: int | None = None) -> list[Checkpoint]:
         return list(self.scan(session, after, until))
@@ -157,17 +159,17 @@ class Store:
         head = self.head(session)
         last = 0 if head is None else head.seq if until is None else min(until, head.seq)
         parent = None
-        for holder, digest, sealed in self.rows(session, after, last):
-            if sealed.seq != after + 1:
+        for holder, digest, encoded in self.rows(session, after, last):
+            if encoded.seq != after + 1:
                 break
-            checkpoint = unseal(session, sealed, partial(self.large, holder))
-            if digest != sealed.hash or parent not in (None, checkpoint.parent_hash):
+            checkpoint = decode_checkpoint(session, encoded, partial(self.large, holder))
+            if digest != encoded.hash or parent not in (None, checkpoint.parent_hash):
                 raise DamagedJournal(
-                    f'The journal of session "{session}" was altered at or just before checkpoint {sealed.seq}. '
+                    f'The journal of session "{session}" was altered at or just before checkpoint {encoded.seq}. '
                     f"Check it with `threadline verify {session}`; restore it with `threadline rebuild {session}`."
                 )
             yield checkpoint
-            after, parent = sealed.seq, sealed.hash
+            after, parent = encoded.seq, encoded.hash
         if after < last:
             raise DamagedJournal(
                 f'The store lacks checkpoint {after + 1} of session "{session}". '

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from threadline.edges.store import marks, schema
-from threadline.edges.store.cipher import SETTING, sealed_by
+from threadline.edges.store.cipher import SETTING, encrypted_with
 from threadline.edges.store.database import Database, Row, Transaction
 from threadline.edges.store.programs import BEAT
 from threadline.edges.store.store import Store
@@ -20,7 +20,7 @@ class Table:
     name: str
     columns: tuple[str, ...]
     key: tuple[str, ...]
-    sealed: tuple[str, ...]  # the columns that go through the cipher
+    encrypted: tuple[str, ...]  # the columns that go through the cipher
 
     def pages(self, source: Database | Transaction) -> Iterator[list[Row]]:
         key, after = ", ".join(self.key), None
@@ -46,11 +46,11 @@ def tables() -> list[Table]:
             model.execute(statement)
         for (name,) in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             columns = model.execute("SELECT name, type, pk FROM pragma_table_info(?)", (name,)).fetchall()
-            sealed = tuple(column for column, type, _ in columns if type == "BLOB")
+            encrypted = tuple(column for column, type, _ in columns if type == "BLOB")
             names = tuple(column for column, *_ in columns)
             key = tuple(column for column, _, place in sorted(columns, key=lambda column: column[2]) if place)
             assert key, f"Table {name} needs a primary key."
-            found.append(Table(name, names, key, sealed))
+            found.append(Table(name, names, key, encrypted))
     return found
 
 
@@ -79,20 +79,20 @@ def move(source: Store, target: Store) -> dict[str, int]:
 
 
 def rekey(store: Store) -> int:
-    """Seal with the first key all that is in the clear or under another. It is safe beside workers, and to repeat."""
+    """Encrypt with the first key whatever isn't under it yet. It is safe beside workers, and to repeat."""
     cipher, count = store.cipher, 0
     if cipher.key_id is None:
         raise SettingError(f"{SETTING} is not set. Make a key with: threadline keygen")
     with store.db.transaction() as transaction:
         marks.mark(transaction, marks.KEY, cipher.key_id)
-    for table in (table for table in tables() if table.sealed):
+    for table in (table for table in tables() if table.encrypted):
         where = " AND ".join(f"{name} = ?" for name in table.key)
         for rows in table.pages(store.db):
             changes = [
-                (column, cipher.seal(cipher.open(old)), table.key_of(row), old)
+                (column, cipher.encrypt(cipher.decrypt(old)), table.key_of(row), old)
                 for row in rows
                 for column, old in zip(table.columns, row, strict=True)
-                if column in table.sealed and old is not None and sealed_by(old) != cipher.key_id
+                if column in table.encrypted and old is not None and encrypted_with(old) != cipher.key_id
             ]
             with store.db.transaction() as transaction:
                 for column, new, key, old in changes:  # a value that has changed since has a worker's key

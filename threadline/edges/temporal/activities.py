@@ -33,7 +33,7 @@ from threadline.errors import (
 )
 from threadline.journal import ids
 from threadline.journal.checkpoint import dump_entries
-from threadline.journal.packing import LARGE
+from threadline.journal.packing import LARGE_BYTES
 from threadline.journal.values import dumps
 from threadline.logic.engine.draft import Code
 
@@ -44,8 +44,8 @@ _STORE_PATIENCE = 20.0  # seconds that an activity waits for the store before it
 
 
 class Activities:
-    def __init__(self, recorder: Recorder, runner: Runner, temporal: Client, most_events: int) -> None:
-        self._recorder, self._runner, self._temporal, self._most_events = recorder, runner, temporal, most_events
+    def __init__(self, recorder: Recorder, runner: Runner, temporal: Client, max_events: int) -> None:
+        self._recorder, self._runner, self._temporal, self._max_events = recorder, runner, temporal, max_events
         self._threads = ThreadPoolExecutor(8, "threadline-store")
         self._heartbeats: Heartbeats | None = None
 
@@ -74,7 +74,7 @@ class Activities:
             # A run that no client started, as a calling workflow's is, may follow runs that the store has lost.
             if not request["seq"] and not await asyncio.to_thread(self._recorder.store.head, run.session):
                 await self._restore(run)
-            return await self._stored(run, self._recorder.advance, request, origins, self._most_events)
+            return await self._stored(run, self._recorder.advance, request, origins, self._max_events)
         except StoreError as error:
             raise ApplicationError(
                 str(error), type=type(error).__name__, non_retryable=not isinstance(error, StoreUnavailable)
@@ -125,7 +125,7 @@ class Activities:
                 plan = await self._patiently(run, self._recorder.finish, outcome, request, prepared.trace_id)
             except StoreError:
                 text = dumps(dump_entries([*outcome.before, outcome.end]))
-                if len(text) < LARGE:
+                if len(text) < LARGE_BYTES:
                     return dumps({"fact": m.OutcomeFact(type="outcome", text=text)})
             else:
                 return "{}" if plan is None else f'{{"plan":{plan}}}'

@@ -34,20 +34,20 @@ class Codec(PayloadCodec, WithSerializationContext):
         return self
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return list(map(self._seal, await self.inner.encode(payloads) if self.inner else payloads))
+        return list(map(self._encrypt, await self.inner.encode(payloads) if self.inner else payloads))
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         opened = [
-            Payload.FromString(self._cipher.open(item.data)) if item.metadata.get("encoding") == _ENCODING else item
+            Payload.FromString(self._cipher.decrypt(item.data)) if item.metadata.get("encoding") == _ENCODING else item
             for item in payloads
         ]
         return await self.inner.decode(opened) if self.inner else opened
 
-    def _seal(self, payload: Payload) -> Payload:
+    def _encrypt(self, payload: Payload) -> Payload:
         # The server has to recognise a null, which is how a memo is removed.
         if self._cipher.key_id is None or payload.metadata.get("encoding") == b"binary/null":
             return payload
-        return Payload(metadata={"encoding": _ENCODING}, data=self._cipher.seal(payload.SerializeToString()))
+        return Payload(metadata={"encoding": _ENCODING}, data=self._cipher.encrypt(payload.SerializeToString()))
 
 
 def converter_with(converter: DataConverter, cipher: Cipher) -> DataConverter:

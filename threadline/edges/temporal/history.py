@@ -10,7 +10,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
-from threadline.journal.checkpoint import Sealed
+from threadline.journal.checkpoint import EncodedCheckpoint
 
 _RPC_TIMEOUT = timedelta(seconds=10)
 
@@ -61,10 +61,10 @@ async def runs(temporal: Client, session: str) -> list[str]:
     return [found.run_id async for found in temporal.list_workflows(f'WorkflowId = "{quoted}"')]
 
 
-async def checkpoints(temporal: Client, session: str) -> list[Sealed]:
+async def checkpoints(temporal: Client, session: str) -> list[EncodedCheckpoint]:
     """The end of the session's journal, oldest first, as far back as history has it without a gap."""
-    found: dict[str, Sealed] = {}
-    last: Sealed | None = None
+    found: dict[str, EncodedCheckpoint] = {}
+    last: EncodedCheckpoint | None = None
     waiting: list[str | None] = [None, *await runs(temporal, session)]
     seen: set[str | None] = set()
     while waiting:
@@ -78,12 +78,12 @@ async def checkpoints(temporal: Client, session: str) -> list[Sealed]:
                 event.workflow_task_failed_event_attributes.base_run_id,
             )
             waiting += [id for id in earlier if id]
-            for sealed in await _sealed_in(temporal, event):
-                found[sealed.hash] = sealed
+            for encoded in await _checkpoints_in(temporal, event):
+                found[encoded.hash] = encoded
                 # An id that was deleted and used again has two journals. The newer is the session's.
-                if last is None or _written(sealed) > _written(last):
-                    last = sealed
-    children = {json.loads(sealed.text)["parent_hash"]: sealed for sealed in found.values()}
+                if last is None or _written(encoded) > _written(last):
+                    last = encoded
+    children = {json.loads(encoded.text)["parent_hash"]: encoded for encoded in found.values()}
     while last and last.hash in children:  # workers' clocks may differ
         last = children[last.hash]
     chain = []
@@ -93,23 +93,23 @@ async def checkpoints(temporal: Client, session: str) -> list[Sealed]:
     return chain[::-1]
 
 
-def _written(sealed: Sealed) -> str:
-    start = sealed.text.index('"at":')
-    return sealed.text[start : start + 40]
+def _written(encoded: EncodedCheckpoint) -> str:
+    start = encoded.text.index('"at":')
+    return encoded.text[start : start + 40]
 
 
-async def _sealed_in(temporal: Client, event: HistoryEvent) -> list[Sealed]:
+async def _checkpoints_in(temporal: Client, event: HistoryEvent) -> list[EncodedCheckpoint]:
     payloads: list[Payload] = list(event.activity_task_completed_event_attributes.result.payloads)
     if "result" in (details := event.marker_recorded_event_attributes.details):
         payloads += details["result"].payloads
     if payloads and (codec := temporal.data_converter.payload_codec):
         payloads = await codec.decode(payloads)
-    sealed: list[Sealed] = []
+    encoded: list[EncodedCheckpoint] = []
     for payload in payloads:
         if payload.data.startswith((b'{"plan":', b'{"checkpoints":')):
             result = json.loads(payload.data)
-            sealed += map(Sealed.from_history, result.get("plan", result)["checkpoints"])
-    return sealed
+            encoded += map(EncodedCheckpoint.from_history, result.get("plan", result)["checkpoints"])
+    return encoded
 
 
 async def signal_origins(temporal: Client, session: str, run: str) -> list[tuple[datetime, str]]:

@@ -8,7 +8,7 @@ from temporalio.client import Client
 from threadline.edges.store import Store
 from threadline.edges.temporal import history
 from threadline.errors import DamagedJournal
-from threadline.journal.checkpoint import Sealed, unseal
+from threadline.journal.checkpoint import EncodedCheckpoint, decode_checkpoint
 from threadline.journal.entries import Forked
 from threadline.logic.state import State, fold
 
@@ -22,13 +22,13 @@ async def restore(store: Store, temporal: Client, session: str, task_queue: str)
     return await asyncio.to_thread(extend, store, session, task_queue, chain)
 
 
-def fork_of(session: str, chain: list[Sealed]) -> str | None:
+def fork_of(session: str, chain: list[EncodedCheckpoint]) -> str | None:
     """The source, if the chain begins where a fork does."""
-    entries = unseal(session, chain[0], lambda _: None).entries if chain else []
+    entries = decode_checkpoint(session, chain[0], lambda _: None).entries if chain else []
     return next((entry.source for entry in entries if isinstance(entry, Forked)), None)
 
 
-def extend(store: Store, session: str, task_queue: str, chain: list[Sealed]) -> int:
+def extend(store: Store, session: str, task_queue: str, chain: list[EncodedCheckpoint]) -> int:
     """Append what is new in the chain, with the memories that it wrote or read."""
     head = store.head(session)
     if not chain or (head and head.seq >= chain[-1].seq):
@@ -39,12 +39,12 @@ def extend(store: Store, session: str, task_queue: str, chain: list[Sealed]) -> 
         state = fold(store.scan(source, until=chain[0].seq - 1))
     else:
         state = State()
-    missing = [sealed for sealed in chain if sealed.seq > state.seq]
-    for count, sealed in enumerate(missing):
-        checkpoint = unseal(session, sealed, partial(store.large, session))
-        if sealed.seq != state.seq + 1:
+    missing = [encoded for encoded in chain if encoded.seq > state.seq]
+    for count, encoded in enumerate(missing):
+        checkpoint = decode_checkpoint(session, encoded, partial(store.large, session))
+        if encoded.seq != state.seq + 1:
             raise DamagedJournal(
-                f'The store lacks checkpoints {state.seq + 1} to {sealed.seq - 1} of session "{session}", and '
+                f'The store lacks checkpoints {state.seq + 1} to {encoded.seq - 1} of session "{session}", and '
                 "Temporal's history no longer has them. Restore the store from a backup."
             )
         if checkpoint.parent_hash != state.hash:
@@ -54,6 +54,6 @@ def extend(store: Store, session: str, task_queue: str, chain: list[Sealed]) -> 
             )
         state.add(checkpoint)
         store.memory.restore(checkpoint.entries)
-        if not store.append(state, checkpoint, sealed, task_queue):
+        if not store.append(state, checkpoint, encoded, task_queue):
             return count  # another process is restoring it
     return len(missing)

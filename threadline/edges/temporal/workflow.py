@@ -18,7 +18,7 @@ from threadline.edges.steps import messages as m
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
 _YEAR = 365 * 24 * 3600
-_MOST_BYTES = 8 * 1024 * 1024  # of history in one run
+_MAX_BYTES = 8 * 1024 * 1024  # of history in one run
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
 _AT_REST = ("idle", "done", "cancelled")
@@ -117,7 +117,7 @@ class SessionWorkflow:
         info = workflow.info()
         self._holding = self._holding or (
             info.get_current_history_length() > self._most_events
-            or info.get_current_history_size() > _MOST_BYTES
+            or info.get_current_history_size() > _MAX_BYTES
             or info.is_continue_as_new_suggested()
         )
         return self._holding and not self._cancelled

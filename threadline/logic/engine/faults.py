@@ -10,7 +10,7 @@ from threadline.logic.step import Step
 
 _HOOK_RETRY = Retry(attempts=8)
 _LOSSES = Retry(attempts=20, delay=0.25, max_delay=10)  # so that a step which kills its worker comes to an end
-_LONGEST_WAIT = 24 * 3600.0
+_MAX_WAIT = 24 * 3600.0
 
 
 def recover(draft: Draft, step: Step, fault: Fault) -> None:
@@ -58,7 +58,7 @@ def _retry(draft: Draft, step: Step, fault: Fault, policy: Retry) -> bool:
     elif fault.remedy != "retry" or step.failures >= policy.attempts:
         return False
     elif fault.retry_after is not None:
-        wait = min(fault.retry_after, _LONGEST_WAIT)
+        wait = min(fault.retry_after, _MAX_WAIT)
     else:  # sessions that failed together shouldn't come back together
         jitter = int(fingerprint(draft.state.trace_id, step.id, step.attempts)[:2], 16) / 255
         wait = policy.wait(step.failures) * (1 + jitter / 4)

@@ -11,13 +11,13 @@ MODEL_CALLS = 50
 GRAPH_STEPS = 1000
 
 
-def allow(draft: Draft, steps: int, most_steps: int) -> bool:
+def allow(draft: Draft, steps: int, max_steps: int) -> bool:
     """Whether another step may be planned, after `steps` of them. If not, an ask is open."""
     state, declared = draft.state, draft.program.limits
     if any(ask.cause == "limit" for ask in state.asks.values()):
         return False
     gauges: dict[str, tuple[float | None, float | None]] = {
-        "steps": (steps, most_steps),
+        "steps": (steps, max_steps),
         "tokens": (state.usage.tokens, declared.tokens),
         "cost": (state.usage.cost, declared.cost),
     }

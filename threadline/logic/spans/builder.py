@@ -10,11 +10,11 @@ from typing import Literal
 
 from threadline.journal import entries as e
 from threadline.journal.records import Fault, OpenAsk, Reply, Usage
-from threadline.logic.spans.content import MOST_MESSAGE, clip
-from threadline.logic.spans.span import Event, Link, Value
+from threadline.logic.spans.content import MAX_MESSAGE, clip
+from threadline.logic.spans.span import SpanEvent, SpanLink, Value
 
-MOST_NAME = 200  # characters in a name or an id that came from outside
-MOST_NAMES = 32
+MAX_NAME = 200  # characters in a name or an id that came from outside
+MAX_NAMES = 32
 
 _MEMORY = {
     "get": "search_memory",
@@ -26,29 +26,29 @@ _SIGNALS = {"message", "start", "approve", "reject", "answer", "edit", "resume",
 
 
 @dataclass(slots=True)
-class Draft:
+class SpanBuilder:
     name: str
     role: str
     attributes: dict[str, Value | None] = field(default_factory=dict)  # those that are None are left out
     kind: Literal["internal", "client"] = "internal"
     error: str | None = None
-    events: tuple[Event, ...] = ()
-    links: tuple[Link, ...] = ()
+    events: tuple[SpanEvent, ...] = ()
+    links: tuple[SpanLink, ...] = ()
 
-    def add(self, attributes: Mapping[str, Value | None]) -> "Draft":
+    def add(self, attributes: Mapping[str, Value | None]) -> "SpanBuilder":
         self.attributes.update(attributes)
         return self
 
-    def ended(self, outcome: str) -> "Draft":
+    def ended(self, outcome: str) -> "SpanBuilder":
         self.attributes["threadline.outcome"] = outcome
         return self
 
-    def failed(self, type: str, message: str | None = None) -> "Draft":
+    def failed(self, type: str, message: str | None = None) -> "SpanBuilder":
         self.attributes["error.type"] = type = label(type)
-        self.error = clip(message, MOST_MESSAGE) if message else type
+        self.error = clip(message, MAX_MESSAGE) if message else type
         return self.ended("killed" if type == "worker_lost" else "failed")
 
-    def faulted(self, fault: Fault, at: datetime, content: bool) -> "Draft":
+    def faulted(self, fault: Fault, at: datetime, content: bool) -> "SpanBuilder":
         if fault.usage:
             self.add(_usage(fault.usage))
         if fault.provider:
@@ -57,13 +57,13 @@ class Draft:
             return self.ended("cancelled")
         details: dict[str, Value] = {"exception.type": label(fault.type)}
         if content:
-            details["exception.message"] = clip(fault.message, MOST_MESSAGE)
+            details["exception.message"] = clip(fault.message, MAX_MESSAGE)
             if fault.traceback:
                 details["exception.stacktrace"] = clip(fault.traceback)
-        self.events = (Event("exception", at, details),)
+        self.events = (SpanEvent("exception", at, details),)
         return self.failed(fault.type, fault.message if content else None)
 
-    def replied(self, reply: Reply) -> "Draft":
+    def replied(self, reply: Reply) -> "SpanBuilder":
         self.attributes["gen_ai.provider.name"] = label(reply.provider)
         self.attributes["gen_ai.response.model"] = label(reply.model)
         self.attributes["gen_ai.response.finish_reasons"] = (reply.finish,)
@@ -71,7 +71,7 @@ class Draft:
 
 
 def label(text: str) -> str:
-    return text[:MOST_NAME]
+    return text[:MAX_NAME]
 
 
 def _usage(usage: Usage) -> dict[str, Value | None]:
@@ -93,31 +93,31 @@ def totals(usage: Usage) -> dict[str, Value | None]:
     }
 
 
-def program(name: str, kind: str, role: str) -> Draft:
+def program(name: str, kind: str, role: str) -> SpanBuilder:
     operation, key = (
         ("invoke_agent", "gen_ai.agent.name") if kind == "agent" else ("invoke_workflow", "gen_ai.workflow.name")
     )
-    return Draft(f"{operation} {name}", role, {"gen_ai.operation.name": operation, key: name})
+    return SpanBuilder(f"{operation} {name}", role, {"gen_ai.operation.name": operation, key: name})
 
 
-def _chat(model: str | None, role: str) -> Draft:
+def _chat(model: str | None, role: str) -> SpanBuilder:
     model = model and label(model)
     attributes: dict[str, Value | None] = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
-    return Draft(f"chat {model}" if model else "chat", role, attributes, "client")
+    return SpanBuilder(f"chat {model}" if model else "chat", role, attributes, "client")
 
 
-def step(planned: e.Planned, role: str, model: str | None = None) -> Draft:
+def step(planned: e.Planned, role: str, model: str | None = None) -> SpanBuilder:
     match planned.kind:
         case "model" | "summary":
-            draft = _chat(model, role)
+            builder = _chat(model, role)
         case "graph" | "agent" if planned.thread is None:
-            draft = Draft(f"step {planned.name}", role)
+            builder = SpanBuilder(f"step {planned.name}", role)
         case "notify":
-            draft = Draft(f"notify {planned.name}", role)
+            builder = SpanBuilder(f"notify {planned.name}", role)
         case _:
-            draft = Draft(f"execute_tool {planned.name}", role)
-            draft.add({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": planned.name})
-    return draft.add(identity(planned))
+            builder = SpanBuilder(f"execute_tool {planned.name}", role)
+            builder.add({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": planned.name})
+    return builder.add(identity(planned))
 
 
 def identity(planned: e.Planned) -> dict[str, Value | None]:
@@ -130,26 +130,26 @@ def identity(planned: e.Planned) -> dict[str, Value | None]:
     }
 
 
-def prompt(entry: e.Prompted, content: bool) -> Draft:
-    draft = _chat(entry.model, "prompt").ended("ok")
+def prompt(entry: e.Prompted, content: bool) -> SpanBuilder:
+    builder = _chat(entry.model, "prompt").ended("ok")
     if entry.reply:
-        draft.replied(entry.reply)
-    return draft.faulted(entry.fault, entry.ended_at, content) if entry.fault else draft
+        builder.replied(entry.reply)
+    return builder.faulted(entry.fault, entry.ended_at, content) if entry.fault else builder
 
 
-def memory(entry: e.MemoryUsed) -> Draft:
+def memory(entry: e.MemoryUsed) -> SpanBuilder:
     writers = dict.fromkeys(item.written_by for item in entry.items if item.written_by)
     attributes: dict[str, Value | None] = {
         "gen_ai.operation.name": _MEMORY[entry.op],
         "threadline.memory.op": entry.op,
         "threadline.memory.count": sum(item.version > 0 for item in entry.items),
         "threadline.memory.version": entry.items[0].version if len(entry.items) == 1 else None,
-        "threadline.memory.written_by": tuple(writers)[:MOST_NAMES] or None,
+        "threadline.memory.written_by": tuple(writers)[:MAX_NAMES] or None,
     }
-    return Draft(_MEMORY[entry.op], "memory", attributes).ended("conflict" if entry.conflict else "ok")
+    return SpanBuilder(_MEMORY[entry.op], "memory", attributes).ended("conflict" if entry.conflict else "ok")
 
 
-def wait(ask: OpenAsk, decision: e.Decided, decided_at: datetime) -> Draft:
+def wait(ask: OpenAsk, decision: e.Decided, decided_at: datetime) -> SpanBuilder:
     attributes: dict[str, Value | None] = {
         "threadline.step": ask.step,
         "threadline.ask.id": ask.id,
@@ -163,33 +163,33 @@ def wait(ask: OpenAsk, decision: e.Decided, decided_at: datetime) -> Draft:
         "threadline.decision.amended": decision.arguments is not None or None,
         "threadline.wait.seconds": (decided_at - ask.asked_at).total_seconds(),
     }
-    draft = Draft(f"wait {ask.kind} {ask.tool}" if ask.tool else f"wait {ask.kind}", "wait", attributes)
-    return draft.add(sender(decision)).ended(decision.verdict)
+    builder = SpanBuilder(f"wait {ask.kind} {ask.tool}" if ask.tool else f"wait {ask.kind}", "wait", attributes)
+    return builder.add(sender(decision)).ended(decision.verdict)
 
 
 def sender(entry: e.Entry) -> dict[str, Value | None]:
     return {"threadline.by": entry.by and label(entry.by)} if isinstance(entry, e.Signalled) else {}
 
 
-def mark(entry: e.Entry, content: bool) -> Draft | None:
+def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
     """An instant, for an entry that a reader of the trace should see and that takes no time."""
     match entry:
         case e.Failed():
-            return Draft("failed", "mark").failed("session_failed", entry.error if content else None)
+            return SpanBuilder("failed", "mark").failed("session_failed", entry.error if content else None)
         case e.Resumed() | e.Cancelled() | e.Edited():
-            return Draft(entry.type, "mark")
+            return SpanBuilder(entry.type, "mark")
         case e.Ignored():
             name = entry.name if content or entry.name in _SIGNALS else "unknown"  # a sender can write anything
-            return Draft("signal ignored", "mark", {"threadline.signal.name": label(name)})
+            return SpanBuilder("signal ignored", "mark", {"threadline.signal.name": label(name)})
         case e.Rechecked():
             outcome = "changed" if entry.changed else "unchanged"
-            return Draft("reads rechecked", "mark", {"threadline.step": entry.step}).ended(outcome)
+            return SpanBuilder("reads rechecked", "mark", {"threadline.step": entry.step}).ended(outcome)
         case e.Trimmed():
-            return Draft("conversation trimmed", "mark", {"threadline.trim.start": entry.start})
+            return SpanBuilder("conversation trimmed", "mark", {"threadline.trim.start": entry.start})
         case e.Corrected():
-            return Draft("output corrected", "mark")
+            return SpanBuilder("output corrected", "mark")
         case e.LimitsRaised():
-            return Draft("limits raised", "mark", {"threadline.limits": tuple(entry.limits)})
+            return SpanBuilder("limits raised", "mark", {"threadline.limits": tuple(entry.limits)})
         case e.RetrySet(fallback=True):
-            return Draft("switched to fallback model", "mark", {"threadline.step": entry.step})
+            return SpanBuilder("switched to fallback model", "mark", {"threadline.step": entry.step})
     return None

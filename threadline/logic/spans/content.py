@@ -9,10 +9,10 @@ from threadline.journal.records import Message, Reply
 from threadline.journal.values import as_text, dumps
 from threadline.logic.state import State
 
-MOST_TEXT = 16_000  # characters of text in one attribute
-MOST_MESSAGES = 32
-MOST_CALLS = 32  # in one message
-MOST_MESSAGE = 1000  # characters in an error's message
+MAX_TEXT = 16_000  # characters of text in one attribute
+MAX_MESSAGES = 32
+MAX_CALLS = 32  # in one message
+MAX_MESSAGE = 1000  # characters in an error's message
 
 Texts = dict[str, str | int]
 
@@ -90,7 +90,7 @@ class Content:
         # Only what is new: the whole conversation on every call would make a trace quadratic.
         name = step.planned.thread or e.MAIN
         thread = self._state.threads[name]
-        offset = max(self._shown.get(name, 0), len(thread.messages) - MOST_MESSAGES)
+        offset = max(self._shown.get(name, 0), len(thread.messages) - MAX_MESSAGES)
         texts: Texts = {
             "gen_ai.input.messages": _messages(thread.messages[offset:]),
             "threadline.input.offset": offset,
@@ -134,7 +134,7 @@ def _details(entry: e.Entry) -> dict[str, Any]:
     return {}
 
 
-def clip(text: str, most: int = MOST_TEXT) -> str:
+def clip(text: str, most: int = MAX_TEXT) -> str:
     return text if len(text) <= most else f"{text[:most]}… [{len(text) - most} characters left out]"
 
 
@@ -148,8 +148,8 @@ def _instructions(text: str) -> str:
 
 def _messages(messages: Sequence[Message], finish: str | None = None) -> str:
     """The conventions' `{role, parts}` list. Text is cut inside it, so that it stays valid JSON."""
-    messages = messages[-MOST_MESSAGES:]
-    share = MOST_TEXT // max(len(messages), 1)
+    messages = messages[-MAX_MESSAGES:]
+    share = MAX_TEXT // max(len(messages), 1)
     ending = {"finish_reason": "tool_call" if finish == "tool_calls" else finish} if finish else {}
     return dumps([{"role": message.role, "parts": _parts(message, share), **ending} for message in messages])
 
@@ -158,7 +158,7 @@ def _parts(message: Message, most: int) -> list[dict[str, Any]]:
     if message.role == "tool":
         call_id = clip(message.tool_call_id or "", 64)
         return [{"type": "tool_call_response", "id": call_id, "response": clip(message.content, most)}]
-    calls = message.tool_calls[:MOST_CALLS]
+    calls = message.tool_calls[:MAX_CALLS]
     most //= max(len(calls) + bool(message.content), 1)
     parts: list[dict[str, Any]] = []
     if message.content:

@@ -29,14 +29,14 @@ class TraceOptions:
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class SpanEvent:
     name: str
     at: datetime
     attributes: Attributes = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class SpanLink:
     trace_id: str
     span_id: str
     attributes: Attributes = field(default_factory=dict)
@@ -53,8 +53,8 @@ class Span:
     end: datetime
     attributes: Attributes
     error: str | None = None  # the status's description, for a span whose status is an error
-    events: tuple[Event, ...] = ()
-    links: tuple[Link, ...] = ()
+    events: tuple[SpanEvent, ...] = ()
+    links: tuple[SpanLink, ...] = ()
     checkpoint: int  # the one that produced it
 
     @property

@@ -14,10 +14,10 @@ from threadline.journal import ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Usage
 from threadline.journal.values import as_text
-from threadline.logic.spans import builder as drafts
-from threadline.logic.spans.builder import Draft
+from threadline.logic.spans import builder as describe
+from threadline.logic.spans.builder import SpanBuilder
 from threadline.logic.spans.content import Content, Texts
-from threadline.logic.spans.span import Link, Span, TraceOptions, Value, root_span_id
+from threadline.logic.spans.span import Span, SpanLink, TraceOptions, Value, root_span_id
 
 _DEFAULTS = TraceOptions()
 
@@ -29,7 +29,7 @@ class _Open:
     id: str
     parent: str | None
     turn: int
-    draft: Draft
+    builder: SpanBuilder
     start: datetime
     end: datetime  # the latest that is known
     usage: Usage | None = None
@@ -84,29 +84,29 @@ class Tracer:
                 self._begin(entry, ())
             case e.Forked():
                 source = {"threadline.link": "fork", "session.id": entry.source}
-                self._begin(entry, (Link(entry.source_trace_id, root_span_id(entry.source_trace_id), source),))
+                self._begin(entry, (SpanLink(entry.source_trace_id, root_span_id(entry.source_trace_id), source),))
             case e.Defined():
                 self._define(entry)
             case e.TurnStarted():
                 self._close_leg(e.MAIN, "ok")
                 self._turn, self._active = self._turn + 1, True
                 self._session.rooted &= {self._session.trace_id}
-                self._leg(e.MAIN).draft.add(drafts.sender(entry)).add(texts)
+                self._leg(e.MAIN).builder.add(describe.sender(entry)).add(texts)
             case e.TurnEnded():
-                self._leg(e.MAIN).draft.add(texts)
+                self._leg(e.MAIN).builder.add(texts)
                 self._close_leg(e.MAIN, "ok")
                 self._active = False
             case e.Received() if self._active:
-                self._mark(Draft("message queued", "mark"), entry, texts)
+                self._mark(SpanBuilder("message queued", "mark"), entry, texts)
             case e.Migrated():
                 if self._fitted:  # the first only records the state's shape
-                    self._mark(Draft("state migrated", "mark", self._fields_after(index)), entry, texts)
+                    self._mark(SpanBuilder("state migrated", "mark", self._fields_after(index)), entry, texts)
                 self._fitted = True
             case e.Asked():
                 self._session.asks[entry.ask.id] = entry.ask, texts
             case e.Decided():
                 self._wait(entry, texts)
-            case _ if mark := drafts.mark(entry, self._options.content):
+            case _ if mark := describe.mark(entry, self._options.content):
                 if isinstance(entry, e.Edited):
                     mark.add(self._fields_after(index))
                 self._mark(mark, entry, texts)
@@ -117,7 +117,7 @@ class Tracer:
                 self._plan(entry)
             case e.ThreadOpened():
                 self._agents[entry.step] = entry.agent
-                self._leg(entry.step).draft.add(texts)
+                self._leg(entry.step).builder.add(texts)
             case e.Attempted():
                 self._attempt(entry, texts)
             case e.Finished() | e.Faulted():
@@ -133,14 +133,14 @@ class Tracer:
 
     # The session
 
-    def _begin(self, entry: e.Opened | e.Forked, links: tuple[Link, ...]) -> None:
+    def _begin(self, entry: e.Opened | e.Forked, links: tuple[SpanLink, ...]) -> None:
         self._session = _Session(entry.session, entry.trace_id, {entry.trace_id})
-        draft = Draft(f"session {self._program}", "session", drafts.sender(entry), links=links)
-        draft.add({"threadline.program.kind": self._kind})
+        builder = SpanBuilder(f"session {self._program}", "session", describe.sender(entry), links=links)
+        builder.add({"threadline.program.kind": self._kind})
         if isinstance(entry, e.Forked):
-            draft.add({"threadline.fork.source": entry.source, "threadline.fork.at": entry.source_checkpoint})
+            builder.add({"threadline.fork.source": entry.source, "threadline.fork.at": entry.source_checkpoint})
         at = self._checkpoint.at
-        self._emit(_Open(root_span_id(entry.trace_id), None, 0, draft, at, at))
+        self._emit(_Open(root_span_id(entry.trace_id), None, 0, builder, at, at))
 
     def _root(self) -> str:
         """The root of the current turn's trace, which is made when it is first needed."""
@@ -148,9 +148,9 @@ class Tracer:
         trace_id = self._options.trace_id(session.trace_id, self._turn)
         if trace_id not in session.rooted:
             session.rooted.add(trace_id)
-            link = Link(session.trace_id, root_span_id(session.trace_id), {"threadline.link": "session"})
-            draft, at = Draft(f"turn {self._program}", "turn", links=(link,)), self._checkpoint.at
-            self._emit(_Open(root_span_id(trace_id), None, self._turn, draft, at, at))
+            link = SpanLink(session.trace_id, root_span_id(session.trace_id), {"threadline.link": "session"})
+            builder, at = SpanBuilder(f"turn {self._program}", "turn", links=(link,)), self._checkpoint.at
+            self._emit(_Open(root_span_id(trace_id), None, self._turn, builder, at, at))
         return root_span_id(trace_id)
 
     def _define(self, entry: e.Defined) -> None:
@@ -159,16 +159,16 @@ class Tracer:
         before, self._version = self._version, entry.version
         if before:
             versions = {"threadline.version.before": before, "threadline.version": entry.version}
-            self._mark(Draft("definition changed", "mark").add(versions), entry, {})
+            self._mark(SpanBuilder("definition changed", "mark").add(versions), entry, {})
 
     def _fields_after(self, index: int) -> dict[str, Value | None]:
         following = takewhile(lambda entry: isinstance(entry, e.Changed), self._checkpoint.entries[index + 1 :])
         fields = dict.fromkeys(entry.field for entry in following if isinstance(entry, e.Changed))
         return {"threadline.fields": tuple(fields) or None}
 
-    def _mark(self, draft: Draft, entry: e.Entry, texts: Texts) -> None:
+    def _mark(self, builder: SpanBuilder, entry: e.Entry, texts: Texts) -> None:
         leg = self._session.legs.get(e.MAIN)
-        self._emit(self._open(draft.add(drafts.sender(entry)).add(texts), leg.id if leg else self._root()))
+        self._emit(self._open(builder.add(describe.sender(entry)).add(texts), leg.id if leg else self._root()))
 
     def _wait(self, entry: e.Decided, texts: Texts) -> None:
         ask, asked = self._session.asks.pop(entry.ask)
@@ -176,7 +176,7 @@ class Tracer:
         now = self._checkpoint.at
         sent_at = entry.sent_at if entry.sent_at and entry.sent_at.tzinfo else now
         decided_at = max(ask.asked_at, min(sent_at, now))
-        wait = self._open(drafts.wait(ask, entry, decided_at).add(asked).add(texts), self._root())
+        wait = self._open(describe.wait(ask, entry, decided_at).add(asked).add(texts), self._root())
         if not self._options.per_turn:
             wait.start, wait.end = ask.asked_at, decided_at
         self._emit(wait)
@@ -188,12 +188,12 @@ class Tracer:
         legs = self._session.legs
         if thread not in legs:
             if thread == e.MAIN:
-                draft = drafts.program(self._program, self._kind, "leg")
-                legs[thread] = self._open(draft, self._root())
+                builder = describe.program(self._program, self._kind, "leg")
+                legs[thread] = self._open(builder, self._root())
             else:
                 planned = self._steps[thread]
-                draft = drafts.program(self._agents[thread], "agent", "agent").add(drafts.identity(planned))
-                legs[thread] = self._open(draft, self._leg(planned.thread or e.MAIN).id)
+                builder = describe.program(self._agents[thread], "agent", "agent").add(describe.identity(planned))
+                legs[thread] = self._open(builder, self._leg(planned.thread or e.MAIN).id)
         return legs[thread]
 
     def _close_leg(self, thread: str, outcome: str) -> None:
@@ -204,18 +204,18 @@ class Tracer:
             self._close_leg(inner, outcome)
         del legs[thread]
         leg.end = max(leg.end, self._checkpoint.at)
-        leg.draft.add({"threadline.version": self._version or None}).ended(outcome)
+        leg.builder.add({"threadline.version": self._version or None}).ended(outcome)
         if leg.usage:
-            leg.draft.add(drafts.totals(leg.usage))
+            leg.builder.add(describe.totals(leg.usage))
         if outcome == "failed":
-            leg.draft.failed("session_failed")
+            leg.builder.failed("session_failed")
         self._emit(leg)
 
     # Steps
 
     def _plan(self, entry: e.Planned) -> None:
         if entry.kind == "tool" and entry.name not in self._tools:  # the model made it up, so it is content
-            name = drafts.label(entry.name) if self._options.content else "unknown"
+            name = describe.label(entry.name) if self._options.content else "unknown"
             entry = entry.model_copy(update={"name": name})
         self._steps[entry.step] = entry
 
@@ -228,35 +228,35 @@ class Tracer:
     def _attempt(self, entry: e.Attempted, texts: Texts) -> None:
         self._session.tried.add(entry.step)
         planned, at = self._steps[entry.step], self._checkpoint.at
-        draft = drafts.step(planned, "attempt", entry.model).add(texts)
-        draft.attributes["threadline.attempt"] = entry.attempt
+        builder = describe.step(planned, "attempt", entry.model).add(texts)
+        builder.attributes["threadline.attempt"] = entry.attempt
         id = ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt)
-        self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, draft, at, at)
+        self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
 
     def _end_attempt(self, entry: e.Finished | e.Faulted, texts: Texts) -> None:
         if isinstance(entry, e.Finished):
             del self._steps[entry.step]
             self._session.tried.discard(entry.step)
         attempt = self._session.attempts.pop(entry.step)
-        draft, content = attempt.draft.add(texts).ended("ok"), self._options.content
+        builder, content = attempt.builder.add(texts).ended("ok"), self._options.content
         if isinstance(entry, e.Faulted):
-            draft.faulted(entry.fault, entry.ended_at, content)
+            builder.faulted(entry.fault, entry.ended_at, content)
         elif entry.reply:
-            draft.replied(entry.reply)
+            builder.replied(entry.reply)
         elif entry.error:
-            draft.failed("ToolError", as_text(entry.value) if content else None)
+            builder.failed("ToolError", as_text(entry.value) if content else None)
         elif entry.goto is not None:
-            draft.attributes["threadline.goto"] = tuple(entry.goto)
+            builder.attributes["threadline.goto"] = tuple(entry.goto)
         attempt.start, attempt.end = entry.started_at, entry.ended_at
         self._emit(attempt, _usage(entry))
 
     def _call(self, entry: e.Prompted | e.MemoryUsed, texts: Texts) -> None:
         if isinstance(entry, e.Prompted):
-            draft, usage = drafts.prompt(entry, self._options.content), _usage(entry)
+            builder, usage = describe.prompt(entry, self._options.content), _usage(entry)
         else:
-            draft, usage = drafts.memory(entry), None
-        draft.add({"threadline.step": entry.step, "threadline.attempt": entry.attempt}).add(texts)
-        call = self._open(draft, ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt))
+            builder, usage = describe.memory(entry), None
+        builder.add({"threadline.step": entry.step, "threadline.attempt": entry.attempt}).add(texts)
+        call = self._open(builder, ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt))
         call.start, call.end = entry.started_at, entry.ended_at
         if attempt := self._session.attempts.get(entry.step):
             call.turn = attempt.turn
@@ -267,29 +267,29 @@ class Tracer:
     def _settle(self, entry: e.Settled, texts: Texts) -> None:
         planned = self._steps[entry.step]
         if entry.step in self._agents:
-            self._leg(entry.step).draft.add(texts)
+            self._leg(entry.step).builder.add(texts)
             self._close_leg(entry.step, "ok" if entry.cause == "agent" else entry.cause)
             del self._agents[entry.step]
         elif entry.step in self._session.tried:  # its attempts are the calls, so this must not count as one
             self._session.tried.remove(entry.step)
-            draft = Draft(f"settled {planned.name}", "mark", drafts.identity(planned)).add(texts)
-            self._emit(self._open(draft.ended(entry.cause), self._parent(planned)))
+            builder = SpanBuilder(f"settled {planned.name}", "mark", describe.identity(planned)).add(texts)
+            self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))
         else:
-            draft = drafts.step(planned, "settled").add(texts)
+            builder = describe.step(planned, "settled").add(texts)
             if entry.cause == "invalid":
-                draft.failed("invalid_call", as_text(entry.value) if self._options.content else None)
-            self._emit(self._open(draft.ended(entry.cause), self._parent(planned)))
+                builder.failed("invalid_call", as_text(entry.value) if self._options.content else None)
+            self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))
         del self._steps[entry.step]
 
     # Spans
 
-    def _open(self, draft: Draft, parent: str) -> _Open:
+    def _open(self, builder: SpanBuilder, parent: str) -> _Open:
         self._count += 1
         id, at = ids.span_id(self._session.trace_id, self._checkpoint.seq, self._count), self._checkpoint.at
-        return _Open(id, parent, self._turn, draft, at, at)
+        return _Open(id, parent, self._turn, builder, at, at)
 
     def _emit(self, span: _Open, usage: Usage | None = None) -> None:
-        session, draft, seq = self._session, span.draft, self._checkpoint.seq
+        session, builder, seq = self._session, span.builder, self._checkpoint.seq
         end = max(span.start, span.end)  # the two can come from different machines' clocks
         for leg in session.legs.values():
             if leg.id == span.parent:
@@ -299,7 +299,7 @@ class Tracer:
         attributes: dict[str, Value] = {
             "session.id": session.id,
             "gen_ai.conversation.id": session.id,
-            "threadline.role": draft.role,
+            "threadline.role": builder.role,
             "threadline.program": self._program,
             "threadline.checkpoint": seq,
         }
@@ -307,20 +307,20 @@ class Tracer:
             attributes["threadline.turn"] = span.turn
         if span.parent is None:
             attributes["langsmith.metadata.thread_id"] = session.id
-        attributes.update((key, value) for key, value in draft.attributes.items() if value is not None)
+        attributes.update((key, value) for key, value in builder.attributes.items() if value is not None)
         self._spans.append(
             Span(
                 trace_id=self._options.trace_id(session.trace_id, span.turn),
                 span_id=span.id,
                 parent_id=span.parent,
-                name=draft.name,
-                kind=draft.kind,
+                name=builder.name,
+                kind=builder.kind,
                 start=span.start,
                 end=end,
                 attributes=attributes,
-                error=draft.error,
-                events=draft.events,
-                links=draft.links,
+                error=builder.error,
+                events=builder.events,
+                links=builder.links,
                 checkpoint=seq,
             )
         )

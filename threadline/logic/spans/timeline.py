@@ -1,0 +1,91 @@
+"""What the terminal's waterfall and the web page's share: the time axis, and a span in words."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from threadline.logic.spans.span import Span
+from threadline.logic.words import PAST_TENSE
+
+WORK_ROLES = ("attempt", "prompt", "memory")
+
+_MIN_PAUSE = 1.0  # seconds with no step running
+_PAUSE_SHARE, _MAX_PAUSES_SHARE = 0.15, 0.5  # of the work's length, for one folded pause and for all
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A folded stretch. `left` and `width` are fractions of the whole width."""
+
+    left: float
+    width: float
+    seconds: float
+
+
+class Timeline:
+    """Work is drawn in proportion. A long stretch in which no step ran is folded into a narrow band."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        busy = sorted(_busy(spans)) or [(0.0, 0.0)]
+        first = last = busy[0][0]
+        gaps = []
+        for start, end in busy:
+            if start - last > _MIN_PAUSE:
+                gaps.append((last, start))
+            last = max(last, end)
+        self.seconds = last - first
+        work = max(self.seconds - sum(end - start for start, end in gaps), 0.001)
+        band = work * min(_PAUSE_SHARE, _MAX_PAUSES_SHARE / max(len(gaps), 1))
+        folded = [(start, end) for start, end in gaps if end - start > band]
+
+        # The axis runs straight from each of these times to the next.
+        self._times, lengths = [first], [0.0]
+        for start, end in folded:
+            reached = lengths[-1] + start - self._times[-1]
+            self._times += [start, end]
+            lengths += [reached, reached + band]
+        lengths.append(total := lengths[-1] + last - self._times[-1] + 1e-6)
+        self._times.append(last + 1e-6)
+        self._places = [length / total for length in lengths]
+        self.pauses = [Pause(self.place(start), band / total, end - start) for start, end in folded]
+
+    def place(self, time: float) -> float:
+        """Where a Unix time falls, from 0 to 1."""
+        index = bisect_right(self._times, time)
+        if index in (0, len(self._times)):
+            return 1.0 if index else 0.0
+        (t0, t1), (p0, p1) = self._times[index - 1 : index + 1], self._places[index - 1 : index + 1]
+        return p0 + (p1 - p0) * (time - t0) / (t1 - t0)
+
+    def is_folded(self, place: float) -> bool:
+        return bisect_right(self._places, place) % 2 == 0
+
+
+def _busy(spans: Sequence[Span]) -> Iterator[tuple[float, float]]:
+    """A leg's start is left out, since on a later page of a trace it can be long before everything else."""
+    for span in spans:
+        start, end = span.start.timestamp(), span.end.timestamp()
+        if span.role in WORK_ROLES:
+            yield start, end
+        else:
+            yield end, end
+            if span.role == "wait":
+                yield start, start
+
+
+def title(span: Span) -> str:
+    """The span's name, with the number of any attempt but the first."""
+    attempt = span.attributes.get("threadline.attempt", 1) if span.role == "attempt" else 1
+    return span.name if attempt == 1 else f"{span.name} #{attempt}"
+
+
+def outcome(span: Span) -> str:
+    """As in "approved by dana". Empty for a span that simply succeeded."""
+    word = (PAST_TENSE | {"waiting": "paused", "ok": ""}).get(span.outcome, span.outcome)
+    by = span.attributes.get("threadline.by") if span.role in ("wait", "mark") else None
+    return f"{word} by {by}".lstrip() if by else word
+
+
+def tokens(span: Span) -> int:
+    counts = (span.attributes.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output"))
+    return sum(count for count in counts if isinstance(count, int))
