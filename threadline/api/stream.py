@@ -14,6 +14,7 @@ from threadline.errors import Refused, StoreUnavailable
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.ids import attempt_id
+from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk, Record, Status
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -32,7 +33,7 @@ class StreamEvent(Record):
     text: str = ""  # for a failed step, why
     step: str | None = None
     name: str | None = None
-    kind: e.StepKind | None = None
+    kind: StepKind | None = None
     phase: Literal["started", "finished", "failed"] | None = None
     ask: OpenAsk | None = None
     status: Status | None = None
@@ -58,7 +59,7 @@ class _Reader:
         events = [event for checkpoint in news for event in self._events(checkpoint)]
         if self.begin and self.begin[0] > self.state.seq + 1:
             raise Refused(f'That is not a cursor from the stream of session "{session}": it is past the end.')
-        for step in filter(_replies, self.state.steps.values()):
+        for step in (step for step in self.state.steps.values() if step.replies_to_user):
             with suppress(StoreUnavailable):  # the events above must not be lost with it
                 attempt = attempt_id(step.id, step.attempts)
                 if step.running and (text := client.store.scratch.deltas(session, attempt, self.given)):
@@ -76,7 +77,7 @@ class _Reader:
         for index, entry in enumerate(checkpoint.entries):
             if (checkpoint.seq, index) >= (self.begin or (0, 0)):
                 yield from self._of(entry, checkpoint.seq, index)
-            if isinstance(entry, e.Finished) and _replies(self.state.steps[entry.step]):
+            if isinstance(entry, e.Finished) and self.state.steps[entry.step].replies_to_user:
                 self.replied = entry.step
             self.state.apply(entry, checkpoint.at, checkpoint.run)
         self.state.close(checkpoint, checkpoint.hash)
@@ -89,13 +90,13 @@ class _Reader:
         if not isinstance(entry, e.Attempted | e.Finished | e.Faulted):
             return
         step = self.state.steps[entry.step]
-        if step.kind == "notify":
+        if step.traits.background:
             return
         about = {"step": step.id, "name": step.name, "kind": step.kind}
         if isinstance(entry, e.Attempted):
             yield self._event("step", seq, index + 1, phase="started", **about)
             return
-        if _replies(step):
+        if step.replies_to_user:
             whole = entry.reply.message.content if isinstance(entry, e.Finished) and entry.reply else ""
             if self.given > len(whole) or self.crc != zlib.crc32(whole[: self.given].encode()):
                 self.given = self.crc = 0
@@ -107,11 +108,6 @@ class _Reader:
             yield self._event("step", seq, index + 1, phase="failed", text=entry.fault.message, **about)
         else:
             yield self._event("step", seq, index + 1, phase="finished", **about)
-
-
-def _replies(step: Step) -> bool:
-    """Whether the step writes to the session's user. What other agents write is their caller's business."""
-    return step.kind == "model" and step.planned.thread == e.MAIN
 
 
 def _beginning(checkpoints: list[Checkpoint], sent: Sent | None) -> tuple[int, int]:

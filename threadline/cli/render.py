@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from threadline.cli.terminal import safe
+from threadline.journal.kinds import TRAITS
 from threadline.journal.records import OpenAsk, Usage
 from threadline.journal.values import brief, dumps
 from threadline.logic.prompts import ModelInput
@@ -172,6 +173,6 @@ async def live(target: "Session") -> bool:
             line((f"✗ {event.name}: {brief(event.text, 200)}", "red"))
         elif event.phase == "started":
             replied = False
-            if event.kind != "model":
+            if not (event.kind and TRAITS[event.kind].replies):
                 line((f"· {event.name}", "dim"))
     return replied

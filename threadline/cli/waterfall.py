@@ -14,7 +14,7 @@ from threadline.logic.words import duration, plural
 
 _MAX_NAME, _MAX_NOTE, _MIN_BAR, _DURATION = 48, 32, 12, 7
 
-_COLOURS = {"model": "magenta", "summary": "magenta", "prompt": "magenta", "wait": "yellow", "mark": "yellow"}
+_COLOURS = {"wait": "yellow", "mark": "yellow"}
 _ASCII = str.maketrans("├└│─━┄◆✕·…", "+`|-=.*x,~")
 
 
@@ -150,8 +150,9 @@ def _note(span: Span) -> str:
 def _colour(span: Span) -> str:
     if span.error:
         return "red"
-    kind = str(span.attributes.get("threadline.step.kind")) if span.role == "attempt" else span.role
-    return _COLOURS.get(kind, "green" if span.role in timeline.WORK_ROLES else "blue")
+    if span.role in timeline.WORK_ROLES and timeline.is_model_call(span):
+        return "magenta"
+    return _COLOURS.get(span.role, "green" if span.role in timeline.WORK_ROLES else "blue")
 
 
 def _name_style(span: Span) -> str:

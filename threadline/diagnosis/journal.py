@@ -99,12 +99,11 @@ class Journal:
             event.step, event.arguments, event.idempotent = step.planned, step.arguments, step.idempotent
             if entry.type == "attempted":
                 event.idempotent = entry.idempotent
-                if step.kind == "graph" and not entry.idempotent:  # its argument is the state
+                if step.traits.returns_update and not entry.idempotent:  # its argument is the state
                     self._inputs[step.id] = {"state": fingerprint(state.values)[:16]}
             event.arguments = self._inputs.get(step.id, event.arguments)
-        if (planned := event.step) and planned.kind in ("tool", "agent") and planned.thread is not None:
-            agent = state.agent_definition(planned.agent or state.program)
-            event.tool = next((tool for tool in agent.tools if tool.name == planned.name), None) if agent else None
+        if (planned := event.step) and planned.traits.declared and planned.thread is not None:
+            event.tool = state.tool_spec(planned.agent, planned.name)
         return event
 
     def own(self, event: Event) -> bool:

@@ -84,7 +84,7 @@ class Transcript:
                     _, place, line = self._asks.popitem()[1]
                     place.remove(line)
                 for planned, call in self._steps.values():
-                    if call and planned.kind == "tool" and not any(line.kind == "result" for line in call.under):
+                    if call and planned.traits.calls_tool and not any(line.kind == "result" for line in call.under):
                         call.under.clear()
             case e.Received():
                 self._queue.append(Line("user", "user", _said(entry.message), seq))
@@ -118,7 +118,7 @@ class Transcript:
             line = None
             if entry.call_id is not None:
                 line = Line("call", entry.name, entry.arguments, seq, entry.agent or "")
-            elif entry.thread is None and entry.kind != "notify":
+            elif entry.thread is None and not entry.traits.background:
                 line = Line("step", entry.name, "", seq, entry.kind)
             if line:
                 self._place(entry.thread).append(line)
@@ -133,7 +133,7 @@ class Transcript:
                     _mark_final(line.under)
                 value = f"Error: {entry.value}" if isinstance(entry, e.Finished) and entry.error else entry.value
                 line.under.append(Line("result", planned.name, value, seq, cause if cause in _NOT_RUN else ""))
-            elif planned.kind == "model" and isinstance(entry, e.Finished) and entry.reply:
+            elif planned.traits.replies and isinstance(entry, e.Finished) and entry.reply:
                 message = entry.reply.message
                 if message.content or not message.tool_calls:
                     said = Line("assistant", planned.agent or self._program, message.content, seq)

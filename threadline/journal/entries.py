@@ -9,11 +9,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from threadline.journal.kinds import TRAITS, StepKind, Traits
 from threadline.journal.records import Definition, Fault, Message, OpenAsk, Record, Reply
 
 MAIN = ""  # the thread of a session's own agent. An agent used as a tool or step has that step's id.
-
-StepKind = Literal["model", "summary", "tool", "graph", "agent", "notify"]
 
 
 class Signalled(Record):
@@ -210,6 +209,10 @@ class Planned(Record):
     call_id: str | None = None
     arguments: dict[str, Any] | None = None  # None for a call whose arguments are not a JSON object
     guards: str | None = None  # for a read that runs again, the approved step that waits for it
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
 
 
 class Attempted(Record):

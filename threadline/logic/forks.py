@@ -28,6 +28,5 @@ def repeated_effects(checkpoints: Iterable[Checkpoint], at: int) -> list[str]:
 
 def _has_effects(state: State, step: Step) -> bool:
     """A tool with an approval rule counts even if it is idempotent: that rests on its key, and a fork's are new."""
-    agent = state.agent_definition(step.planned.agent or "") if step.kind == "tool" else None
-    gated = agent is not None and any(tool.name == step.name and tool.approval != "never" for tool in agent.tools)
-    return gated or not step.idempotent
+    tool = state.tool_spec(step.planned.agent, step.name) if step.traits.calls_tool else None
+    return (tool is not None and tool.approval != "never") or not step.idempotent

@@ -7,8 +7,6 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, Record
 from threadline.logic.state import State
 
-_CALLS = ("model", "summary")
-
 
 class ModelInput(Record):
     checkpoint: str  # the one that holds the call's end
@@ -25,7 +23,7 @@ def model_inputs(checkpoints: Iterable[Checkpoint]) -> Iterator[ModelInput]:
     state = State()
     for checkpoint in checkpoints:
         for entry in checkpoint.entries:
-            if isinstance(entry, e.Finished | e.Faulted) and (step := state.steps[entry.step]).kind in _CALLS:
+            if isinstance(entry, e.Finished | e.Faulted) and (step := state.steps[entry.step]).traits.calls_model:
                 thread = state.threads[step.planned.thread or e.MAIN]
                 definition = state.agent_definition(thread.agent)
                 declared = definition.instructions if definition else None
@@ -33,7 +31,7 @@ def model_inputs(checkpoints: Iterable[Checkpoint]) -> Iterator[ModelInput]:
                     declared if thread.instructions is None else thread.instructions,
                     thread.visible(),
                 )
-                if step.kind == "summary":
+                if step.traits.summarises:
                     instructions, messages = thread.summary_prompt(step.arguments or {})
                 yield ModelInput(
                     checkpoint=checkpoint.id,
@@ -42,7 +40,7 @@ def model_inputs(checkpoints: Iterable[Checkpoint]) -> Iterator[ModelInput]:
                     agent=thread.agent,
                     model=step.running.entry.model if step.running else None,
                     instructions=instructions,
-                    tools=[tool.name for tool in definition.tools] if definition and step.kind == "model" else [],
+                    tools=[tool.name for tool in definition.tools] if definition and step.traits.replies else [],
                     messages=messages,
                 )
             state.apply(entry, checkpoint.at, checkpoint.run)

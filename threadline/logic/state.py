@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
-from threadline.journal.records import Definition, Message, OpenAsk, Status, Usage
+from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
 from threadline.journal.values import fingerprint
 from threadline.logic.step import Read, Running, Step
 from threadline.logic.thread import Thread, estimate
@@ -84,11 +84,19 @@ class State:
     @property
     def busy(self) -> bool:
         """Whether an attempt is under way. Telling people of an ask doesn't count."""
-        return any(step.running and step.kind != "notify" for step in self.steps.values())
+        return any(step.running and not step.traits.background for step in self.steps.values())
 
     def running(self, step: str, attempt: int) -> Running | None:
         found = self.steps.get(step)
         return found.running if found and found.attempts == attempt else None
+
+    def summary_step(self, thread: str) -> Step | None:
+        return next((s for s in self.steps.values() if s.traits.summarises and s.planned.thread == thread), None)
+
+    def tool_spec(self, agent: str | None, tool: str) -> ToolSpec | None:
+        """A tool as the latest definition has it. With no agent, the session's own."""
+        definition = self.agent_definition(agent or self.program)
+        return next((spec for spec in definition.tools if spec.name == tool), None) if definition else None
 
     def agent_definition(self, name: str) -> Definition | None:
         known = [self.definition, *self.definition.agents] if self.definition else []
@@ -112,7 +120,7 @@ class State:
         self.steps = {
             id: step if step.result else Step(step.planned, step.planned.arguments)
             for id, step in self.steps.items()
-            if step.kind != "notify" and not step.planned.guards
+            if not step.traits.background and not step.planned.guards
         }
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
@@ -184,7 +192,7 @@ class State:
         thread = self.threads[entry.thread]
         thread.trim = entry
         thread.tokens = sum(map(estimate, thread.visible()))
-        self._drop(s for s in self.steps.values() if s.kind == "summary" and s.planned.thread == entry.thread)
+        self._drop(s for s in self.steps.values() if s.traits.summarises and s.planned.thread == entry.thread)
 
     def _limits_raised(self, entry: e.LimitsRaised, at: datetime, run: str) -> None:
         self.limits.update(entry.limits)
@@ -203,7 +211,7 @@ class State:
     def _changed(self, entry: e.Changed, at: datetime, run: str) -> None:
         if self.kind == "agent" and entry.field == "messages":
             self.threads[e.MAIN].replace([Message.model_validate(message) for message in entry.value])
-            self._drop(step for step in self.steps.values() if step.kind == "summary")
+            self._drop(step for step in self.steps.values() if step.traits.summarises)
             return
         if self.kind == "agent":
             self._forget_instructions()
@@ -239,14 +247,14 @@ class State:
     def _planned(self, entry: e.Planned, at: datetime, run: str) -> None:
         self.steps[entry.step] = Step(entry, entry.arguments)
         self.step_count += 1
-        if entry.kind == "notify":
+        if entry.traits.background:
             if entry.name == "deadline_near" and entry.arguments:
                 self.reminded.add(entry.arguments["id"])
         elif entry.thread is None:
             self.round.append(entry.step)
             self.next.remove(entry.name)
             self.graph_steps += 1
-        elif entry.kind == "model":
+        elif entry.traits.replies:
             self.threads[entry.thread].model_calls += 1
         elif entry.call_id is not None:
             self.threads[entry.thread].calls.append(entry.step)
@@ -261,23 +269,22 @@ class State:
         step.running = None
         if entry.reply:
             self.usage += entry.reply.usage
-        if step.name in self.breakpoints.after and step.kind != "notify" and not step.planned.guards:
+        if step.name in self.breakpoints.after and not step.traits.background and not step.planned.guards:
             self.pause_after.append(step.name)
-        if step.kind == "model" and entry.reply:
+        if step.traits.replies and entry.reply:
             thread = self.threads[step.planned.thread or e.MAIN]
             thread.add(entry.reply.message)
             thread.tokens = entry.reply.usage.tokens or thread.tokens
             thread.window = entry.reply.window
             del self.steps[step.id]
             return
-        if step.kind == "tool" and not step.planned.guards and not entry.error:
+        if step.traits.calls_tool and not step.planned.guards and not entry.error:
             self._note_read(step, entry)
         self._resolve(step, entry)
 
     def _note_read(self, step: Step, entry: e.Finished) -> None:
         agent = step.planned.agent or self.program
-        definition = self.agent_definition(agent)
-        if definition and any(t.name == step.name and t.fresh_for is not None for t in definition.tools):
+        if (tool := self.tool_spec(agent, step.name)) and tool.fresh_for is not None:
             key = fingerprint(step.name, step.arguments)
             self.reads.pop(key, None)
             self.reads[key] = Read(agent, step.name, step.arguments or {}, entry.value, entry.started_at)
@@ -316,7 +323,7 @@ class State:
 
     def _resolve(self, step: Step, result: e.Finished | e.Settled) -> None:
         step.result = result
-        if step.kind in ("notify", "model"):
+        if step.traits.background or step.traits.replies:
             del self.steps[step.id]
         elif step.planned.call_id is not None:
             thread = self.threads[step.planned.thread or e.MAIN]

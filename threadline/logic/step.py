@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from threadline.journal.entries import Attempted, Finished, Planned, Settled, StepKind
+from threadline.journal.entries import MAIN, Attempted, Finished, Planned, Settled
+from threadline.journal.kinds import StepKind, Traits
 from threadline.journal.records import Difference, Fault
 from threadline.journal.values import as_text, dumps
 
@@ -49,6 +50,15 @@ class Step:
     @property
     def name(self) -> str:
         return self.planned.name
+
+    @property
+    def traits(self) -> Traits:
+        return self.planned.traits
+
+    @property
+    def replies_to_user(self) -> bool:
+        """What other agents write is their caller's business."""
+        return self.traits.replies and self.planned.thread == MAIN
 
     def content(self) -> str:
         """The result, as the model reads it."""

@@ -107,7 +107,7 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 
 
 def upcoming(state: State) -> list[str]:
-    return [s.name for s in state.steps.values() if not s.result and s.kind != "notify"] + state.next
+    return [s.name for s in state.steps.values() if not s.result and not s.traits.background] + state.next
 
 
 def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
@@ -120,7 +120,7 @@ def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
         for entry in checkpoint.entries:
             if line := narrate(state, entry):
                 events.append(line)
-            if isinstance(entry, e.Finished | e.Settled) and state.steps[entry.step].kind != "notify":
+            if isinstance(entry, e.Finished | e.Settled) and not state.steps[entry.step].traits.background:
                 writers.append(state.steps[entry.step].name)
             if isinstance(entry, e.Finished | e.Prompted) and entry.reply:
                 usage = (usage or Usage()) + entry.reply.usage

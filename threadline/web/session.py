@@ -112,7 +112,7 @@ def _added(story: Story, page: Page) -> dict[str, Any]:
 def _typing(site: Site, state: State) -> str:
     """The part of a reply that the model has streamed so far."""
     for step in state.steps.values():
-        if step.running and step.kind == "model" and step.planned.thread == MAIN:
+        if step.running and step.replies_to_user:
             return site.store.scratch.deltas(state.session, attempt_id(step.id, step.attempts), 0)
     return ""
 

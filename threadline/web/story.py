@@ -133,9 +133,9 @@ class Story:
         match entry:
             case e.Changed() if self.state.kind == "graph" or entry.field != "messages":
                 self._writes.append(entry)
-            case e.Finished() if (step := self.state.steps[entry.step]).kind != "notify":
+            case e.Finished() if not (step := self.state.steps[entry.step]).traits.background:
                 events.append(f"{step.name} finished in {duration(_seconds(entry.started_at, entry.ended_at))}")
-                if step.kind in ("tool", "graph"):
+                if step.traits.runs_function:
                     self._keep_result(entry, seq)
             case e.Faulted(fault=fault) if fault.type == "worker_lost":
                 self._note(seq, f"The worker was lost during {self.state.steps[entry.step].name}", "killed")
@@ -169,8 +169,8 @@ class Story:
 
     def _keep_result(self, entry: e.Finished, seq: int) -> None:
         step = self.state.steps[entry.step]
-        agent = self.state.agent_definition(step.planned.agent or self.state.program)
-        fresh_for = next((tool.fresh_for for tool in agent.tools if tool.name == step.name), None) if agent else None
+        tool = self.state.tool_spec(step.planned.agent, step.name)
+        fresh_for = tool.fresh_for if tool else None
         for older in [kept for kept in self._results if (kept.name, kept.arguments) == (step.name, step.arguments)]:
             self._results.remove(older)
         self._results.append(

@@ -71,7 +71,7 @@ def _style(span: Span) -> str:
         return "killed" if span.outcome == "killed" else "failed"
     if span.role in ("wait", "mark", "leg", "agent"):
         return span.role
-    return "model" if span.name.startswith("chat") else "tool"
+    return "model" if timeline.is_model_call(span) else "tool"
 
 
 def _note(span: Span) -> str:

@@ -83,11 +83,11 @@ def legs(journal: Journal) -> Iterator[Leg]:
 
 def _count(counts: Counter[str], event: Event) -> None:
     entry, step = event.entry, event.step
-    if step is None or step.kind in ("notify", "summary") or step.guards:
+    if step is None or not (step.traits.declared or step.traits.replies) or step.guards:
         return
     if isinstance(entry, e.Planned):
         counts[STEPS] += 1
-        if step.kind != "model" and event.name:
+        if step.traits.declared and event.name:
             counts[CALLS + event.name] += 1
     elif isinstance(entry, e.Finished | e.Prompted) and entry.reply:
         counts[INPUT] += entry.reply.usage.input_tokens

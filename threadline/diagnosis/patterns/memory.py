@@ -54,7 +54,9 @@ def reliances(journal: Journal) -> Iterator[Reliance]:
                     yield Reliance(key, *earlier, event, entry.ended_at)
             while len(reads) > _MAX_READS:
                 del reads[next(iter(reads))]
-        elif isinstance(entry, e.Finished) and event.step and event.step.kind != "notify" and not event.step.guards:
+        elif (
+            isinstance(entry, e.Finished) and event.step and not event.step.traits.background and not event.step.guards
+        ):
             if woken or event.acts:
                 for key, read in reads.items():
                     if read[2] < entry.started_at:

@@ -38,7 +38,7 @@ def stale_reads(journal: Journal) -> Iterator[Finding]:
         elif isinstance(entry, e.Rechecked):  # the guard has vouched for them, or a person sees why not
             for read in reads.values():
                 read.reported |= entry.changed
-        elif event.step is None or event.step.kind not in ("tool", "graph"):
+        elif event.step is None or not event.step.traits.runs_function:
             continue
         elif isinstance(entry, e.Attempted) and not event.step.guards:
             if event.acts and entry.attempt == 1:

@@ -93,7 +93,7 @@ def _results(journal: Journal) -> Iterator[tuple[Event, str | None]]:
 
 def _counts(step: e.Planned, result: e.Finished | e.Settled) -> bool:
     cancelled = isinstance(result, e.Settled) and result.cause == "cancelled"
-    return step.kind in ("tool", "graph", "agent") and not step.guards and not cancelled
+    return step.traits.declared and not step.guards and not cancelled
 
 
 def _circles(journal: Journal) -> Iterator[list[Event]]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from threadline.diagnosis.transcript import Line, flatten
+from threadline.journal.kinds import TRAITS, StepKind
 from threadline.journal.values import fingerprint
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.program import Program
@@ -42,7 +43,7 @@ class Judge:
             case "call":
                 return self.call(line.note, line.name, line.value)
             case "step":
-                if line.note == "agent":
+                if TRAITS[cast(StepKind, line.note)].opens_thread:
                     self._agent_steps.add(line.name)
                 return line.name
             case "result":

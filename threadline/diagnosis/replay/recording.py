@@ -109,7 +109,7 @@ class Recording:
                 self._input("cancel", at, reason=entry.reason)
             case e.Forked():  # it asks again about the calls that hadn't ended
                 for step in state.steps.values():
-                    if step.kind == "tool" and not step.result:
+                    if step.traits.calls_tool and not step.result:
                         self._finder.lapse(step.id)
             case e.MemoryUsed():
                 self.memory.append(entry)

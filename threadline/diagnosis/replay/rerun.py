@@ -75,7 +75,7 @@ class Rerun:
                 self._give_decision(target)
             elif target is None or (order == math.inf and self._past_the_record()):
                 break
-            elif target.kind in ("model", "summary"):
+            elif target.traits.calls_model:
                 return target
             else:
                 self._give_result(target)
@@ -89,7 +89,7 @@ class Rerun:
 
     def take(self, step: Step, before: Sequence[e.Entry] = (), **result: Any) -> None:
         """The end of a step's attempt: the fields of `Finished`, or a fault."""
-        self._model_calls += step.kind in ("model", "summary")
+        self._model_calls += step.traits.calls_model
         times: dict[str, Any] = {"started_at": self.now, "ended_at": self.now}
         end = e.Faulted if "fault" in result else e.Finished
         self._decide(Outcome(end(step=step.id, attempt=step.attempts, **(times | result)), tuple(before)))
@@ -141,11 +141,11 @@ class Rerun:
         for step in self.state.steps.values():
             if not (step.running or ready(self.state, step)):
                 continue
-            if step.kind in ("notify", "summary"):
+            if step.traits.background or step.traits.summarises:
                 yield -1, step
             elif past := self._pasts.of(step.id).result:
                 yield past.order, step
-            elif step.kind == "model" or step.planned.guards:
+            elif step.traits.replies or step.planned.guards:
                 yield math.inf, step
 
     def _due(self, next_answer: float) -> Input | None:
@@ -182,7 +182,7 @@ class Rerun:
         self._signal(entry.verdict, {"ask": ask.id, "reason": entry.reason, **extra}, ask.asked_at)
 
     def _give_result(self, step: Step) -> None:
-        if step.kind == "notify":
+        if step.traits.background:
             self.take(step)
         elif answer := self._pasts.of(step.id).result:
             self.now, self._answered = max(self.now, answer.at), self._answered + 1

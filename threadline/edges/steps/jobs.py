@@ -26,15 +26,14 @@ Job = Callable[[Context, AttemptServices], Awaitable[Result]]
 
 def prepare(code: Code, step: Step) -> Job:
     """Raises Stop if today's code can't run the step."""
-    match step.kind:
-        case "tool":
-            return _tool_job(code, step)
-        case "graph":
-            return _graph_job(code, step)
-        case "notify":
-            return _notify_job(code, step)
-        case _:
-            return model_job(code, step)
+    if step.traits.calls_model:
+        return model_job(code, step)
+    if step.traits.calls_tool:
+        return _tool_job(code, step)
+    if step.traits.returns_update:
+        return _graph_job(code, step)
+    assert step.traits.background, f"No job runs a step of the kind {step.kind}."
+    return _notify_job(code, step)
 
 
 def _tool_job(code: Code, step: Step) -> Job:

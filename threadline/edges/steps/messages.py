@@ -4,8 +4,9 @@ add only keys that may be missing.
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from threadline.journal.kinds import TRAITS
+
 ADVANCE = "threadline.advance"
-STEP_KINDS = ("model", "summary", "tool", "graph", "notify")
 WORKFLOW_TASK_SECONDS = 3  # how long a dead worker can hold a session's workflow task
 HEARTBEAT_SECONDS = 3  # how long it can hold a step
 
@@ -17,6 +18,9 @@ STOPPED = "stopped"
 
 def activity_name(kind: str) -> str:
     return f"threadline.{kind}"
+
+
+STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not traits.opens_thread]
 
 
 class SignalFact(TypedDict):

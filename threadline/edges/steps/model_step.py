@@ -24,7 +24,7 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
     agent, thread = code.agent(step.planned.agent), code.state.threads[id]
     model = agent.fallback if step.fallback and agent.fallback else agent.model
     computed = thread.instructions if code.program.version == code.state.version else None
-    summary = thread.summary_prompt(step.arguments or {}) if step.kind == "summary" else None
+    summary = thread.summary_prompt(step.arguments or {}) if step.traits.summarises else None
     messages = thread.visible()
 
     async def job(context: Context, services: AttemptServices) -> dict[str, Any]:

@@ -34,11 +34,10 @@ def plan_text(state: State, news: Sequence[EncodedCheckpoint], run: str, now: da
 def _attempt(step: Step) -> m.Attempt:
     assert step.running is not None
     entry = step.running.entry
-    label = {"model": entry.model, "summary": f"summary by {entry.model}", "notify": f"on_ask {step.name}"}
     return m.Attempt(
         id=attempt_id(step.id, entry.attempt),
         kind=step.kind,
-        label=brief(label.get(step.kind) or step.name, 100),
+        label=brief(step.traits.label.format(name=step.name, model=entry.model), 100),
         timeout=entry.timeout,
     )
 

@@ -58,7 +58,7 @@ class Activities:
 
         return [
             named(m.ADVANCE, self.advance),
-            *(named(m.activity_name(kind), self.step) for kind in m.STEP_KINDS),
+            *(named(name, self.step) for name in m.STEP_ACTIVITIES),
         ]
 
     async def close(self) -> None:

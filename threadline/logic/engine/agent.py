@@ -21,7 +21,7 @@ def proceed(draft: Draft) -> None:
         draft.emit(e.TurnStarted())
     if state.active:
         for id, thread in list(state.threads.items()):
-            if not any(step.kind == "model" and step.planned.thread == id for step in state.steps.values()):
+            if not any(step.traits.replies and step.planned.thread == id for step in state.steps.values()):
                 _proceed(draft, id, thread)
 
 

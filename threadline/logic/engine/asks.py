@@ -79,7 +79,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
         limits.answered(ask, decision.value)
     elif ask.into:
         _check_answer(draft, ask, decision.value)
-    elif step and step.kind == "graph" and decision.value is not None:
+    elif step and step.traits.returns_update and decision.value is not None:
         with _refusing(f"The answer must be the update that {step.name} would have returned"):
             if not isinstance(decision.value, dict):
                 raise Misfit("a JSON object, or null")
@@ -128,7 +128,7 @@ def _act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
         return
     elif decision.verdict == "answer":
         draft.emit(e.Settled(step=step.id, cause="answered", value=decision.value))
-    elif step.kind == "graph":
+    elif step.traits.returns_update:
         draft.emit(e.GaveUp(step=step.id, error=f'Step "{step.name}" was cut off, and running it again was rejected.'))
     else:
         draft.emit(e.Settled(step=step.id, cause="rejected", value=_rejection(ask, decision, bool(step.attempts))))

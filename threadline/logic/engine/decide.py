@@ -121,7 +121,7 @@ def _settle(draft: Draft) -> None:
         written = len(draft.entries)
         try:
             for step in list(state.steps.values()):
-                if step.id in state.steps and (step.kind == "notify" or not state.error):
+                if step.id in state.steps and (step.traits.background or not state.error):
                     steps.prepare(draft, step)
             if state.error:
                 continue
@@ -138,7 +138,7 @@ def _launch(draft: Draft, hold: bool) -> bool:
     for step in list(state.steps.values()):
         if steps.ready(state, step):
             if hold or (step.retry_at and step.retry_at > draft.now):
-                held |= step.kind != "notify"
+                held |= not step.traits.background
                 continue
             try:
                 steps.launch(draft, step)

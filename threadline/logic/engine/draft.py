@@ -8,6 +8,7 @@ from typing import Any
 
 from threadline.errors import ThreadlineError, explain
 from threadline.journal import entries as e
+from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
@@ -59,7 +60,7 @@ class Code:
     def tool(self, step: Step) -> Tool:
         agent = self.agent(step.planned.agent)
         tool = agent.tools.get(step.name)
-        if tool is None or (tool.agent is not None) != (step.kind == "agent"):
+        if tool is None or (tool.agent is not None) != step.traits.opens_thread:
             raise Stop(f'Agent "{agent.name}" no longer has the tool "{step.name}", which is due to run.')
         return tool
 
@@ -67,6 +68,10 @@ class Code:
         parameters = self.tool(step).parameters
         with user_code(f'Tool "{step.name}" no longer takes the arguments that it is due to run with'):
             return parameters.parse(step.arguments or {})
+
+    def declaration(self, step: Step) -> Tool | GraphStep:
+        """For a step that runs a function."""
+        return self.tool(step) if step.traits.calls_tool else self.graph_step(step.name)
 
     def graph_step(self, name: str) -> GraphStep:
         if name not in self.graph.steps:
@@ -94,7 +99,7 @@ class Draft(Code):
     def later(self, seconds: float) -> datetime:
         return self.now + timedelta(seconds=seconds)
 
-    def plan(self, kind: e.StepKind, name: str, **details: Any) -> None:
+    def plan(self, kind: StepKind, name: str, **details: Any) -> None:
         self.emit(e.Planned(step=f"s{self.state.step_count + 1}", kind=kind, name=name, **details))
 
     def ask(self, *, within: float | None = None, **details: Any) -> None:

@@ -14,20 +14,20 @@ _MAX_WAIT = 24 * 3600.0
 
 
 def recover(draft: Draft, step: Step, fault: Fault) -> None:
-    if step.kind == "notify":
+    if step.traits.background:
         if not _retry(draft, step, fault, _HOOK_RETRY):
             draft.emit(e.Settled(step=step.id, cause="exhausted", value=fault.message))
     elif fault.remedy == "deploy":
         draft.emit(e.GaveUp(step=step.id, error=fault.message))
-    elif step.kind in ("model", "summary"):
+    elif step.traits.calls_model:
         _recover_model(draft, step, fault)
     else:
-        declared = draft.tool(step) if step.kind == "tool" else draft.graph_step(step.name)
+        declared = draft.declaration(step)
         if not (step.idempotent and declared.idempotent):
             _ask_what_happened(draft, step, fault)
         elif _retry(draft, step, fault, declared.retry):
             pass
-        elif step.kind == "tool" and fault.type != "worker_lost":
+        elif step.traits.calls_tool and fault.type != "worker_lost":
             draft.emit(e.Settled(step=step.id, cause="exhausted", value=f"Error: {fault.message}"))
         else:
             _give_up(draft, step, f'Step "{step.name}"', fault)
@@ -36,7 +36,7 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
 def _recover_model(draft: Draft, step: Step, fault: Fault) -> None:
     agent = draft.agent(step.planned.agent)
     thread = draft.state.threads[step.planned.thread or e.MAIN]
-    if step.kind == "model" and fault.remedy == "trim" and window.shrink(draft, step, thread.tokens // 2):
+    if step.traits.replies and fault.remedy == "trim" and window.shrink(draft, step, thread.tokens // 2):
         draft.emit(e.RetrySet(step=step.id, at=draft.now))
     elif fault.remedy == "bare" and thread.bare_until < len(thread.messages):
         draft.emit(e.RetrySet(step=step.id, at=draft.now, bare=True))
@@ -44,7 +44,7 @@ def _recover_model(draft: Draft, step: Step, fault: Fault) -> None:
         pass
     elif agent.fallback and not step.fallback:
         draft.emit(e.RetrySet(step=step.id, at=draft.now, fallback=True))
-    elif step.kind == "summary":  # the conversation is trimmed without one
+    elif step.traits.summarises:  # the conversation is trimmed without one
         draft.emit(e.Settled(step=step.id, cause="exhausted", value=fault.message))
     else:
         _give_up(draft, step, f'The model call of agent "{agent.name}"', fault)

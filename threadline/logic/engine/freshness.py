@@ -34,8 +34,7 @@ def recheck(draft: Draft, step: Step) -> None:
 
 
 def _expired(draft: Draft, step: Step, read: Read) -> bool:
-    definition = draft.state.agent_definition(read.agent)
-    spec = next((spec for spec in definition.tools if spec.name == read.tool), None) if definition else None
+    spec = draft.state.tool_spec(read.agent, read.tool)
     if spec is None or spec.fresh_for is None:
         return False
     return draft.now - max(read.at, step.rechecked_at or read.at) > timedelta(seconds=spec.fresh_for)

@@ -94,7 +94,7 @@ def _merge(draft: Draft, finished: list[Step]) -> None:
     for step in finished:
         assert step.result is not None
         update = step.result.value or {}
-        if step.kind == "agent":
+        if step.traits.opens_thread:
             into = draft.graph_step(step.name).into
             if into is None:
                 raise Stop(f'Step "{step.name}" was an agent when it ran, and is not one now.')

@@ -17,18 +17,18 @@ def prepare(draft: Draft, step: Step) -> None:
     state = draft.state
     if step.fault:
         faults.recover(draft, step, step.fault)
-    if not _idle(step) or step.kind == "notify" or step.planned.guards or step.id in state.threads:
+    if not _idle(step) or step.traits.background or step.planned.guards or step.id in state.threads:
         return
     fresh = not step.attempts and not step.approved
     if fresh and step.name in state.breakpoints.before and not step.released:
         draft.ask(kind="question", cause="breakpoint", step=step.id, question=f"Paused before {step.name}.")
-    elif step.kind == "model":
+    elif step.traits.replies:
         window.fit(draft, step)
     elif fresh and step.planned.call_id is not None:
         _screen(draft, step)
     elif step.approved and not step.rechecked:
         freshness.recheck(draft, step)
-    if step.kind == "agent" and ready(state, step):
+    if step.traits.opens_thread and ready(state, step):
         _open_thread(draft, step)
 
 
@@ -40,12 +40,12 @@ def ready(state: State, step: Step) -> bool:
     """Whether nothing but time keeps a prepared step from starting."""
     if not _idle(step) or step.id in state.threads:
         return False
-    if step.kind == "notify":
+    if step.traits.background:
         return True
     if state.error or state.pause_after or any(ask.cause == "breakpoint" for ask in state.asks.values()):
         return False
-    if step.kind == "model":
-        return not any(s.kind == "summary" and s.planned.thread == step.planned.thread for s in state.steps.values())
+    if step.traits.replies:
+        return not state.summary_step(step.planned.thread or e.MAIN)
     return step.rechecked or not step.approved or not freshness.guards(state, step)
 
 
@@ -99,17 +99,16 @@ def _open_thread(draft: Draft, step: Step) -> None:
 
 def launch(draft: Draft, step: Step) -> None:
     idempotent, model = True, None
-    match step.kind:
-        case "model" | "summary":
-            agent = draft.agent(step.planned.agent)
-            timeout, model = agent.timeout, ((step.fallback and agent.fallback) or agent.model).name
-        case "tool":
-            draft.arguments(step)
-            timeout, idempotent = draft.tool(step).timeout, draft.tool(step).idempotent
-        case "graph":
-            timeout, idempotent = draft.graph_step(step.name).timeout, draft.graph_step(step.name).idempotent
-        case _:
-            timeout = _HOOK_TIMEOUT
+    if step.traits.calls_model:
+        agent = draft.agent(step.planned.agent)
+        timeout, model = agent.timeout, ((step.fallback and agent.fallback) or agent.model).name
+    elif step.traits.runs_function:
+        declared = draft.declaration(step)
+        timeout, idempotent = declared.timeout, declared.idempotent
+        if step.traits.calls_tool:
+            draft.arguments(step)  # so that a call which today's tool refuses gets no attempt
+    else:
+        timeout = _HOOK_TIMEOUT
     draft.emit(
         e.Attempted(step=step.id, attempt=step.attempts + 1, idempotent=idempotent, timeout=timeout, model=model)
     )

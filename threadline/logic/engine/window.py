@@ -12,8 +12,7 @@ def fit(draft: Draft, step: Step) -> None:
     """Cut to half the window at once, so that the prefix stays the same for many calls and caches hit."""
     state, id = draft.state, step.planned.thread or e.MAIN
     thread = state.threads[id]
-    summary = next((s for s in state.steps.values() if s.kind == "summary" and s.planned.thread == id), None)
-    if summary:
+    if summary := state.summary_step(id):
         if summary.result:
             cut = dict(summary.arguments or {})
             reply = summary.result.reply if isinstance(summary.result, e.Finished) else None

@@ -107,16 +107,15 @@ def _chat(model: str | None, role: str) -> SpanBuilder:
 
 
 def step(planned: e.Planned, role: str, model: str | None = None) -> SpanBuilder:
-    match planned.kind:
-        case "model" | "summary":
-            builder = _chat(model, role)
-        case "graph" | "agent" if planned.thread is None:
-            builder = SpanBuilder(f"step {planned.name}", role)
-        case "notify":
-            builder = SpanBuilder(f"notify {planned.name}", role)
-        case _:
-            builder = SpanBuilder(f"execute_tool {planned.name}", role)
-            builder.add({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": planned.name})
+    if planned.traits.calls_model:
+        builder = _chat(model, role)
+    elif not planned.traits.declared:
+        builder = SpanBuilder(f"{planned.kind} {planned.name}", role)
+    elif planned.thread is None:
+        builder = SpanBuilder(f"step {planned.name}", role)
+    else:
+        builder = SpanBuilder(f"execute_tool {planned.name}", role)
+        builder.add({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": planned.name})
     return builder.add(identity(planned))
 
 

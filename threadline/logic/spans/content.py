@@ -42,11 +42,11 @@ class Content:
                 return self._input(entry.step)
             case e.Finished(reply=Reply() as reply):
                 step = state.steps[entry.step]
-                if step.kind == "model":
+                if step.traits.replies:
                     thread = step.planned.thread or e.MAIN
                     self._shown[thread] = len(state.threads[thread].messages) + 1
                 return {"gen_ai.output.messages": _messages([reply.message], reply.finish)}
-            case e.Finished() if state.steps[entry.step].kind == "tool":
+            case e.Finished() if state.steps[entry.step].traits.calls_tool:
                 return _texts({"gen_ai.tool.call.result": entry.value})
             case e.Finished():
                 question = entry.question and entry.question.text
@@ -83,9 +83,9 @@ class Content:
 
     def _input(self, id: str) -> Texts:
         step = self._state.steps[id]
-        if step.kind == "tool":
+        if step.traits.calls_tool:
             return _texts({"gen_ai.tool.call.arguments": step.arguments})
-        if step.kind != "model":
+        if not step.traits.replies:
             return {}
         # Only what is new: the whole conversation on every call would make a trace quadratic.
         name = step.planned.thread or e.MAIN

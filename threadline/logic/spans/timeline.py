@@ -86,6 +86,10 @@ def outcome(span: Span) -> str:
     return f"{word} by {by}".lstrip() if by else word
 
 
+def is_model_call(span: Span) -> bool:
+    return span.attributes.get("gen_ai.operation.name") == "chat"
+
+
 def tokens(span: Span) -> int:
     counts = (span.attributes.get(f"gen_ai.usage.{side}_tokens") for side in ("input", "output"))
     return sum(count for count in counts if isinstance(count, int))

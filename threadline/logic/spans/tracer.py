@@ -214,14 +214,14 @@ class Tracer:
     # Steps
 
     def _plan(self, entry: e.Planned) -> None:
-        if entry.kind == "tool" and entry.name not in self._tools:  # the model made it up, so it is content
+        if entry.traits.calls_tool and entry.name not in self._tools:  # the model made it up, so it is content
             name = describe.label(entry.name) if self._options.content else "unknown"
             entry = entry.model_copy(update={"name": name})
         self._steps[entry.step] = entry
 
     def _parent(self, planned: e.Planned) -> str:
         """A hook runs while the session rests, so it belongs to no leg."""
-        if planned.kind == "notify":
+        if planned.traits.background:
             return self._root()
         return self._leg(planned.thread if planned.thread in self._agents else e.MAIN).id
 

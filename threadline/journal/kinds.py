@@ -1,0 +1,41 @@
+"""What each kind of step means. Other code asks for a trait, and never for a kind by name."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+StepKind = Literal["model", "summary", "tool", "graph", "agent", "notify"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    label: str = "{name}"  # of an attempt in the Temporal UI, from the step's `name` and `model`
+    replies: bool = False  # its result is the next message of its thread
+    summarises: bool = False  # its result stands in for the messages that a trim cuts
+    calls_tool: bool = False  # it runs the tool of its name on its arguments
+    returns_update: bool = False  # it runs the graph step of its name on the state
+    opens_thread: bool = False  # it has no attempts of its own: an agent works in a thread with the step's id
+    background: bool = False  # it goes on while the session rests or has failed, and isn't shown as its work
+
+    @property
+    def calls_model(self) -> bool:
+        return self.replies or self.summarises
+
+    @property
+    def runs_function(self) -> bool:
+        """Whether its attempts run a function of the program's, which may have effects."""
+        return self.calls_tool or self.returns_update
+
+    @property
+    def declared(self) -> bool:
+        """Whether its name is one of the program's tools or graph steps."""
+        return self.runs_function or self.opens_thread
+
+
+TRAITS: dict[StepKind, Traits] = {
+    "model": Traits(replies=True, label="{model}"),
+    "summary": Traits(summarises=True, label="summary by {model}"),
+    "tool": Traits(calls_tool=True),
+    "graph": Traits(returns_update=True),
+    "agent": Traits(opens_thread=True),
+    "notify": Traits(background=True, label="on_ask {name}"),
+}
