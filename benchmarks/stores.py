@@ -24,7 +24,7 @@ def fill(url: str, count: int) -> None:
         request = m.AdvanceRequest(
             seq=0, hash="", facts=[start], drained=True, hold=False, now=start["at"], ours=True, result=False
         )
-        attempt = json.loads(recorder.advance(run, request, (), 2000))["attempts"][0]["id"]
+        attempt = recorder.advance(run, request)["attempts"][0]["id"]
         step = attempt.partition(".")[0]
         question = None if number % (count // ASKING) else Question(text="Is it right?", into="verdict")
         end = Finished(step=step, attempt=1, started_at=now, ended_at=now, value={}, question=question)

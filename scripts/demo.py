@@ -17,9 +17,9 @@ from temporalio.api.enums.v1 import PendingActivityState
 
 from activities import shop, stand_in
 from threadline import Client, ThreadlineError, connect
-from threadline.logic.views import SessionView
 from threadline.testing import ScriptedModel, Server, WorkerProcess
 from threadline.testing.server import isolate
+from threadline.types import SessionView
 
 TICKET = "ticket-4812"
 REQUEST = "Order A-1001 arrived broken. Please refund it."

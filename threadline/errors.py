@@ -40,7 +40,15 @@ class StoreUnavailable(StoreError):
 
 
 class DamagedJournal(StoreError):
-    """A journal lacks a checkpoint, or holds one that was altered."""
+    """A journal lacks a checkpoint, or holds one that was altered. `problem` is the message without its advice."""
+
+    def __init__(self, problem: str = "", advice: str = "") -> None:
+        super().__init__(f"{problem} {advice}" if advice else problem)
+        self.problem = problem
+
+
+class NewerFormat(StoreError):
+    """A newer release wrote something that this one would misread. Nothing is damaged, and nothing was changed."""
 
 
 class MemoryConflict(ThreadlineError):
@@ -49,6 +57,14 @@ class MemoryConflict(ThreadlineError):
 
 class ToolError(ThreadlineError):
     """Raise this in a tool to give the model the message as the call's result. It is never retried."""
+
+
+class InvalidArguments(ThreadlineError, ValueError):
+    """Arguments don't fit a tool's parameters. The message is worded for the model."""
+
+
+class ForkWarning(UserWarning):
+    """A fork may run again a step that has effects."""
 
 
 def explain(error: BaseException) -> str:

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from threadline import Client, Session
-from threadline.errors import Refused, ServerUnavailable, StoreUnavailable, ThreadlineError
+from threadline.errors import ForkWarning, Refused, ServerUnavailable, StoreUnavailable, ThreadlineError
 from threadline.journal.records import OpenAsk
-from threadline.logic.forks import ForkWarning
 from threadline.logic.views import SessionView
 
 T = TypeVar("T")

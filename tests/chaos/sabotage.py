@@ -24,7 +24,7 @@ BREAKS: dict[str, tuple[str, Any]] = {
         lambda draft, step, fault: draft.emit(RetrySet(step=step.id, at=draft.now)),
     ),
     "approved": ("threadline.logic.engine.steps._screen", lambda draft, step: None),
-    "messages": ("threadline.edges.steps.recorder.signal_id", lambda name, payload, otherwise: otherwise),
+    "messages": ("threadline.edges.steps.intake.signal_id", lambda name, payload, otherwise: otherwise),
     "trace": (
         "threadline.logic.spans.Tracer.feed",
         lambda self, checkpoint: [span for span in _feed(self, checkpoint) if span.role != "leg"],

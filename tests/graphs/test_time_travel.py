@@ -6,8 +6,7 @@ from pydantic import BaseModel
 
 from tests.support import entries, note, notes, ran
 from threadline import Agent, Ask, Context, Graph, tool
-from threadline.errors import NotFound, Refused
-from threadline.logic.forks import ForkWarning
+from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.testing import call, worker
 
 pytestmark = [pytest.mark.usefixtures("env"), pytest.mark.both_stores]

@@ -7,6 +7,7 @@ import uuid
 from threadline.edges.steps import jobs
 from threadline.edges.steps.recorder import Recorder, Run
 from threadline.journal.entries import Finished
+from threadline.journal.ids import split_attempt_id
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Outcome
 from threadline.logic.state import fold
@@ -41,7 +42,7 @@ class Rig:
                 "result": False,
             }
             self.requests.append(request)
-            plan = json.loads(self.recorder.advance(self.run, request, (), 2000))
+            plan = self.recorder.advance(self.run, request)
             if lose_reply:
                 lose_reply = False
                 continue
@@ -56,13 +57,12 @@ class Rig:
 
     def finish(self, attempt, lose_reply=False):
         """Run a graph step as its activity would."""
-        step, number = attempt["id"].split(".")
-        with self.recorder.states.hold(self.session) as state:
-            job, at = jobs.prepare(Code(state, self.program), state.steps[step]), state.updated_at
+        state, (step, number) = self.state, split_attempt_id(attempt["id"])
+        job, at = jobs.prepare(Code(state, self.program), state.steps[step]), state.updated_at
         result = asyncio.run(job(None, None))
-        end = Finished(step=step, attempt=int(number), started_at=at, ended_at=at, **result)
+        end = Finished(step=step, attempt=number, started_at=at, ended_at=at, **result)
         plan = self.recorder.finish(self.run, Outcome(end), {"seq": self.plan["seq"]}, state.trace_id)
         if lose_reply:
             self.advance([{"type": "lost", "attempt": attempt["id"], "message": "killed", "at": 0}])
         else:
-            self.plan = json.loads(plan)
+            self.plan = plan

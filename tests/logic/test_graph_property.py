@@ -119,7 +119,7 @@ def run_until_rest(rig, rng):
         if rng.random() < 0.1:
             rig.restart()
         if rng.random() < 0.2:  # an old `advance` comes back late
-            rig.recorder.advance(rig.run, rng.choice(rig.requests), (), 2000)
+            rig.recorder.advance(rig.run, rng.choice(rig.requests))
 
 
 @pytest.mark.parametrize("seed", range(40))

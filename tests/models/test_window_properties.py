@@ -2,8 +2,7 @@
 
 from datetime import UTC, datetime
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from threadline import Agent, Window
 from threadline.journal import entries as e

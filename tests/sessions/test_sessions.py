@@ -153,15 +153,14 @@ PAYER = """
     from datetime import datetime, timedelta
     from tests.support import note
     from threadline import Agent, tool
-    from threadline.edges.temporal import activities
-    from threadline.edges.steps import recorder
+    from threadline.edges.steps import recorder, runner
 
     class Shifted(datetime):
         @classmethod
         def now(cls, zone=None):
             return datetime.now(zone) + timedelta(days={days})
 
-    activities.datetime = recorder.datetime = Shifted
+    runner.datetime = recorder.datetime = Shifted
 
     @tool(fresh_for=timedelta(days=7))
     def balance() -> int:

@@ -57,7 +57,7 @@ async def work(state: Job, ctx: Context):
 
 def rows(store):
     """Every row of every table."""
-    return [row for table in tables() for page in table.pages(store.db) for row in page]
+    return [row for table in tables(store.db) for page in table.pages(store.db) for row in page]
 
 
 def contents(store):
@@ -80,7 +80,8 @@ def lose(store):
         for file in sorted(path.parent.glob(f"{path.name}*"), reverse=True):
             file.unlink(missing_ok=True)
     else:
-        change(store, f"DROP TABLE threadline_schema, {', '.join(table.name for table in tables())}")
+        names = ", ".join(table.name for table in tables(store.db))
+        change(store, f"DROP TABLE threadline_schema, threadline_migrations, {names}")
 
 
 def change(store, sql, *parameters):

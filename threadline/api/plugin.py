@@ -1,10 +1,9 @@
 """`Threadline`: the plugin that makes an ordinary Temporal worker run programs."""
 
-import asyncio
 import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import timedelta
 
 from temporalio.client import WorkflowHistory
@@ -18,13 +17,13 @@ from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.steps.recorder import Recorder
 from threadline.edges.steps.runner import Runner
-from threadline.edges.store import Store, marks, open_store
+from threadline.edges.store import Store, open_store
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.programs import BEAT
+from threadline.edges.store.presence import Presence
 from threadline.edges.temporal.activities import Activities
 from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.workflow import SessionWorkflow
-from threadline.errors import DefinitionError, StoreError, StoreUnavailable
+from threadline.errors import DefinitionError, StoreUnavailable
 from threadline.logic.programs.agent import connect_toolsets
 from threadline.logic.programs.program import Program
 
@@ -36,6 +35,7 @@ _SDK_STICKY = timedelta(seconds=10)
 @dataclasses.dataclass
 class _Parts:
     store: Store
+    presence: Presence
     exporter: Exporter | None
     activities: Activities
 
@@ -68,15 +68,16 @@ class Threadline(Plugin):
         search = MemorySearch(store.memory, Embedder.from_env())
         config["client"] = client_with(config["client"], store.cipher)
         exporter = Exporter.from_env(store)
+        presence = Presence(store, config["task_queue"], self.programs, exporting=exporter is not None)
         # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
         try:
-            self._offer(store, config["task_queue"], exporter is not None)
+            presence.offer()
         except StoreUnavailable as error:
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None)
         runner = Runner(store, search, trace_options())
         activities = Activities(recorder, runner, config["client"], self._max_events)
-        self._parts.setdefault(config["task_queue"], []).append(_Parts(store, exporter, activities))
+        self._parts.setdefault(config["task_queue"], []).append(_Parts(store, presence, exporter, activities))
         config["activities"] = [
             *config.get("activities", ()),
             *activities.definitions(),
@@ -96,42 +97,10 @@ class Threadline(Plugin):
             stack.callback(parts.store.close)
             stack.push_async_callback(parts.activities.close)
             await connect_toolsets(stack, self.programs.values())
-            await stack.enter_async_context(self._offered(parts.store, worker.task_queue, parts.exporter is not None))
+            await stack.enter_async_context(parts.presence.kept_up())
             if parts.exporter:
                 await stack.enter_async_context(parts.exporter.running())
             await next(worker)
-
-    def _offer(self, store: Store, queue: str, exporting: bool) -> None:
-        with store.db.transaction() as transaction:
-            if store.cipher.key_id:
-                marks.mark(transaction, marks.KEY, store.cipher.key_id)
-            marks.mark(transaction, marks.EXPORTED, queue, on=exporting)
-        store.programs.offer(queue, [program.definition for program in self.programs.values()])
-
-    @asynccontextmanager
-    async def _offered(self, store: Store, queue: str, exporting: bool) -> AsyncIterator[None]:
-        """Tell clients, through the store, which programs there are and that a worker is up."""
-        names, offered = list(self.programs), False
-
-        def beat() -> None:
-            nonlocal offered
-            if not offered or (names and not store.programs.touch(queue, names)):
-                self._offer(store, queue, exporting)
-                offered = True
-
-        async def keep_beating() -> None:
-            while True:
-                await asyncio.sleep(BEAT)
-                with suppress(StoreError):
-                    await asyncio.to_thread(beat)
-
-        with suppress(StoreUnavailable):
-            await asyncio.to_thread(beat)
-        beating = asyncio.create_task(keep_beating())
-        try:
-            yield
-        finally:
-            beating.cancel()
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config["data_converter"] = converter_with(config["data_converter"], Cipher.from_env())

@@ -15,20 +15,20 @@ from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import payload, reaching
 from threadline.errors import Refused
+from threadline.journal import formats
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, plain
 from threadline.logic.engine.facts import signal_id
 
 if TYPE_CHECKING:
-    from temporalio.client import Client as Temporal
-    from temporalio.client import WorkflowExecutionDescription
+    from temporalio.client import Client as Temporal, WorkflowExecutionDescription
 
 
 _RPC_TIMEOUT = timedelta(seconds=10)
 _RECEIPTED = ("message", "start", "edit", "fork")
 _AT_ONCE = 8
 
-_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class OutgoingSignal:
     text: str
     large: dict[str, bytes]
     sent: Sent
+    features: dict[str, int]  # those that it uses of formats after the first, each with its format
 
     @classmethod
     def of(cls, name: str, by: str | None, **fields: Any) -> "OutgoingSignal":
@@ -59,22 +60,26 @@ class OutgoingSignal:
                 f"The {name} is {size} bytes, and the limit is {MAX_VALUE_BYTES} (32 MiB). Send a reference to it."
             )
         packed, large = pack(document)
-        return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]))
+        if features := formats.newer_features(formats.signal_features(name, document)):
+            packed = packed | {formats.SIGNAL_STAMP: max(features.values())}
+        return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]), features)
 
 
 @asynccontextmanager
-async def _turn(temporal: "Temporal") -> AsyncIterator[None]:
+async def _slot(temporal: "Temporal") -> AsyncIterator[None]:
     """Hundreds of calls at once would queue in the server until they, and workers' heartbeats, time out."""
-    async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)):
+    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)):
         with reaching(temporal.service_client.config.target_host):
             yield
 
 
 async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal) -> Sent:
+    if signal.features:
+        await asyncio.to_thread(_require_readers, client, head.task_queue, signal)
     temporal = await client.reach()
     if signal.large:
         await asyncio.to_thread(client.store.put_large, session, signal.large)
-    async with _turn(temporal):
+    async with _slot(temporal):
         await temporal.start_workflow(
             head.program,
             m.Start(threadline=1),
@@ -88,11 +93,21 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
     return signal.sent
 
 
+def _require_readers(client: Connection, task_queue: str, signal: OutgoingSignal) -> None:
+    """The first release uses up a signal that it can't read, and later ones would hold the session up over it."""
+    for worker in client.store.workers.live(task_queue):
+        if unknown := sorted(name for name, needed in signal.features.items() if needed > worker.format):
+            raise Refused(
+                f"Nothing was sent: {unknown[0]} needs format {signal.features[unknown[0]]}, and a worker on task "
+                f'queue "{task_queue}" ({worker.name}) reads up to format {worker.format}. Upgrade or stop it first.'
+            )
+
+
 async def describe(client: Connection, session: str) -> "WorkflowExecutionDescription | None":
     from temporalio.service import RPCError, RPCStatusCode
 
     temporal = await client.reach()
-    async with _turn(temporal):
+    async with _slot(temporal):
         try:
             return await temporal.get_workflow_handle(session).describe(rpc_timeout=_RPC_TIMEOUT)
         except RPCError as error:

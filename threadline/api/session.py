@@ -11,11 +11,11 @@ from threadline.api import sending, stream, waiting
 from threadline.api.connection import Connection, not_found, offered_definition, stored_head
 from threadline.api.sending import OutgoingSignal, Sent
 from threadline.edges.store import Head
-from threadline.errors import NotFound, Refused
+from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.journal.checkpoint import Checkpoint
 from threadline.logic import views
 from threadline.logic.engine import asks, signals
-from threadline.logic.forks import ForkWarning, repeated_effects
+from threadline.logic.forks import repeated_effects
 from threadline.logic.programs.program import Program
 from threadline.logic.prompts import ModelInput, model_inputs
 from threadline.logic.state import State, fold
@@ -44,7 +44,7 @@ class Session:
                 f"Use 1 to {_MAX_ID} printable characters, with no space at either end."
             )
         self.id, self.client, self._program = id, client, program
-        self._sent: Sent | None = None
+        self.last_sent: Sent | None = None  # the signal that `wait` and `stream` follow
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -203,13 +203,13 @@ class Session:
 
     async def wait(self, timeout: float | None = None) -> SessionView:
         """Until the session rests. Raises TimeoutError after `timeout` seconds."""
-        if self._sent is None:
+        if self.last_sent is None:
             await stored_head(self.client, self.id)
         async with asyncio.timeout(timeout):
             try:
-                return await waiting.until_rest(self.client, self.id, self._sent)
+                return await waiting.until_rest(self.client, self.id, self.last_sent)
             except Refused:
-                self._sent = None
+                self.last_sent = None
                 raise
 
     async def state(self, at: At | None = None) -> dict[str, Any]:
@@ -253,9 +253,9 @@ class Session:
 
         It begins with the latest turn, or after the event that carried `cursor`.
         """
-        if self._sent is None and not follow:
+        if self.last_sent is None and not follow:
             await stored_head(self.client, self.id)
-        async for event in stream.events(self.client, self.id, cursor, self._sent, follow):
+        async for event in stream.events(self.client, self.id, cursor, self.last_sent, follow):
             yield event
 
     # Plumbing
@@ -317,7 +317,7 @@ class Session:
         return name
 
     async def _deliver(self, head: Head, signal: OutgoingSignal, wait: bool) -> SessionView:
-        sent = self._sent
+        sent = self.last_sent
 
         def check(state: State) -> None:
             # Where this handle's last signal is still on its way, only the worker can judge the next.
@@ -327,7 +327,7 @@ class Session:
         if head.seq:
             await self._read(check)
         try:
-            self._sent = await sending.send(self.client, self.id, head, signal)
+            self.last_sent = await sending.send(self.client, self.id, head, signal)
         except BaseException:
             if not head.seq and sent is None:
                 await asyncio.to_thread(self.client.store.release, self.id)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from threadline.api import waiting
 from threadline.api.connection import Connection
 from threadline.api.sending import Sent
+from threadline.api.stalls import StallWatch
 from threadline.errors import Refused, StoreUnavailable
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
@@ -122,23 +123,21 @@ def _beginning(checkpoints: list[Checkpoint], sent: Sent | None) -> tuple[int, i
 async def events(
     client: Connection, session: str, cursor: str | None, sent: Sent | None, follow: bool
 ) -> AsyncIterator[StreamEvent]:
-    reader, watch, rested = _Reader(cursor), waiting.Watch(client, session), 0
+    reader, watch, rested = _Reader(cursor), StallWatch(client, session), 0
     while True:
         try:
             for event in await asyncio.to_thread(reader.read, client, session, sent):
                 yield event
             state = reader.state
-            if sent and (reason := state.signals.get(sent.id)):
-                raise Refused(reason)
-            rests = state.status != "running" and (sent is None or sent.id in state.signals)
-            if rests and rested != state.seq and (follow or sent or await watch.is_still(state.seq)):
+            taken = await asyncio.to_thread(waiting.is_taken, client, session, state, sent)
+            new_rest = taken and state.status != "running" and rested != state.seq
+            if new_rest and (follow or sent or await waiting.is_settled(client, session, state.seq)):
                 rested = state.seq
                 yield StreamEvent(type="rest", cursor=f"{state.seq + 1}.0.0.0", status=state.status)
                 if not follow:
                     return
             elif not follow:
-                await asyncio.to_thread(waiting.check_refusal, client, session, sent)
-                await watch.look(await asyncio.to_thread(client.store.head, session))
+                await watch.check(await asyncio.to_thread(client.store.head, session))
         except StoreUnavailable as error:
-            watch.trouble(error)
+            watch.tolerate(error)
         await asyncio.sleep(_RESTING_POLL_SECONDS if rested and rested == reader.state.seq else _POLL_SECONDS)

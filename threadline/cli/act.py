@@ -33,7 +33,7 @@ def _act(
     program: str | None = None,
 ) -> None:
     """`action` sends without waiting. If it returns a session, that is the one to follow."""
-    from threadline.api import waiting
+    from threadline.api import stalls
     from threadline.api.session import Session
     from threadline.cli import render
     from threadline.logic.views import SessionView
@@ -45,8 +45,8 @@ def _act(
         streamed = False
         if no_wait:
             view = sent if isinstance(sent, SessionView) else await session.view()
-            if (head := client.store.head(session.id)) and not waiting.has_worker(client, head):
-                print(f"Sent. {waiting.no_worker(head)}", file=sys.stderr)
+            if (head := client.store.head(session.id)) and not stalls.has_worker(client, head):
+                print(f"Sent. {stalls.no_worker(head)}", file=sys.stderr)
         else:
             streamed = sys.stdout.isatty() and not json and await render.live(session)
             view = await session.wait()

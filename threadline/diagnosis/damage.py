@@ -1,7 +1,6 @@
 """`state_corruption`: a broken hash chain, a store that disagrees with history, or a broken invariant."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -71,7 +70,7 @@ class Audit:
             self._broken(max(encoded.seq - 1, 1), "is not the one that the next was written after", **hashes)
             return False
         if lost := [digest for digest, sound in used.items() if not sound]:
-            sizes = large_values(json.loads(encoded.text))
+            sizes = large_values(encoded.document())
             summary = (
                 f"A large value of checkpoint {encoded.seq} is missing or altered. "
                 "History holds only its hash, so restore the store from a backup."

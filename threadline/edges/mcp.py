@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from threadline.errors import DefinitionError, SettingError, ThreadlineError, ToolError, explain
+from threadline.errors import DefinitionError, InvalidArguments, SettingError, ThreadlineError, ToolError, explain
 from threadline.journal.values import as_text, brief, clean, fingerprint, plain
 from threadline.logic.programs.options import Duration, Retry, as_retry, optional_seconds, seconds
 from threadline.logic.programs.tool import ApprovalRule, Tool
@@ -294,7 +294,7 @@ class _Schema:
                 for error in self._validator.iter_errors(arguments)
             ]
             if problems:
-                raise ValueError("; ".join(problems[:10]))
+                raise InvalidArguments("; ".join(problems[:10]))
         return plain(arguments)  # type: ignore[no-any-return]
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:

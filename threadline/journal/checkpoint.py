@@ -1,4 +1,4 @@
-"""A checkpoint, and the encoded form in which both history and the store hold it."""
+"""A checkpoint, and the JSON text in which both history and the store hold it."""
 
 import hashlib
 import json
@@ -10,17 +10,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from threadline.errors import DamagedJournal, StoreError, explain
+from threadline.errors import DamagedJournal, explain
+from threadline.journal import formats
 from threadline.journal.entries import Entry
 from threadline.journal.packing import pack, unpack
 from threadline.journal.records import Record, Status
 from threadline.journal.values import dumps
 
-FORMAT = 1
-
 
 class Checkpoint(Record):
-    """The entries that one advance wrote."""
+    """The entries that were written together."""
 
     seq: int  # counts from 1. A fork goes on counting from the checkpoint that it starts at.
     run: str  # the Temporal run that wrote it
@@ -47,51 +46,64 @@ class EncodedCheckpoint:
     def hash(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()[:32]
 
+    def document(self) -> formats.Document:
+        """The text, parsed. The keys around `entries` are the same in every format. Raises ValueError."""
+        document: formats.Document = json.loads(self.text)
+        return document
+
     @classmethod
-    def from_history(cls, document: dict[str, Any]) -> "EncodedCheckpoint":
+    def from_history(cls, document: formats.Document) -> "EncodedCheckpoint":
+        """Undo `document`. The text comes out the same to the byte, so long as the keys kept their order."""
         return cls(document["seq"], dumps(document))
-
-
-def dump_entries(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    return [{"type": entry.type, **entry.model_dump(mode="json", exclude_defaults=True)} for entry in entries]
-
-
-@cache
-def _entry_list() -> TypeAdapter[list[Entry]]:
-    return TypeAdapter(list[Entry])
-
-
-def load_entries(documents: Any) -> list[Entry]:
-    return _entry_list().validate_python(documents)
 
 
 def encode_checkpoint(checkpoint: Checkpoint) -> EncodedCheckpoint:
     packed, large = pack(
         {
-            "format": FORMAT,
+            "format": formats.lowest(formats.features(checkpoint)),
             "seq": checkpoint.seq,
             "parent_hash": checkpoint.parent_hash,
             "run": checkpoint.run,
             "at": checkpoint.at.isoformat(),
             "status": checkpoint.status,
-            "entries": dump_entries(checkpoint.entries),
+            "entries": _dump(checkpoint.entries),
         }
     )
     return EncodedCheckpoint(checkpoint.seq, dumps(packed), large)
 
 
 def decode_checkpoint(session: str, encoded: EncodedCheckpoint, load: Callable[[str], bytes | None]) -> Checkpoint:
-    """`load` gives a large value by its hash."""
+    """`load` gives a large value by its hash. Raises NewerFormat or DamagedJournal."""
     try:
-        document = json.loads(encoded.text)
-        if document["format"] > FORMAT:
-            raise StoreError(
-                f'Session "{session}" has a checkpoint in format {document["format"]}, and this threadline '
-                f"reads up to format {FORMAT}. Upgrade threadline."
-            )
-        return Checkpoint.model_validate({**unpack(document, load), "hash": encoded.hash})
+        document = encoded.document()
+        formats.require(document["format"], f'Session "{session}" has a checkpoint')
+        document = unpack(document, load)
+        entries = formats.upgraded(document["entries"], document["format"])
+        return Checkpoint.model_validate({**document, "entries": entries, "hash": encoded.hash})
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedJournal(
-            f'Checkpoint {encoded.seq} of session "{session}" can\'t be read ({explain(error)}). '
-            f"Check it with: threadline verify {session}"
+            f'Checkpoint {encoded.seq} of session "{session}" can\'t be read ({explain(error)}).',
+            f"Check it with: threadline verify {session}",
         ) from error
+
+
+def dump_entries(entries: Sequence[Entry]) -> list[formats.Document] | formats.Document:
+    """Entries that are in no checkpoint yet: a bare list in format 1, and an object with a stamp after it."""
+    stamp = formats.stamp(entries)
+    return stamp | {"entries": _dump(entries)} if stamp else _dump(entries)
+
+
+def load_entries(session: str, dumped: Any) -> list[Entry]:
+    """Undo `dump_entries`. Raises NewerFormat."""
+    number, entries = (dumped["format"], dumped["entries"]) if isinstance(dumped, dict) else (1, dumped)
+    formats.require(number, f'A step of session "{session}" has left a record')
+    return _entry_list().validate_python(formats.upgraded(entries, number))
+
+
+def _dump(entries: Sequence[Entry]) -> list[formats.Document]:
+    return [{"type": entry.type, **entry.model_dump(mode="json", exclude_defaults=True)} for entry in entries]
+
+
+@cache
+def _entry_list() -> TypeAdapter[list[Entry]]:
+    return TypeAdapter(list[Entry])

@@ -1,7 +1,7 @@
 """Entries: the immutable facts that a journal is made of.
 
-This is format 1. Saved journals must open for ever, so add only fields with defaults and new entry types.
-Anything else needs a new `checkpoint.FORMAT` and an upgrade on reading.
+Saved journals must open for ever, and older workers read them too. Never change a default or remove a field,
+and list whatever you add in `formats.FORMATS`. docs/format.md has the rules.
 """
 
 from datetime import datetime

@@ -8,10 +8,6 @@ from threadline.logic.state import State
 from threadline.logic.step import Step
 
 
-class ForkWarning(UserWarning):
-    """A fork may run again a step that has effects."""
-
-
 def repeated_effects(checkpoints: Iterable[Checkpoint], at: int) -> list[str]:
     """The steps with effects that the original began, and hadn't finished at a checkpoint."""
     state = State()

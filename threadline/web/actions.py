@@ -1,7 +1,6 @@
 """What the page's forms do. Each takes a JSON object of text fields, and answers with a message or a place to go."""
 
 import asyncio
-import time
 import warnings
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,11 +10,11 @@ from starlette.responses import JSONResponse, Response
 
 from threadline.api import waiting
 from threadline.api.session import Session
-from threadline.errors import NotFound, Refused
+from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.values import dumps, loads
 from threadline.logic.engine import asks
-from threadline.logic.forks import ForkWarning, repeated_effects
+from threadline.logic.forks import repeated_effects
 from threadline.web.access import read_body
 from threadline.web.session import hold_at, state_at
 from threadline.web.site import Site, ask_seal, site_of
@@ -53,33 +52,9 @@ async def act(request: Request) -> Response:
         target = await _ACTIONS[name](site, session, form, by) or session
     except _Unacknowledged as warning:
         return JSONResponse({"message": str(warning), "fields": {"repeats": ",".join(warning.repeated)}}, 409)
-    pending = await _until_taken(target)
+    pending = await waiting.until_taken(site.client, target.id, target.last_sent, _PATIENCE)
     go = link("/session", id=target.id) if name == "fork" or (name == "edit" and not pending) else None
     return JSONResponse({"message": pending, "go": go}, 202 if pending else 200)
-
-
-async def _until_taken(session: Session) -> str | None:
-    """Wait for a worker's verdict on the signal, though not for the work that follows. Returns why there is none."""
-    client, sent, deadline = session.client, session._sent, time.monotonic() + _PATIENCE
-    assert sent is not None
-
-    def look() -> tuple[bool, str | None]:
-        waiting.check_refusal(client, session.id, sent)
-        with client.states.hold(session.id) as state:
-            if reason := state.signals.get(sent.id):
-                raise Refused(reason)
-            if sent.id in state.signals:
-                return True, None
-        head = client.store.head(session.id)
-        if head and not waiting.has_worker(client, head):
-            return True, f"Sent, and kept until a worker takes it. {waiting.no_worker(head)}"
-        return time.monotonic() > deadline, "Sent, and kept. No worker has taken it in yet."
-
-    while True:
-        done, pending = await asyncio.to_thread(look)
-        if done:
-            return pending
-        await asyncio.sleep(0.05)
 
 
 def _json(what: str, text: str | bytes) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from threadline.api.waiting import has_worker
+from threadline.api.stalls import has_worker
 from threadline.errors import NotFound, Refused
 from threadline.journal.entries import MAIN
 from threadline.journal.ids import attempt_id

@@ -1,9 +1,12 @@
 """A journal as the page tells it. One pass keeps enough to show any checkpoint with no second fold."""
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
@@ -127,9 +130,8 @@ class Story:
     def _follow(self, entry: e.Entry, checkpoint: Checkpoint, told: str, events: list[str]) -> None:
         """Before the state takes the entry in."""
         seq = checkpoint.seq
-        if isinstance(entry, e.Ignored):
-            for id in [id for id in self.facts if f'"ask":"{id}"' in entry.payload]:
-                self.facts[id] = replace(self.facts[id], refusal=entry.reason)
+        if isinstance(entry, e.Ignored) and (id := _ask_named_in(entry)) in self.facts:
+            self.facts[id] = replace(self.facts[id], refusal=entry.reason)
         match entry:
             case e.Changed() if self.state.kind == "graph" or entry.field != "messages":
                 self._writes.append(entry)
@@ -189,6 +191,15 @@ class Story:
             said=last.content if last and last.role == "assistant" else None,
             results=list(self._results),
         )
+
+
+def _ask_named_in(entry: e.Ignored) -> str:
+    """The journal keeps only the start of an ignored payload, so its JSON may break off."""
+    with suppress(ValueError):
+        payload = from_json(entry.payload.removesuffix("…"), allow_partial=True)
+        if isinstance(payload, dict):
+            return str(payload.get("ask"))
+    return ""
 
 
 def _seconds(start: datetime, end: datetime) -> float:

@@ -11,6 +11,7 @@ from threadline.diagnosis.findings import Finding
 from threadline.diagnosis.patterns.legs import CALLS, ERRORS, OUTPUT, STEPS, Leg
 from threadline.diagnosis.patterns.repeats import Effect
 from threadline.diagnosis.patterns.waits import Wait
+from threadline.edges.store import migrating
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction
 from threadline.journal.records import Record
@@ -19,6 +20,12 @@ from threadline.journal.values import fingerprint
 R = TypeVar("R", bound=Record)
 
 JOURNAL, HISTORY, USER = "journal", "history", "user:"
+
+_FACT_COLUMNS = {
+    "effects": "family, body",
+    "waits": "program, topic, at, deadline, seconds, body",
+    "legs": "program, version, basis, woken_by, whole, resumed, at, steps, errors, calls, tokens, body",
+}
 
 
 @dataclass
@@ -54,6 +61,10 @@ class Unsettled:
 class SavedFindings:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self._db, self._cipher = db, cipher
+
+    def require_usable(self) -> None:
+        """Raises NewerFormat if a newer release has changed these tables. Sessions run on regardless."""
+        migrating.require_usable(self._db, self._db.name, "diagnosis")
 
     # One journal at a time
 
@@ -92,7 +103,8 @@ class SavedFindings:
                 for scope, findings in analysis.findings.items():
                     if scope in rules:
                         transaction.execute(
-                            "INSERT INTO analyses VALUES (?, ?, ?, ?, ?) ON CONFLICT (session, scope) "
+                            "INSERT INTO analyses (session, scope, hash, rules, settled) VALUES (?, ?, ?, ?, ?) "
+                            "ON CONFLICT (session, scope) "
                             "DO UPDATE SET hash = excluded.hash, rules = excluded.rules, settled = excluded.settled",
                             (session, scope, analysis.hash, rules[scope], int(scope != JOURNAL)),
                         )
@@ -110,7 +122,7 @@ class SavedFindings:
         for table, rows in tables.items():
             transaction.execute(f"DELETE FROM {table} WHERE session = ?", (analysis.session,))
             for position, row in enumerate(rows):
-                sql = f"INSERT INTO {table} VALUES (?, ?{', ?' * len(row)})"
+                sql = f"INSERT INTO {table} (session, position, {_FACT_COLUMNS[table]}) VALUES (?, ?{', ?' * len(row)})"
                 transaction.execute(sql, (analysis.session, position, *row))
 
     def _wait_row(self, wait: Wait) -> tuple[Any, ...]:
@@ -216,7 +228,7 @@ class SavedFindings:
         if news := sorted((found for found in findings if found.id not in known), key=lambda found: found.id):
             with self._db.transaction() as transaction:
                 for found in (found for found in news if _exists(transaction, found.session)):
-                    sql = "INSERT INTO reports VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+                    sql = "INSERT INTO reports (session, id, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
                     transaction.execute(sql, (found.session, found.id, self._dump(found)))
         return self._load(Finding, f"reports WHERE body IS NOT NULL AND {only} ORDER BY id", *given)
 
@@ -228,7 +240,7 @@ class SavedFindings:
 
     def _insert(self, transaction: Transaction, scope: str, findings: Iterable[Finding]) -> None:
         for found in findings:
-            sql = "INSERT INTO findings VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            sql = "INSERT INTO findings (session, scope, id, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
             transaction.execute(sql, (found.session, scope, found.id, self._dump(found)))
 
     def _column(self, sql: str, *parameters: Any) -> list[Any]:

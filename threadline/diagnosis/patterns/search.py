@@ -39,6 +39,7 @@ async def find_patterns(
     if session is not None:
         await stored_head(client, client.session(session).id)
     analyst = Analyst(client.store, detectors)
+    await asyncio.to_thread(analyst.saved.require_usable)
     due = await asyncio.to_thread(analyst.due, session, rescan)
     suspect = {session, *await asyncio.to_thread(analyst.saved.damaged), *(due if rescan and not session else ())}
     sessions, histories = list(due), _Histories(client)

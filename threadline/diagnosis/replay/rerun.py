@@ -61,6 +61,7 @@ class Rerun:
         self._matched = self._model_calls = self._answered = self._signals = 0
         self._divergence: Divergence | None = None
         self._refusal: str | None = None
+        self._stopped_by: str | None = None
 
     def next_call(self) -> Step | None:
         state = self.state
@@ -118,6 +119,7 @@ class Rerun:
         """Nothing starts on a fact alone, since an edit or a cancel may be due first. No deadline passes."""
         moment = Moment(self.record.state.session, self.program.name, _RUN, self.now, hold, drained=False)
         decision = decide(self.state, self.program, facts, moment)
+        self._stopped_by = decision.stopped_by or self._stopped_by
         for fact in facts:
             # Rejecting a question cancels the turn by itself.
             if isinstance(fact, Signal) and fact.name != "cancel":
@@ -231,7 +233,7 @@ class Rerun:
 
     def _diverge(self, turn: int, old: Line | None, new: Line | None) -> Divergence:
         recorded, replayed = (item(line) if line else None for line in (old, new))
-        cause = self._refusal or (self.state.error or "").partition(" Fix the cause, then:")[0]
+        cause = self._refusal or (self.state.error and self._stopped_by)
         today = f"today it stops: {cause}" if cause and not new else f"the replay has {_words(replayed)}."
         known = self._sides(turn)[0]
         return Divergence(

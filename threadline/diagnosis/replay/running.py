@@ -13,8 +13,7 @@ from threadline.edges.models import ModelFailure, Models
 from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import NotFound, Refused, ThreadlineError, explain
-from threadline.journal import entries as e
-from threadline.journal import ids
+from threadline.journal import entries as e, ids
 from threadline.journal.records import Fault
 from threadline.journal.values import clean, revive
 from threadline.logic.attempt import AttemptLog

@@ -14,7 +14,7 @@ from threadline.edges.export.backlog import Backlog
 from threadline.edges.export.sender import Sender, Unavailable
 from threadline.edges.store import Store
 from threadline.edges.store.outbox import LEASE, Claim, Outbox, Progress
-from threadline.errors import StoreError, StoreUnavailable, ThreadlineError, explain
+from threadline.errors import NewerFormat, StoreError, StoreUnavailable, ThreadlineError, explain
 from threadline.logic.spans import Span
 
 log = logging.getLogger("threadline.export")
@@ -115,9 +115,14 @@ class Exporter:
         with self._renewing(claims):
             backlogs = []
             for claim in claims:
-                if backlog := self._fill(claim, BATCH // len(claims)):
-                    backlogs.append(backlog)
-                else:
+                try:
+                    backlogs.append(self._fill(claim, BATCH // len(claims)))
+                except StoreUnavailable:
+                    raise
+                except NewerFormat:  # left to a worker that reads it, which may take it at once
+                    progress.append(Progress(claim, claim.exported, 0.0))
+                except Exception as error:  # a journal that can't be read must not hold up the others
+                    log.error('The spans of session "%s" can\'t be made. %s', claim.session, explain(error))
                     progress.append(Progress(claim, claim.exported, _MAX_REST))
             try:
                 self._sender.deliver(backlogs)
@@ -135,18 +140,11 @@ class Exporter:
             raise Unavailable
         return behind or bool(self._after)
 
-    def _fill(self, claim: Claim, limit: int) -> Backlog | None:
-        """None for a journal that can't be read, which must not hold up the others."""
+    def _fill(self, claim: Claim, limit: int) -> Backlog:
         backlog = self._backlogs.pop(claim.session, None)
         if backlog is None or not backlog.follows(claim):
             backlog = Backlog(claim, self._options)
-        try:
-            backlog.fill(self._store, claim, limit)
-        except StoreUnavailable:
-            raise
-        except Exception as error:
-            log.error('The spans of session "%s" can\'t be made. %s', claim.session, explain(error))
-            return None
+        backlog.fill(self._store, claim, limit)
         self._backlogs[claim.session] = backlog
         if len(self._backlogs) > CACHED:
             self._backlogs.popitem(last=False)

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -69,9 +68,7 @@ class _Work:
                 await self.session(source, task_queue)
             await asyncio.to_thread(self._mend, session, task_queue, head, chain)
         except DamagedJournal as error:
-            # Its advice, after the first sentence, may be to run this very command.
-            what = str(error).partition(". ")[0]
-            self.lost.append(Loss(session=session, what=f"{what}. Only a backup can restore that."))
+            self.lost.append(Loss(session=session, what=f"{error.problem} Only a backup can restore that."))
 
     def _mend(self, session: str, task_queue: str, head: Head | None, chain: list[EncodedCheckpoint]) -> None:
         store = self.store
@@ -82,7 +79,7 @@ class _Work:
                 state.add(checkpoint)
                 store.memory.restore(checkpoint.entries)
             if (not chain or chain[-1].seq < head.seq) and state.hash != head.hash:
-                raise DamagedJournal(f'Checkpoint {head.seq} of session "{session}" was altered')
+                raise DamagedJournal(f'Checkpoint {head.seq} of session "{session}" was altered.')
             store.summarise(state)
         try:
             self.restored += extend(store, session, task_queue, chain)
@@ -97,12 +94,9 @@ class _Work:
             if saved == (encoded.hash, encoded.text):
                 continue
             # Whole, and from another run: two stores have each had a session with this id.
-            if (
-                saved
-                and EncodedCheckpoint(0, saved[1]).hash == saved[0]
-                and json.loads(encoded.text)["run"] not in saved[1]
-            ):
-                raise DamagedJournal(f'The store has another journal for session "{session}" than history has')
+            own = saved and EncodedCheckpoint(encoded.seq, saved[1])
+            if saved and own and own.hash == saved[0] and _run_of(own) != _run_of(encoded):
+                raise DamagedJournal(f'The store has another journal for session "{session}" than history has.')
             self.store.replace(session, encoded)
             self.restored += saved is None
             self.repaired += saved is not None
@@ -117,9 +111,15 @@ class _Work:
 
     def _check_large(self, session: str, journal: list[EncodedCheckpoint]) -> None:
         for encoded in journal:
-            for digest, size in large_values(json.loads(encoded.text)).items():
+            for digest, size in large_values(encoded.document()).items():
                 data = self.store.large(session, digest)
                 if data is None or hashlib.sha256(data).hexdigest() != digest:
                     what = f"A value of {size} bytes in checkpoint {encoded.seq} (sha256 {digest})"
                     fate = "is lost" if data is None else "was altered"
                     self.lost.append(Loss(session=session, what=f"{what} {fate}. History holds only its hash."))
+
+
+def _run_of(encoded: EncodedCheckpoint) -> str | None:
+    with suppress(ValueError, LookupError, TypeError):
+        return str(encoded.document()["run"])
+    return None

@@ -1,14 +1,19 @@
 """What passes between the workflow and its activities. It is plain JSON, and running workflows hold it:
-add only keys that may be missing.
+add only keys that may be missing, and rename none.
 """
 
 from typing import Any, Literal, NotRequired, TypedDict
 
 from threadline.journal.kinds import TRAITS
 
+# Of these messages. A `Start` or `Plan` that an older workflow would carry out wrongly must bear a higher one.
+VERSION = 1
+
 ADVANCE = "threadline.advance"
 WORKFLOW_TASK_SECONDS = 3  # how long a dead worker can hold a session's workflow task
 HEARTBEAT_SECONDS = 3  # how long it can hold a step
+
+AT_REST = ("idle", "done", "cancelled")  # the statuses in which no turn is under way
 
 CALLER = "caller:"  # how the key of the signal from a calling workflow begins
 
@@ -40,7 +45,7 @@ class LostFact(TypedDict):
 
 
 class OutcomeFact(TypedDict):
-    """An attempt's entries, which go this way only when its own worker couldn't reach the store."""
+    """An attempt's entries, which go this way only when its own worker couldn't record them."""
 
     type: Literal["outcome"]
     text: str
@@ -89,14 +94,15 @@ class Plan(TypedDict):
     status: str
     checkpoints: list[dict[str, Any]]
     attempts: list[Attempt]
+    threadline: NotRequired[int]  # the version of these messages, where it is above 1
     wake: NotRequired[float]
     waiting_for: NotRequired[str]
     # From `advance` alone:
     consumed: NotRequired[int]
     again: NotRequired[bool]  # the store was ahead, so this plan only catches history up
-    most_events: NotRequired[int]
+    most_events: NotRequired[int]  # the plugin's `max_history_events`
     refused: NotRequired[str]  # why the signal from a calling workflow was refused
-    foreign: NotRequired[bool]
+    foreign: NotRequired[bool]  # the workflow's type is no program's
     result: NotRequired[dict[str, Any]]
 
 
@@ -105,4 +111,4 @@ class StepResult(TypedDict, total=False):
 
     plan: Plan
     fact: OutcomeFact
-    unstarted: bool  # the store couldn't be read, so nothing ran
+    unstarted: bool  # this worker couldn't read the session, so nothing ran

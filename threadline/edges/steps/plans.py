@@ -13,22 +13,22 @@ from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.views import values
 
-_MAX_RESULT = 1024 * 1024
+_MAX_RESULT_BYTES = 1024 * 1024
 
 
-def plan_text(state: State, news: Sequence[EncodedCheckpoint], run: str, now: datetime, **more: Any) -> str:
-    """A `Plan` as JSON, with the checkpoints' encoded text in it unchanged."""
-    plan: dict[str, Any] = {
-        "seq": state.seq,
-        "hash": state.hash,
-        "status": state.status,
-        "attempts": [_attempt(step) for step in state.steps.values() if step.running and step.running.run == run],
-    }
+def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime) -> m.Plan:
+    made = m.Plan(
+        checkpoints=[encoded.document() for encoded in new],  # first: the first release finds them in history by that
+        seq=state.seq,
+        hash=state.hash,
+        status=state.status,
+        attempts=[_attempt(step) for step in state.steps.values() if step.running and step.running.run == run],
+    )
     if wake := next_wake(state, now):
-        plan["wake"] = wake.timestamp()
+        made["wake"] = wake.timestamp()
     if waiting := _waiting_for(state):
-        plan["waiting_for"] = waiting
-    return f'{{"checkpoints":[{",".join(encoded.text for encoded in news)}],{dumps(plan | more)[1:]}'
+        made["waiting_for"] = waiting
+    return made
 
 
 def _attempt(step: Step) -> m.Attempt:
@@ -55,4 +55,4 @@ def result(state: State) -> dict[str, Any]:
         "output": state.output,
         "state": values(state) if state.kind == "graph" else None,
     }
-    return {"status": state.status} | (whole if len(dumps(whole).encode()) < _MAX_RESULT else {"too_large": True})
+    return {"status": state.status} | (whole if len(dumps(whole).encode()) < _MAX_RESULT_BYTES else {"too_large": True})

@@ -1,27 +1,30 @@
-"""Turning facts into checkpoints in the store. Its calls block, and the first write of a checkpoint wins."""
+"""Turning facts into checkpoints in the store. Its calls block, and the first write of a checkpoint wins.
 
-import dataclasses
-import json
+A call that raises NewerFormat has written nothing, so that a newer worker can be given the same work.
+"""
+
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from typing import TypeVar
 
-from threadline.edges.steps import messages as m
-from threadline.edges.steps import plans
+from threadline.edges.steps import intake, messages as m, plans
+from threadline.edges.steps.newer_workers import NewerWorkers
 from threadline.edges.store import Store
+from threadline.edges.store.scratch import LATE_RESULT
 from threadline.edges.store.states import States
 from threadline.errors import DamagedJournal, StoreError
 from threadline.journal import entries as e
-from threadline.journal.checkpoint import EncodedCheckpoint, encode_checkpoint, load_entries
-from threadline.journal.packing import unpack
-from threadline.journal.records import Fault
-from threadline.journal.values import fingerprint, loads
+from threadline.journal.checkpoint import EncodedCheckpoint, encode_checkpoint
+from threadline.journal.ids import split_attempt_id
 from threadline.logic.engine.decide import Moment, decide
-from threadline.logic.engine.facts import Fact, Outcome, Signal, signal_id
+from threadline.logic.engine.draft import Code
+from threadline.logic.engine.facts import Fact, Outcome, Signal
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State, fold
 
-Origins = Sequence[tuple[datetime, str]]
+T = TypeVar("T")
 
 _CATCH_UP = 50  # checkpoints. A longer gap was written by other runs, whose histories hold it.
 _CATCH_UP_BYTES = 512 * 1024
@@ -35,7 +38,7 @@ class _Overtaken(Exception):
     """Another process wrote the next checkpoint first."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Run:
     session: str
     id: str
@@ -43,192 +46,182 @@ class Run:
     task_queue: str
 
 
-def require(run: Run, state: State, seq: int) -> None:
-    if state.seq < seq:
-        raise Behind(f'The store lacks checkpoint {seq} of session "{run.session}".')
+@dataclass(frozen=True)
+class _Result:
+    """What came of some facts."""
+
+    state: State
+    written: list[EncodedCheckpoint] = field(default_factory=list)  # one checkpoint, or none
+    refusals: dict[str, str] = field(default_factory=dict)  # by signal id
+
+
+def disagreement(session: str, seq: int) -> DamagedJournal:
+    return DamagedJournal(
+        f'The store and Temporal\'s history disagree about session "{session}" at checkpoint {seq}.',
+        f"Check that every worker uses one store, then: threadline verify {session}",
+    )
 
 
 class Recorder:
     def __init__(self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None]) -> None:
-        self.store, self.states, self.programs = store, States(store), programs
-        self._on_commit = on_commit
+        self.store, self._programs, self._on_commit = store, programs, on_commit
+        self._states, self._newer = States(store), NewerWorkers(store)
 
-    def advance(self, run: Run, request: m.AdvanceRequest, origins: Origins, most_events: int) -> str:
+    def advance(self, run: Run, request: m.AdvanceRequest, origins: intake.Origins = ()) -> m.Plan:
         """Take the workflow's facts, and return its next plan."""
         now = max(datetime.now(UTC), datetime.fromtimestamp(request["now"], UTC))
-        while True:
-            try:
-                with self.states.hold(run.session) as state:
-                    require(run, state, request["seq"])
-                    if state.hash != request["hash"]:
-                        return self._catch_up(run, state, request, now)
-                    return self._advance(run, state, request, origins, now, most_events)
-            except _Overtaken:
-                continue
 
-    def finish(self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str) -> str | None:
+        def advance(state: State) -> m.Plan:
+            if state.hash != request["hash"]:
+                return self._catch_up(run, state, request, now)
+            if not state.seq:
+                return self._open(run, state, request, origins, now)
+            return self._continue(run, state, request, origins, now)
+
+        return self._with_state(run, request["seq"], advance)
+
+    def begin(self, run: Run, request: m.StepRequest, prepare: Callable[[Code, e.Attempted], T]) -> T | None:
+        """Prepare an attempt from the state. None if it has ended, or a reset handed it to this run from another."""
+
+        def begin(state: State) -> T | None:
+            running = state.running(*split_attempt_id(request["attempt"]))
+            if running is None or running.run != run.id:
+                return None
+            self._newer.check_program(run.task_queue, state.program)
+            return prepare(Code(state, self._programs.get(state.program)), running.entry)
+
+        return self._with_state(run, request["seq"], begin)
+
+    def finish(self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str) -> m.Plan | None:
         """Record an attempt's end from its own activity. None if the session has gone on without it."""
-        now = datetime.now(UTC)
-        moment = Moment(run.session, run.workflow_type, run.id, now, request.get("hold", False), drained=False)
-        while True:
-            try:
-                with self.states.hold(run.session) as state:
-                    require(run, state, request["seq"])
-                    if state.trace_id != trace_id:  # the session was deleted, and its id used again
-                        return None
-                    if not state.running(outcome.end.step, outcome.end.attempt):
-                        if outcome.end.step in state.steps and isinstance(outcome.end, e.Finished):
-                            # Late, but real: the step's next attempt gives this instead of running again.
-                            self.store.scratch.note(run.session, outcome.end.step, "outcome", outcome.end)
-                        return None
-                    news, _ = self._commit(run, state, [outcome], moment)
-                    return plans.plan_text(state, news, run.id, now)
-            except _Overtaken:
-                continue
+        now, end = datetime.now(UTC), outcome.end
 
-    def _catch_up(self, run: Run, state: State, request: m.AdvanceRequest, now: datetime) -> str:
+        def finish(state: State) -> m.Plan | None:
+            if state.trace_id != trace_id:  # the session was deleted, and its id used again
+                return None
+            if not state.running(end.step, end.attempt):
+                if end.step in state.steps and isinstance(end, e.Finished):
+                    # Late, but real: the step's next attempt gives this instead of running again.
+                    self.store.scratch.note(run.session, end.step, LATE_RESULT, end)
+                return None
+            moment = Moment(run.session, state.program, run.id, now, request.get("hold", False), drained=False)
+            return plans.plan(state, self._commit(run, state, [outcome], moment).written, run.id, now)
+
+        return self._with_state(run, request["seq"], finish)
+
+    def _with_state(self, run: Run, seq: int, action: Callable[[State], T]) -> T:
+        """Act on the latest state, and again on the next if another process writes first."""
+        while True:
+            with suppress(_Overtaken), self._states.hold(run.session) as state:
+                if state.seq < seq:
+                    raise Behind(f'The store lacks checkpoint {seq} of session "{run.session}".')
+                return action(state)
+
+    # The three things that an `advance` can be
+
+    def _catch_up(self, run: Run, state: State, request: m.AdvanceRequest, now: datetime) -> m.Plan:
         """Tell the workflow what it has missed. It then offers its facts again, and repeats are passed over.
 
         Nothing is written here, so an `advance` that was frozen and comes back late can do no harm.
         """
         known = request["seq"]
-        if known and [encoded.hash for *_, encoded in self.store.rows(run.session, known - 1, known)] != [
-            request["hash"]
-        ]:
-            raise DamagedJournal(
-                f'The store and Temporal\'s history disagree about session "{run.session}" at checkpoint {known}. '
-                f"Check that every worker uses one store, then: threadline verify {run.session}"
-            )
-        news: list[EncodedCheckpoint] = []
-        for holder, _, encoded in self.store.rows(run.session, max(known, state.seq - _CATCH_UP)):
-            if holder != run.session or (not known and json.loads(encoded.text)["run"] != run.id):
+        if known and [saved.hash for *_, saved in self.store.rows(run.session, known - 1, known)] != [request["hash"]]:
+            raise disagreement(run.session, known)
+        missed: list[EncodedCheckpoint] = []
+        cut_short = False
+        for holder, _, saved in self.store.rows(run.session, max(known, state.seq - _CATCH_UP)):
+            if holder != run.session or (not known and saved.document()["run"] != run.id):
                 continue
-            if news and sum(len(item.text) for item in (*news, encoded)) > _CATCH_UP_BYTES:
-                return plans.plan_text(state, news, run.id, now, again=True, seq=news[-1].seq, hash=news[-1].hash)
-            news.append(encoded)
-        return plans.plan_text(state, news, run.id, now, again=True)
+            if cut_short := bool(missed) and sum(len(item.text) for item in (*missed, saved)) > _CATCH_UP_BYTES:
+                break
+            missed.append(saved)
+        plan = plans.plan(state, missed, run.id, now)
+        plan["again"] = True
+        if cut_short:
+            plan["seq"], plan["hash"] = missed[-1].seq, missed[-1].hash
+        return plan
 
-    def _advance(
-        self,
-        run: Run,
-        state: State,
-        request: m.AdvanceRequest,
-        origins: Origins,
-        now: datetime,
-        most_events: int,
-    ) -> str:
-        new, program = not state.seq, state.program
-        given = request["facts"][:1] if new else request["facts"]
-        if new:
-            head = self.store.head(run.session)
-            program = head.program if head else run.workflow_type
-            if not request["ours"] and program not in self.programs:
-                return plans.plan_text(state, [], run.id, now, foreign=True)
-        facts = [fact for item in given if (fact := self._fact(run, state, item, origins))]
-        ended = {fact.end.step for fact in facts if isinstance(fact, Outcome)}
-        for step in state.steps.values() if len(given) == len(request["facts"]) and request["drained"] else ():
-            if step.running and step.running.run != run.id and step.id not in ended:
-                facts.insert(0, self._lost(state, step.id, "The run that started it has ended.", now))
-
+    def _open(
+        self, run: Run, blank: State, request: m.AdvanceRequest, origins: intake.Origins, now: datetime
+    ) -> m.Plan:
+        """A session's first checkpoint comes from its first fact alone. If that is refused, the id is free again."""
+        head = self.store.head(run.session)
+        program = head.program if head else run.workflow_type
+        if not request["ours"] and program not in self._programs:
+            plan = plans.plan(blank, [], run.id, now)
+            plan["foreign"] = True
+            return plan
+        given = request["facts"][:1]
+        facts = intake.read_facts(self.store, run.session, blank, given, origins)
         moment = Moment(run.session, program, run.id, now, request["hold"], request["drained"])
-        try:
-            state = self._fork_point(facts[0]) if new and facts and _is_fork(facts[0]) else state
-            news, refusals = self._commit(run, state, facts, moment)
-        except _NoSource as error:
-            news, refusals = [], {error.signal: error.reason}
-        if new and not news:
-            state = State(status="done" if given else "idle")
+        if facts and isinstance(facts[0], Signal) and (origin := _fork_origin(facts[0])):
+            result = self._fork(run, facts[0], *origin, moment)
+        else:
+            result = self._commit(run, blank, facts, moment)
+        if not result.written:
+            result = _Result(State(status="done" if given else "idle"), refusals=result.refusals)
             if given:
                 self.store.release(run.session)
+        return self._reply(run, request, len(given), facts, result, now)
 
-        more: dict[str, object] = {"consumed": len(given), "most_events": most_events}
-        for fact in facts:
-            if isinstance(fact, Signal):
-                if fact.id in refusals:
-                    self.store.scratch.refuse(run.session, _receipt(fact) or fact.id, refusals[fact.id])
-                if fact.id.startswith(m.CALLER) and state.signals.get(fact.id):
-                    more["refused"] = state.signals[fact.id]
-        if request["result"] and state.status in ("idle", "done", "cancelled"):
-            more["result"] = plans.result(state)
-        return plans.plan_text(state, news, run.id, now, **more)
+    def _continue(
+        self, run: Run, state: State, request: m.AdvanceRequest, origins: intake.Origins, now: datetime
+    ) -> m.Plan:
+        facts = intake.read_facts(self.store, run.session, state, request["facts"], origins)
+        ended = {fact.end.step for fact in facts if isinstance(fact, Outcome)}
+        for step in state.steps.values():
+            if not step.running or step.id in ended:
+                continue
+            if request["drained"] and step.running.run != run.id:
+                facts.insert(0, intake.lost(self.store, state, step.id, "The run that started it has ended.", now))
+            elif step.attempts > 1:  # if this worker can't read them, it would hand the step back for ever
+                self.store.scratch.notes(run.session, step.id)
+        moment = Moment(run.session, state.program, run.id, now, request["hold"], request["drained"])
+        return self._reply(run, request, len(request["facts"]), facts, self._commit(run, state, facts, moment), now)
 
-    def _commit(
-        self, run: Run, state: State, facts: Sequence[Fact], moment: Moment
-    ) -> tuple[list[EncodedCheckpoint], dict[str, str]]:
-        decision = decide(state, self.programs.get(state.program or moment.program), facts, moment)
+    # Writing
+
+    def _fork(self, run: Run, signal: Signal, source: str, at: int, moment: Moment) -> _Result:
+        state = fold(self.store.scan(source, until=at))
+        if not state.seq or state.seq != at:
+            return _Result(state, refusals={signal.id: f'Session "{source}" has no checkpoint {at}.'})
+        state.session = source  # a past that the source shares with its own source bears that one's id
+        return self._commit(run, state, [signal], moment)
+
+    def _commit(self, run: Run, state: State, facts: Sequence[Fact], moment: Moment) -> _Result:
+        program = state.program or moment.program
+        self._newer.check_program(run.task_queue, program)
+        self._newer.check_signals(run.task_queue, run.session, facts)
+        decision = decide(state, self._programs.get(program), facts, moment)
         if decision.checkpoint is None:
-            return [], decision.refusals
+            return _Result(state, refusals=decision.refusals)
         encoded = encode_checkpoint(decision.checkpoint)
         state.close(decision.checkpoint, encoded.hash)
         if not self.store.append(state, decision.checkpoint, encoded, run.task_queue):
             raise _Overtaken
         self._on_commit()
-        return [encoded], decision.refusals
+        return _Result(state, [encoded], decision.refusals)
 
-    def _fact(self, run: Run, state: State, item: m.Fact, origins: Origins) -> Fact | None:
-        if item["type"] == "outcome":
-            *before, end = load_entries(json.loads(item["text"]))
-            assert isinstance(end, e.Finished | e.Faulted)
-            return Outcome(end, tuple(before))
-        at = datetime.fromtimestamp(item["at"], UTC)
-        if item["type"] == "lost":
-            step, attempt = item["attempt"].split(".")
-            return self._lost(state, step, item["message"], at) if state.running(step, int(attempt)) else None
-        try:
-            payload = loads(item["text"]) if item["text"].strip() else None
-            if isinstance(payload, dict):
-                payload = unpack(payload, partial(self.store.large, run.session))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            payload = item["text"]
-        sender = None
-        if 0 < item.get("number", 0) <= len(origins):
-            at, sender = origins[item["number"] - 1]
-        id = signal_id(item["name"], payload, f"{item['key']}:{fingerprint(item['name'], item['text'])[:8]}")
-        signal = Signal(id, item["name"], payload, at, sender or None)
-        # Its sender was told that it changed nothing, so a second delivery must not change anything either.
-        refused = (receipt := _receipt(signal)) and self.store.scratch.refusal(run.session, receipt)
-        return None if refused else signal
-
-    def _lost(self, state: State, step: str, message: str, at: datetime) -> Outcome:
-        running = state.steps[step].running
-        assert running is not None
-        attempt = running.entry.attempt
-        inside = [
-            entry
-            for entry in self.store.scratch.notes(state.session, step).values()
-            if isinstance(entry, e.Prompted | e.MemoryUsed) and entry.attempt == attempt
-        ]
-        fault = Fault(type="worker_lost", message=message)
-        end = e.Faulted(
-            step=step, attempt=attempt, started_at=running.since, ended_at=max(at, running.since), fault=fault
-        )
-        return Outcome(end, tuple(sorted(inside, key=lambda entry: entry.started_at)))
-
-    def _fork_point(self, signal: Fact) -> State:
-        assert isinstance(signal, Signal)
-        source, at = signal.payload["source"], signal.payload["checkpoint"]
-        state = fold(self.store.scan(source, until=at))
-        if not state.seq or state.seq != at:
-            raise _NoSource(signal.id, f'Session "{source}" has no checkpoint {at}.')
-        state.session = source
-        return state
+    def _reply(
+        self, run: Run, request: m.AdvanceRequest, consumed: int, facts: Sequence[Fact], result: _Result, now: datetime
+    ) -> m.Plan:
+        """The plan, with the answer for a calling workflow. Other senders find their refusals in the store."""
+        state = result.state
+        plan = plans.plan(state, result.written, run.id, now)
+        plan["consumed"] = consumed
+        for signal in (fact for fact in facts if isinstance(fact, Signal)):
+            if signal.id in result.refusals:
+                self.store.scratch.refuse(run.session, signal.receipt or signal.id, result.refusals[signal.id])
+            if signal.id.startswith(m.CALLER) and (reason := state.signals.get(signal.id)):
+                plan["refused"] = reason
+        if request["result"] and state.status in m.AT_REST:
+            plan["result"] = plans.result(state)
+        return plan
 
 
-class _NoSource(Exception):
-    def __init__(self, signal: str, reason: str) -> None:
-        self.signal, self.reason = signal, reason
-
-
-def _is_fork(fact: Fact) -> bool:
-    return (
-        isinstance(fact, Signal)
-        and fact.name == "fork"
-        and isinstance(fact.payload, dict)
-        and isinstance(fact.payload.get("source"), str)
-        and isinstance(fact.payload.get("checkpoint"), int)
-    )
-
-
-def _receipt(signal: Signal) -> str | None:
-    wanted = isinstance(signal.payload, dict) and signal.payload.get("receipt") is True
-    return str(signal.payload.get("id")) if wanted else None
+def _fork_origin(signal: Signal) -> tuple[str, int] | None:
+    """The source and checkpoint of a fork signal. The engine checks the rest of it."""
+    match signal.name, signal.payload:
+        case "fork", {"source": str(source), "checkpoint": int(at)}:
+            return source, at
+    return None

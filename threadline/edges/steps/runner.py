@@ -17,8 +17,7 @@ from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
 from threadline.errors import DefinitionError, ToolError, explain
-from threadline.journal import entries as e
-from threadline.journal import ids
+from threadline.journal import entries as e, ids
 from threadline.journal.records import Fault
 from threadline.journal.values import clean, revive
 from threadline.logic.attempt import AttemptLog

@@ -1,18 +1,29 @@
 """Listings across sessions, from the summary that is saved with each checkpoint. None reads a journal."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Row
-from threadline.logic.views import SessionAsk, SessionView
+from threadline.errors import NewerFormat
+from threadline.journal import formats
+from threadline.journal.values import dumps
+from threadline.logic.state import State
+from threadline.logic.views import SessionAsk, SessionView, summary
 
-_COLUMNS = "SELECT id, program, created_at, summary FROM sessions"
+_COLUMNS = "SELECT id, program, status, created_at, summary FROM sessions"
 
 
 class Catalog:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self._db, self._cipher = db, cipher
+
+    def summary_of(self, state: State) -> bytes:
+        """What to save with the state's last checkpoint."""
+        view = summary(state)
+        document = view.model_dump(mode="json", exclude_defaults=True) | formats.stamp(view)
+        return self._cipher.encrypt(dumps(document).encode())
 
     def get(self, session: str) -> SessionView | None:
         rows = self._db.query(f"{_COLUMNS} WHERE id = ?", (session,))
@@ -59,8 +70,14 @@ class Catalog:
         return [(id, digest) for id, digest in self._db.query(sql, (limit, offset))]
 
     def _view(self, row: Row) -> SessionView:
-        id, program, created_at, summary = row
-        if summary is None:
-            created = datetime.fromtimestamp(created_at, UTC)
-            return SessionView(id=id, program=program, created_at=created, updated_at=created)
-        return SessionView.model_validate_json(self._cipher.decrypt(summary))
+        id, program, status, created_at, saved = row
+        problem = None
+        if saved is not None:
+            document = json.loads(self._cipher.decrypt(saved))
+            try:
+                formats.require(document.get("format", 1), f'Session "{id}" is')
+                return SessionView.model_validate(document)
+            except NewerFormat as error:  # one such session must not fail a whole listing
+                problem = str(error)
+        at = datetime.fromtimestamp(created_at, UTC)
+        return SessionView(id=id, program=program, status=status, error=problem, created_at=at, updated_at=at)

@@ -62,7 +62,7 @@ class Cipher:
             return self._keys[key_id].decrypt(data[_HEADER:body], data[body:], data[:_HEADER])
         except (InvalidTag, ValueError):
             raise DamagedJournal(
-                "Encrypted data was altered after it was written. Run `threadline rebuild`, or restore a backup."
+                "Encrypted data was altered after it was written.", "Run `threadline rebuild`, or restore a backup."
             ) from None
 
     def require(self, key_ids: Iterable[str], what: str) -> None:

@@ -13,7 +13,7 @@ def marked(source: Database | Transaction, kind: str) -> list[str]:
 
 def mark(transaction: Transaction, kind: str, name: str, on: bool = True) -> None:
     add, remove = (
-        "INSERT INTO marks VALUES (?, ?) ON CONFLICT DO NOTHING",
+        "INSERT INTO marks (kind, name) VALUES (?, ?) ON CONFLICT DO NOTHING",
         "DELETE FROM marks WHERE kind = ? AND name = ?",
     )
     transaction.execute(add if on else remove, (kind, name))

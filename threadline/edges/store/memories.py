@@ -99,7 +99,7 @@ class Memories:
     def lock(self, transaction: Transaction) -> int:
         """Writers take turns, so stamps rise in the order of commits and a reader can ask for what is new."""
         sql = (
-            "INSERT INTO memory_clock VALUES (1, ?, 1) "
+            "INSERT INTO memory_clock (id, epoch, stamp) VALUES (1, ?, 1) "
             "ON CONFLICT (id) DO UPDATE SET stamp = memory_clock.stamp + 1 RETURNING stamp"
         )
         return int(transaction.query(sql, (uuid.uuid4().hex,))[0][0])
@@ -285,7 +285,7 @@ def _record(
     transaction: Transaction, ref: MemoryRef, session: str, use: str, seq: int | None, op: str, at: float
 ) -> None:
     transaction.execute(
-        "INSERT INTO memory_uses VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
+        "INSERT INTO memory_uses (namespace, slot, session, id, seq, op, version, at) VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (namespace, slot, session, id) DO UPDATE SET seq = COALESCE(memory_uses.seq, excluded.seq)",
         (*_place(ref.namespace, ref.key), session, use, seq, op, ref.version, at),
     )

@@ -12,7 +12,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from threadline.edges.store import schema
+from threadline.edges.store import migrating
 from threadline.edges.store.database import Check, Row
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
@@ -125,11 +125,12 @@ class Postgres:
             return pool
         with psycopg.connect(**self._options) as raw:
             connection = _Connection(raw)
-            exists = connection.query("SELECT to_regclass(?) IS NOT NULL", (schema.VERSION_TABLE,))[0][0]
-            if not exists or not schema.is_current(connection, self.name):
+            own = (migrating.VERSION_TABLE, migrating.LOG_TABLE)
+            tables = [name for name in own if connection.query("SELECT to_regclass(?) IS NOT NULL", (name,))[0][0]]
+            if not migrating.is_current(connection, self.name, tables):
                 raw.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
                 connection.query("SELECT pg_advisory_xact_lock(?)", (_MIGRATING,))
-                schema.migrate(connection, self.dialect, self.name)
+                migrating.migrate(connection, self.dialect, self.name)
                 raw.commit()
             self._check(connection, self.name)
         with self._guard:

@@ -1,47 +1,44 @@
 """The programs that workers offer, so that a client can check a name and tell whether a worker is up."""
 
+import json
 import time
 from collections.abc import Sequence
 
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.database import Database
+from threadline.edges.store.database import Database, Transaction
+from threadline.edges.store.workers import ALIVE_FOR
+from threadline.journal import formats
 from threadline.journal.records import Definition
-
-BEAT = 2.0  # seconds between a worker's signs of life
+from threadline.journal.values import dumps
 
 
 class Programs:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self._db, self._cipher = db, cipher
 
-    def offer(self, task_queue: str, definitions: Sequence[Definition]) -> None:
-        with self._db.transaction() as transaction:
-            for definition in definitions:
-                transaction.execute(
-                    "INSERT INTO programs VALUES (?, ?, ?, ?) ON CONFLICT (task_queue, name) "
-                    "DO UPDATE SET seen_at = excluded.seen_at, body = excluded.body",
-                    (
-                        task_queue,
-                        definition.name,
-                        time.time(),
-                        self._cipher.encrypt(definition.model_dump_json().encode()),
-                    ),
-                )
-
-    def touch(self, task_queue: str, names: Sequence[str]) -> bool:
-        """False if the store has lost these programs."""
-        marks = ", ".join("?" * len(names))
-        with self._db.transaction() as transaction:
-            return len(names) == transaction.execute(
-                f"UPDATE programs SET seen_at = ? WHERE task_queue = ? AND name IN ({marks})",
-                (time.time(), task_queue, *names),
+    def offer(self, transaction: Transaction, task_queue: str, definitions: Sequence[Definition], at: float) -> None:
+        for definition in definitions:
+            body = dumps(definition.model_dump(mode="json") | formats.stamp(definition))
+            transaction.execute(
+                "INSERT INTO programs (task_queue, name, seen_at, body) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (task_queue, name) DO UPDATE SET seen_at = excluded.seen_at, body = excluded.body",
+                (task_queue, definition.name, at, self._cipher.encrypt(body.encode())),
             )
+
+    def touch(self, transaction: Transaction, task_queue: str, names: Sequence[str], at: float) -> bool:
+        """False if the store has lost these programs."""
+        sql = f"UPDATE programs SET seen_at = ? WHERE task_queue = ? AND name IN ({', '.join('?' * len(names))})"
+        return not names or len(names) == transaction.execute(sql, (at, task_queue, *names))
 
     def served(self, task_queue: str) -> dict[str, bool]:
         """Every program that was ever offered on the queue, and whether a worker offers it now."""
         rows = self._db.query("SELECT name, seen_at FROM programs WHERE task_queue = ? ORDER BY name", (task_queue,))
-        return {name: time.time() - seen_at < 3 * BEAT for name, seen_at in rows}
+        return {name: time.time() - seen_at < ALIVE_FOR for name, seen_at in rows}
 
     def definition(self, task_queue: str, name: str) -> Definition | None:
         rows = self._db.query("SELECT body FROM programs WHERE task_queue = ? AND name = ?", (task_queue, name))
-        return Definition.model_validate_json(self._cipher.decrypt(rows[0][0])) if rows else None
+        if not rows:
+            return None
+        document = json.loads(self._cipher.decrypt(rows[0][0]))
+        formats.require(document.get("format", 1), f'Program "{name}" is defined')
+        return Definition.model_validate(document)

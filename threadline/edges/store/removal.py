@@ -46,7 +46,7 @@ def remove(store: Store, session: str, *, memories: bool = False, unless_past: s
             )
         written = store.memory.written_by(transaction, session, wipe=memories)
         transaction.execute("DELETE FROM sessions WHERE id = ?", (session,))  # first, which stops new notes
-        for table in tables():
+        for table in tables(transaction):
             if "session" in table.columns:
                 transaction.execute(f"DELETE FROM {table.name} WHERE session = ?", (session,))
     return Removed([fork for fork, _ in forks], written)
@@ -54,11 +54,13 @@ def remove(store: Store, session: str, *, memories: bool = False, unless_past: s
 
 def _hand_over(store: Store, transaction: Transaction, session: str, fork: str, shared: int) -> None:
     transaction.execute(
-        "INSERT INTO checkpoints SELECT ?, seq, hash, body FROM checkpoints WHERE session = ? AND seq <= ?",
+        "INSERT INTO checkpoints (session, seq, hash, body) "
+        "SELECT ?, seq, hash, body FROM checkpoints WHERE session = ? AND seq <= ?",
         (fork, session, shared),
     )
     transaction.execute(  # so that erasing a namespace still finds the journals that hold its values
-        "INSERT INTO memory_uses SELECT namespace, slot, ?, 'inherited:' || id, seq, 'inherited', version, at "
+        "INSERT INTO memory_uses (namespace, slot, session, id, seq, op, version, at) "
+        "SELECT namespace, slot, ?, 'inherited:' || id, seq, 'inherited', version, at "
         "FROM memory_uses WHERE session = ? AND seq <= ? ON CONFLICT DO NOTHING",
         (fork, session, shared),
     )
@@ -68,7 +70,7 @@ def _hand_over(store: Store, transaction: Transaction, session: str, fork: str, 
             with suppress(DamagedJournal, ValueError):  # damage must not stand in the way of an erasure
                 for digest in large_values(json.loads(store.cipher.decrypt(body))):
                     transaction.execute(
-                        "INSERT INTO large_values SELECT ?, hash, body FROM large_values "
+                        "INSERT INTO large_values (session, hash, body) SELECT ?, hash, body FROM large_values "
                         "WHERE session = ? AND hash = ? ON CONFLICT DO NOTHING",
                         (fork, session, digest),
                     )

@@ -1,143 +1,146 @@
-"""The store's tables. A released migration is never edited: a change is a new one at the end."""
+"""The store's tables, in two parts that are versioned apart: the journal's, and what diagnosis keeps.
 
-from threadline.edges.store.database import Transaction
-from threadline.errors import StoreError
+A released migration is never edited: a change is a new one at the end of its part.
 
-VERSION_TABLE = "threadline_schema"
+Columns of type {bytes} hold users' content, and go through the store's cipher. {text} sorts by its bytes.
+Every table has a primary key, and rows with a `session` column go when that session is deleted.
+"""
 
-_TYPES = {"sqlite": {"bytes": "BLOB", "text": "TEXT"}, "postgresql": {"bytes": "BYTEA", "text": 'TEXT COLLATE "C"'}}
+from dataclasses import dataclass
+from typing import Literal
 
-# Columns of type {bytes} hold users' content, and go through the store's cipher. {text} sorts by its bytes.
-# Every table has a primary key, and rows with a `session` column go when that session is deleted.
-MIGRATIONS: list[list[str]] = [
-    [
-        """CREATE TABLE sessions (
-            id {text} PRIMARY KEY,
-            program TEXT NOT NULL,
-            task_queue TEXT NOT NULL,
-            status TEXT NOT NULL,
-            seq INTEGER NOT NULL DEFAULT 0,
-            hash TEXT NOT NULL DEFAULT '',
-            source TEXT,
-            source_seq INTEGER NOT NULL DEFAULT 0,
-            open_asks INTEGER NOT NULL DEFAULT 0,
-            created_at DOUBLE PRECISION NOT NULL,
-            updated_at DOUBLE PRECISION NOT NULL,
-            exported INTEGER NOT NULL DEFAULT 0,
-            lease_owner TEXT,
-            lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
-            summary {bytes}
-        )""",
-        "CREATE INDEX sessions_by_age ON sessions (created_at, id)",
-        "CREATE INDEX sessions_by_status ON sessions (status, created_at, id)",
-        "CREATE INDEX sessions_asking ON sessions (created_at, id) WHERE open_asks > 0",
-        "CREATE INDEX sessions_unexported ON sessions (id) WHERE exported < seq",
-        "CREATE INDEX sessions_by_source ON sessions (source) WHERE source IS NOT NULL",
-        """CREATE TABLE checkpoints (
-            session TEXT NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, seq)
-        )""",
-        """CREATE TABLE large_values (
-            session TEXT NOT NULL, hash TEXT NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, hash)
-        )""",
-        """CREATE TABLE notes (
-            session TEXT NOT NULL, step TEXT NOT NULL, key TEXT NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, step, key)
-        )""",
-        """CREATE TABLE deltas (
-            session TEXT NOT NULL, attempt TEXT NOT NULL, position INTEGER NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, attempt, position)
-        )""",
-        """CREATE TABLE refusals (
-            session TEXT NOT NULL, signal TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, signal)
-        )""",
-        """CREATE TABLE programs (
-            task_queue TEXT NOT NULL, name TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (task_queue, name)
-        )""",
-        """CREATE TABLE memories (
-            namespace {text} NOT NULL, slot {text} NOT NULL, version INTEGER NOT NULL, stamp BIGINT NOT NULL,
-            written_by TEXT, updated_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION,
-            body {bytes}, model TEXT, vector {bytes},
-            PRIMARY KEY (namespace, slot)
-        )""",
-        "CREATE INDEX memories_by_stamp ON memories (stamp)",
-        "CREATE INDEX memories_by_writer ON memories (written_by) WHERE written_by IS NOT NULL",
-        "CREATE INDEX memories_expiring ON memories (expires_at) WHERE expires_at IS NOT NULL AND body IS NOT NULL",
-        "CREATE TABLE memory_clock (id INTEGER PRIMARY KEY, epoch TEXT NOT NULL, stamp BIGINT NOT NULL)",
-        """CREATE TABLE memory_uses (
-            namespace {text} NOT NULL, slot TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL,
-            seq INTEGER, op TEXT NOT NULL, version INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL,
-            PRIMARY KEY (namespace, slot, session, id)
-        )""",
-        "CREATE INDEX memory_uses_by_session ON memory_uses (session)",
-        "CREATE TABLE marks (kind TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (kind, name))",
-        # What pattern detection keeps between runs (findings.py).
-        # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
-        # `settled` is 0 until the detectors that look across sessions have seen it.
-        """CREATE TABLE analyses (
-            session {text} NOT NULL, scope TEXT NOT NULL, hash TEXT NOT NULL, rules TEXT NOT NULL,
-            settled INTEGER NOT NULL,
-            PRIMARY KEY (session, scope)
-        )""",
-        "CREATE INDEX analyses_unsettled ON analyses (session) WHERE settled = 0",
-        """CREATE TABLE findings (
-            session {text} NOT NULL, scope TEXT NOT NULL, id TEXT NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, scope, id)
-        )""",
-        "CREATE INDEX findings_by_scope ON findings (scope)",
-        """CREATE TABLE effects (
-            session {text} NOT NULL, position INTEGER NOT NULL, family TEXT NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, position)
-        )""",
-        "CREATE INDEX effects_by_family ON effects (family)",
-        """CREATE TABLE waits (
-            session {text} NOT NULL, position INTEGER NOT NULL, program TEXT NOT NULL, topic TEXT NOT NULL,
-            at DOUBLE PRECISION NOT NULL, deadline DOUBLE PRECISION, seconds DOUBLE PRECISION, body {bytes},
-            PRIMARY KEY (session, position)
-        )""",
-        "CREATE INDEX waits_ended ON waits (program, topic, at) WHERE seconds IS NOT NULL",
-        "CREATE INDEX waits_lasting ON waits (program, topic, at) WHERE seconds IS NULL",
-        """CREATE TABLE legs (
-            session {text} NOT NULL, position INTEGER NOT NULL, program TEXT NOT NULL, version TEXT NOT NULL,
-            basis TEXT NOT NULL, woken_by TEXT NOT NULL, whole INTEGER NOT NULL, resumed INTEGER NOT NULL,
-            at DOUBLE PRECISION NOT NULL, steps INTEGER NOT NULL, errors INTEGER NOT NULL, calls INTEGER NOT NULL,
-            tokens BIGINT NOT NULL, body {bytes} NOT NULL,
-            PRIMARY KEY (session, position)
-        )""",
-        "CREATE INDEX legs_by_version ON legs (program, version, at) WHERE whole = 1",
-        "CREATE INDEX legs_alike ON legs (program, version, woken_by, at) WHERE whole = 1",
-        "CREATE INDEX legs_resumed ON legs (program, basis, woken_by) WHERE resumed = 1",
-        # A finding on its way to the tracing backend, as it was first seen. `body` is NULL once it is accepted.
-        "CREATE TABLE reports (session {text} NOT NULL, id TEXT NOT NULL, body {bytes}, PRIMARY KEY (session, id))",
-    ],
+Part = Literal["journal", "diagnosis"]
+
+
+@dataclass(frozen=True)
+class Migration:
+    """`usable_from` is the oldest version of its part whose releases can still use the tables afterwards.
+
+    A new table or index locks nobody out. Nor does a column that may be null or has a default, since every INSERT
+    names its columns. Releases at version 1 did so only for `sessions` and `memories`, so a column in any other of
+    their tables is usable from 2.
+    """
+
+    statements: list[str]
+    usable_from: int
+
+
+_SESSIONS_AND_MEMORIES = [
+    """CREATE TABLE sessions (
+        id {text} PRIMARY KEY,
+        program TEXT NOT NULL,
+        task_queue TEXT NOT NULL,
+        status TEXT NOT NULL,
+        seq INTEGER NOT NULL DEFAULT 0,
+        hash TEXT NOT NULL DEFAULT '',
+        source TEXT,
+        source_seq INTEGER NOT NULL DEFAULT 0,
+        open_asks INTEGER NOT NULL DEFAULT 0,
+        created_at DOUBLE PRECISION NOT NULL,
+        updated_at DOUBLE PRECISION NOT NULL,
+        exported INTEGER NOT NULL DEFAULT 0,
+        lease_owner TEXT,
+        lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
+        summary {bytes}
+    )""",
+    "CREATE INDEX sessions_by_age ON sessions (created_at, id)",
+    "CREATE INDEX sessions_by_status ON sessions (status, created_at, id)",
+    "CREATE INDEX sessions_asking ON sessions (created_at, id) WHERE open_asks > 0",
+    "CREATE INDEX sessions_unexported ON sessions (id) WHERE exported < seq",
+    "CREATE INDEX sessions_by_source ON sessions (source) WHERE source IS NOT NULL",
+    """CREATE TABLE checkpoints (
+        session TEXT NOT NULL, seq INTEGER NOT NULL, hash TEXT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, seq)
+    )""",
+    """CREATE TABLE large_values (
+        session TEXT NOT NULL, hash TEXT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, hash)
+    )""",
+    """CREATE TABLE notes (
+        session TEXT NOT NULL, step TEXT NOT NULL, key TEXT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, step, key)
+    )""",
+    """CREATE TABLE deltas (
+        session TEXT NOT NULL, attempt TEXT NOT NULL, position INTEGER NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, attempt, position)
+    )""",
+    """CREATE TABLE refusals (
+        session TEXT NOT NULL, signal TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, signal)
+    )""",
+    """CREATE TABLE programs (
+        task_queue TEXT NOT NULL, name TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (task_queue, name)
+    )""",
+    """CREATE TABLE memories (
+        namespace {text} NOT NULL, slot {text} NOT NULL, version INTEGER NOT NULL, stamp BIGINT NOT NULL,
+        written_by TEXT, updated_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION,
+        body {bytes}, model TEXT, vector {bytes},
+        PRIMARY KEY (namespace, slot)
+    )""",
+    "CREATE INDEX memories_by_stamp ON memories (stamp)",
+    "CREATE INDEX memories_by_writer ON memories (written_by) WHERE written_by IS NOT NULL",
+    "CREATE INDEX memories_expiring ON memories (expires_at) WHERE expires_at IS NOT NULL AND body IS NOT NULL",
+    "CREATE TABLE memory_clock (id INTEGER PRIMARY KEY, epoch TEXT NOT NULL, stamp BIGINT NOT NULL)",
+    """CREATE TABLE memory_uses (
+        namespace {text} NOT NULL, slot TEXT NOT NULL, session TEXT NOT NULL, id TEXT NOT NULL,
+        seq INTEGER, op TEXT NOT NULL, version INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (namespace, slot, session, id)
+    )""",
+    "CREATE INDEX memory_uses_by_session ON memory_uses (session)",
+    "CREATE TABLE marks (kind TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (kind, name))",
 ]
 
+_WORKERS = [
+    """CREATE TABLE workers (
+        task_queue TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, format INTEGER NOT NULL,
+        definitions TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (task_queue, id)
+    )""",
+]
 
-def statements(dialect: str, migrations: list[list[str]] = MIGRATIONS) -> list[str]:
-    return [statement.format(**_TYPES[dialect]) for migration in migrations for statement in migration]
+# What pattern detection keeps between runs.
+_FINDINGS = [
+    # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
+    # `settled` is 0 until the detectors that look across sessions have seen it.
+    """CREATE TABLE analyses (
+        session {text} NOT NULL, scope TEXT NOT NULL, hash TEXT NOT NULL, rules TEXT NOT NULL,
+        settled INTEGER NOT NULL,
+        PRIMARY KEY (session, scope)
+    )""",
+    "CREATE INDEX analyses_unsettled ON analyses (session) WHERE settled = 0",
+    """CREATE TABLE findings (
+        session {text} NOT NULL, scope TEXT NOT NULL, id TEXT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, scope, id)
+    )""",
+    "CREATE INDEX findings_by_scope ON findings (scope)",
+    """CREATE TABLE effects (
+        session {text} NOT NULL, position INTEGER NOT NULL, family TEXT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, position)
+    )""",
+    "CREATE INDEX effects_by_family ON effects (family)",
+    """CREATE TABLE waits (
+        session {text} NOT NULL, position INTEGER NOT NULL, program TEXT NOT NULL, topic TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL, deadline DOUBLE PRECISION, seconds DOUBLE PRECISION, body {bytes},
+        PRIMARY KEY (session, position)
+    )""",
+    "CREATE INDEX waits_ended ON waits (program, topic, at) WHERE seconds IS NOT NULL",
+    "CREATE INDEX waits_lasting ON waits (program, topic, at) WHERE seconds IS NULL",
+    """CREATE TABLE legs (
+        session {text} NOT NULL, position INTEGER NOT NULL, program TEXT NOT NULL, version TEXT NOT NULL,
+        basis TEXT NOT NULL, woken_by TEXT NOT NULL, whole INTEGER NOT NULL, resumed INTEGER NOT NULL,
+        at DOUBLE PRECISION NOT NULL, steps INTEGER NOT NULL, errors INTEGER NOT NULL, calls INTEGER NOT NULL,
+        tokens BIGINT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (session, position)
+    )""",
+    "CREATE INDEX legs_by_version ON legs (program, version, at) WHERE whole = 1",
+    "CREATE INDEX legs_alike ON legs (program, version, woken_by, at) WHERE whole = 1",
+    "CREATE INDEX legs_resumed ON legs (program, basis, woken_by) WHERE resumed = 1",
+    # A finding on its way to the tracing backend, as it was first seen. `body` is NULL once it is accepted.
+    "CREATE TABLE reports (session {text} NOT NULL, id TEXT NOT NULL, body {bytes}, PRIMARY KEY (session, id))",
+]
 
-
-def is_current(transaction: Transaction, name: str) -> bool:
-    return _version(transaction, name) == len(MIGRATIONS)
-
-
-def _version(transaction: Transaction, name: str) -> int:
-    version: int = transaction.query(f"SELECT COALESCE(MAX(version), 0) FROM {VERSION_TABLE}")[0][0]
-    if version > len(MIGRATIONS):
-        raise StoreError(
-            f"The store at {name} has schema version {version}, and this threadline knows up to "
-            f"{len(MIGRATIONS)}. It was written by a newer release: upgrade threadline."
-        )
-    return version
-
-
-def migrate(transaction: Transaction, dialect: str, name: str) -> None:
-    """The caller holds a lock that keeps other processes out, and commits all or nothing."""
-    transaction.execute(f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version INTEGER PRIMARY KEY)")
-    for version in range(_version(transaction, name), len(MIGRATIONS)):
-        for statement in statements(dialect, MIGRATIONS[version : version + 1]):
-            transaction.execute(statement)
-        transaction.execute(f"INSERT INTO {VERSION_TABLE} VALUES (?)", (version + 1,))
+MIGRATIONS: dict[Part, list[Migration]] = {
+    "journal": [Migration(_SESSIONS_AND_MEMORIES, usable_from=1), Migration(_WORKERS, usable_from=1)],
+    "diagnosis": [Migration(_FINDINGS, usable_from=1)],
+}

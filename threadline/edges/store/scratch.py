@@ -29,19 +29,19 @@ class Scratch:
     def note_in(self, transaction: Transaction, session: str, step: str, key: str, entry: e.Entry) -> bool:
         """False if the step has a note with this key already, or the session has been deleted."""
         body = self._cipher.encrypt(dumps(dump_entries([entry])).encode())
-        sql = f"INSERT INTO notes {self._if_kept}"
+        sql = f"INSERT INTO notes (session, step, key, body) {self._if_kept}"
         return bool(transaction.execute(sql, (step, key, body, session)))
 
     def noted(self, transaction: Transaction, session: str, step: str, key: str) -> e.Entry | None:
         sql = "SELECT body FROM notes WHERE session = ? AND step = ? AND key = ?"
-        return next((self._entry(body) for (body,) in transaction.query(sql, (session, step, key))), None)
+        return next((self._entry(session, body) for (body,) in transaction.query(sql, (session, step, key))), None)
 
     def notes(self, session: str, step: str) -> dict[str, e.Entry]:
         rows = self._db.query("SELECT key, body FROM notes WHERE session = ? AND step = ?", (session, step))
-        return {key: self._entry(body) for key, body in rows}
+        return {key: self._entry(session, body) for key, body in rows}
 
-    def _entry(self, body: bytes) -> e.Entry:
-        return load_entries(json.loads(self._cipher.decrypt(body)))[0]
+    def _entry(self, session: str, body: bytes) -> e.Entry:
+        return load_entries(session, json.loads(self._cipher.decrypt(body)))[0]
 
     def forget(self, session: str, step: str, keys: list[str]) -> None:
         with self._db.transaction() as transaction:
@@ -54,7 +54,8 @@ class Scratch:
         """`position` is how many characters of the reply came before."""
         with self._db.transaction() as transaction:
             transaction.execute(
-                f"INSERT INTO deltas {self._if_kept}", (attempt, position, self._cipher.encrypt(text.encode()), session)
+                f"INSERT INTO deltas (session, attempt, position, body) {self._if_kept}",
+                (attempt, position, self._cipher.encrypt(text.encode()), session),
             )
 
     def deltas(self, session: str, attempt: str, position: int) -> str:
@@ -68,7 +69,7 @@ class Scratch:
     def refuse(self, session: str, signal: str, reason: str) -> None:
         with self._db.transaction() as transaction:
             transaction.execute(
-                "INSERT INTO refusals VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                "INSERT INTO refusals (session, signal, at, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
                 (session, signal, time.time(), self._cipher.encrypt(reason.encode())),
             )
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from threadline.edges.store import schema
+from threadline.edges.store import migrating
 from threadline.edges.store.database import Check, Row
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
@@ -127,15 +127,15 @@ class Sqlite:
         connection = _Connection(self.path)
         try:
             tables = [name for (name,) in connection.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
-            if tables and schema.VERSION_TABLE not in tables:
+            if tables and migrating.VERSION_TABLE not in tables:
                 raise StoreError(f"{self.name} is another program's database. Give the store a file of its own.")
             # A power cut can cost the last commits, which history then restores. A kill costs nothing.
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = ON")
-            if not tables or not schema.is_current(connection, self.name):
+            if not migrating.is_current(connection, self.name, tables):
                 _use_wal(connection)
                 with connection.transaction():
-                    schema.migrate(connection, self.dialect, self.name)
+                    migrating.migrate(connection, self.dialect, self.name)
             self._check(connection, self.name)
         except BaseException:
             connection.raw.close()

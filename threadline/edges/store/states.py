@@ -56,6 +56,6 @@ class States:
         state = fold(self._store.scan(session))
         if state.seq == head.seq and state.hash != head.hash:
             raise DamagedJournal(
-                f'The last checkpoint of session "{session}" was altered. Restore it: threadline rebuild {session}'
+                f'The last checkpoint of session "{session}" was altered.', f"Restore it: threadline rebuild {session}"
             )
         return state

@@ -11,11 +11,11 @@ from threadline.edges.store.database import Database, Transaction
 from threadline.edges.store.memories import Memories
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.scratch import Scratch
+from threadline.edges.store.workers import Workers
 from threadline.errors import DamagedJournal
 from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
 from threadline.journal.records import Status
 from threadline.logic.state import State
-from threadline.logic.views import summary
 
 _PAGE = 200
 
@@ -38,6 +38,7 @@ class Store:
         self.db, self.cipher = db, cipher
         self.catalog = Catalog(db, cipher)
         self.programs = Programs(db, cipher)
+        self.workers = Workers(db)
         self.scratch = Scratch(db, cipher)
         self.memory = Memories(db, cipher)
 
@@ -67,7 +68,7 @@ class Store:
         session, at = state.session, checkpoint.at.timestamp()
         fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == encoded.seq else None
         first = fork is not None or encoded.seq == 1
-        shown = self._summary(state)
+        shown = self.catalog.summary_of(state)
         with self.db.transaction() as transaction:
             # An update, for its lock: the source can't be deleted without seeing this fork.
             if fork and not transaction.execute("UPDATE sessions SET seq = seq WHERE id = ?", (fork.source,)):
@@ -89,7 +90,7 @@ class Store:
                     (fork.source, encoded.seq - 1, encoded.seq - 1, session),
                 )
             transaction.execute(
-                "INSERT INTO checkpoints VALUES (?, ?, ?, ?)",
+                "INSERT INTO checkpoints (session, seq, hash, body) VALUES (?, ?, ?, ?)",
                 (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
             )
             self._put_large(transaction, session, encoded.large)
@@ -97,14 +98,11 @@ class Store:
             self.memory.index(transaction, session, encoded.seq, checkpoint.entries)
         return True
 
-    def _summary(self, state: State) -> bytes:
-        return self.cipher.encrypt(summary(state).model_dump_json(exclude_defaults=True).encode())
-
     def replace(self, session: str, encoded: EncodedCheckpoint) -> None:
         """Put back a checkpoint that was altered or lost. `summarise` follows."""
         with self.db.transaction() as transaction:
             transaction.execute(
-                "INSERT INTO checkpoints VALUES (?, ?, ?, ?) "
+                "INSERT INTO checkpoints (session, seq, hash, body) VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
                 (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
             )
@@ -114,7 +112,7 @@ class Store:
         with self.db.transaction() as transaction:
             transaction.execute(
                 "UPDATE sessions SET hash = ?, status = ?, open_asks = ?, summary = ? WHERE id = ? AND seq = ?",
-                (state.hash, state.status, len(state.asks), self._summary(state), state.session, state.seq),
+                (state.hash, state.status, len(state.asks), self.catalog.summary_of(state), state.session, state.seq),
             )
 
     def put_large(self, session: str, values: Mapping[str, bytes]) -> None:
@@ -124,7 +122,7 @@ class Store:
     def _put_large(self, transaction: Transaction, session: str, values: Mapping[str, bytes]) -> None:
         for digest, data in values.items():
             transaction.execute(
-                "INSERT INTO large_values VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                "INSERT INTO large_values (session, hash, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
                 (session, digest, self.cipher.encrypt(data)),
             )
 
@@ -165,15 +163,15 @@ class Store:
             checkpoint = decode_checkpoint(session, encoded, partial(self.large, holder))
             if digest != encoded.hash or parent not in (None, checkpoint.parent_hash):
                 raise DamagedJournal(
-                    f'The journal of session "{session}" was altered at or just before checkpoint {encoded.seq}. '
-                    f"Check it with `threadline verify {session}`; restore it with `threadline rebuild {session}`."
+                    f'The journal of session "{session}" was altered at or just before checkpoint {encoded.seq}.',
+                    f"Check it with `threadline verify {session}`; restore it with `threadline rebuild {session}`.",
                 )
             yield checkpoint
             after, parent = encoded.seq, encoded.hash
         if after < last:
             raise DamagedJournal(
-                f'The store lacks checkpoint {after + 1} of session "{session}". '
-                f"Restore it with: threadline rebuild {session}"
+                f'The store lacks checkpoint {after + 1} of session "{session}".',
+                f"Restore it with: threadline rebuild {session}",
             )
 
 

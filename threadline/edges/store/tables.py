@@ -1,4 +1,4 @@
-"""Work on the whole store, table by table. A table that a later migration adds is covered as it is."""
+"""Work on the whole store, table by table. That includes the tables which a newer release has added."""
 
 import sqlite3
 import time
@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 
-from threadline.edges.store import marks, schema
+from threadline.edges.store import marks, migrating
 from threadline.edges.store.cipher import SETTING, encrypted_with
 from threadline.edges.store.database import Database, Row, Transaction
-from threadline.edges.store.programs import BEAT
 from threadline.edges.store.store import Store
-from threadline.errors import Refused, SettingError
+from threadline.edges.store.workers import ALIVE_FOR
+from threadline.errors import NewerFormat, Refused, SettingError
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,16 @@ class Table:
         return tuple(row[self.columns.index(name)] for name in self.key)
 
 
+def tables(source: Database | Transaction) -> list[Table]:
+    """The store's own, and so none of another program that shares its database."""
+    return _tables_made_by(migrating.applied_statements(source))
+
+
 @cache
-def tables() -> list[Table]:
-    """Read from the migrations themselves, run in memory."""
+def _tables_made_by(statements: tuple[str, ...]) -> list[Table]:
     found = []
     with closing(sqlite3.connect(":memory:")) as model:
-        for statement in schema.statements("sqlite"):
+        for statement in statements:
             model.execute(statement)
         for (name,) in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             columns = model.execute("SELECT name, type, pk FROM pragma_table_info(?)", (name,)).fetchall()
@@ -60,13 +64,19 @@ def move(source: Store, target: Store) -> dict[str, int]:
         raise Refused(f"The store is at {source.db.name} already.")
     counts = {}
     with source.db.transaction() as reading, target.db.transaction() as writing:
-        if reading.query("SELECT 1 FROM programs WHERE seen_at > ?", (time.time() - 3 * BEAT,)):
+        if reading.query("SELECT 1 FROM programs WHERE seen_at > ?", (time.time() - ALIVE_FOR,)):
             raise Refused(
-                f"A worker has used {source.db.name} in the last {3 * BEAT:g} seconds. Stop every worker, then move it."
+                f"A worker has used {source.db.name} in the last {ALIVE_FOR:g} seconds. "
+                "Stop every worker, then move it."
             )
         if any(writing.query(f"SELECT 1 FROM {name} LIMIT 1") for name in ("sessions", "memories")):
             raise Refused(f"{target.db.name} holds sessions or memories already. Move to an empty database.")
-        for table in tables():
+        if migrating.versions(reading) != migrating.versions(writing):
+            raise NewerFormat(
+                f"{source.db.name} and {target.db.name} have different tables, since a newer release has changed "
+                "one of them. Nothing was copied. Upgrade threadline, then move it."
+            )
+        for table in tables(reading):
             writing.execute(f"DELETE FROM {table.name}")
             counts[table.name] = 0
             for rows in table.pages(reading):
@@ -85,7 +95,7 @@ def rekey(store: Store) -> int:
         raise SettingError(f"{SETTING} is not set. Make a key with: threadline keygen")
     with store.db.transaction() as transaction:
         marks.mark(transaction, marks.KEY, cipher.key_id)
-    for table in (table for table in tables() if table.encrypted):
+    for table in (table for table in tables(store.db) if table.encrypted):
         where = " AND ".join(f"{name} = ?" for name in table.key)
         for rows in table.pages(store.db):
             changes = [

@@ -4,15 +4,25 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError, RPCStatusCode
 
+from threadline.edges.steps import messages as m
 from threadline.journal.checkpoint import EncodedCheckpoint
+from threadline.journal.formats import Document
 
 _RPC_TIMEOUT = timedelta(seconds=10)
+_LOCAL_ACTIVITY = "core_local_activity"  # the SDK's name for the marker that holds one's result
+
+
+class _Found(NamedTuple):
+    encoded: EncodedCheckpoint
+    parent_hash: str
+    at: datetime
 
 
 @contextmanager
@@ -63,53 +73,55 @@ async def runs(temporal: Client, session: str) -> list[str]:
 
 async def checkpoints(temporal: Client, session: str) -> list[EncodedCheckpoint]:
     """The end of the session's journal, oldest first, as far back as history has it without a gap."""
-    found: dict[str, EncodedCheckpoint] = {}
-    last: EncodedCheckpoint | None = None
+    found: dict[str, _Found] = {}
     waiting: list[str | None] = [None, *await runs(temporal, session)]
     seen: set[str | None] = set()
     while waiting:
         if (run := waiting.pop(0)) in seen:
             continue
         seen.add(run)
+        ours: set[int] = set()  # the events that scheduled threadline's activities
         async for event in _events(temporal, session, run):
             started = event.workflow_execution_started_event_attributes
-            earlier = (
-                started.continued_execution_run_id,
-                event.workflow_task_failed_event_attributes.base_run_id,
-            )
+            earlier = (started.continued_execution_run_id, event.workflow_task_failed_event_attributes.base_run_id)
             waiting += [id for id in earlier if id]
-            for encoded in await _checkpoints_in(temporal, event):
-                found[encoded.hash] = encoded
-                # An id that was deleted and used again has two journals. The newer is the session's.
-                if last is None or _written(encoded) > _written(last):
-                    last = encoded
-    children = {json.loads(encoded.text)["parent_hash"]: encoded for encoded in found.values()}
-    while last and last.hash in children:  # workers' clocks may differ
-        last = children[last.hash]
+            if event.activity_task_scheduled_event_attributes.activity_type.name in m.STEP_ACTIVITIES:
+                ours.add(event.event_id)
+            for document in await _checkpoints_in(temporal, _results(event, ours)):
+                encoded = EncodedCheckpoint.from_history(document)
+                found[encoded.hash] = _Found(encoded, document["parent_hash"], datetime.fromisoformat(document["at"]))
+    return _newest_chain(found)
+
+
+def _newest_chain(found: dict[str, _Found]) -> list[EncodedCheckpoint]:
+    """An id that was deleted and used again has two journals. The newer is the session's."""
+    last = max(found.values(), key=lambda item: item.at, default=None)
+    children = {item.parent_hash: item for item in found.values()}
+    while last and last.encoded.hash in children:  # workers' clocks may differ
+        last = children[last.encoded.hash]
     chain = []
     while last:
-        chain.append(last)
-        last = found.get(json.loads(last.text)["parent_hash"])
+        chain.append(last.encoded)
+        last = found.get(last.parent_hash)
     return chain[::-1]
 
 
-def _written(encoded: EncodedCheckpoint) -> str:
-    start = encoded.text.index('"at":')
-    return encoded.text[start : start + 40]
+def _results(event: HistoryEvent, ours: set[int]) -> list[Payload]:
+    """What a step's activity or an `advance` returned. The id may also have been another kind of workflow's."""
+    completed, marker = event.activity_task_completed_event_attributes, event.marker_recorded_event_attributes
+    if completed.scheduled_event_id in ours:
+        return list(completed.result.payloads)
+    if marker.marker_name == _LOCAL_ACTIVITY and "result" in marker.details:
+        about = json.loads(marker.details["data"].payloads[0].data)
+        return list(marker.details["result"].payloads) if about["activity_type"] == m.ADVANCE else []
+    return []
 
 
-async def _checkpoints_in(temporal: Client, event: HistoryEvent) -> list[EncodedCheckpoint]:
-    payloads: list[Payload] = list(event.activity_task_completed_event_attributes.result.payloads)
-    if "result" in (details := event.marker_recorded_event_attributes.details):
-        payloads += details["result"].payloads
+async def _checkpoints_in(temporal: Client, payloads: list[Payload]) -> list[Document]:
     if payloads and (codec := temporal.data_converter.payload_codec):
         payloads = await codec.decode(payloads)
-    encoded: list[EncodedCheckpoint] = []
-    for payload in payloads:
-        if payload.data.startswith((b'{"plan":', b'{"checkpoints":')):
-            result = json.loads(payload.data)
-            encoded += map(EncodedCheckpoint.from_history, result.get("plan", result)["checkpoints"])
-    return encoded
+    results = [json.loads(item.data) for item in payloads if item.metadata.get("encoding") == b"json/plain"]
+    return [document for result in results for document in result.get("plan", result).get("checkpoints", [])]
 
 
 async def signal_origins(temporal: Client, session: str, run: str) -> list[tuple[datetime, str]]:

@@ -5,6 +5,7 @@ from functools import partial
 
 from temporalio.client import Client
 
+from threadline.edges.steps.recorder import disagreement
 from threadline.edges.store import Store
 from threadline.edges.temporal import history
 from threadline.errors import DamagedJournal
@@ -45,13 +46,11 @@ def extend(store: Store, session: str, task_queue: str, chain: list[EncodedCheck
         if encoded.seq != state.seq + 1:
             raise DamagedJournal(
                 f'The store lacks checkpoints {state.seq + 1} to {encoded.seq - 1} of session "{session}", and '
-                "Temporal's history no longer has them. Restore the store from a backup."
+                "Temporal's history no longer has them.",
+                "Restore the store from a backup.",
             )
         if checkpoint.parent_hash != state.hash:
-            raise DamagedJournal(
-                f'The store and Temporal\'s history disagree about session "{session}" at checkpoint {state.seq}. '
-                f"Check that every worker uses one store, then: threadline verify {session}"
-            )
+            raise disagreement(session, state.seq)
         state.add(checkpoint)
         store.memory.restore(checkpoint.entries)
         if not store.append(state, checkpoint, encoded, task_queue):

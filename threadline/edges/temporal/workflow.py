@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -18,10 +18,11 @@ from threadline.edges.steps import messages as m
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
 _YEAR = 365 * 24 * 3600
-_MAX_BYTES = 8 * 1024 * 1024  # of history in one run
+_MAX_HISTORY_BYTES = 8 * 1024 * 1024  # of history in one run
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
-_AT_REST = ("idle", "done", "cancelled")
+
+_End = Literal["close", "continue as new"]
 
 
 @workflow.defn(dynamic=True, sandboxed=False)  # dynamic, so that the workflow type is the program's name
@@ -33,10 +34,14 @@ class SessionWorkflow:
         self._attempts: dict[str, asyncio.Task[None]] = {}
         self._stale = True  # the store may know more than `_plan`
         self._signals = 0
-        self._clock = 0.0
-        self._most_events = 2000
+        self._clock = 0.0  # when the last timer was due
+        self._max_events = 2000
         self._memo: dict[str, str] = {}
-        self._ours = self._once = self._cancelled = self._holding = False
+        self._failures = 0  # of `advance`, in a row
+        self._started_by_client = False  # or by a calling workflow, as opposed to by hand with no input
+        self._once = False  # a calling workflow waits for the result of one turn
+        self._cancelled = False  # through Temporal
+        self._holding = False  # history is full, so no attempt starts in this run
 
     @workflow.signal(dynamic=True)
     def receive(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -61,11 +66,11 @@ class SessionWorkflow:
             key = f"{workflow.info().original_execution_run_id}:cancel"
             self._inbox.append(m.SignalFact(type="signal", name="cancel", text="", key=key, at=workflow.time()))
             await serving
-        if not serving.result():
+        if serving.result() == "continue as new":
             carried = [_unnumbered(fact) for fact in self._inbox]
             workflow.continue_as_new(
                 m.Start(
-                    threadline=1,
+                    threadline=m.VERSION,
                     seq=self._plan["seq"],
                     hash=self._plan["hash"],
                     inbox=carried,
@@ -81,48 +86,55 @@ class SessionWorkflow:
             return
         start = workflow.payload_converter().from_payload(arguments[0].payload)
         if not isinstance(start, dict) or "threadline" not in start:
-            raise _foreign()
-        self._ours, self._once = True, start.get("once", False)
+            raise _unregistered_type()
+        _require_known(start["threadline"])
+        self._started_by_client, self._once = True, start.get("once", False)
         self._memo = {key: text for key, text in workflow.memo().items() if key in (m.WAITING_FOR, m.STOPPED)}
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
         self._inbox[:0] = start.get("inbox", [])
 
-    async def _serve(self) -> bool:
-        """Returns True when the workflow should close, and False when it should continue as new."""
-        failures = 0
-        while True:
+    async def _serve(self) -> _End:
+        end = None
+        while end is None:
             self._adopt_arrivals()
-            if self._inbox or self._stale:
-                failures = 0 if await self._advance() else failures + 1
-                if not failures:
-                    continue
-                if self._full() and self._quiet():
-                    return False
-                await workflow.sleep(min(0.1 * 2 ** min(failures, 10), 10), summary="wait for the store")
-                continue
-            self._carry_out()
-            at_rest = self._plan["status"] in _AT_REST and not self._plan["attempts"]
-            if at_rest and self._once and "result" not in self._plan:
-                self._stale = True
-                continue
-            over = self._once or self._plan["status"] == "done"
-            if (at_rest and over) or (self._cancelled and not self._plan["attempts"]):
-                return True
-            if self._full() and not self._plan["attempts"]:
-                return False
-            if not await self._wait(at_rest):
-                return True
+            end = await (self._offer_facts() if self._inbox or self._stale else self._follow_plan())
+        return end
 
-    def _full(self) -> bool:
+    async def _offer_facts(self) -> _End | None:
+        """Get the next plan. While no worker can give one, keep the facts and back off."""
+        if await self._advance():
+            self._failures = 0
+            return None
+        self._failures += 1
+        if self._history_full() and self._can_continue_now():
+            return "continue as new"
+        await workflow.sleep(min(0.1 * 2 ** min(self._failures, 10), 10), summary="wait for the store")
+        return None
+
+    async def _follow_plan(self) -> _End | None:
+        """Start and cancel attempts, then end the run or wait for something to happen."""
+        self._carry_out()
+        status, working = self._plan["status"], bool(self._plan["attempts"])
+        at_rest = status in m.AT_REST and not working
+        if at_rest and self._once and "result" not in self._plan:
+            self._stale = True  # only `advance` gives the result
+            return None
+        if (at_rest and (self._once or status == "done")) or (self._cancelled and not working):
+            return "close"
+        if self._history_full() and not working:
+            return "continue as new"
+        return None if await self._wait(at_rest) else "close"
+
+    def _history_full(self) -> bool:
         info = workflow.info()
         self._holding = self._holding or (
-            info.get_current_history_length() > self._most_events
-            or info.get_current_history_size() > _MAX_BYTES
+            info.get_current_history_length() > self._max_events
+            or info.get_current_history_size() > _MAX_HISTORY_BYTES
             or info.is_continue_as_new_suggested()
         )
         return self._holding and not self._cancelled
 
-    def _quiet(self) -> bool:
+    def _can_continue_now(self) -> bool:
         """Whether a new run could take over now, with the inbox as its input."""
         small = sum(map(_size, self._inbox)) < 4 * _BATCH_BYTES
         return small and not self._arrived and all(task.done() for task in self._attempts.values())
@@ -150,6 +162,7 @@ class SessionWorkflow:
     def _adopt_arrivals(self) -> None:
         arrived, self._arrived = sorted(self._arrived, key=lambda plan: plan["seq"]), []
         for plan in arrived:
+            _require_known(plan.get("threadline", 1))
             if plan["seq"] == self._plan["seq"] + 1:
                 self._plan = plan
             elif plan["seq"] > self._plan["seq"]:  # one before it is late or lost, and history must get that too
@@ -162,9 +175,9 @@ class SessionWorkflow:
             hash=self._plan["hash"],
             facts=batch,
             drained=len(batch) == len(self._inbox),
-            hold=self._full(),
+            hold=self._history_full(),
             now=max(workflow.time(), self._clock),
-            ours=self._ours,
+            ours=self._started_by_client,
             result=self._once,
         )
         try:
@@ -177,12 +190,13 @@ class SessionWorkflow:
             self._show(m.STOPPED if lasting else m.WAITING_FOR, getattr(cause, "message", "the worker"))
             self._stale = True
             return False
+        _require_known(plan.get("threadline", 1))
         if plan.get("foreign"):
-            raise _foreign()
+            raise _unregistered_type()
         if "refused" in plan and self._once:
             raise ApplicationError(plan["refused"], type="Refused", non_retryable=True)
         del self._inbox[: plan.get("consumed", 0)]
-        self._plan, self._most_events = plan, plan.get("most_events", self._most_events)
+        self._plan, self._max_events = plan, plan.get("most_events", self._max_events)
         self._stale = self._stale or plan.get("again", False)
         return True
 
@@ -197,7 +211,7 @@ class SessionWorkflow:
 
     async def _run(self, attempt: m.Attempt) -> None:
         request = m.StepRequest(attempt=attempt["id"], seq=self._plan["seq"])
-        if self._full():
+        if self._history_full():
             request["hold"] = True
         try:
             result: m.StepResult = await workflow.execute_activity(
@@ -258,6 +272,12 @@ def _unnumbered(fact: m.Fact) -> m.Fact:
     return fact
 
 
-def _foreign() -> Exception:
+def _require_known(version: object) -> None:
+    """Fails the task and not the workflow, so that a newer worker can take it."""
+    if isinstance(version, int) and version > m.VERSION:
+        raise RuntimeError(f"This run needs a newer threadline: it has messages of version {version}. Upgrade it.")
+
+
+def _unregistered_type() -> Exception:
     """Fails the task and not the workflow, as for any type that a worker lacks, so another worker can take it."""
     return RuntimeError(f"Workflow type {workflow.info().workflow_type} is not registered on this worker.")

@@ -1,16 +1,15 @@
 """Decisions on asks, by people and by deadlines."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from threadline.errors import Refused, explain
+from threadline.errors import Refused
 from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
 from threadline.logic.engine import cancel, graph, limits
-from threadline.logic.engine.draft import Draft, Stop
+from threadline.logic.engine.draft import Draft, Stop, refusing
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.state import State
 
@@ -65,7 +64,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
     if decision.arguments is not None:
         if step is None or ask.cause == "breakpoint" or step.planned.call_id is None:
             raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
-        with _refusing(f"The arguments don't fit {step.name}"):
+        with refusing(f"The arguments don't fit {step.name}"):
             arguments = draft.tool(step).parameters.complete(decision.arguments)
         return decision.model_copy(update={"arguments": None if arguments == ask.arguments else arguments})
     if decision.verdict == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):
@@ -80,7 +79,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
     elif ask.into:
         _check_answer(draft, ask, decision.value)
     elif step and step.traits.returns_update and decision.value is not None:
-        with _refusing(f"The answer must be the update that {step.name} would have returned"):
+        with refusing(f"The answer must be the update that {step.name} would have returned"):
             if not isinstance(decision.value, dict):
                 raise Misfit("a JSON object, or null")
             draft.graph.shape.check_update(draft.state.values, decision.value)
@@ -106,14 +105,6 @@ def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
                 raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {misfit}.') from None
         except Exception:
             return
-
-
-@contextmanager
-def _refusing(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise Refused(f"{what}: {explain(error).removeprefix('ValueError: ').rstrip('.')}.") from None
 
 
 def _act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:

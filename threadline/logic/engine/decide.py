@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from shlex import quote
 
-from threadline.journal import entries as e
-from threadline.journal import ids
+from threadline.journal import entries as e, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
 from threadline.journal.values import clean
@@ -33,6 +32,7 @@ class Moment:
 class Decision:
     checkpoint: Checkpoint | None = None  # None where nothing happened
     refusals: dict[str, str] = field(default_factory=dict)  # by signal id, for senders who read them
+    stopped_by: str | None = None  # why the checkpoint fails the session, without the advice
 
 
 def decide(state: State, program: Program | None, facts: Sequence[Fact], moment: Moment) -> Decision:
@@ -66,7 +66,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     _settle(draft)
     invariants.check(draft)
     held = _launch(draft, moment.hold)
-    status = _status(state, held)
+    status, decision.stopped_by = _status(state, held), draft.stopped_by
     if draft.entries or status != state.status:
         decision.checkpoint = Checkpoint(
             seq=state.seq + 1,
@@ -153,6 +153,7 @@ def _launch(draft: Draft, hold: bool) -> bool:
 
 def _fail(draft: Draft, cause: str) -> None:
     if not draft.state.error:
+        draft.stopped_by = clean(cause)
         draft.emit(
             e.Failed(error=clean(f"{cause} Fix the cause, then: threadline resume {quote(draft.state.session)}"))
         )

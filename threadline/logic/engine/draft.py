@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from threadline.errors import ThreadlineError, explain
+from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal import entries as e
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
@@ -30,6 +30,15 @@ def user_code(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise Stop(f"{what}: {explain(error).rstrip('.')}.") from error
+
+
+@contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Whatever goes wrong in checking what a person sent is a refusal, and leaves the session as it was."""
+    try:
+        yield
+    except Exception as error:
+        raise Refused(f"{what}: {explain(error).rstrip('.')}.") from None
 
 
 @dataclass
@@ -87,6 +96,7 @@ class Draft(Code):
     run: str
     entries: list[e.Entry] = field(default_factory=list)
     fitted: bool = True  # False where a graph's values should be checked against its model again
+    stopped_by: str | None = None  # why this checkpoint fails the session, without the advice
 
     def emit(self, entry: e.Entry) -> None:
         self.state.apply(entry, self.now, self.run)

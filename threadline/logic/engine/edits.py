@@ -1,7 +1,6 @@
 """Checking what a person wants to set, for `edit`, `fork` and a graph's input."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,21 +9,13 @@ from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
 from threadline.logic.engine import graph
-from threadline.logic.engine.draft import Draft, Stop
-
-
-@contextmanager
-def _refusing(draft: Draft, what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise Refused(f'Session "{draft.state.session}" can\'t take {what}: {explain(error).rstrip(".")}.') from None
+from threadline.logic.engine.draft import Draft, Stop, refusing
 
 
 def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
     """The entries that set these fields, with no reducer. Raises Refused."""
     state = draft.state
-    with _refusing(draft, "this edit"):
+    with refusing(f'Session "{state.session}" can\'t take this edit'):
         if state.kind == "agent":
             return [_agent_change(draft, name, value) for name, value in wanted.items()]
         shape = draft.graph.shape
@@ -42,7 +33,7 @@ def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
     state = draft.state
     if draft.found is None and not state.turns:  # kept as it is, and checked once a worker has the graph
         return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in given.items()]
-    with _refusing(draft, "this input"):
+    with refusing(f'Session "{state.session}" can\'t take this input'):
         shape = draft.graph.shape
         shape.check_known(given)
         if not state.values:

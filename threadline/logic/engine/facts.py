@@ -17,6 +17,12 @@ class Signal:
     at: datetime  # when the server took it, as nearly as is known
     sender: str | None = None  # Temporal's identity for whoever sent it
 
+    @property
+    def receipt(self) -> str | None:
+        """The id under which its sender looks for a refusal, if it does."""
+        wanted = isinstance(self.payload, dict) and self.payload.get("receipt") is True
+        return str(self.payload.get("id")) if wanted else None
+
 
 @dataclass(frozen=True)
 class Outcome:

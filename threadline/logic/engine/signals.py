@@ -21,18 +21,12 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
     stamp: Stamp = {"signal": signal.id, "by": signal.sender, "sent_at": signal.at}
     draft.fitted = False
     try:
-        if signal.name not in SIGNALS:
-            raise Refused(f"There is no such signal. The signals are: {', '.join(SIGNALS)}.")
-        model, handle = SIGNALS[signal.name]
-        try:
-            payload = model.model_validate({} if signal.payload is None else signal.payload)
-        except ValidationError as error:
-            problem = explain(error) if isinstance(signal.payload, dict | None) else "it must be a JSON object"
-            raise Refused(f"The {signal.name} signal is malformed: {problem}.") from None
+        payload = parse(signal)
         stamp |= {"by": payload.by or signal.sender, "sent_at": asks.sent_at(payload.at, signal.at)}
+        _, handle = SIGNALS[signal.name]
         handle(draft, payload, stamp)
     except Refused as refusal:
-        if isinstance(signal.payload, dict) and signal.payload.get("receipt") is True:
+        if signal.receipt is not None:
             return clean(str(refusal))
         # A malformed message must not use up its message id.
         stamp["signal"] = None if signal.id.startswith("message:") else signal.id
@@ -40,6 +34,18 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
             e.Ignored(name=brief(signal.name), reason=clean(str(refusal)), payload=brief(signal.payload, 500), **stamp)
         )
     return None
+
+
+def parse(signal: facts.Signal) -> facts.Payload:
+    """Raises Refused for a signal that this release doesn't have, or whose payload doesn't fit it."""
+    if signal.name not in SIGNALS:
+        raise Refused(f"There is no such signal. The signals are: {', '.join(SIGNALS)}.")
+    model, _ = SIGNALS[signal.name]
+    try:
+        return model.model_validate({} if signal.payload is None else signal.payload)
+    except ValidationError as error:
+        problem = explain(error) if isinstance(signal.payload, dict | None) else "it must be a JSON object"
+        raise Refused(f"The {signal.name} signal is malformed: {problem}.") from None
 
 
 def check(state: State, name: str) -> None:

@@ -61,7 +61,7 @@ def _screen(draft: Draft, step: Step) -> None:
         try:
             parsed = tool.parameters.parse(step.arguments)
         except ValueError as error:
-            return _invalid(draft, step, f"the arguments are invalid: {explain(error).removeprefix('ValueError: ')}")
+            return _invalid(draft, step, f"the arguments are invalid: {explain(error)}")
     with user_code(f'The approval rule of "{tool.name}" failed'):
         needed = bool(tool.approval(parsed) if callable(tool.approval) else tool.approval)
         arguments = tool.parameters.complete(step.arguments) if needed else {}

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Protocol, overload, runtime_checkabl
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from threadline.errors import DefinitionError, explain
+from threadline.errors import DefinitionError, InvalidArguments, explain
 from threadline.journal.records import ToolSpec
 from threadline.journal.values import plain, revive
 from threadline.logic.programs.context import Context
@@ -27,7 +27,7 @@ class Parameters(Protocol):
     def schema(self) -> dict[str, Any]: ...
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """The values to call the function with. Raises ValueError, worded for the model."""
+        """The values to call the function with. Raises InvalidArguments."""
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Valid arguments with their defaults written out, so that a deploy can't change what was approved."""
@@ -122,7 +122,7 @@ class Signature:
         try:
             parsed = self._model.model_validate(revive(arguments))
         except ValidationError as error:
-            raise ValueError(explain(error)) from None
+            raise InvalidArguments(explain(error)) from None
         return {name: getattr(parsed, key) for key, name in self._names.items()}
 
     def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
-from threadline.journal import entries as e
-from threadline.journal import ids
+from threadline.journal import entries as e, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Usage
 from threadline.journal.values import as_text

@@ -1,0 +1,209 @@
+"""Every type that a public call returns, takes or raises. Import them from here: where each is defined may change."""
+
+from typing import TYPE_CHECKING
+
+from threadline import lazy
+
+if TYPE_CHECKING:
+    from threadline.api.client import Client as Client
+    from threadline.api.plugin import Threadline as Threadline
+    from threadline.api.session import Session as Session
+    from threadline.api.stream import StreamEvent as StreamEvent
+    from threadline.diagnosis.compare import (
+        Comparison as Comparison,
+        Item as Item,
+        Row as Row,
+        Side as Side,
+        StateDifference as StateDifference,
+    )
+    from threadline.diagnosis.findings import Finding as Finding, Group as Group, Place as Place
+    from threadline.diagnosis.journal import Event as Event, Journal as Journal
+    from threadline.diagnosis.patterns.detectors import Detector as Detector
+    from threadline.diagnosis.replay.rerun import Divergence as Divergence, Replay as Replay
+    from threadline.edges.housekeeping.reports import (
+        Deleted as Deleted,
+        Erased as Erased,
+        Loss as Loss,
+        Pruned as Pruned,
+        Rebuilt as Rebuilt,
+    )
+    from threadline.edges.mcp import MCPServer as MCPServer
+    from threadline.edges.memory.embeddings import EmbeddingFailed as EmbeddingFailed
+    from threadline.edges.models.faults import ModelFailure as ModelFailure
+    from threadline.edges.store.cipher import WrongKey as WrongKey
+    from threadline.edges.store.memories import MemoryUse as MemoryUse
+    from threadline.edges.temporal.child import SessionResult as SessionResult
+    from threadline.errors import (
+        DamagedJournal as DamagedJournal,
+        DefinitionError as DefinitionError,
+        ForkWarning as ForkWarning,
+        InvalidArguments as InvalidArguments,
+        MemoryConflict as MemoryConflict,
+        NewerFormat as NewerFormat,
+        NotFound as NotFound,
+        NoWorker as NoWorker,
+        Refused as Refused,
+        ServerUnavailable as ServerUnavailable,
+        SettingError as SettingError,
+        StoreError as StoreError,
+        StoreUnavailable as StoreUnavailable,
+        ThreadlineError as ThreadlineError,
+        ToolError as ToolError,
+    )
+    from threadline.journal.checkpoint import Checkpoint as Checkpoint
+    from threadline.journal.entries import (
+        AnswerWritten as AnswerWritten,
+        Asked as Asked,
+        Attempted as Attempted,
+        BreakpointsSet as BreakpointsSet,
+        Cancelled as Cancelled,
+        Changed as Changed,
+        Corrected as Corrected,
+        Decided as Decided,
+        Defined as Defined,
+        Edited as Edited,
+        Entry as Entry,
+        Failed as Failed,
+        Faulted as Faulted,
+        Finished as Finished,
+        Forked as Forked,
+        GaveUp as GaveUp,
+        Ignored as Ignored,
+        Instructed as Instructed,
+        InvariantBroken as InvariantBroken,
+        InvariantMended as InvariantMended,
+        LimitsRaised as LimitsRaised,
+        MemoryRef as MemoryRef,
+        MemoryUsed as MemoryUsed,
+        Migrated as Migrated,
+        Opened as Opened,
+        Planned as Planned,
+        Prompted as Prompted,
+        Question as Question,
+        Received as Received,
+        Rechecked as Rechecked,
+        Resumed as Resumed,
+        RetrySet as RetrySet,
+        Routed as Routed,
+        Settled as Settled,
+        ThreadOpened as ThreadOpened,
+        Trimmed as Trimmed,
+        TurnEnded as TurnEnded,
+        TurnStarted as TurnStarted,
+    )
+    from threadline.journal.kinds import StepKind as StepKind
+    from threadline.journal.records import (
+        Api as Api,
+        Call as Call,
+        Definition as Definition,
+        Difference as Difference,
+        Fault as Fault,
+        Message as Message,
+        Native as Native,
+        OpenAsk as OpenAsk,
+        Reply as Reply,
+        Status as Status,
+        StepSpec as StepSpec,
+        ToolSpec as ToolSpec,
+        Usage as Usage,
+    )
+    from threadline.logic.programs.agent import Agent as Agent, Instructions as Instructions
+    from threadline.logic.programs.context import (
+        Context as Context,
+        Memory as Memory,
+        MemoryItem as MemoryItem,
+        Namespace as Namespace,
+    )
+    from threadline.logic.programs.graph import (
+        Ask as Ask,
+        Goto as Goto,
+        Graph as Graph,
+        GraphStep as GraphStep,
+        Migration as Migration,
+    )
+    from threadline.logic.programs.options import (
+        Duration as Duration,
+        Hook as Hook,
+        Limits as Limits,
+        Model as Model,
+        Notice as Notice,
+        Retry as Retry,
+        Window as Window,
+    )
+    from threadline.logic.programs.program import Invariant as Invariant, Program as Program
+    from threadline.logic.programs.tool import (
+        ApprovalRule as ApprovalRule,
+        Parameters as Parameters,
+        Tool as Tool,
+        Toolset as Toolset,
+    )
+    from threadline.logic.prompts import ModelInput as ModelInput
+    from threadline.logic.spans.span import Span as Span, SpanEvent as SpanEvent, SpanLink as SpanLink
+    from threadline.logic.state import State as State
+    from threadline.logic.views import (
+        Change as Change,
+        CheckpointView as CheckpointView,
+        SessionAsk as SessionAsk,
+        SessionView as SessionView,
+    )
+    from threadline.testing.collector import Collector as Collector, ReceivedSpan as ReceivedSpan
+    from threadline.testing.model import ModelRequest as ModelRequest, ScriptedModel as ScriptedModel
+    from threadline.testing.model_replies import (
+        Answer as Answer,
+        HttpError as HttpError,
+        Raw as Raw,
+        ToolCall as ToolCall,
+    )
+    from threadline.testing.server import Server as Server
+    from threadline.testing.workers import WorkerProcess as WorkerProcess
+
+_HOMES = {
+    "api.client": "Client",
+    "api.plugin": "Threadline",
+    "api.session": "Session",
+    "api.stream": "StreamEvent",
+    "diagnosis.compare": "Comparison Item Row Side StateDifference",
+    "diagnosis.findings": "Finding Group Place",
+    "diagnosis.journal": "Event Journal",
+    "diagnosis.patterns.detectors": "Detector",
+    "diagnosis.replay.rerun": "Divergence Replay",
+    "edges.housekeeping.reports": "Deleted Erased Loss Pruned Rebuilt",
+    "edges.mcp": "MCPServer",
+    "edges.memory.embeddings": "EmbeddingFailed",
+    "edges.models.faults": "ModelFailure",
+    "edges.store.cipher": "WrongKey",
+    "edges.store.memories": "MemoryUse",
+    "edges.temporal.child": "SessionResult",
+    "errors": (
+        "DamagedJournal DefinitionError ForkWarning InvalidArguments MemoryConflict NewerFormat NoWorker "
+        "NotFound Refused ServerUnavailable SettingError StoreError StoreUnavailable ThreadlineError "
+        "ToolError"
+    ),
+    "journal.checkpoint": "Checkpoint",
+    "journal.entries": (
+        "AnswerWritten Asked Attempted BreakpointsSet Cancelled Changed Corrected Decided Defined Edited "
+        "Entry Failed Faulted Finished Forked GaveUp Ignored Instructed InvariantBroken InvariantMended "
+        "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
+        "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted"
+    ),
+    "journal.kinds": "StepKind",
+    "journal.records": "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage",
+    "logic.programs.agent": "Agent Instructions",
+    "logic.programs.context": "Context Memory MemoryItem Namespace",
+    "logic.programs.graph": "Ask Goto Graph GraphStep Migration",
+    "logic.programs.options": "Duration Hook Limits Model Notice Retry Window",
+    "logic.programs.program": "Invariant Program",
+    "logic.programs.tool": "ApprovalRule Parameters Tool Toolset",
+    "logic.prompts": "ModelInput",
+    "logic.spans.span": "Span SpanEvent SpanLink",
+    "logic.state": "State",
+    "logic.views": "Change CheckpointView SessionAsk SessionView",
+    "testing.collector": "Collector ReceivedSpan",
+    "testing.model": "ModelRequest ScriptedModel",
+    "testing.model_replies": "Answer HttpError Raw ToolCall",
+    "testing.server": "Server",
+    "testing.workers": "WorkerProcess",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = lazy.exports(globals(), _HOMES)
