@@ -7,7 +7,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 
-.PHONY: demo test lint bench chaos airline install-check local-model phoenix
+.PHONY: demo test test-oldest lint bench chaos airline install-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
@@ -16,6 +16,9 @@ test: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)/tools
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-oldest: $(VENV)/oldest/.installed
+	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -40,7 +43,16 @@ local-model: $(VENV)/.has-base
 phoenix: $(VENV)/.has-base $(VENV)/phoenix/bin/phoenix
 	$(BIN)/python tests/checks/phoenix.py $(abspath $(VENV))/phoenix/bin/phoenix
 
-# Phoenix doesn't start with our version of opentelemetry-sdk, so it gets an environment of its own.
+# The OpenTelemetry packages at the lower bound in pyproject.toml, with the protobuf that goes with them.
+$(VENV)/oldest/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
+	@scripts/new-venv $(@D)
+	@grep -vE '^(opentelemetry|protobuf|googleapis)' constraints.txt >$(@D)/constraints.txt
+	@grep -oE 'opentelemetry-[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >>$(@D)/constraints.txt
+	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption]" \
+		pytest pytest-asyncio pytest-timeout pytest-xdist
+	@touch $@
+
+# Phoenix doesn't start with the opentelemetry-sdk in constraints.txt, so it gets an environment of its own.
 $(VENV)/phoenix/bin/phoenix: | $(VENV)/bin/python
 	$(BIN)/python -m venv $(VENV)/phoenix
 	$(VENV)/phoenix/bin/python $(INSTALL) arize-phoenix opentelemetry-sdk==1.45.0

@@ -187,7 +187,9 @@ _HOMES = {
         "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted"
     ),
     "journal.kinds": "StepKind",
-    "journal.records": "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage",
+    "journal.records": (
+        "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage"
+    ),
     "logic.programs.agent": "Agent Instructions",
     "logic.programs.context": "Context Memory MemoryItem Namespace",
     "logic.programs.graph": "Ask Goto Graph GraphStep Migration",

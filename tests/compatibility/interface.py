@@ -10,11 +10,12 @@ from pydantic import BaseModel
 import threadline
 import threadline.errors
 import threadline.testing
+import threadline.types
 from threadline.cli import app
 from threadline.logic.engine.signals import SIGNALS
 from threadline.web.app import make_app
 
-# What the docs import from elsewhere, and the types that calls return.
+# What the first release's docs import from elsewhere, and the types that its calls return, under their paths then.
 _OTHERS = """
 api.compare.compare api.patterns.detector api.patterns.find_patterns api.patterns.group api.patterns.Journal
 api.patterns.Finding api.patterns.Group api.replay.replay api.stream.StreamEvent api.verify.verify
@@ -22,6 +23,10 @@ edges.temporal.child.SessionResult journal.records.OpenAsk journal.records.Usage
 logic.forks.ForkWarning logic.programs.context.Memory logic.programs.context.MemoryItem logic.prompts.ModelInput
 logic.spans.Span logic.views.Change logic.views.CheckpointView logic.views.SessionAsk logic.views.SessionView
 web.serving
+"""
+_DIAGNOSIS = """
+diagnosis.compare.compare diagnosis.patterns.detector diagnosis.patterns.find_patterns diagnosis.patterns.group
+diagnosis.replay.replay diagnosis.verify.verify
 """
 _INTERNAL = {"bind", "changed", "followers", "names", "reach", "output_schema", "agents"}
 
@@ -74,10 +79,12 @@ async def lines():
         *(f"testing.{name}" for name in threadline.testing.__all__),
         *(f"errors.{name}" for name in errors if name != "explain"),
         *_OTHERS.split(),
+        *_DIAGNOSIS.split(),
     ]
     for path in paths:
         module, _, name = f"threadline.{path}".rpartition(".")
         found += _thing(f"threadline.{path}", getattr(import_module(module), name))
+    found += [f"threadline.types has {name}" for name in threadline.types.__all__]
     for name, (payload, _) in SIGNALS.items():
         required = [key for key, field in payload.model_fields.items() if field.is_required()]
         found += [f"signal {name} requires ({', '.join(required)})"]

@@ -23,26 +23,10 @@ def test_workers_that_start_at_once_migrate_once(store_url):
     def start(_):
         with closing(open_store(store_url)) as store:
             together.wait()
-            return store.db.query("SELECT version FROM threadline_schema")
+            return store.db.query("SELECT COUNT(*) FROM threadline_migrations")
 
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(start, range(8))) == [[(1,)]] * 8
-
-
-@pytest.mark.both_stores
-def test_a_migration_is_all_or_nothing_and_an_older_release_then_refuses_the_store(offline, store_url, monkeypatch):
-    offline.store.reserve("kept", "p", "q")
-    released, addition = schema.MIGRATIONS, "CREATE TABLE extra (id TEXT PRIMARY KEY)"
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, [addition, "NOT SQL"]])
-    with closing(open_store(store_url)) as broken, pytest.raises(StoreError):
-        broken.head("kept")
-    monkeypatch.setattr(schema, "MIGRATIONS", [*released, [addition]])
-    with closing(open_store(store_url)) as newer:
-        assert newer.head("kept").program == "p"
-
-    monkeypatch.setattr(schema, "MIGRATIONS", released)
-    with closing(open_store(store_url)) as older, pytest.raises(StoreError, match=r"version 2.*upgrade threadline"):
-        older.head("kept")
+        assert list(pool.map(start, range(8))) == [[(sum(map(len, schema.MIGRATIONS.values())),)]] * 8
 
 
 @pytest.mark.both_stores

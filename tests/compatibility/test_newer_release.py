@@ -1,0 +1,184 @@
+"""Today's worker and client, beside a release that writes a format which they don't read."""
+
+import pytest
+from temporalio.api.enums.v1 import EventType
+
+from tests.compatibility import ledger
+from tests.compatibility.next_release import FORMAT_2
+from tests.support import cli, cli_json, entries, notes, open_gate, until
+from threadline import Client
+from threadline.errors import Refused, StoreError
+from threadline.journal.formats import FORMATS
+from threadline.testing import Collector, call
+
+OLDER = "from tests.compatibility.ledger import form, payer\n"
+BECOME = "from tests.compatibility import next_release; next_release.become()\n"
+NEWER = BECOME + OLDER
+# Its definition needs format 2, and has a rule that the older one lacks.
+REDEFINED = f"""{BECOME}
+from tests.compatibility.ledger import pay
+from threadline import Agent, tool
+
+@tool(fresh_for=60)
+def balance() -> int: ...
+
+payer = Agent("payer", model="scripted", tools=[pay, balance])
+"""
+
+
+@pytest.fixture(autouse=True)
+def _newer_client(model, monkeypatch):
+    """The test's own client is the newer release. Commands, which are other processes, are the older."""
+    model.script = ledger.script
+    monkeypatch.setitem(FORMATS, 2, FORMAT_2)
+
+
+def stamps(client, session):
+    return [encoded.document()["format"] for *_, encoded in client.store.rows(session)]
+
+
+async def handed_back(client, session):
+    async def cause():
+        return await (await client.temporal.get_workflow_handle(session).describe()).memo_value("stopped", None)
+
+    return await until(cause)
+
+
+async def until_seen(client, workers):
+    await until(lambda: len(client.store.workers.live(client.task_queue)) == workers)
+
+
+async def test_an_older_worker_hands_a_newer_session_back_untouched(deploy, client, sid):
+    newer, session = deploy(NEWER), client.session(sid, "payer")
+    await session.send("Pay twice")
+    assert set(stamps(client, sid)) == {1}
+    await session.reject("a1", "Too much")
+    before = stamps(client, sid)
+    assert before.count(2) == 1
+
+    newer.kill()
+    older = deploy(OLDER)
+    await session.approve("a2", wait=False)
+    assert "has a checkpoint in format 2" in await handed_back(client, sid)
+    with pytest.raises(StoreError, match=r"is stopped.*format 2.*Upgrade threadline"):
+        await Client(temporal=client.temporal, worker_timeout=0).session(sid, "payer").send("Well?")
+    assert stamps(client, sid) == before and notes() == [] and "handed back" in older.log
+    assert (await client.session(f"{sid}-plain", "payer").send("Pay twice")).status == "waiting"
+
+    newer = deploy(NEWER)  # the older worker stays up
+    await until(lambda: notes("pay"))
+    assert (await session.wait()).reply == "Done."
+    assert [(item["amount"], item["pid"]) for item in notes()] == [(200, newer.pid)]
+    assert await entries(session, "faulted") == [] and await entries(session, "ignored") == []
+
+
+async def test_an_older_client_names_the_format_and_still_lists_the_rest(deploy, client, sid):
+    deploy(NEWER.replace("payer\n", "pay\n") + TIMED)
+    await client.session(sid, "timed").send("Pay twice")
+    await client.session(f"{sid}-plain", "form").start()
+    for command in ("show", "history", "approve", "verify"):
+        done = await cli(command, sid)
+        assert done.returncode == 1 and "format 2" in done.stderr and "Upgrade threadline" in done.stderr
+    listed = {view["id"]: view for view in await cli_json("list")}
+    assert listed[sid]["status"] == "waiting" and "format 2" in listed[sid]["error"]
+    assert [ask["session"] for ask in await cli_json("approvals")] == [f"{sid}-plain"]
+    assert len(await client.approvals()) == 2
+
+
+TIMED = """
+from dataclasses import replace
+from threadline import Agent
+
+timed = Agent("timed", model="scripted", tools=[replace(pay, deadline=3600)])
+"""
+
+
+async def test_a_newer_signal_is_refused_while_an_older_worker_lives_and_otherwise_waits(deploy, client, sid):
+    older, session = deploy(OLDER), client.session(sid, "payer")
+    await session.send("Pay twice")
+    with pytest.raises(Refused, match=rf"Nothing was sent: signal reject.reason needs format 2.*\({older.pid}@"):
+        await session.reject("a1", "Too much")
+
+    older.kill()
+    await until_seen(client, 0)
+    await session.reject("a1", "Too much", wait=False)
+    older.start()
+    assert "has been sent a signal in format 2" in await handed_back(client, sid)
+    deploy(NEWER)
+    assert [ask.id for ask in (await session.wait()).asks] == ["a2"]
+    assert [entry.reason for entry in await entries(session, "decided")] == ["Too much"]
+    assert await entries(session, "ignored") == []
+
+
+async def test_a_raw_signal_that_only_a_live_newer_worker_knows_is_left_to_it(deploy, client, sid):
+    older, session = deploy(OLDER), client.session(sid, "payer")
+    await session.send("Pay twice")
+    handle = client.temporal.get_workflow_handle(sid)
+    await handle.signal("vouch", {"ask": "a1"})
+    await until(lambda: entries(session, "ignored"))  # with no newer worker it is a mistake, and holds nothing up
+
+    deploy(NEWER)
+    await handle.signal("vouch", {"ask": "a1"})
+    await until(lambda: notes("pay"))
+    assert len(await entries(session, "ignored")) == 1 and "vouch signal" in older.log
+
+
+async def test_an_older_worker_leaves_a_program_to_a_live_worker_with_a_newer_definition(deploy, client, sid):
+    newer = deploy(REDEFINED)
+    older = deploy(OLDER)
+    sessions = []
+    while "handed back" not in older.log:
+        sessions.append(client.session(f"{sid}-{len(sessions)}", "payer"))
+        await sessions[-1].send("Pay twice")
+    for session in sessions:
+        assert stamps(client, session.id)[0] == 2 and len(await entries(session, "defined")) == 1
+
+    newer.kill()
+    assert (await client.session(sid, "payer").send("Pay twice")).status == "waiting"
+    assert set(stamps(client, sid)) == {1}
+
+
+@pytest.mark.parametrize("size", [10, 300_000])
+async def test_a_result_that_an_older_worker_cannot_record_is_kept_for_a_newer_one(size, deploy, client, model, sid):
+    model.script = [[call("fetch", size=size), call("pay", amount=5)], "Done."]
+    older, session = deploy(OLDER), client.session(sid, "payer")
+    await session.send("Go", wait=False)
+    await until(lambda: notes("fetch"))
+
+    newer = deploy(NEWER)
+    await client.temporal.get_workflow_handle(sid).signal("reject", {"ask": "a1", "reason": "No", "$format": 2})
+    await until(lambda: 2 in stamps(client, sid))
+    open_gate("fetch")
+    assert (await session.wait()).reply == "Done."
+    assert [item["pid"] for item in notes()] == [older.pid] != [newer.pid]
+    assert [entry.value for entry in await entries(session, "finished") if not entry.reply] == ["x" * size]
+    assert await entries(session, "faulted") == []
+
+
+async def test_an_older_exporter_leaves_a_newer_session_to_a_newer_one(deploy, client, sid):
+    newer, session = deploy(NEWER), client.session(sid, "payer")
+    await session.send("Pay twice")
+    await session.reject("a1", "Too much")
+    await client.session(f"{sid}-plain", "form").start()
+    newer.kill()
+    with Collector() as collector:
+        older = deploy(OLDER, env=collector.env)
+        await until(lambda: collector.session(f"{sid}-plain"))
+        deploy(NEWER, env=collector.env)
+        wanted = {span.span_id for span in await session.trace()}
+        await until(lambda: {span.span_id for span in collector.session(sid)} == wanted)
+    assert "can't be made" not in older.log
+
+
+async def test_a_run_with_newer_messages_fails_its_task_and_not_the_workflow(deploy, client, sid):
+    deploy(OLDER)
+    handle = await client.temporal.start_workflow("payer", {"threadline": 2}, id=sid, task_queue=client.task_queue)
+
+    async def failures():
+        events = (await handle.fetch_history()).events
+        return [event for event in events if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED]
+
+    failed = (await until(failures))[0].workflow_task_failed_event_attributes
+    assert "needs a newer threadline" in failed.failure.message
+    assert (await handle.describe()).close_time is None and client.store.head(sid) is None
+    await handle.terminate()

@@ -1,0 +1,104 @@
+"""A new type of entry can't be forgotten: every reader must handle it, or be listed here as passing over it."""
+
+import ast
+from typing import get_args
+
+import pytest
+
+from tests.support import ROOT
+from threadline.journal.entries import Entry
+from threadline.logic.state import State
+
+SOURCE = ROOT / "threadline"
+TYPES = {entry.__name__: entry.model_fields["type"].default for entry in get_args(get_args(Entry)[0])}
+
+# Each reader that follows a whole journal: its modules, and the types that it has no use for.
+READERS = {
+    "history": (
+        "logic/narrate.py logic/views.py",
+        "BreakpointsSet TurnStarted TurnEnded Corrected Instructed AnswerWritten Routed Planned Attempted GaveUp",
+    ),
+    "trace": (
+        "logic/spans/tracer.py logic/spans/builder.py",
+        "BreakpointsSet Instructed AnswerWritten InvariantBroken InvariantMended Routed GaveUp",
+    ),
+    "content on spans": (
+        "logic/spans/content.py",
+        "Opened Defined BreakpointsSet Failed Resumed Instructed LimitsRaised Edited Migrated AnswerWritten "
+        "InvariantBroken InvariantMended Routed Planned Faulted RetrySet GaveUp Rechecked",
+    ),
+    "stream": (
+        "api/stream.py",
+        "Opened Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnEnded ThreadOpened Instructed "
+        "Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken InvariantMended Routed Planned "
+        "RetrySet GaveUp Settled Prompted MemoryUsed Decided Rechecked",
+    ),
+    "web page": (
+        "web/story.py",
+        "Opened BreakpointsSet Received TurnStarted TurnEnded ThreadOpened Corrected Instructed LimitsRaised Migrated "
+        "AnswerWritten InvariantMended Routed Planned Attempted RetrySet GaveUp Settled Prompted MemoryUsed",
+    ),
+    "fork warning": (
+        "logic/forks.py",
+        "Opened Forked Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnStarted TurnEnded "
+        "ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken "
+        "InvariantMended Routed Planned Finished Faulted RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided "
+        "Rechecked",
+    ),
+    "compare": (
+        "diagnosis/transcript.py",
+        "Defined BreakpointsSet Resumed Ignored ThreadOpened Corrected Instructed Trimmed LimitsRaised AnswerWritten "
+        "InvariantBroken InvariantMended Routed Faulted RetrySet GaveUp Prompted MemoryUsed Rechecked",
+    ),
+    "replay": (
+        "diagnosis/replay/recording.py",
+        "Opened Defined BreakpointsSet Failed Resumed Ignored TurnEnded ThreadOpened Corrected Instructed Trimmed "
+        "LimitsRaised Migrated AnswerWritten InvariantBroken InvariantMended Routed Attempted Faulted RetrySet GaveUp "
+        "Prompted Asked Rechecked",
+    ),
+    "patterns": (
+        "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
+        "diagnosis/patterns/memory.py diagnosis/patterns/reads.py diagnosis/patterns/repeats.py "
+        "diagnosis/patterns/waits.py",
+        "BreakpointsSet Ignored Received ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated "
+        "InvariantMended Routed RetrySet",
+    ),
+}
+
+# These look for one thing, such as a fork's first entry or a step's result, and pass over all else.
+LOOK_UPS = """
+diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py edges/steps/intake.py
+edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py edges/store/memories.py edges/store/scratch.py
+edges/temporal/restore.py logic/engine/graph.py logic/engine/signals.py logic/engine/window.py logic/prompts.py
+logic/step.py web/readings.py
+"""
+
+
+def names_in(node):
+    return {getattr(part, "attr", getattr(part, "id", None)) for part in ast.walk(node)} & TYPES.keys()
+
+
+def tells_entries_apart(path):
+    tests = [
+        node.cls if isinstance(node, ast.MatchClass) else node.args[1]
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.MatchClass) or (isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance")
+    ]
+    return any(map(names_in, tests))
+
+
+def test_the_fold_handles_every_type_of_entry():
+    assert [type for type in TYPES.values() if not hasattr(State, f"_{type}")] == []
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_reader_handles_or_deliberately_skips_every_type_of_entry(reader):
+    modules, skipped = (set(names.split()) for names in READERS[reader])
+    handled = set().union(*(names_in(ast.parse((SOURCE / module).read_text())) for module in modules))
+    assert TYPES.keys() - handled == skipped
+
+
+def test_every_reader_is_listed():
+    found = {path.relative_to(SOURCE).as_posix() for path in SOURCE.rglob("*.py") if tells_entries_apart(path)}
+    listed = {module for modules, _ in READERS.values() for module in modules.split()}
+    assert found == listed | {*LOOK_UPS.split(), "logic/state.py"}
