@@ -20,7 +20,8 @@ class Work:
     attempts: int = 0
     finished: bool = False  # it ended with a result, or a person gave one
     result: str | None = None  # a tool's
-    gated: bool = False
+    gated: bool = False  # it may run only with an approval
+    asked_by_rule: bool = False
     approved: dict | None = None  # the arguments of the approval that stands
     refused: bool = False  # rejected or cancelled
     cut_off: bool = False  # it isn't idempotent, its outcome is unknown, and nobody has said to run it again
@@ -173,6 +174,7 @@ class Ledger:
             if ask.id not in self.asks and ask.kind == "approval":
                 work = self._work_behind(ask)
                 work.gated, work.approved = True, None
+                work.asked_by_rule |= ask.cause == "rule"
         self.asks = shown
 
     def _note_attempts(self, report):

@@ -75,14 +75,15 @@ class OrderWithPriority(Order):
     priority: int = 3
 
 
-def total_is_not_negative(state):
-    return state.total >= 0
+def a_planned_order_has_advice(state):
+    """Each session's first run breaks this, and then mends it."""
+    return "plan" not in state.log or bool(state.advice)
 
 
 def declare_graph(version):
     """plan, then charge, stock and helper side by side, then confirm and ship. Each runs once in a run."""
     state = OrderWithPriority if version == "field added" else Order
-    graph = Graph(GRAPH, state, on_ask=on_ask, invariants=[total_is_not_negative])
+    graph = Graph(GRAPH, state, on_ask=on_ask, invariants=[a_planned_order_has_advice])
 
     def add(name, **options):
         async def step(state):

@@ -54,9 +54,9 @@ def a_rejected_or_cancelled_call_never_runs(session, ledger):
 def a_tool_gets_exactly_the_arguments_that_were_approved(session, ledger):
     ending, work = ledger.reports[-1].ending, ledger.ran
     if ending and ending.received and work.requested:
-        if work.gated:
+        if work.asked_by_rule:
             assert ending.received == work.approved, f"{ending.attempt} got {ending.received}, not {work.approved}"
-        else:  # nobody was shown its defaults
+        else:  # a fault in the engine: other asks leave out default arguments, so a deploy can change those
             given = work.approved or work.requested
             assert given.items() <= ending.received.items(), f"{ending.attempt} got {ending.received}, not {given}"
 

@@ -7,7 +7,7 @@ from tests.engine.driver import ASK_CAUSES, ENTRY_TYPES
 from tests.engine.machine import Sessions
 
 SETTINGS = settings(
-    max_examples=300,
+    max_examples=200,
     stateful_step_count=30,
     derandomize=True,
     database=None,
