@@ -9,9 +9,10 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any, get_args
 
-from threadline.edges.temporal import jobs
+from threadline.diagnosis.transcript import Transcript
+from threadline.edges.steps import jobs
 from threadline.journal import entries as e
-from threadline.journal.checkpoint import seal, unseal
+from threadline.journal.checkpoint import decode_checkpoint, encode_checkpoint
 from threadline.journal.records import Call, Fault, Message, OpenAsk, Reply, Usage
 from threadline.logic import views
 from threadline.logic.engine.decide import Moment, decide, next_wake
@@ -20,7 +21,6 @@ from threadline.logic.engine.facts import Outcome, Signal, signal_id
 from threadline.logic.prompts import model_inputs
 from threadline.logic.spans import TraceOptions, Tracer, trace
 from threadline.logic.state import State, fold
-from threadline.logic.transcript import Transcript
 
 ENTRY_TYPES = {entry.model_fields["type"].default for entry in get_args(get_args(e.Entry)[0])}
 ASK_CAUSES = set(get_args(OpenAsk.model_fields["cause"].annotation))
@@ -96,7 +96,7 @@ class Session:
         self.world, self.id, self.program, self._observe = world, id, program, observe
         self.state = State()  # the worker's, which `decide` changes in place
         self.read_state = State()  # a reader's, folded from the stored text
-        self.stored, self.journal = [], []  # each checkpoint as sealed, and as read back
+        self.stored, self.journal = [], []  # each checkpoint as encoded, and as read back
         self.spans = []  # as the exporter sent them, checkpoint by checkpoint
         self.inbox, self.attempts, self.wake = [], [], None
         self.delivered = []  # every signal and outcome so far
@@ -209,15 +209,15 @@ class Session:
             self.advance()
 
     def _store(self, checkpoint):
-        sealed = seal(checkpoint)
-        self.state.close(checkpoint, sealed.hash)
-        self.stored.append(sealed)
-        self.journal.append(read := self._read(sealed))
+        encoded = encode_checkpoint(checkpoint)
+        self.state.close(checkpoint, encoded.hash)
+        self.stored.append(encoded)
+        self.journal.append(read := self._read(encoded))
         self.read_state.add(read)
         self.spans += self._tracer.feed(read)
 
-    def _read(self, sealed):
-        return unseal(self.id, sealed, sealed.large.get)
+    def _read(self, encoded):
+        return decode_checkpoint(self.id, encoded, encoded.large.get)
 
     def _follow_plan(self, ending):
         before = {attempt.id: attempt for attempt in self.attempts}
@@ -245,7 +245,7 @@ class Session:
 
     def read_afresh(self):
         """The journal, from the stored text alone."""
-        return [self._read(sealed) for sealed in self.stored]
+        return [self._read(encoded) for encoded in self.stored]
 
 
 def _complete(coroutine):

@@ -9,8 +9,7 @@ import sys
 from collections import Counter
 from datetime import timedelta
 
-from hypothesis import note
-from hypothesis import strategies as st
+from hypothesis import note, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.engine import programs, promises

@@ -12,8 +12,7 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor, Unsandbox
 
 from tests.support import entries, gate, note, notes, open_gate, ran, results, until
 from threadline import Agent, tool
-from threadline.edges.temporal import activities
-from threadline.edges.temporal import workflow as session_workflow
+from threadline.edges.temporal import activities, workflow as session_workflow
 from threadline.errors import NotFound
 from threadline.testing import call, worker
 
