@@ -52,19 +52,32 @@ async def assert_both_read_the_same(releases, session):
     assert new["findings"] == [] and new["in_history"] == new["checkpoints"]
 
 
-@pytest.mark.parametrize("order", [("released", "today"), ("today", "released")], ids="-then-".join)
-@pytest.mark.both_stores
+async def until_continued_as_new(session):
+    handle = session.client.temporal.get_workflow_handle(session.id)
+    run = (await handle.describe()).run_id
+    while (await handle.describe()).run_id == run:
+        await session.edit({"context": {"padding": (await session.view()).checkpoint}})
+
+
+@pytest.mark.parametrize(
+    ("order", "store_url"),
+    [(("released", "today"), "sqlite"), (("today", "released"), "postgresql")],
+    ids=["released first", "today first"],
+    indirect=["store_url"],
+)
 async def test_waiting_sessions_pass_from_one_release_to_the_other_and_back(order, releases, client, sid):
     first, second = (releases[name] for name in order)
-    graph = f"{sid}-graph"
+    session, graph = client.session(sid), f"{sid}-graph"
     worker = first.worker()  # and so its release makes the store
     await first.json("send", sid, "Pay twice", "--program", "payer")
     await client.session(graph, "form").start({"attachment": "x" * 200_000})
+    await until_continued_as_new(session)
 
     worker.kill()
     worker = second.worker()
     assert (await first.json("approve", sid, "--arguments", '{"amount": 60}'))["asks"][0]["id"] == "a2"
     await second.json("answer", graph, "--value", '"one"')
+    await until_continued_as_new(session)
 
     worker.kill()
     first.worker()
@@ -74,8 +87,6 @@ async def test_waiting_sessions_pass_from_one_release_to_the_other_and_back(orde
     assert [[item["amount"] for item in release.ran("pay")] for release in (second, first)] == [[60], [200]]
     assert [item["saw"] for item in second.ran("two")] == [[200_000, "one"]] and len(notes()) == 4
     assert (await client.memory.get(("paid",), sid)).value == [60, 200]
-    session = client.session(sid)
-    assert len({checkpoint.run for checkpoint in await session.checkpoints()}) > 1
     assert await entries(session, "ignored") == [] and len(await entries(session, "defined")) == 1
     for id in (sid, graph):
         await assert_both_read_the_same(releases, id)

@@ -49,7 +49,9 @@ def test_a_migration_that_says_so_locks_older_releases_out(newer_release, store_
 
 
 async def test_a_column_added_to_every_table_locks_nobody_out(client, newer_release, sid):
-    newer_release("journal", *(f"ALTER TABLE {table.name} ADD COLUMN added TEXT" for table in tables(client.store.db)))
+    # As the last part to run, that of diagnosis can reach the tables of both.
+    names = [table.name for table in tables(client.store.db)]
+    newer_release("diagnosis", *(f"ALTER TABLE {name} ADD COLUMN added TEXT" for name in names))
     async with worker(jobs) as older:
         session = older.session(sid, jobs)
         await session.start({"text": "x" * 200_000, "save": ["kept"], "ask": True})
