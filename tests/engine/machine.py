@@ -20,13 +20,6 @@ from tests.engine.programs import AGENT, GRAPH
 MAX_SESSIONS = 4
 MAX_MOVES_TO_REST = 200
 
-# Faults in the engine, after which `resume` fails for ever and only a cancel helps. Both begin while the program is
-# gone, and nothing else here gives these errors. Remove each with its fault.
-KNOWN_WEDGES = [
-    'no longer has the tool "helper"',  # a call to a sub-agent was planned as a plain tool
-    "can't be written: it doesn't fit Order",  # an answer of the wrong type was taken unchecked
-]
-
 # A tool's name, and its arguments besides `ref`. Text is sent as it is.
 CALLS = {
     "large payment": ("pay", {"amount": 50}),
@@ -279,7 +272,9 @@ class Sessions(RuleBasedStateMachine):
             elif session.attempts:
                 self.finish(session.attempts[0])
             elif view.status == "failed":
-                self.send("cancel" if any(wedge in view.error for wedge in KNOWN_WEDGES) else "resume")
+                if "can't be written" in view.error:  # a wrong answer, which came while the graph was gone
+                    self.send("edit", set={"answer": "yes"})
+                self.send("resume")
             elif view.status == "waiting" and view.asks[0].into:
                 self.send("answer", ask=view.asks[0].id, value="yes")
             elif view.status == "waiting":

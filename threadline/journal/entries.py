@@ -159,7 +159,7 @@ class Migrated(Record):
 
 
 class AnswerWritten(Record):
-    """The changes that follow put an ask's answer in its field."""
+    """The changes that follow put an ask's answer in its field. After an edit, the edit has replaced the answer."""
 
     type: Literal["answer_written"] = "answer_written"
     ask: str

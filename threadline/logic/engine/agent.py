@@ -28,6 +28,7 @@ def proceed(draft: Draft) -> None:
 def _proceed(draft: Draft, id: str, thread: Thread) -> None:
     last = thread.messages[-1]
     if last.tool_calls:
+        draft.agent(thread.agent)  # without its code, a call to another agent would be planned as a plain tool
         plan_calls(draft, id)
     elif last.role == "assistant":
         _conclude(draft, id, thread)

@@ -1,5 +1,6 @@
 """Checking what a person wants to set, for `edit`, `fork` and a graph's input."""
 
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from threadline.journal import entries as e
 from threadline.journal.records import Message
 from threadline.logic.engine import graph
 from threadline.logic.engine.draft import Draft, Stop, refusing
+from threadline.logic.programs.shape import Misfit
 
 
 def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
@@ -20,12 +22,24 @@ def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
             return [_agent_change(draft, name, value) for name, value in wanted.items()]
         shape = draft.graph.shape
         shape.check_known(wanted)
+        replaced = [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, wanted)]
         if state.fields == shape.fields:
-            return list(shape.assign(state.values, state.values | wanted, "edit"))
+            return [*shape.assign(state.values, state.values | wanted, "edit"), *replaced]
         values = state.values
         with suppress(Stop):  # an edit may be the repair for a state that no migration fits
             values = graph.migrated(draft, values)
-        return [e.Migrated(fields=shape.fields), *shape.assign(state.values, values | wanted, "edit")]
+        return [e.Migrated(fields=shape.fields), *shape.assign(state.values, values | wanted, "edit"), *replaced]
+
+
+def _unwritable_answers(draft: Draft, fields: Collection[str]) -> Iterator[str]:
+    """An answer that was taken unchecked, or before a deploy, may not fit its field. An edit then replaces it."""
+    shape = draft.graph.shape
+    for ask, value in draft.state.answers.values():
+        if ask.into and ask.into in fields:
+            try:
+                shape.check_update(draft.state.values, {ask.into: shape.as_update(ask.into, value)})
+            except Misfit:
+                yield ask.id
 
 
 def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
