@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.worker import ActivityInboundInterceptor, Interceptor, UnsandboxedWorkflowRunner, Worker
 
+from tests.storage.helpers import change
 from tests.support import entries, gate, note, notes, open_gate, ran, results, until
 from threadline import Agent, tool
 from threadline.edges.temporal import activities, workflow as session_workflow
@@ -109,10 +110,17 @@ class Invoice:
         return {"invoiced": order}
 
 
-@pytest.mark.parametrize("arguments", [[], ["order-7"], [{"order": 7}]], ids=["no input", "text", "an object"])
-async def test_a_workflow_of_another_type_is_left_for_a_worker_that_has_it(arguments, env, sid):
+@pytest.mark.parametrize(
+    ("arguments", "store_works"),
+    [([], True), ([], False), (["order-7"], True), ([{"order": 7}], True)],
+    ids=["no input", "no input and no store", "text", "an object"],
+)
+@pytest.mark.store("sqlite")
+async def test_a_workflow_of_another_type_is_left_for_a_worker_that_has_it(arguments, store_works, env, sid):
     queue = env["THREADLINE_TASK_QUEUE"]
     async with worker(agent) as client:
+        if not store_works:
+            change(client.store, "ALTER TABLE sessions RENAME TO away")
         # After a second failure the server lets the task time out, and only then offers it again.
         handle = await client.temporal.start_workflow(
             "Invoice", args=arguments, id=sid, task_queue=queue, task_timeout=timedelta(seconds=4)
@@ -125,6 +133,8 @@ async def test_a_workflow_of_another_type_is_left_for_a_worker_that_has_it(argum
         client.temporal, task_queue=queue, workflows=[Invoice], workflow_runner=UnsandboxedWorkflowRunner()
     ):
         assert await asyncio.wait_for(handle.result(), 90) == {"invoiced": arguments[0] if arguments else None}
+    if not store_works:
+        change(client.store, "ALTER TABLE away RENAME TO sessions")
     assert client.store.head(sid) is None
     with pytest.raises(NotFound):
         await client.session(sid).view()

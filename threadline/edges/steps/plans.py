@@ -31,6 +31,10 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
     return made
 
 
+def foreign() -> m.Plan:
+    return m.Plan(checkpoints=[], seq=0, hash="", status="running", attempts=[], foreign=True)
+
+
 def _attempt(step: Step) -> m.Attempt:
     assert step.running is not None
     entry = step.running.entry

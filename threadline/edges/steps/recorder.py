@@ -109,6 +109,10 @@ class Recorder:
 
         return self._with_state(run, request["seq"], finish)
 
+    def is_foreign(self, request: m.AdvanceRequest, program: str) -> bool:
+        """Whether a workflow that has no checkpoint yet is of a type which some other worker must have."""
+        return not request["seq"] and not request["ours"] and program not in self._programs
+
     def _with_state(self, run: Run, seq: int, action: Callable[[State], T]) -> T:
         """Act on the latest state, and again on the next if another process writes first."""
         while True:
@@ -147,10 +151,8 @@ class Recorder:
         """A session's first checkpoint comes from its first fact alone. If that is refused, the id is free again."""
         head = self.store.head(run.session)
         program = head.program if head else run.workflow_type
-        if not request["ours"] and program not in self._programs:
-            plan = plans.plan(blank, [], run.id, now)
-            plan["foreign"] = True
-            return plan
+        if self.is_foreign(request, program):
+            return plans.foreign()
         given = request["facts"][:1]
         facts = intake.read_facts(self.store, run.session, blank, given, origins)
         moment = Moment(run.session, program, run.id, now, request["hold"], request["drained"])

@@ -72,6 +72,8 @@ class Activities:
                 await self._restore(run)
             plan = await self._record(run, self._recorder.advance, request, origins)
         except StoreError as error:
+            if self._recorder.is_foreign(request, run.workflow_type):
+                return plans.foreign()  # a failure would go into its history, which its own worker couldn't replay
             if isinstance(error, NewerFormat):
                 self._hand_back.start(run, error)
             raise ApplicationError(
