@@ -62,7 +62,8 @@ async def test_an_older_worker_hands_a_newer_session_back_untouched(deploy, clie
     assert "has a checkpoint in format 2" in await handed_back(client, sid)
     with pytest.raises(StoreError, match=r"is stopped.*format 2.*Upgrade threadline"):
         await Client(temporal=client.temporal, worker_timeout=0).session(sid, "payer").send("Well?")
-    assert stamps(client, sid) == before and notes() == [] and "handed back" in older.log
+    assert stamps(client, sid) == before and notes() == []
+    assert older.log.count("handed back") == 1 and "Traceback" not in older.log
     assert (await client.session(f"{sid}-plain", "payer").send("Pay twice")).status == "waiting"
 
     newer = deploy(NEWER)  # the older worker stays up

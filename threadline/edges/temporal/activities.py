@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from threadline.edges.steps import intake, messages as m
+from threadline.edges.steps import intake, messages as m, plans
 from threadline.edges.steps.recorder import Behind, Recorder, Run
 from threadline.edges.steps.runner import Runner
 from threadline.edges.store.outages import when_available
@@ -74,10 +74,14 @@ class Activities:
         except StoreError as error:
             if self._recorder.is_foreign(request, run.workflow_type):
                 return plans.foreign()  # a failure would go into its history, which its own worker couldn't replay
-            if isinstance(error, NewerFormat):
-                self._hand_back.start(run, error)
+            if newer := isinstance(error, NewerFormat):
+                self._hand_back.start(run, str(error))
             raise ApplicationError(
-                str(error), type=type(error).__name__, non_retryable=not isinstance(error, StoreUnavailable)
+                str(error),
+                type=type(error).__name__,
+                non_retryable=not isinstance(error, StoreUnavailable),
+                # The SDK logs a traceback for any failure but a benign one.
+                category=ApplicationErrorCategory.BENIGN if newer else ApplicationErrorCategory.UNSPECIFIED,
             ) from None
         plan["most_events"] = self._max_events
         return plan

@@ -16,7 +16,6 @@ from temporalio.service import RPCError
 
 from threadline.edges.steps.recorder import Run
 from threadline.edges.temporal import history
-from threadline.errors import NewerFormat
 
 log = logging.getLogger("threadline")
 
@@ -29,8 +28,8 @@ class HandBack:
         self._tasks: set[asyncio.Task[None]] = set()
         self._warn_once = lru_cache(1024)(log.warning)
 
-    def start(self, run: Run, cause: NewerFormat) -> None:
-        self._warn_once('Session "%s" is handed back to the task queue. %s', run.session, str(cause))
+    def start(self, run: Run, cause: str) -> None:
+        self._warn_once('Session "%s" is handed back to the task queue. %s', run.session, cause)
         self._tasks.add(task := asyncio.create_task(self._let_go(run)))
         task.add_done_callback(self._tasks.discard)
 
