@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
@@ -13,6 +15,7 @@ from tests.compatibility import interface, programs
 from tests.compatibility.readings import read_everything
 from tests.support import cli_json
 from threadline import Client, Threadline
+from threadline.edges.store.tables import tables
 from threadline.journal.entries import Entry
 from threadline.testing import Server, worker
 
@@ -47,6 +50,16 @@ def test_a_saved_store_migrates_to_the_tables_of_a_new_one(release, tmp_path, mo
     assert [(name, (text or "").split()) for name, text in saved.db.query(sql)] == [
         (name, (text or "").split()) for name, text in new.db.query(sql)
     ]
+
+
+@each_release
+def test_a_migration_leaves_the_applications_own_tables_alone(release, tmp_path, monkeypatch):
+    restore(release, "store.db", tmp_path, monkeypatch)
+    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
+        before = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+        db.execute("CREATE TABLE workers (session TEXT)")
+    names = {table.name for table in tables(Client().store.db)}
+    assert "workers" not in names and all(name.startswith("threadline_") for name in names - before)
 
 
 @each_release

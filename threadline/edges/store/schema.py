@@ -4,6 +4,7 @@ A released migration is never edited: a change is a new one at the end of its pa
 
 Columns of type {bytes} hold users' content, and go through the store's cipher. {text} sorts by its bytes.
 Every table has a primary key, and rows with a `session` column go when that session is deleted.
+A new table's name begins with `threadline_`, since a store may share its database with the application's own tables.
 """
 
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ _SESSIONS_AND_MEMORIES = [
 ]
 
 _WORKERS = [
-    """CREATE TABLE workers (
+    """CREATE TABLE threadline_workers (
         task_queue TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, format INTEGER NOT NULL,
         definitions TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
         PRIMARY KEY (task_queue, id)

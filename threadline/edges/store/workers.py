@@ -36,11 +36,14 @@ class Workers:
 
     def forget_gone(self) -> None:
         with self._db.transaction() as transaction:
-            transaction.execute("DELETE FROM workers WHERE seen_at < ?", (time.time() - _KEPT_FOR,))
+            transaction.execute("DELETE FROM threadline_workers WHERE seen_at < ?", (time.time() - _KEPT_FOR,))
 
     def live(self, task_queue: str) -> list[WorkerInfo]:
         found = {_FIRST_RELEASE.id: _FIRST_RELEASE} if _first_release_seen(self._db, task_queue) else {}
-        sql = "SELECT id, name, format, definitions FROM workers WHERE task_queue = ? AND seen_at > ? ORDER BY name"
+        sql = (
+            "SELECT id, name, format, definitions FROM threadline_workers "
+            "WHERE task_queue = ? AND seen_at > ? ORDER BY name"
+        )
         for id, name, format, definitions in self._db.query(sql, (task_queue, time.time() - ALIVE_FOR)):
             found[id] = WorkerInfo(id, name, format, json.loads(definitions))
         return list(found.values())
@@ -50,7 +53,7 @@ def _first_release_seen(source: Database | Transaction, task_queue: str) -> floa
     """A recent time in `programs` that no worker's row accounts for."""
     seen_at: float | None = source.query(
         "SELECT MAX(seen_at) FROM programs WHERE task_queue = ? AND seen_at > ? "
-        "AND seen_at NOT IN (SELECT seen_at FROM workers WHERE task_queue = ?)",
+        "AND seen_at NOT IN (SELECT seen_at FROM threadline_workers WHERE task_queue = ?)",
         (task_queue, time.time() - ALIVE_FOR, task_queue),
     )[0][0]
     return seen_at
@@ -58,7 +61,8 @@ def _first_release_seen(source: Database | Transaction, task_queue: str) -> floa
 
 def _save(transaction: Transaction, task_queue: str, worker: WorkerInfo, at: float) -> None:
     transaction.execute(
-        "INSERT INTO workers (task_queue, id, name, format, definitions, seen_at) VALUES (?, ?, ?, ?, ?, ?) "
+        "INSERT INTO threadline_workers (task_queue, id, name, format, definitions, seen_at) "
+        "VALUES (?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (task_queue, id) DO UPDATE SET definitions = excluded.definitions, seen_at = excluded.seen_at",
         (task_queue, worker.id, worker.name, worker.format, json.dumps(worker.definitions), at),
     )
