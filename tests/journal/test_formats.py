@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime
+from typing import Literal
 
 import pytest
 
@@ -19,8 +20,8 @@ from threadline.journal.checkpoint import (
     encode_checkpoint,
     load_entries,
 )
-from threadline.journal.formats import FORMATS, Format
-from threadline.journal.records import OpenAsk
+from threadline.journal.formats import FORMATS, Format, features
+from threadline.journal.records import Definition, OpenAsk, Record
 from threadline.journal.values import dumps
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -73,6 +74,17 @@ def test_a_checkpoint_bears_the_lowest_format_that_reads_it(entries, stamp, monk
     dumped = dump_entries(entries)
     assert (dumped["format"] if stamp > 1 else type(dumped)) == (stamp if stamp > 1 else list)
     assert load_entries("s", dumped) == entries
+
+
+def test_features_are_found_at_any_depth_and_in_any_collection():
+    class Later(Record):
+        asks: dict[str, list[OpenAsk]] = {}
+        modes: list[Literal["old", "new"]] = []
+
+    assert {"OpenAsk.cause=rule", "Later.modes=new"} <= set(features(Later(asks={"x": [asked().ask]}, modes=["new"])))
+    inner = Definition(name="inner", kind="agent", model="m")
+    outer = e.Defined(version="v", definition=Definition(name="outer", kind="graph", agents=[inner]))
+    assert "Definition.model" in features(outer)
 
 
 def test_an_old_format_is_upgraded_on_reading_by_each_format_after_it(monkeypatch):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -37,27 +38,44 @@ def latest() -> int:
 
 
 def features(value: object) -> Iterator[str]:
-    """Those that a record, or a list of records, uses. Users' own values are plain JSON, and use none."""
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from features(item)
-    elif isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        given = {name: item for name, item in value if item != fields[name].default}
-        yield from _features(type(value).__name__, given)
-        yield from features([item for name, item in given.items() if fields[name].annotation is not Any])
+    """Those that a record, or a collection of records, uses. Users' own values are plain JSON, and use none."""
+    for record in _members(value):
+        if isinstance(record, BaseModel):
+            yield (owner := type(record).__name__)
+            for name, (default, has_choices, has_records) in _fields(type(record)).items():
+                if (item := getattr(record, name)) != default:
+                    yield f"{owner}.{name}"
+                    yield from (f"{owner}.{name}={choice}" for choice in _members(item)) if has_choices else ()
+                    yield from features(item) if has_records else ()
 
 
 def signal_features(name: str, payload: Mapping[str, Any]) -> Iterator[str]:
-    return _features(f"signal {name}", payload)
+    yield f"signal {name}"
+    for key, value in payload.items():
+        yield f"signal {name}.{key}"
+        if isinstance(value, str) and len(value) <= 64:  # a longer one is text, and no choice
+            yield f"signal {name}.{key}={value}"
 
 
-def _features(owner: str, fields: Mapping[str, Any]) -> Iterator[str]:
-    yield owner
-    for name, value in fields.items():
-        yield f"{owner}.{name}"
-        if isinstance(value, str) and len(value) <= 64:
-            yield f"{owner}.{name}={value}"
+def _members(value: object) -> Iterator[object]:
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _members(item)
+    else:
+        yield value
+
+
+@cache
+def _fields(model: type[BaseModel]) -> dict[str, tuple[Any, bool, bool]]:
+    """For each field: its default, whether its type has a Literal in it, and whether it has a record."""
+    found = {}
+    for name, field in model.model_fields.items():
+        parts = [field.annotation]
+        for part in parts:
+            parts += get_args(part)
+        has_records = any(isinstance(part, type) and issubclass(part, BaseModel) for part in parts)
+        found[name] = field.default, any(get_origin(part) is Literal for part in parts), has_records
+    return found
 
 
 def newer_features(used: Iterable[str], than: int = 1) -> dict[str, int]:

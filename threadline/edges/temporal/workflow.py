@@ -18,7 +18,7 @@ from threadline.edges.steps import messages as m
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
 _YEAR = 365 * 24 * 3600
-_MAX_HISTORY_BYTES = 8 * 1024 * 1024  # of history in one run
+_MAX_HISTORY_BYTES = 8 * 1024 * 1024
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
 
@@ -70,7 +70,7 @@ class SessionWorkflow:
             carried = [_unnumbered(fact) for fact in self._inbox]
             workflow.continue_as_new(
                 m.Start(
-                    threadline=m.VERSION,
+                    threadline=1,
                     seq=self._plan["seq"],
                     hash=self._plan["hash"],
                     inbox=carried,
