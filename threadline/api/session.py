@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 At = str | int  # a checkpoint's id
 
-_MAX_ID = 200
+_MAX_ID_LENGTH = 200
 
 
 class Session:
@@ -38,10 +38,10 @@ class Session:
     """
 
     def __init__(self, client: Connection, id: str, program: Program | str | None = None) -> None:
-        if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID or not id.isprintable() or id != id.strip():
+        if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID_LENGTH or not id.isprintable() or id != id.strip():
             raise Refused(
                 f"{str(id)[:60]!r} can't be a session's id. "
-                f"Use 1 to {_MAX_ID} printable characters, with no space at either end."
+                f"Use 1 to {_MAX_ID_LENGTH} printable characters, with no space at either end."
             )
         self.id, self.client, self._program = id, client, program
         self.last_sent: Sent | None = None  # the signal that `wait` and `stream` follow

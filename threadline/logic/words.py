@@ -36,7 +36,7 @@ def plural(count: int, noun: str) -> str:
 
 def parse_duration(option: str, text: str) -> float:
     """The seconds in what a person typed for a command's option, such as 90s or 1.5w."""
-    if not (found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([smhdw])", text.strip())):
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text.strip())):
         raise Refused(f'{option} takes a number and a unit (s, m, h, d or w), such as 30d, not "{text[:40]}".')
     return float(found[1]) * _TYPED_UNITS[found[2]]
 

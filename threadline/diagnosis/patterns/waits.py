@@ -72,10 +72,10 @@ class Usual:
 
     def __init__(self, topic: str, seconds: Sequence[float], limit: float | None = None) -> None:
         self.sample = len(seconds)
-        self.most = sorted(seconds)[math.ceil(0.95 * self.sample) - 1] if self.sample >= MIN_SAMPLE else None
+        self.percentile_95 = sorted(seconds)[math.ceil(0.95 * self.sample) - 1] if self.sample >= MIN_SAMPLE else None
         self.given = limit is not None
-        if limit is None and self.most is not None:
-            limit = max(MIN_STUCK_SECONDS, 3 * self.most)
+        if limit is None and self.percentile_95 is not None:
+            limit = max(MIN_STUCK_SECONDS, 3 * self.percentile_95)
         self.limit = limit if limit is not None else _DAY if topic == _FAILURE else 3 * _DAY
 
 
@@ -86,10 +86,10 @@ def stuck(wait: Wait, usual: Usual, now: datetime) -> Finding | None:
         why = "Its deadline has passed, so check that a worker is running."
     elif waited <= usual.limit or (wait.deadline and not usual.given):
         return None
-    elif usual.most is None or usual.given:
+    elif usual.percentile_95 is None or usual.given:
         why = f"The limit is {rough_duration(usual.limit)}."
     else:
-        why = f"95% of the last {usual.sample} like it ended within {rough_duration(usual.most)}."
+        why = f"95% of the last {usual.sample} like it ended within {rough_duration(usual.percentile_95)}."
     what = f"Ask {wait.ask} has been open" if wait.ask else "The session has been failed"
     return wait.place.finding(
         "stuck",
@@ -99,6 +99,6 @@ def stuck(wait: Wait, usual: Usual, now: datetime) -> Finding | None:
         ask=wait.ask,
         waited=round(waited, 3),
         limit=usual.limit,
-        usual=usual.most,
+        usual=usual.percentile_95,
         sample=usual.sample,
     )

@@ -13,7 +13,7 @@ from threadline.logic.spans.span import Attributes
 
 log = logging.getLogger("threadline.export")
 
-_MAX_BYTES = 3 * 1024 * 1024  # under the 4 MB that gRPC servers take by default
+_MAX_REQUEST_BYTES = 3 * 1024 * 1024  # under the 4 MB that gRPC servers take by default
 
 
 class Unavailable(Exception):
@@ -85,7 +85,7 @@ class Sender:
 
     def _request(self, spans: Sequence[Span]) -> Answer:
         body = self._encode(spans)
-        if len(body) > _MAX_BYTES and len(spans) > 1:
+        if len(body) > _MAX_REQUEST_BYTES and len(spans) > 1:
             self.problem = "too large for one request"
             return Answer("refused")
         answer = self._transport.send(body)

@@ -13,7 +13,7 @@ from threadline.errors import SettingError, ThreadlineError
 if TYPE_CHECKING:
     from openai import OpenAI
 
-_MAX_BYTES = 8000  # of one text. A token is at least a byte, and OpenAI's models take 8,192.
+_MAX_TEXT_BYTES = 8000  # a token is at least a byte, and OpenAI's models take 8,192.
 
 
 class EmbeddingFailed(ThreadlineError):
@@ -52,7 +52,7 @@ class Embedder:
         """A unit vector for each text, as little-endian 32-bit floats. It blocks."""
         from openai import OpenAIError, omit
 
-        clipped = [text.encode()[:_MAX_BYTES].decode(errors="ignore") for text in texts]
+        clipped = [text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore") for text in texts]
         try:
             reply = self._client.embeddings.create(
                 model=self._model, input=clipped, dimensions=self._dimensions or omit

@@ -6,8 +6,8 @@ from typing import Any
 from threadline.errors import Refused
 from threadline.journal.values import clean, dumps, plain
 
-MAX_MEMORY_BYTES = 1024 * 1024  # bytes of JSON
-_MAX_NAME = 512  # bytes, for a key and for a whole namespace
+MAX_MEMORY_BYTES = 1024 * 1024  # as JSON
+_MAX_NAME_BYTES = 512  # for a key and for a whole namespace
 
 
 def as_namespace(namespace: object, *, root: bool = False) -> tuple[str, ...]:
@@ -16,14 +16,14 @@ def as_namespace(namespace: object, *, root: bool = False) -> tuple[str, ...]:
         raise Refused(f'A namespace is a tuple of strings, such as ("customer", "42"), not {namespace!r:.60}.')
     if not all(isinstance(part, str) and part and clean(part) == part for part in namespace):
         raise Refused(f"Each part of a namespace is a string that isn't empty. This one is {namespace!r:.80}.")
-    if len("/".join(namespace).encode()) > _MAX_NAME:
-        raise Refused(f"A namespace can be {_MAX_NAME} bytes long. This one is longer: {namespace!r:.60}")
+    if len("/".join(namespace).encode()) > _MAX_NAME_BYTES:
+        raise Refused(f"A namespace can be {_MAX_NAME_BYTES} bytes long. This one is longer: {namespace!r:.60}")
     return tuple(namespace)
 
 
 def as_key(key: object) -> str:
-    if not isinstance(key, str) or not 0 < len(clean(key).encode()) <= _MAX_NAME:
-        raise Refused(f"A memory's key is a string of 1 to {_MAX_NAME} bytes, not {key!r:.60}.")
+    if not isinstance(key, str) or not 0 < len(clean(key).encode()) <= _MAX_NAME_BYTES:
+        raise Refused(f"A memory's key is a string of 1 to {_MAX_NAME_BYTES} bytes, not {key!r:.60}.")
     return clean(key)
 
 

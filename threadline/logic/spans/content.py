@@ -134,8 +134,8 @@ def _details(entry: e.Entry) -> dict[str, Any]:
     return {}
 
 
-def clip(text: str, most: int = MAX_TEXT) -> str:
-    return text if len(text) <= most else f"{text[:most]}… [{len(text) - most} characters left out]"
+def clip(text: str, limit: int = MAX_TEXT) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit} characters left out]"
 
 
 def _texts(values: dict[str, Any]) -> Texts:
@@ -154,18 +154,18 @@ def _messages(messages: Sequence[Message], finish: str | None = None) -> str:
     return dumps([{"role": message.role, "parts": _parts(message, share), **ending} for message in messages])
 
 
-def _parts(message: Message, most: int) -> list[dict[str, Any]]:
+def _parts(message: Message, limit: int) -> list[dict[str, Any]]:
     if message.role == "tool":
         call_id = clip(message.tool_call_id or "", 64)
-        return [{"type": "tool_call_response", "id": call_id, "response": clip(message.content, most)}]
+        return [{"type": "tool_call_response", "id": call_id, "response": clip(message.content, limit)}]
     calls = message.tool_calls[:MAX_CALLS]
-    most //= max(len(calls) + bool(message.content), 1)
+    limit //= max(len(calls) + bool(message.content), 1)
     parts: list[dict[str, Any]] = []
     if message.content:
-        parts.append({"type": "text", "content": clip(message.content, most)})
+        parts.append({"type": "text", "content": clip(message.content, limit)})
     if message.images:  # their URLs are huge, or signed
         parts.append({"type": "text", "content": f"[images left out: {len(message.images)}]"})
     for call in calls:
         names = {"id": clip(call.id, 64), "name": clip(call.name, 64)}
-        parts.append({"type": "tool_call", **names, "arguments": clip(call.arguments, most)})
+        parts.append({"type": "tool_call", **names, "arguments": clip(call.arguments, limit)})
     return parts
