@@ -128,6 +128,6 @@ async def test_a_client_refuses_to_send_what_the_released_worker_would_use_up(re
         return {worker.name for worker in client.store.workers.live(client.task_queue)}
 
     new = releases["today"].worker()
-    assert len(live()) == 2
+    await until(lambda: len(live()) == 2)
     old.kill()
     await until(lambda: [name.partition("@")[0] for name in live()] == [str(new.pid)])

@@ -22,6 +22,8 @@ Pair = tuple[int | None, int | None]
 
 
 class Item(Record):
+    """One thing that a session did: a message, a call, a result, a decision or a change."""
+
     kind: Kind
     name: str
     text: str  # its start, if it is long
@@ -29,18 +31,24 @@ class Item(Record):
 
 
 class Row(Record):
+    """What the two sessions did at one point. A side is None where only the other did something."""
+
     left: Item | None
     right: Item | None
     same: bool
 
 
 class StateDifference(Record):
+    """A field whose last value differs between the two sessions."""
+
     field: str
     left: Any  # None where that side has no such field
     right: Any
 
 
 class Side(Record):
+    """One session's totals."""
+
     id: str
     program: str
     version: str
@@ -51,6 +59,8 @@ class Side(Record):
 
 
 class Comparison(Record):
+    """Two sessions, aligned row by row."""
+
     a: str
     b: str
     rows: list[Row]
@@ -67,6 +77,7 @@ async def compare(client: Client, a: str, b: str) -> Comparison:
 
 
 def compare_journals(a: str, left: Sequence[Checkpoint], b: str, right: Sequence[Checkpoint]) -> Comparison:
+    """The same for two journals that have been read already."""
     lines = Transcript(left).lines(), Transcript(right).lines()
     keys = [[(line.kind, line.name, fingerprint(line.value)) for line in side] for side in lines]
     rows = [
@@ -95,6 +106,7 @@ def compare_journals(a: str, left: Sequence[Checkpoint], b: str, right: Sequence
 
 
 def item(line: Line) -> Item:
+    """A transcript's line as a reader is shown it."""
     if line.kind in ("change", "edit"):
         ((op, value),) = line.value.items()
         text = f"{op} {as_text(value)}"

@@ -109,6 +109,7 @@ class Audit:
 
 
 def broken_invariants(journal: Journal) -> Iterator[Finding]:
+    """A finding for each time that one of the program's invariants stopped holding."""
     writers: dict[str, None] = {}
     seq = 0
     for event in journal.events:

@@ -11,6 +11,8 @@ _EXAMPLES = 5
 
 
 class Finding(Record):
+    """One thing that went wrong, at one checkpoint of one session."""
+
     kind: str
     session: str
     checkpoint: str
@@ -52,6 +54,8 @@ class Place(Record):
 
 
 class Group(Record):
+    """The findings that share a kind, program, step and version."""
+
     kind: str
     program: str
     step: str | None

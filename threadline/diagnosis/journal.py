@@ -14,6 +14,8 @@ from threadline.logic.state import State
 
 @dataclass(slots=True)
 class Event:
+    """An entry, with the step, tool or ask that it is about."""
+
     entry: e.Entry
     checkpoint: Checkpoint
     version: str

@@ -20,6 +20,8 @@ _NOT_RUN = ("invalid", "cancelled")
 
 @dataclass(eq=False)
 class Line:
+    """One thing that happened, with what belongs under it."""
+
     kind: Kind
     name: str
     value: Any
@@ -49,6 +51,8 @@ class Writers:
 
 
 class Transcript:
+    """A journal's lines, turn by turn."""
+
     def __init__(self, checkpoints: Iterable[Checkpoint] = ()) -> None:
         self.turns: list[list[Line]] = [[]]  # the first holds what came before any turn
         self._queue: deque[Line] = deque()

@@ -18,11 +18,15 @@ _PATIENCE = 30.0  # seconds for one session's history
 
 @dataclass(frozen=True)
 class History:
+    """What Temporal's history holds of a session."""
+
     hashes: dict[int, str]  # by checkpoint
     problem: str | None = None  # why the server gave no answer
 
 
 class Verdict(Record):
+    """The findings of `verify`, and how much it could check."""
+
     session: str
     checkpoints: int
     in_history: int  # how many of them history still holds
@@ -36,6 +40,7 @@ async def verify(client: Client, session: str) -> list[Finding]:
 
 
 async def examine(client: Client, session: str) -> Verdict:
+    """As `verify`, and also says how much of the journal history still holds."""
     await stored_head(client, client.session(session).id)
     history = await read_history(client, session)
     checked = await asyncio.to_thread(audit, client.store, session)
@@ -51,6 +56,7 @@ async def examine(client: Client, session: str) -> Verdict:
 
 
 def audit(store: Store, session: str) -> Audit:
+    """Check a journal against its own hashes. It blocks."""
     head = store.head(session)
     created = store.db.query("SELECT created_at FROM sessions WHERE id = ?", (session,))
     checked = Audit(session, head.program if head else "", datetime.fromtimestamp(created[0][0] if created else 0, UTC))

@@ -1,4 +1,4 @@
-"""Serves the page in a loop that belongs to someone else."""
+"""Run the web server inside the caller's event loop."""
 
 import asyncio
 import errno

@@ -15,6 +15,8 @@ _NEWEST = 200  # of a program's sessions are read as the baseline for one of the
 
 
 class Analyst:
+    """One run of the detectors: `due`, `read` and `settle`, in that order."""
+
     def __init__(self, store: Store, users: Sequence[detectors.Detector]) -> None:
         self._store, self.saved = store, SavedFindings(store.db, store.cipher)
         self.users: dict[str, detectors.Detector] = {}  # by scope

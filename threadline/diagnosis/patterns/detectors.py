@@ -33,10 +33,12 @@ def detector(function: Detector) -> Detector:
 
 
 def declared() -> list[Detector]:
+    """The functions that have been marked with `@detector` in this process."""
     return list(_declared.values())
 
 
 def name_of(function: object) -> str:
+    """A detector's qualified name. Raises DefinitionError for what can't be a detector."""
     if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise DefinitionError(f"A detector is a function of a journal, and not async. {function!r} isn't one.")
     named = function if hasattr(function, "__qualname__") else type(function)
@@ -61,6 +63,7 @@ def own(journal: Journal, findings: Iterable[Finding]) -> Iterator[Finding]:
 
 
 def run_users(function: Detector, journal: Journal) -> list[Finding]:
+    """Run a user's detector. Whatever goes wrong in it is raised as a DefinitionError that names it."""
     try:
         found = list(function(journal) or ())
         if not all(isinstance(item, Finding) and item.session == journal.session for item in found):

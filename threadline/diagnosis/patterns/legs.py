@@ -16,6 +16,8 @@ STEPS, ERRORS, INPUT, OUTPUT, CALLS = "steps", "errors", "input tokens", "output
 
 
 class Leg(Record):
+    """A stretch of work, with its counts of steps, errors, tokens and calls."""
+
     place: Place  # where it began
     turn: int
     woken_by: str  # "message", or a decision such as "approve refund". Legs are compared only with their like.

@@ -17,6 +17,8 @@ _MAX_READS = 100
 
 @dataclass(frozen=True)
 class Write:
+    """A change to a memory, by anyone."""
+
     at: datetime
     session: str | None  # None for a client
     checkpoint: str | None

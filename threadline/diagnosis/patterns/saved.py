@@ -59,6 +59,8 @@ class Unsettled:
 
 
 class SavedFindings:
+    """The store's diagnosis tables. Its calls block."""
+
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self._db, self._cipher = db, cipher
 

@@ -20,6 +20,8 @@ _DAY = 24 * 3600.0
 
 
 class Wait(Record):
+    """An ask or a failure, from when it began until a person ended it."""
+
     place: Place
     kind: str  # an ask's, or "failure"
     step: str | None

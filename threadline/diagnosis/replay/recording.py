@@ -28,6 +28,8 @@ class Input:
 
 @dataclass
 class Answer:
+    """A recorded result or decision, and its place among all the entries."""
+
     entry: e.Finished | e.Settled | e.Decided
     at: datetime
     order: int
@@ -73,6 +75,8 @@ class Pasts:
 
 
 class Recording:
+    """A journal, sorted into the inputs to send again and the answers to give."""
+
     def __init__(self, checkpoints: Sequence[Checkpoint], judge: Judge) -> None:
         self.transcript = Transcript(checkpoints)
         self.inputs: deque[Input] = deque()

@@ -28,6 +28,8 @@ _RUN = "replay"
 
 
 class Divergence(Record):
+    """The first place where a replay did something other than its record."""
+
     turn: int
     checkpoint: str  # in the record
     recorded: Item | None
@@ -36,6 +38,8 @@ class Divergence(Record):
 
 
 class Replay(Record):
+    """How one session's replay went."""
+
     session: str
     program: str | None = None
     outcome: Literal["same", "diverged", "error"]

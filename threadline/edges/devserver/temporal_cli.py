@@ -19,6 +19,7 @@ _PROGRAM = "temporal.exe" if sys.platform == "win32" else "temporal"
 
 
 def find_cli() -> Path:
+    """The one that the setting names, else the one on PATH, else a copy in the user's cache folder."""
     if chosen := os.environ.get(SETTING):
         if found := shutil.which(os.path.expanduser(chosen)):
             return Path(found).absolute()

@@ -21,6 +21,8 @@ class EmbeddingFailed(ThreadlineError):
 
 
 class Embedder:
+    """Turns texts into vectors, with the model that the environment names."""
+
     def __init__(self, model: str, url: str, key: str, dimensions: int | None) -> None:
         self._model, self._url, self._key, self._dimensions = model, url, key, dimensions
         self.name = f"{model}:{dimensions}" if dimensions else model  # vectors compare only under one name

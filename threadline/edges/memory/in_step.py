@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class AttemptMemory(StoredMemory):
+    """Memory for one attempt, which adds each use to the attempt's log."""
+
     def __init__(self, store: Store, search: MemorySearch, attempt: AttemptLog) -> None:
         super().__init__(store, search)
         self._attempt = attempt

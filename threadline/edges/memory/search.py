@@ -28,6 +28,8 @@ Ranking = Iterable[tuple[int, float | None]]  # positions and scores, best first
 
 
 class MemorySearch:
+    """A process's search indexes. With no embedder it searches by words."""
+
     def __init__(self, memories: Memories, embedder: Embedder | None) -> None:
         self._memories, self.embedder = memories, embedder
         self._indexes: OrderedDict[tuple[str, ...], _Index] = OrderedDict()

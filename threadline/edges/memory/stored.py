@@ -23,6 +23,8 @@ log = logging.getLogger("threadline")
 
 
 class StoredMemory:
+    """What `client.memory` is."""
+
     def __init__(self, store: Store, search: MemorySearch) -> None:
         self._store, self._search = store, search
 

@@ -22,12 +22,14 @@ def as_namespace(namespace: object, *, root: bool = False) -> tuple[str, ...]:
 
 
 def as_key(key: object) -> str:
+    """Raises Refused for what can't be a memory's key."""
     if not isinstance(key, str) or not 0 < len(clean(key).encode()) <= _MAX_NAME_BYTES:
         raise Refused(f"A memory's key is a string of 1 to {_MAX_NAME_BYTES} bytes, not {key!r:.60}.")
     return clean(key)
 
 
 def as_value(value: object) -> Any:
+    """A memory's value as plain JSON. Raises Refused if it has no such form, or is too large."""
     try:
         converted = plain(value)
     except ValueError as error:

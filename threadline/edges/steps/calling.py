@@ -10,6 +10,7 @@ from typing import Any
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run any other on a thread that the process doesn't wait for."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     future: Future[Any] = Future()

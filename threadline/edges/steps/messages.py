@@ -29,6 +29,8 @@ STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not
 
 
 class SignalFact(TypedDict):
+    """A signal, as the workflow received it."""
+
     type: Literal["signal"]
     name: str
     text: str  # the payload, unparsed, so that no payload can fail the workflow
@@ -38,6 +40,8 @@ class SignalFact(TypedDict):
 
 
 class LostFact(TypedDict):
+    """An attempt whose activity ended with no result."""
+
     type: Literal["lost"]
     attempt: str
     message: str
@@ -55,6 +59,8 @@ Fact = SignalFact | LostFact | OutcomeFact
 
 
 class Start(TypedDict):
+    """A run's input."""
+
     threadline: int  # the version of these messages
     seq: NotRequired[int]  # the last checkpoint that the run before knew
     hash: NotRequired[str]
@@ -63,23 +69,29 @@ class Start(TypedDict):
 
 
 class AdvanceRequest(TypedDict):
+    """The workflow's facts, and the last checkpoint that it knows."""
+
     seq: int
     hash: str
     facts: list[Fact]
-    drained: bool
-    hold: bool
+    drained: bool  # these are all the facts that it has
+    hold: bool  # start no attempt, since the run is about to continue as new
     now: float
     ours: bool  # False for a workflow that was started with no input, which may not be a session at all
-    result: bool
+    result: bool  # a calling workflow waits for one
 
 
 class StepRequest(TypedDict):
+    """Which attempt to run, and the checkpoint that the store must have by then."""
+
     attempt: str
     seq: int
     hold: NotRequired[bool]
 
 
 class Attempt(TypedDict):
+    """An activity that should be under way."""
+
     id: str
     kind: str
     label: str

@@ -20,6 +20,7 @@ _FLUSH_SECONDS = 0.05
 
 
 def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
+    """The request is fixed here, from the state. Only computed instructions wait for the job."""
     id = step.planned.thread or e.MAIN
     agent, thread = code.agent(step.planned.agent), code.state.threads[id]
     model = agent.fallback if step.fallback and agent.fallback else agent.model

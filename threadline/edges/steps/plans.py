@@ -17,6 +17,7 @@ _MAX_RESULT_BYTES = 1024 * 1024
 
 
 def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime) -> m.Plan:
+    """`new` are the checkpoints that the run's history doesn't have yet."""
     made = m.Plan(
         checkpoints=[encoded.document() for encoded in new],  # first: the first release finds them in history by that
         seq=state.seq,
@@ -32,6 +33,7 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
 
 
 def foreign() -> m.Plan:
+    """The answer to a workflow that isn't a session."""
     return m.Plan(checkpoints=[], seq=0, hash="", status="running", attempts=[], foreign=True)
 
 

@@ -40,6 +40,8 @@ class _Overtaken(Exception):
 
 @dataclass(frozen=True)
 class Run:
+    """The Temporal run that a call is made for."""
+
     session: str
     id: str
     workflow_type: str
@@ -63,6 +65,8 @@ def disagreement(session: str, seq: int) -> DamagedJournal:
 
 
 class Recorder:
+    """One for each worker. `advance` serves the workflow, and `begin` and `finish` a step's activity."""
+
     def __init__(self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None]) -> None:
         self.store, self._programs, self._on_commit = store, programs, on_commit
         self._states, self._newer = States(store), NewerWorkers(store)

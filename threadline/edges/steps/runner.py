@@ -41,6 +41,8 @@ class Prepared:
 
 
 class Runner:
+    """One for each worker. It holds what attempts share: the models' clients and the memory's indexes."""
+
     def __init__(self, store: Store, search: MemorySearch, tracing: TraceOptions) -> None:
         self._store, self._search, self._tracing = store, search, tracing
         self._models = Models()
