@@ -32,7 +32,8 @@ def records():
 
 def default_of(field):
     """As JSON, or None for a field that has none."""
-    return None if field.is_required() else json.dumps(to_jsonable_python(field.default, exclude_none=True))
+    fixed = not field.is_required() and not field.default_factory
+    return json.dumps(to_jsonable_python(field.default, exclude_none=True)) if fixed else None
 
 
 def features():

@@ -44,7 +44,7 @@ def asked(**fields):
 def test_whatever_was_added_since_the_first_release_belongs_to_a_format():
     added = [feature for format in FORMATS.values() for feature in format.adds]
     whole = [feature for feature in added if "=" not in feature]  # a new record or field covers its own parts
-    today = records.features().keys() - FIRST.keys()
+    today = records.features().keys() - FIRST.keys() - {"Checkpoint.format"}  # always stored, and read by all
     assert {name for name in today if not any(re.match(rf"{re.escape(new)}[.=]", name) for new in whole)} == set(added)
 
 
@@ -62,12 +62,15 @@ def test_no_feature_is_gone_and_no_default_has_changed():
         ([asked(into="total")], 2),
         ([asked(cause="limit")], 3),
         ([e.Resumed()], 2),
+        ([e.Changed(field="messages", op="set", value=[{"role": "user"}], writer="edit")], 1),
+        ([e.Changed(field="messages", op="set", value=[{"role": "user", "images": ["x"]}], writer="edit")], 2),
+        ([e.Changed(field="messages", op="set", value=["a graph's own"], writer="edit")], 1),
         ([e.Resumed(), asked(cause="limit"), e.Failed(error="x")], 3),
         ([e.Changed(field="x", op="set", value={"type": "resumed", "into": "total"}, writer="Resumed")], 1),
     ],
 )
 def test_a_checkpoint_bears_the_lowest_format_that_reads_it(entries, stamp, monkeypatch):
-    monkeypatch.setitem(FORMATS, 2, Format(frozenset({"Resumed", "OpenAsk.into"})))
+    monkeypatch.setitem(FORMATS, 2, Format(frozenset({"Resumed", "OpenAsk.into", "Message.images"})))
     monkeypatch.setitem(FORMATS, 3, Format(frozenset({"OpenAsk.cause=limit"})))
     document = encoded(*entries).document()
     assert document["format"] == stamp and decoded(document).entries == entries

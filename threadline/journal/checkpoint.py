@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from threadline.errors import DamagedJournal, explain
 from threadline.journal import formats
@@ -16,6 +17,10 @@ from threadline.journal.entries import Entry
 from threadline.journal.packing import pack, unpack
 from threadline.journal.records import Record, Status
 from threadline.journal.values import dumps
+
+
+def _lowest_format(fields: dict[str, Any]) -> int:
+    return formats.lowest(chain([f"Checkpoint.status={fields['status']}"], formats.features(fields["entries"])))
 
 
 class Checkpoint(Record):
@@ -26,6 +31,7 @@ class Checkpoint(Record):
     at: datetime
     status: Status  # the session's, after these entries
     entries: list[Entry]
+    format: int = Field(default_factory=_lowest_format)  # as stamped, for one that was read
     parent_hash: str = ""
     hash: str = ""  # of the encoded text, which includes `parent_hash`
 
@@ -60,7 +66,7 @@ class EncodedCheckpoint:
 def encode_checkpoint(checkpoint: Checkpoint) -> EncodedCheckpoint:
     packed, large = pack(
         {
-            "format": formats.lowest(formats.features(checkpoint)),
+            "format": checkpoint.format,
             "seq": checkpoint.seq,
             "parent_hash": checkpoint.parent_hash,
             "run": checkpoint.run,
@@ -89,7 +95,7 @@ def decode_checkpoint(session: str, encoded: EncodedCheckpoint, load: Callable[[
 
 def dump_entries(entries: Sequence[Entry]) -> list[formats.Document] | formats.Document:
     """Entries that are in no checkpoint yet: a bare list in format 1, and an object with a stamp after it."""
-    stamp = formats.stamp(entries)
+    stamp = formats.stamp(formats.needed_by(entries))
     return stamp | {"entries": _dump(entries)} if stamp else _dump(entries)
 
 

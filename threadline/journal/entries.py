@@ -4,10 +4,12 @@ Saved journals must open for ever, and older workers read them too. Never change
 and list whatever you add in `formats.FORMATS`. docs/format.md has the rules.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from threadline.journal.kinds import TRAITS, StepKind, Traits
 from threadline.journal.records import Definition, Fault, Message, OpenAsk, Record, Reply
@@ -173,6 +175,13 @@ class Changed(Record):
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
     writer: str  # a step's name, or "input", "edit" or "migration"
+
+    def embedded(self) -> Sequence[Record]:
+        """An agent's conversation, which only an edit sets. A graph may have a field of the same name."""
+        if (self.field, self.writer) == ("messages", "edit") and isinstance(self.value, list):
+            with suppress(ValidationError):
+                return [Message.model_validate(message) for message in self.value]
+        return ()
 
 
 class InvariantBroken(Record):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
-
 from threadline.errors import NewerFormat
+from threadline.journal.records import Record
 
 Document = dict[str, Any]
 
@@ -40,8 +39,9 @@ def latest() -> int:
 def features(value: object) -> Iterator[str]:
     """Those that a record, or a collection of records, uses. Users' own values are plain JSON, and use none."""
     for record in _members(value):
-        if isinstance(record, BaseModel):
+        if isinstance(record, Record):
             yield (owner := type(record).__name__)
+            yield from features(record.embedded())
             for name, (default, has_choices, has_records) in _fields(type(record)).items():
                 if (item := getattr(record, name)) != default:
                     yield f"{owner}.{name}"
@@ -66,14 +66,14 @@ def _members(value: object) -> Iterator[object]:
 
 
 @cache
-def _fields(model: type[BaseModel]) -> dict[str, tuple[Any, bool, bool]]:
+def _fields(model: type[Record]) -> dict[str, tuple[Any, bool, bool]]:
     """For each field: its default, whether its type has a Literal in it, and whether it has a record."""
     found = {}
     for name, field in model.model_fields.items():
         parts = [field.annotation]
         for part in parts:
             parts += get_args(part)
-        has_records = any(isinstance(part, type) and issubclass(part, BaseModel) for part in parts)
+        has_records = any(isinstance(part, type) and issubclass(part, Record) for part in parts)
         found[name] = field.default, any(get_origin(part) is Literal for part in parts), has_records
     return found
 
@@ -89,9 +89,13 @@ def lowest(used: Iterable[str]) -> int:
     return max(newer_features(used).values(), default=1)
 
 
-def stamp(value: object) -> Document:
+def needed_by(value: object) -> int:
+    """The lowest format that reads a record, or a collection of records, rightly."""
+    return lowest(features(value))
+
+
+def stamp(number: int) -> Document:
     """The key to put in a record's JSON. Format 1 has none, except in a checkpoint."""
-    number = lowest(features(value))
     return {"format": number} if number > 1 else {}
 
 

@@ -1,5 +1,6 @@
 """The parts that entries are made of. A field typed `Any` holds plain JSON (see `values.plain`)."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -11,6 +12,10 @@ Api = Literal["chat", "responses"]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def embedded(self) -> Sequence["Record"]:
+        """The records that this one holds as plain JSON. They count towards its format."""
+        return ()
 
 
 class Call(Record):

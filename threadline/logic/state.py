@@ -28,6 +28,7 @@ class State:
 
     seq: int = 0
     hash: str = ""
+    format: int = 1  # the highest of its checkpoints
     status: Status = "running"
     created_at: datetime | None = None
     updated_at: datetime | None = None
@@ -74,7 +75,7 @@ class State:
     def close(self, checkpoint: Checkpoint, digest: str) -> None:
         """Note a checkpoint whose entries are applied already."""
         self.seq, self.hash, self.status = checkpoint.seq, digest, checkpoint.status
-        self.updated_at = checkpoint.at
+        self.updated_at, self.format = checkpoint.at, max(self.format, checkpoint.format)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
         getattr(self, f"_{entry.type}")(entry, at, run)

@@ -21,8 +21,7 @@ class Catalog:
 
     def summary_of(self, state: State) -> bytes:
         """What to save with the state's last checkpoint."""
-        view = summary(state)
-        document = view.model_dump(mode="json", exclude_defaults=True) | formats.stamp(view)
+        document = summary(state).model_dump(mode="json", exclude_defaults=True) | formats.stamp(state.format)
         return self._cipher.encrypt(dumps(document).encode())
 
     def get(self, session: str) -> SessionView | None:

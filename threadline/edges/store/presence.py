@@ -26,7 +26,7 @@ class Presence:
     def offer(self) -> None:
         """Write the programs' definitions as they are now, and how the worker is set up."""
         store, definitions = self._store, [program.definition for program in self._programs.values()]
-        needs = {definition.name: formats.lowest(formats.features(definition)) for definition in definitions}
+        needs = {definition.name: formats.needed_by(definition) for definition in definitions}
         self._worker = replace(self._worker, definitions=needs)
         with store.db.transaction() as transaction:
             if store.cipher.key_id:

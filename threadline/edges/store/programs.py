@@ -18,7 +18,7 @@ class Programs:
 
     def offer(self, transaction: Transaction, task_queue: str, definitions: Sequence[Definition], at: float) -> None:
         for definition in definitions:
-            body = dumps(definition.model_dump(mode="json") | formats.stamp(definition))
+            body = dumps(definition.model_dump(mode="json") | formats.stamp(formats.needed_by(definition)))
             transaction.execute(
                 "INSERT INTO programs (task_queue, name, seen_at, body) VALUES (?, ?, ?, ?) "
                 "ON CONFLICT (task_queue, name) DO UPDATE SET seen_at = excluded.seen_at, body = excluded.body",
