@@ -1,15 +1,26 @@
 """Today's worker and client, beside a release that writes a format which they don't read."""
 
+import asyncio
+from contextlib import closing
+from functools import partial
+
 import pytest
+import requests
 from temporalio.api.enums.v1 import EventType
 
 from tests.compatibility import ledger
 from tests.compatibility.next_release import FORMAT_2
+from tests.storage.helpers import change
 from tests.support import cli, cli_json, entries, notes, open_gate, until
 from threadline import Client
-from threadline.errors import Refused, StoreError
+from threadline.diagnosis.patterns import find_patterns
+from threadline.edges.devserver.processes import free_port
+from threadline.edges.store.outbox import Outbox, Progress
+from threadline.edges.temporal import history
+from threadline.errors import NewerFormat, Refused, StoreError
 from threadline.journal.formats import FORMATS
 from threadline.testing import Collector, call
+from threadline.web import serving
 
 OLDER = "from tests.compatibility.ledger import form, payer\n"
 BECOME = "from tests.compatibility import next_release; next_release.become()\n"
@@ -94,6 +105,33 @@ async def test_an_older_client_names_the_format_and_still_lists_the_rest(deploy,
     assert len(await client.approvals()) == 2
 
 
+async def test_one_newer_session_stops_no_work_on_the_whole_store(deploy, client, sid, tmp_path, monkeypatch):
+    newer, ids = deploy(NEWER), [f"{sid}-a", f"{sid}-b"]
+    for id in ids:
+        await client.session(id, "payer").send("Pay twice")
+    await client.session(ids[0]).reject("a1", "Too much")
+    await client.session(ids[0]).edit({"context": {"last": "in format 1"}})
+    newer.kill()
+
+    monkeypatch.delitem(FORMATS, 2)
+    with closing(Client(temporal=client.temporal)) as older:
+        assert [ask.session for ask in await older.approvals()] == ids[1:]
+        assert [found.session for found in await find_patterns(older, stuck_after=0)] == ids[1:]
+        assert len(await find_patterns(older, ids[1], stuck_after=0)) == 1
+        with pytest.raises(NewerFormat):
+            await find_patterns(older, ids[0])
+        async with serving(port=free_port(), client=older) as url:
+            page = await asyncio.to_thread(requests.get, f"{url.rstrip('/')}/approvals", timeout=60)
+        assert page.status_code == 200 and ids[1] in page.text and ids[0] not in page.text
+
+    for id in ids:  # Temporal's listing can be a moment behind
+        await until(partial(history.runs, client.temporal, id))
+    with closing(Client(store=f"sqlite:///{tmp_path}/empty.db", temporal=client.temporal)) as empty:
+        (loss,) = (await empty.rebuild()).lost
+        assert loss.session == ids[0] and "format 2" in loss.what
+        assert [view.id for view in await empty.sessions()] == ids[1:]
+
+
 async def test_a_newer_signal_is_refused_while_an_older_worker_lives_and_otherwise_waits(deploy, client, sid):
     older, session = deploy(OLDER), client.session(sid, "payer")
     await session.send("Pay twice")
@@ -170,6 +208,18 @@ async def test_an_older_exporter_leaves_a_newer_session_to_a_newer_one(deploy, c
         wanted = {span.span_id for span in await session.trace()}
         await until(lambda: {span.span_id for span in collector.session(sid)} == wanted)
     assert "can't be made" not in older.log
+
+
+def test_an_outbox_claims_past_any_number_of_sessions_that_it_has_left_to_others(client):
+    for number in range(7):
+        client.store.reserve(f"s{number}", "p", "q")
+    change(client.store, "UPDATE sessions SET seq = 1")
+    older = Outbox(client.store.db)
+    for claim in older.claim("", 6):
+        older.leave_to_others(claim)
+        older.record([Progress(claim, 0, rest=0.0)])
+    assert [claim.session for claim in older.claim("", 2)] == ["s6"]
+    assert len(Outbox(client.store.db).claim("", 10)) == 6
 
 
 async def test_a_run_with_newer_messages_fails_its_task_and_not_the_workflow(deploy, client, sid):

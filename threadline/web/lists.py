@@ -7,7 +7,7 @@ from typing import Any, get_args
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from threadline.errors import DamagedJournal, NotFound
+from threadline.errors import DamagedJournal, NewerFormat, NotFound
 from threadline.journal.records import OpenAsk, Status
 from threadline.web.site import Site, ask_seal, site_of, whole
 from threadline.web.story import Facts, Story
@@ -81,10 +81,10 @@ class Inbox:
             return cards(reading.story)
 
     def _cards(self, session: str, digest: str) -> list[Card]:
-        """One session that is damaged, or was deleted just now, must not hide the others."""
+        """One session that is damaged, is in a newer format, or was deleted just now, must not hide the others."""
         try:
             return self._cards_at(session, digest)
-        except NotFound:
+        except (NotFound, NewerFormat):
             return []
         except DamagedJournal as error:
             view = self._site.store.catalog.get(session)

@@ -10,6 +10,7 @@ from threadline.diagnosis.patterns.legs import ERRORS, OUTPUT, STEPS, legs
 from threadline.diagnosis.patterns.saved import HISTORY, JOURNAL, USER, Analysis, BaselineKey, SavedFindings
 from threadline.diagnosis.verify import History, audit
 from threadline.edges.store import Store
+from threadline.errors import NewerFormat
 
 _NEWEST = 200  # of a program's sessions are read as the baseline for one of them
 
@@ -19,6 +20,7 @@ class Analyst:
 
     def __init__(self, store: Store, users: Sequence[detectors.Detector]) -> None:
         self._store, self.saved = store, SavedFindings(store.db, store.cipher)
+        self.unread: dict[str, NewerFormat] = {}  # by session
         self.users: dict[str, detectors.Detector] = {}  # by scope
         for function in dict.fromkeys(users):
             scope = USER + detectors.name_of(function)
@@ -46,7 +48,11 @@ class Analyst:
         analyses = []
         relied = []
         for session, scopes in due.items():
-            checked = audit(self._store, session)
+            try:
+                checked = audit(self._store, session)
+            except NewerFormat as error:
+                self.unread[session] = error
+                continue
             journal = checked.journal
             analysis = Analysis(session, journal.state.hash)
             if JOURNAL in scopes:

@@ -1,6 +1,7 @@
 """`find_patterns`: read the journals that have changed, and gather the findings."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
@@ -12,6 +13,9 @@ from threadline.diagnosis.patterns.detectors import Detector
 from threadline.diagnosis.patterns.reporting import report
 from threadline.diagnosis.verify import History, read_history
 from threadline.logic.programs.options import Duration, optional_seconds
+from threadline.logic.words import plural
+
+log = logging.getLogger("threadline")
 
 _BATCH = 100  # sessions in one transaction, which workers wait for
 _HISTORIES = 8  # at once
@@ -48,6 +52,10 @@ async def find_patterns(
         await asyncio.to_thread(analyst.read, batch, await histories.read([id for id in batch if id in suspect]))
         if on_progress:
             on_progress(start + len(batch), len(sessions))
+    if session in analyst.unread:
+        raise analyst.unread[session]
+    if first := next(iter(analyst.unread.values()), None):
+        log.warning("Patterns left out %s. %s", plural(len(analyst.unread), "session"), first)
 
     def gather() -> list[Finding]:
         analyst.settle()

@@ -119,7 +119,8 @@ class Exporter:
                     backlogs.append(self._fill(claim, BATCH // len(claims)))
                 except StoreUnavailable:
                     raise
-                except NewerFormat:  # left to a worker that reads it, which may take it at once
+                except NewerFormat:
+                    self._outbox.leave_to_others(claim)
                     progress.append(Progress(claim, claim.exported, 0.0))
                 except Exception as error:  # a journal that can't be read must not hold up the others
                     log.error('The spans of session "%s" can\'t be made. %s', claim.session, explain(error))

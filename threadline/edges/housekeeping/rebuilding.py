@@ -11,7 +11,7 @@ from threadline.edges.housekeeping.reports import Loss, Rebuilt
 from threadline.edges.store import Head, Store
 from threadline.edges.temporal import history
 from threadline.edges.temporal.restore import extend, fork_of
-from threadline.errors import DamagedJournal, NotFound, StoreError
+from threadline.errors import DamagedJournal, NewerFormat, NotFound, StoreError
 from threadline.journal.checkpoint import EncodedCheckpoint
 from threadline.journal.packing import large_values
 from threadline.logic.state import State
@@ -67,6 +67,8 @@ class _Work:
             if source := head.source if head else fork_of(session, chain):
                 await self.session(source, task_queue)
             await asyncio.to_thread(self._mend, session, task_queue, head, chain)
+        except NewerFormat as error:
+            self.lost.append(Loss(session=session, what=str(error)))
         except DamagedJournal as error:
             self.lost.append(Loss(session=session, what=f"{error.problem} Only a backup can restore that."))
 

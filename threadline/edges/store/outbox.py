@@ -5,13 +5,15 @@ A lease only saves work. Two workers that send the same checkpoint send the same
 
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from threadline.edges.store.database import Database
 
 LEASE = 4.0  # seconds
 
+_MAX_LEFT = 100_000
 _FREE = "exported < seq AND (lease_until <= ? OR lease_owner = ?)"
 
 
@@ -35,26 +37,39 @@ class Outbox:
 
     def __init__(self, db: Database) -> None:
         self._db, self._owner = db, uuid.uuid4().hex
+        self._left: set[tuple[str, float]] = set()  # sessions, each with when it was created
 
     def claim(self, after: str, limit: int) -> list[Claim]:
         """Lease sessions with unsent checkpoints, in id order. With none to find, nothing is written."""
         now = time.time()
-        found = self._db.query(
-            f"SELECT id FROM sessions WHERE {_FREE} AND id > ? ORDER BY id LIMIT ?",
-            (now, self._owner, after, limit),
-        )
+        found = list(islice(self._free(after, limit, now), limit))
         if not found:
             return []
         claims = {}
         with self._db.transaction() as transaction:
-            for (session,) in sorted(found):
+            for session in sorted(found):
                 if transaction.execute(
                     f"UPDATE sessions SET lease_owner = ?, lease_until = ? WHERE id = ? AND {_FREE}",
                     (self._owner, now + LEASE, session, now, self._owner),
                 ):
                     sql = "SELECT id, created_at, seq, exported FROM sessions WHERE id = ?"
                     claims[session] = Claim(*transaction.query(sql, (session,))[0])
-        return [claims[session] for (session,) in found if session in claims]  # the database's own order
+        return [claims[session] for session in found if session in claims]  # the database's own order
+
+    def leave_to_others(self, claim: Claim) -> None:
+        """Don't claim this session again. The caller still gives up the lease."""
+        if len(self._left) >= _MAX_LEFT:
+            self._left.clear()
+        self._left.add((claim.session, claim.created_at))
+
+    def _free(self, after: str, page: int, now: float) -> Iterator[str]:
+        sql = f"SELECT id, created_at FROM sessions WHERE {_FREE} AND id > ? ORDER BY id LIMIT ?"
+        while True:
+            rows = self._db.query(sql, (now, self._owner, after, page))
+            yield from (session for session, created_at in rows if (session, created_at) not in self._left)
+            if len(rows) < page:
+                return
+            after = rows[-1][0]
 
     def renew(self, sessions: Iterable[str]) -> None:
         self._set_leases(sessions, time.time() + LEASE)

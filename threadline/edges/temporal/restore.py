@@ -9,6 +9,7 @@ from threadline.edges.steps.recorder import disagreement
 from threadline.edges.store import Store
 from threadline.edges.temporal import history
 from threadline.errors import DamagedJournal
+from threadline.journal import formats
 from threadline.journal.checkpoint import EncodedCheckpoint, decode_checkpoint
 from threadline.journal.entries import Forked
 from threadline.logic.state import State, fold
@@ -41,6 +42,8 @@ def extend(store: Store, session: str, task_queue: str, chain: list[EncodedCheck
     else:
         state = State()
     missing = [encoded for encoded in chain if encoded.seq > state.seq]
+    # Before any write: the start of a journal alone would pass for the whole of it.
+    formats.require(max((item.document()["format"] for item in missing), default=1), f'Session "{session}" is')
     for count, encoded in enumerate(missing):
         checkpoint = decode_checkpoint(session, encoded, partial(store.large, session))
         if encoded.seq != state.seq + 1:
