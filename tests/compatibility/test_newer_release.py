@@ -1,18 +1,19 @@
 """Today's worker and client, beside a release that writes a format which they don't read."""
 
 import asyncio
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from functools import partial
 
 import pytest
 import requests
 from temporalio.api.enums.v1 import EventType
+from temporalio.worker import Worker
 
 from tests.compatibility import ledger
 from tests.compatibility.next_release import FORMAT_2
 from tests.storage.helpers import change
 from tests.support import cli, cli_json, entries, notes, open_gate, until
-from threadline import Client
+from threadline import Client, Threadline
 from threadline.diagnosis.patterns import find_patterns
 from threadline.edges.devserver.processes import free_port
 from threadline.edges.store.outbox import Outbox, Progress
@@ -90,6 +91,58 @@ async def test_an_older_worker_hands_a_newer_session_back_untouched(deploy, clie
     assert (await session.wait()).reply == "Done."
     assert [(item["amount"], item["pid"]) for item in notes()] == [(200, newer.pid)]
     assert await entries(session, "faulted") == [] and await entries(session, "ignored") == []
+
+
+async def test_a_message_that_was_handed_back_keeps_its_session_from_being_pruned(deploy, client, model, sid):
+    model.script = [call("pay", amount=5), "Not paid."]
+    newer, session = deploy(NEWER), client.session(sid, "payer")
+    await session.send("Pay")
+    await session.reject("a1", "Too much")
+    newer.kill()
+    older = deploy(OLDER)
+    await session.send("Are you there?", wait=False)
+    assert f"Worker {older.pid}@" in await handed_back(client, sid)
+    assert (await client.prune(0)).kept == {sid: "something was sent to it"}
+    with pytest.raises(StoreError, match="is stopped"):
+        await Client(temporal=client.temporal, worker_timeout=0).session(sid).wait()
+
+
+@pytest.mark.parametrize("newer_worker", ["has no slot for it", "is gone"])
+async def test_a_step_that_is_handed_back_until_history_is_full_runs_once_and_asks_nobody(
+    newer_worker, deploy, client, model, sid
+):
+    model.script = [call("pay", amount=5), "Done."]
+    short = "from threadline import Threadline; plugin = Threadline(payer, max_history_events=50)\n"
+    newer, session = deploy(REDEFINED + short), client.session(sid, "payer")
+    await session.send("Pay")
+    newer.kill()
+    handle = client.temporal.get_workflow_handle(sid)
+
+    async def attempt_run():
+        journal = await session.checkpoints()
+        return len(await entries(session, "attempted")) > 1 and journal[-1].run
+
+    # This process is a newer worker that serves workflows, and takes no step.
+    plugins = [Threadline(ledger.payer, max_history_events=50)]
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(
+            Worker(client.temporal, task_queue=client.task_queue, plugins=plugins, no_remote_activities=True)
+        )
+        await session.approve(wait=False)
+        run = await until(attempt_run)
+        if newer_worker == "is gone":
+            await stack.aclose()
+        older = deploy(OLDER + short)
+
+        async def continued():
+            return (await handle.describe()).run_id != run
+
+        await until(continued)
+    older.kill()
+    deploy(REDEFINED + short)
+    assert (await session.wait()).reply == "Done."
+    assert [item["amount"] for item in notes()] == [5] and len(await entries(session, "asked")) == 1
+    assert {entry.fault.message for entry in await entries(session, "faulted")} == {"No worker could begin it."}
 
 
 async def test_an_older_client_names_the_format_and_still_lists_the_rest(deploy, client, sid):

@@ -7,6 +7,7 @@ from threadline.api.connection import Connection
 from threadline.api.sending import Sent, describe
 from threadline.api.stalls import StallWatch, has_worker, no_worker
 from threadline.edges.store import Head
+from threadline.edges.temporal.connection import holds_facts
 from threadline.errors import Refused, ServerUnavailable, StoreUnavailable
 from threadline.logic.state import State
 from threadline.logic.views import SessionView, view
@@ -28,7 +29,7 @@ async def is_settled(client: Connection, session: str, seq: int) -> bool:
         found = await describe(client, session)
     except ServerUnavailable:
         return True
-    if found is not None and found.raw_description.HasField("pending_workflow_task"):
+    if found is not None and holds_facts(found):
         return False
     head = await asyncio.to_thread(client.store.head, session)
     return head is not None and head.seq == seq

@@ -9,8 +9,10 @@ from temporalio.client import Client
 
 from threadline.edges.housekeeping import runs
 from threadline.edges.housekeeping.reports import Pruned
+from threadline.edges.steps import messages as m
 from threadline.edges.store import Store, marks, removal
 from threadline.edges.temporal import history
+from threadline.edges.temporal.connection import holds_facts
 from threadline.errors import Refused
 from threadline.logic.programs.options import Duration, seconds
 
@@ -95,14 +97,16 @@ async def _needed(store: Store, temporal: Client, session: str, digest: str, gon
     for fork, _ in await asyncio.to_thread(removal.forks_of, store.db, session):
         if fork not in gone:
             return f'its fork "{fork}" needs it'
-    # The store doesn't know of a signal until a worker has taken it.
     current = await history.describe(temporal, session)
-    if current and current.close_time is None:
-        raw = current.raw_description
-        if raw.HasField("pending_workflow_task") or raw.pending_activities:
-            return _WOKEN
     head = await asyncio.to_thread(store.head, session)
-    return None if head and head.hash == digest else _WOKEN
+    if not head or head.hash != digest:
+        return _WOKEN
+    if current is None or current.close_time:
+        return None
+    raw = current.raw_description
+    # A session at rest waits for nothing, unless it is for the store to come back and take what was sent.
+    waits = head.status in m.AT_REST and m.WAITING_FOR in raw.workflow_execution_info.memo.fields
+    return _WOKEN if waits or holds_facts(current) or raw.pending_activities else None
 
 
 async def _remove(store: Store, temporal: Client, session: str, digest: str, dropped: set[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -28,8 +29,10 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
             facts.append(_outcome(store, session, item))
         elif item["type"] == "lost":
             step, attempt = split_attempt_id(item["attempt"])
-            if state.running(step, attempt):
-                facts.append(lost(store, state, step, item["message"], datetime.fromtimestamp(item["at"], UTC)))
+            if running := state.running(step, attempt):
+                outcome = lost(store, state, step, item["message"], datetime.fromtimestamp(item["at"], UTC))
+                # After a reset, the run that the attempt belongs to may have gone on to begin it.
+                facts.append(replace(outcome, never_began=item.get("unstarted_in") == running.run))
         else:
             signal = _signal(store, session, item, origins)
             # Its sender was told that it changed nothing, so a second delivery must not change anything either.

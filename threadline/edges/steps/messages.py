@@ -17,8 +17,10 @@ AT_REST = ("idle", "done", "cancelled")  # the statuses in which no turn is unde
 
 CALLER = "caller:"  # how the key of the signal from a calling workflow begins
 
-WAITING_FOR = "waiting_for"  # memo keys, which the Temporal UI shows with no worker up
+# Memo keys, which the Temporal UI shows with no worker up. A run has one at a time.
+WAITING_FOR = "waiting_for"
 STOPPED = "stopped"
+HANDED_BACK = "handed_back"  # also the type of the error by which `advance` says that a newer worker is up to take it
 
 
 def activity_name(kind: str) -> str:
@@ -46,6 +48,7 @@ class LostFact(TypedDict):
     attempt: str
     message: str
     at: float
+    unstarted_in: NotRequired[str]  # the run which knows that no worker began it
 
 
 class OutcomeFact(TypedDict):

@@ -37,6 +37,9 @@ class NewerWorkers:
                         f"can't read. It is left to a newer worker, such as {worker.name}."
                     ) from None
 
+    def any_live(self, task_queue: str) -> bool:
+        return bool(self._live(task_queue, max_age=BEAT))
+
     def _live(self, task_queue: str, max_age: float) -> list[WorkerInfo]:
         now = time.monotonic()
         if task_queue not in self._known or now - self._known[task_queue][0] >= max_age:

@@ -69,7 +69,7 @@ class Recorder:
 
     def __init__(self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None]) -> None:
         self.store, self._programs, self._on_commit = store, programs, on_commit
-        self._states, self._newer = States(store), NewerWorkers(store)
+        self._states, self.newer = States(store), NewerWorkers(store)
 
     def advance(self, run: Run, request: m.AdvanceRequest, origins: intake.Origins = ()) -> m.Plan:
         """Take the workflow's facts, and return its next plan."""
@@ -91,7 +91,7 @@ class Recorder:
             running = state.running(*split_attempt_id(request["attempt"]))
             if running is None or running.run != run.id:
                 return None
-            self._newer.check_program(run.task_queue, state.program)
+            self.newer.check_program(run.task_queue, state.program)
             return prepare(Code(state, self._programs.get(state.program)), running.entry)
 
         return self._with_state(run, request["seq"], begin)
@@ -196,8 +196,8 @@ class Recorder:
 
     def _commit(self, run: Run, state: State, facts: Sequence[Fact], moment: Moment) -> _Result:
         program = state.program or moment.program
-        self._newer.check_program(run.task_queue, program)
-        self._newer.check_signals(run.task_queue, run.session, facts)
+        self.newer.check_program(run.task_queue, program)
+        self.newer.check_signals(run.task_queue, run.session, facts)
         decision = decide(state, self._programs.get(program), facts, moment)
         if decision.checkpoint is None:
             return _Result(state, refusals=decision.refusals)

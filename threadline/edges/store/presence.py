@@ -17,10 +17,15 @@ from threadline.journal import formats
 from threadline.logic.programs.program import Program
 
 
+def process_name() -> str:
+    """As the Temporal UI names a worker by default."""
+    return f"{os.getpid()}@{socket.gethostname()}"
+
+
 class Presence:
     def __init__(self, store: Store, task_queue: str, programs: Mapping[str, Program], exporting: bool) -> None:
         self._store, self._task_queue, self._programs, self._exporting = store, task_queue, programs, exporting
-        self._worker = WorkerInfo(uuid.uuid4().hex, f"{os.getpid()}@{socket.gethostname()}", formats.latest())
+        self._worker = WorkerInfo(uuid.uuid4().hex, process_name(), formats.latest())
         self._offered = False
 
     def offer(self) -> None:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from threadline.edges.steps import intake, messages as m, plans
@@ -43,7 +43,7 @@ class Activities:
     def __init__(self, recorder: Recorder, runner: Runner, temporal: Client, max_events: int) -> None:
         self._recorder, self._runner, self._temporal, self._max_events = recorder, runner, temporal, max_events
         self._threads = ThreadPoolExecutor(8, "threadline-store")
-        self._hand_back = HandBack(temporal)
+        self._hand_back = HandBack(temporal, recorder.newer)
         self._heartbeats: Heartbeats | None = None
 
     def definitions(self) -> Sequence[Callable[..., Any]]:
@@ -74,14 +74,10 @@ class Activities:
         except StoreError as error:
             if self._recorder.is_foreign(request, run.workflow_type):
                 return plans.foreign()  # a failure would go into its history, which its own worker couldn't replay
-            if newer := isinstance(error, NewerFormat):
-                self._hand_back.start(run, str(error))
+            if isinstance(error, NewerFormat):
+                raise await self._hand_back.session(run, error) from None
             raise ApplicationError(
-                str(error),
-                type=type(error).__name__,
-                non_retryable=not isinstance(error, StoreUnavailable),
-                # The SDK logs a traceback for any failure but a benign one.
-                category=ApplicationErrorCategory.BENIGN if newer else ApplicationErrorCategory.UNSPECIFIED,
+                str(error), type=type(error).__name__, non_retryable=not isinstance(error, StoreUnavailable)
             ) from None
         plan["most_events"] = self._max_events
         return plan
@@ -93,7 +89,9 @@ class Activities:
     async def _step(self, run: Run, request: m.StepRequest, beat: Beat) -> m.StepResult:
         try:
             prepared = await self._record_patiently(run, self._recorder.begin, request, self._runner.prepare)
-        except StoreError:
+        except StoreError as error:
+            if isinstance(error, NewerFormat):
+                await self._hand_back.step(run, request["attempt"], error)
             return {"unstarted": True}
         if prepared is None:
             return {}

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from threadline.edges.steps import messages as m
 from threadline.errors import ServerUnavailable, SettingError, ThreadlineError
 
 if TYPE_CHECKING:
-    from temporalio.client import Client
+    from temporalio.client import Client, WorkflowExecutionDescription
     from temporalio.common import RawValue
 
 _CONNECT_SECONDS = 10
@@ -63,6 +64,13 @@ def reaching(target: str) -> Iterator[None]:
             f"No Temporal server answers at {target}{detail}. "
             "Start one with `threadline server` or `threadline dev`, or set TEMPORAL_ADDRESS."
         ) from error
+
+
+def holds_facts(run: "WorkflowExecutionDescription") -> bool:
+    """Whether a run has something that no worker has put in the journal yet. The store doesn't know of that."""
+    raw = run.raw_description
+    kept_back = any(key in raw.workflow_execution_info.memo.fields for key in (m.STOPPED, m.HANDED_BACK))
+    return run.close_time is None and (kept_back or raw.HasField("pending_workflow_task"))
 
 
 def payload(text: str) -> "RawValue":

@@ -8,30 +8,57 @@ import asyncio
 import logging
 from contextlib import suppress
 from functools import lru_cache
+from itertools import count
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
+from threadline.edges.steps import messages as m
+from threadline.edges.steps.newer_workers import NewerWorkers
 from threadline.edges.steps.recorder import Run
+from threadline.edges.store.presence import process_name
 from threadline.edges.temporal import history
+from threadline.errors import NewerFormat, StoreError
 
 log = logging.getLogger("threadline")
 
+_REMEMBERED = 1024  # sessions and attempts
+_MAX_STEP_PAUSE = 5.0  # seconds
 _PATIENCE = 10.0  # seconds. If letting go fails, the workflow comes back here and it is tried again.
 
 
 class HandBack:
-    def __init__(self, temporal: Client) -> None:
-        self._temporal = temporal
+    def __init__(self, temporal: Client, newer: NewerWorkers) -> None:
+        self._temporal, self._newer = temporal, newer
         self._tasks: set[asyncio.Task[None]] = set()
-        self._warn_once = lru_cache(1024)(log.warning)
+        self._warn_once = lru_cache(_REMEMBERED)(log.warning)
+        self._returns = lru_cache(_REMEMBERED)(lambda run, attempt: count())
 
-    def start(self, run: Run, cause: str) -> None:
-        self._warn_once('Session "%s" is handed back to the task queue. %s', run.session, cause)
+    async def session(self, run: Run, cause: NewerFormat) -> ApplicationError:
+        """Let go of a session, and return the error for its `advance` to raise."""
+        self._log(run, cause)
+        taken_soon = False
+        with suppress(StoreError):
+            taken_soon = await asyncio.to_thread(self._newer.any_live, run.task_queue)
         self._tasks.add(task := asyncio.create_task(self._let_go(run)))
         task.add_done_callback(self._tasks.discard)
+        return ApplicationError(
+            f"Worker {process_name()} can't take it. {cause}",
+            type=m.HANDED_BACK if taken_soon else type(cause).__name__,
+            non_retryable=not taken_soon,
+            category=ApplicationErrorCategory.BENIGN,  # or the SDK would log a traceback each time
+        )
+
+    async def step(self, run: Run, attempt: str, cause: NewerFormat) -> None:
+        """Wait before a step goes back, and longer each time that it comes again, as the workflow offers it at once."""
+        self._log(run, cause)
+        await asyncio.sleep(min(0.02 * 2 ** min(next(self._returns(run, attempt)), 10), _MAX_STEP_PAUSE))
+
+    def _log(self, run: Run, cause: NewerFormat) -> None:
+        self._warn_once('Session "%s" is handed back to the task queue. %s', run.session, str(cause))
 
     def close(self) -> None:
         for task in self._tasks:

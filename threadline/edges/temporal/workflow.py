@@ -22,6 +22,8 @@ _MAX_HISTORY_BYTES = 8 * 1024 * 1024
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
 
+_MEMO_KEYS = (m.WAITING_FOR, m.STOPPED, m.HANDED_BACK)
+
 _End = Literal["close", "continue as new"]
 
 
@@ -68,6 +70,9 @@ class SessionWorkflow:
             await serving
         if serving.result() == "continue as new":
             carried = [_unnumbered(fact) for fact in self._inbox]
+            carried += [
+                _unstarted(attempt) for attempt in self._plan["attempts"] if attempt["id"] not in self._attempts
+            ]
             workflow.continue_as_new(
                 m.Start(
                     threadline=1,
@@ -89,7 +94,7 @@ class SessionWorkflow:
             raise _unregistered_type()
         _require_known(start["threadline"])
         self._started_by_client, self._once = True, start.get("once", False)
-        self._memo = {key: text for key, text in workflow.memo().items() if key in (m.WAITING_FOR, m.STOPPED)}
+        self._memo = {key: text for key, text in workflow.memo().items() if key in _MEMO_KEYS}
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
         self._inbox[:0] = start.get("inbox", [])
 
@@ -186,8 +191,10 @@ class SessionWorkflow:
             )
         except (ActivityError, ApplicationError, TimeoutError) as error:
             cause = error.cause if isinstance(error, ActivityError) else error
-            lasting = isinstance(cause, ApplicationError) and cause.non_retryable
-            self._show(m.STOPPED if lasting else m.WAITING_FOR, getattr(cause, "message", "the worker"))
+            key = m.STOPPED if isinstance(cause, ApplicationError) and cause.non_retryable else m.WAITING_FOR
+            if isinstance(cause, ApplicationError) and cause.type == m.HANDED_BACK:
+                key, self._failures = m.HANDED_BACK, 0  # the next try may well reach the right worker
+            self._show(key, getattr(cause, "message", "the worker"))
             self._stale = True
             return False
         _require_known(plan.get("threadline", 1))
@@ -233,8 +240,11 @@ class SessionWorkflow:
         elif "fact" in result:
             self._inbox.append(result["fact"])
         elif result.get("unstarted"):
-            self._attempts.pop(attempt["id"], None)
-            self._stale = True
+            if self._history_full() and workflow.patched("end-unstarted-attempts"):
+                self._inbox.append(_unstarted(attempt))  # or it could be scheduled until Temporal ended the workflow
+            else:
+                self._attempts.pop(attempt["id"], None)
+                self._stale = True
         else:  # the journal has most likely closed it already, and then this fact changes nothing
             self._lose(attempt, "had no result to give")
 
@@ -270,6 +280,12 @@ def _unnumbered(fact: m.Fact) -> m.Fact:
     if fact["type"] == "signal":
         fact.pop("number", None)
     return fact
+
+
+def _unstarted(attempt: m.Attempt) -> m.LostFact:
+    """An attempt belongs to one run. With this, the next run tries its step again and asks nobody."""
+    message, run = "No worker could begin it.", workflow.info().run_id
+    return m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time(), unstarted_in=run)
 
 
 def _require_known(version: object) -> None:

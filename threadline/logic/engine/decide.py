@@ -112,6 +112,8 @@ def _open(draft: Draft, first: Fact, moment: Moment) -> None:
 def _take_outcome(draft: Draft, outcome: Outcome) -> None:
     if draft.state.running(outcome.end.step, outcome.end.attempt):
         draft.emit_all([*outcome.before, outcome.end])
+        if outcome.never_began:
+            draft.emit(e.RetrySet(step=outcome.end.step, at=draft.now))
 
 
 def _settle(draft: Draft) -> None:

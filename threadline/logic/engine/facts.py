@@ -28,6 +28,7 @@ class Signal:
 class Outcome:
     end: Finished | Faulted
     before: tuple[Entry, ...] = ()  # what happened inside the attempt
+    never_began: bool = False  # it is known not to have run, so even a step with effects is simply tried again
 
 
 Fact = Signal | Outcome
