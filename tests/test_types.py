@@ -25,7 +25,7 @@ from threadline.edges.memory.stored import StoredMemory
 from threadline.web import serving
 
 PUBLIC_MODULE = r"threadline(\.(types|errors|testing|web|diagnosis\.(patterns|verify|compare|replay)))?"
-FACADES = [threadline, threadline.testing, types]
+FACADES = [threadline, threadline.testing, types, threadline.diagnosis.patterns, threadline.diagnosis.replay]
 
 
 def hints(function):

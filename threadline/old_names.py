@@ -51,6 +51,8 @@ OLD_NAMES = {
     "journal.checkpoint:Sealed": "journal.checkpoint:EncodedCheckpoint",
     "journal.checkpoint:seal": "journal.checkpoint:encode_checkpoint",
     "journal.checkpoint:unseal": "journal.checkpoint:decode_checkpoint",
+    "journal.packing:LARGE": "journal.packing:LARGE_BYTES",
+    "journal.packing:MOST": "journal.packing:MAX_VALUE_BYTES",
     "logic.compare": "diagnosis.compare",
     "logic.compare:compare": "diagnosis.compare:compare_journals",
     "logic.forks:ForkWarning": "errors:ForkWarning",
@@ -91,7 +93,17 @@ OLD_NAMES = {
     "web.waterfall:Pause": "logic.spans.timeline:Pause",
 }
 
-_MODULES = {f"threadline.{old.partition(':')[0]}" for old in OLD_NAMES}
+
+def _renames() -> dict[str, dict[str, str]]:
+    """For each module in the table, its names that have lines of their own."""
+    found: dict[str, dict[str, str]] = {}
+    for old, new in OLD_NAMES.items():
+        module, _, name = old.partition(":")
+        found.setdefault(f"threadline.{module}", {}).update({name: new} if name else {})
+    return found
+
+
+_RENAMES = _renames()
 
 
 def install() -> None:
@@ -101,16 +113,13 @@ def install() -> None:
 
 
 class _Finder:
-    """Gives each module in the table a `__getattr__` for its old names, and makes up those that are gone."""
+    """Finds the modules in the table, so that `_Loader` can add their old names."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _MODULES:
+        if name not in _RENAMES:
             return None
-        if name.removeprefix("threadline.") in OLD_NAMES:
-            spec: ModuleSpec | None = ModuleSpec(
-                name, None, is_package=any(other.startswith(f"{name}.") for other in _MODULES)
-            )
-        else:
+        spec: ModuleSpec | None = ModuleSpec(name, None, is_package=_was_package(name))
+        if name.removeprefix("threadline.") not in OLD_NAMES:
             found = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
             spec = next(filter(None, found), None)
         if spec:
@@ -128,20 +137,28 @@ class _Loader:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        name, namespace = module.__name__, vars(module)
         if self._real and module.__spec__:
             module.__loader__ = module.__spec__.loader = self._real
             self._real.exec_module(module)
-        vars(module)["__getattr__"] = partial(_look_up, module.__name__.removeprefix("threadline."))
+        elif not _was_package(name):
+            moved = import_module(f"threadline.{OLD_NAMES[name.removeprefix('threadline.')]}")
+            if not _RENAMES[name]:  # then the old path gives the very module, so patching it works too
+                sys.modules[name] = moved
+                return
+            kept = vars(moved).keys() - _RENAMES[name].keys()
+            namespace.update((key, getattr(moved, key)) for key in kept if key[0] != "_")
+        public = namespace.get("__all__") or [key for key in namespace if key[0] != "_"]
+        namespace.update(__all__=[*public, *_RENAMES[name]], __getattr__=partial(_look_up, name))
+
+
+def _was_package(name: str) -> bool:
+    return any(other.startswith(f"{name}.") for other in _RENAMES)
 
 
 def _look_up(module: str, name: str) -> Any:
-    if new := OLD_NAMES.get(f"{module}:{name}"):
-        home, _, name = new.partition(":")
-        return getattr(import_module(f"threadline.{home}"), name)
-    if module in OLD_NAMES and f"{module}.{name}" not in OLD_NAMES:  # a submodule is found by its own line
-        found = vars(import_module(f"threadline.{OLD_NAMES[module]}"))
-        if name == "__all__":
-            return found.get(name) or [public for public in found if not public.startswith("_")]
-        if name in found and not name.startswith("__"):
-            return found[name]
-    raise AttributeError(f"module 'threadline.{module}' has no attribute {name!r}")
+    """On first use, since the name's new home may import the old one."""
+    if name not in _RENAMES[module]:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    home, _, new = _RENAMES[module][name].partition(":")
+    return getattr(import_module(f"threadline.{home}"), new)

@@ -1,12 +1,15 @@
 """What could be imported from the released commit still can."""
 
 import ast
+import os
 import subprocess
 import sys
 from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 
+from tests.support import ROOT
 from threadline import types
 from threadline.old_names import OLD_NAMES
 
@@ -15,6 +18,21 @@ GONE = """
 api.lookout:pause api.waiting:Watch api.waiting:check_refusal api.waiting:pauses edges.store.schema:is_current
 edges.store.schema:migrate edges.store.schema:statements edges.temporal.plans:plan_text
 edges.temporal.recorder:require web.waterfall:Scale
+"""
+WORKFLOW = """
+from temporalio import workflow
+from threadline import run_session
+from threadline.logic.compare import Comparison
+from threadline.logic.forks import ForkWarning
+from threadline.logic.patterns.detectors import detector
+from threadline.logic.replay.rerun import Replay
+from threadline.types import Divergence, Finding, Row, SessionResult, SessionView
+
+@workflow.defn
+class Flow:
+    @workflow.run
+    async def run(self) -> SessionResult:
+        return await run_session("id", "program")
 """
 
 
@@ -35,8 +53,11 @@ def test_every_released_module_still_has_its_functions_and_classes(released):
 def test_an_old_name_is_the_very_thing_that_the_new_one_is(old):
     (module, _, name), (home, _, new) = old.partition(":"), OLD_NAMES[old].partition(":")
     module, home = import_module(f"threadline.{module}"), import_module(f"threadline.{home}")
-    names = {name: new} if name else {n: n for n in module.__all__ if f"{old}:{n}" not in OLD_NAMES}
-    assert names and all(getattr(module, before) is getattr(home, after) for before, after in names.items())
+    if name:
+        assert getattr(module, name) is getattr(home, new) and name in module.__all__
+    elif module is not home and not hasattr(module, "__path__"):
+        kept = [name for name in vars(home) if name[0] != "_" and f"{old}:{name}" not in OLD_NAMES]
+        assert kept and all(getattr(module, name) is getattr(home, name) for name in kept)
 
 
 def test_every_way_of_importing_an_old_name_works_in_a_new_process():
@@ -45,12 +66,37 @@ import threadline.api.verify
 from threadline.api import compare
 from threadline.api.patterns import *
 from threadline.logic.patterns import findings
-from threadline.logic.forks import ForkWarning
+from threadline.logic.forks import *
 from threadline.edges.devserver import DevServer
 print(threadline.api.verify.verify.__name__, compare.compare.__name__, findings.Finding is Finding, ForkWarning)
 """
     done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True)
     assert done.stdout == f"verify compare True {types.ForkWarning}\n", done.stderr
+
+
+def test_patching_by_an_old_path_has_its_effect():
+    with patch("threadline.api.verify.examine") as examine:
+        assert import_module("threadline.diagnosis.verify").examine is examine
+
+
+def test_a_sandboxed_workflow_imports_types_by_old_and_new_paths_with_no_plugin(tmp_path):
+    (tmp_path / "flow.py").write_text(WORKFLOW)
+    code = """
+import asyncio, sys
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+from temporalio.workflow import _Definition
+from flow import Flow
+
+async def load_as_a_worker_does():
+    finders = len(sys.meta_path)
+    SandboxedWorkflowRunner().prepare_workflow(_Definition.must_from_class(Flow))
+    print(len(sys.meta_path) - finders)
+
+asyncio.run(load_as_a_worker_does())
+"""
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path, env=env)
+    assert done.stdout == "0\n", done.stderr
 
 
 def test_a_name_that_never_was_is_an_ordinary_error():

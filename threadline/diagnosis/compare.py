@@ -5,15 +5,19 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from threadline.api.client import Client
 from threadline.diagnosis.transcript import Kind, Line, Transcript
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Record, Status, Usage
 from threadline.journal.values import as_text, fingerprint
 from threadline.logic import views
 from threadline.logic.state import fold
+
+if TYPE_CHECKING:  # a workflow may import this module's types, and its sandbox refuses the client
+    from threadline.api.client import Client
+
+__all__ = ["Comparison", "Item", "compare"]
 
 _MAX_TEXT = 4000
 _MAX_WORK = 2_000_000  # pairs of equal lines. Past it, the commonest lines don't anchor an alignment.
@@ -70,7 +74,7 @@ class Comparison(Record):
     right: Side
 
 
-async def compare(client: Client, a: str, b: str) -> Comparison:
+async def compare(client: "Client", a: str, b: str) -> Comparison:
     """Align what two sessions did. It needs neither a worker nor the server."""
     left, right = await client.session(a).checkpoints(), await client.session(b).checkpoints()
     return await asyncio.to_thread(compare_journals, a, left, b, right)
