@@ -120,7 +120,8 @@ async def test_a_step_that_is_handed_back_until_history_is_full_runs_once_and_as
 
     async def attempt_run():
         journal = await session.checkpoints()
-        return len(await entries(session, "attempted")) > 1 and journal[-1].run
+        runs = [checkpoint.run for checkpoint in journal for entry in checkpoint.entries if entry.type == "attempted"]
+        return len(runs) > 1 and runs[1]
 
     # This process is a newer worker that serves workflows, and takes no step.
     plugins = [Threadline(ledger.payer, max_history_events=50)]
@@ -138,7 +139,7 @@ async def test_a_step_that_is_handed_back_until_history_is_full_runs_once_and_as
             return (await handle.describe()).run_id != run
 
         await until(continued)
-    older.kill()
+    older.stop()
     deploy(REDEFINED + short)
     assert (await session.wait()).reply == "Done."
     assert [item["amount"] for item in notes()] == [5] and len(await entries(session, "asked")) == 1
