@@ -78,9 +78,9 @@ def _fields(model: type[Record]) -> dict[str, tuple[Any, bool, bool]]:
     return found
 
 
-def newer_features(used: Iterable[str], than: int = 1) -> dict[str, int]:
-    """Those of the features that came after a format, each with its own."""
-    added = {feature: number for number, format in FORMATS.items() if number > than for feature in format.adds}
+def newer_features(used: Iterable[str]) -> dict[str, int]:
+    """Those of the features that came after the first format, each with its own."""
+    added = {feature: number for number, format in FORMATS.items() if number > 1 for feature in format.adds}
     return {feature: added[feature] for feature in used if feature in added} if added else {}
 
 
