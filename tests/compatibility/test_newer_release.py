@@ -133,13 +133,12 @@ async def test_a_step_that_is_handed_back_until_history_is_full_runs_once_and_as
         run = await until(attempt_run)
         if newer_worker == "is gone":
             await stack.aclose()
-        older = deploy(OLDER + short)
+        deploy(OLDER + short)  # it stays up: a step that reaches a worker just as it stops counts as cut off
 
         async def continued():
             return (await handle.describe()).run_id != run
 
         await until(continued)
-    older.stop()
     deploy(REDEFINED + short)
     assert (await session.wait()).reply == "Done."
     assert [item["amount"] for item in notes()] == [5] and len(await entries(session, "asked")) == 1

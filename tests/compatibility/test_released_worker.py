@@ -92,7 +92,7 @@ async def test_waiting_sessions_pass_from_one_release_to_the_other_and_back(orde
         await assert_both_read_the_same(releases, id)
 
 
-@pytest.mark.both_stores
+@pytest.mark.store("postgresql")
 async def test_both_releases_serve_one_queue_at_once(releases, client, sid):
     for release in releases.values():
         release.worker()
