@@ -10,7 +10,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.worker import Worker
 
 from tests.compatibility import ledger
-from tests.compatibility.next_release import FORMAT_2
+from tests.compatibility.next_release import NEXT, NEXT_FORMAT
 from tests.storage.helpers import change
 from tests.support import cli, cli_json, entries, notes, open_gate, until
 from threadline import Client, Threadline
@@ -26,7 +26,7 @@ from threadline.web import serving
 OLDER = "from tests.compatibility.ledger import form, payer\n"
 BECOME = "from tests.compatibility import next_release; next_release.become()\n"
 NEWER = BECOME + OLDER
-# Its definition needs format 2.
+# Its definition needs the next format.
 REDEFINED = f"""{BECOME}
 from tests.compatibility.ledger import pay
 from threadline import Agent, tool
@@ -50,7 +50,7 @@ timed = Agent("timed", model="scripted", tools=[replace(pay, deadline=3600)])
 def _newer_client(model, monkeypatch):
     """The test's own client is the newer release. Commands, which are other processes, are the older."""
     model.script = ledger.script
-    monkeypatch.setitem(FORMATS, 2, FORMAT_2)
+    monkeypatch.setitem(FORMATS, NEXT, NEXT_FORMAT)
 
 
 def stamps(client, session):
@@ -74,13 +74,13 @@ async def test_an_older_worker_hands_a_newer_session_back_untouched(deploy, clie
     assert set(stamps(client, sid)) == {1}
     await session.reject("a1", "Too much")
     before = stamps(client, sid)
-    assert before.count(2) == 1
+    assert before.count(NEXT) == 1
 
     newer.kill()
     older = deploy(OLDER)
     await session.approve("a2", wait=False)
-    assert "has a checkpoint in format 2" in await handed_back(client, sid)
-    with pytest.raises(StoreError, match=r"is stopped.*format 2.*Upgrade threadline"):
+    assert f"has a checkpoint in format {NEXT}" in await handed_back(client, sid)
+    with pytest.raises(StoreError, match=rf"is stopped.*format {NEXT}.*Upgrade threadline"):
         await Client(temporal=client.temporal, worker_timeout=0).session(sid, "payer").send("Well?")
     assert stamps(client, sid) == before and notes() == []
     assert older.log.count("handed back") == 1 and "Traceback" not in older.log
@@ -151,9 +151,9 @@ async def test_an_older_client_names_the_format_and_still_lists_the_rest(deploy,
     await client.session(f"{sid}-plain", "form").start()
     for command in ("show", "history", "approve", "verify"):
         done = await cli(command, sid)
-        assert done.returncode == 1 and "format 2" in done.stderr and "Upgrade threadline" in done.stderr
+        assert done.returncode == 1 and f"format {NEXT}" in done.stderr and "Upgrade threadline" in done.stderr
     listed = {view["id"]: view for view in await cli_json("list")}
-    assert listed[sid]["status"] == "waiting" and "format 2" in listed[sid]["error"]
+    assert listed[sid]["status"] == "waiting" and f"format {NEXT}" in listed[sid]["error"]
     assert [ask["session"] for ask in await cli_json("approvals")] == [f"{sid}-plain"]
     assert len(await client.approvals()) == 2
 
@@ -166,7 +166,7 @@ async def test_one_newer_session_stops_no_work_on_the_whole_store(deploy, client
     await client.session(ids[0]).edit({"context": {"last": "in format 1"}})
     newer.kill()
 
-    monkeypatch.delitem(FORMATS, 2)
+    monkeypatch.delitem(FORMATS, NEXT)
     with closing(Client(temporal=client.temporal)) as older:
         assert [ask.session for ask in await older.approvals()] == ids[1:]
         assert [found.session for found in await find_patterns(older, stuck_after=0)] == ids[1:]
@@ -181,21 +181,21 @@ async def test_one_newer_session_stops_no_work_on_the_whole_store(deploy, client
         await until(partial(history.runs, client.temporal, id))
     with closing(Client(store=f"sqlite:///{tmp_path}/empty.db", temporal=client.temporal)) as empty:
         (loss,) = (await empty.rebuild()).lost
-        assert loss.session == ids[0] and "format 2" in loss.what
+        assert loss.session == ids[0] and f"format {NEXT}" in loss.what
         assert [view.id for view in await empty.sessions()] == ids[1:]
 
 
 async def test_a_newer_signal_is_refused_while_an_older_worker_lives_and_otherwise_waits(deploy, client, sid):
     older, session = deploy(OLDER), client.session(sid, "payer")
     await session.send("Pay twice")
-    with pytest.raises(Refused, match=rf"Nothing was sent: signal reject.reason needs format 2.*\({older.pid}@"):
+    with pytest.raises(Refused, match=rf"Nothing was sent: signal reject.reason needs format {NEXT}.*\({older.pid}@"):
         await session.reject("a1", "Too much")
 
     older.kill()
     await until_seen(client, 0)
     await session.reject("a1", "Too much", wait=False)
     older.start()
-    assert "has been sent a signal in format 2" in await handed_back(client, sid)
+    assert f"has been sent a signal in format {NEXT}" in await handed_back(client, sid)
     deploy(NEWER)
     assert [ask.id for ask in (await session.wait()).asks] == ["a2"]
     assert [entry.reason for entry in await entries(session, "decided")] == ["Too much"]
@@ -224,7 +224,7 @@ async def test_an_older_worker_leaves_a_program_to_a_live_worker_with_a_newer_de
         sessions.append(client.session(f"{sid}-{len(sessions)}", "payer"))
         await sessions[-1].send("Pay twice")
     for session in sessions:
-        assert stamps(client, session.id)[0] == 2 and len(await entries(session, "defined")) == 1
+        assert stamps(client, session.id)[0] == NEXT and len(await entries(session, "defined")) == 1
 
     newer.kill()
     assert (await client.session(sid, "payer").send("Pay twice")).status == "waiting"
@@ -239,8 +239,8 @@ async def test_a_result_that_an_older_worker_cannot_record_is_kept_for_a_newer_o
     await until(lambda: notes("fetch"))
 
     deploy(NEWER)
-    await client.temporal.get_workflow_handle(sid).signal("reject", {"ask": "a1", "reason": "No", "$format": 2})
-    await until(lambda: 2 in stamps(client, sid))
+    await client.temporal.get_workflow_handle(sid).signal("reject", {"ask": "a1", "reason": "No", "$format": NEXT})
+    await until(lambda: NEXT in stamps(client, sid))
     open_gate("fetch")
     assert (await session.wait()).reply == "Done."
     assert [item["pid"] for item in notes()] == [older.pid]

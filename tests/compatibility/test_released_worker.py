@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from tests.compatibility import ledger
-from tests.compatibility.next_release import FORMAT_2
+from tests.compatibility.next_release import NEXT, NEXT_FORMAT
 from tests.support import ROOT, cli, cli_json, entries, notes, until
 from threadline.errors import Refused
 from threadline.journal.formats import FORMATS
@@ -119,8 +119,8 @@ async def test_both_releases_serve_one_queue_at_once(releases, client, sid):
 async def test_a_client_refuses_to_send_what_the_released_worker_would_use_up(releases, client, sid, monkeypatch):
     old, session = releases["released"].worker(), client.session(sid, "payer")
     await session.send("Pay twice")
-    monkeypatch.setitem(FORMATS, 2, FORMAT_2)
-    with pytest.raises(Refused, match=r"signal reject.reason needs format 2.*threadline 1\.0.*Upgrade or stop it"):
+    monkeypatch.setitem(FORMATS, NEXT, NEXT_FORMAT)
+    with pytest.raises(Refused, match=rf"reject.reason needs format {NEXT}.*threadline 1\.0.*Upgrade or stop it"):
         await session.reject("a1", "Too much")
     assert [ask.id for ask in (await session.reject("a1")).asks] == ["a2"]  # the same signal, with no new feature
 

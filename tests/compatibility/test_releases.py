@@ -17,6 +17,7 @@ from tests.support import cli_json
 from threadline import Client, Threadline
 from threadline.edges.store.tables import tables
 from threadline.journal.entries import Entry
+from threadline.journal.formats import lowest
 from threadline.testing import Server, worker
 
 RELEASES = sorted(Path(__file__).parent.glob("format_*"))
@@ -95,7 +96,7 @@ async def test_saved_histories_replay(release):
     assert any("ContinuedAsNew" in path.read_text() for path in paths)
 
 
-async def test_the_saved_stores_hold_every_type_of_entry(tmp_path, monkeypatch):
+async def test_the_saved_stores_hold_every_type_of_entry_of_their_formats(tmp_path, monkeypatch):
     saved = set()
     for release in RELEASES:
         restore(release, "store.db", tmp_path, monkeypatch)
@@ -103,4 +104,6 @@ async def test_the_saved_stores_hold_every_type_of_entry(tmp_path, monkeypatch):
         for view in await client.sessions():
             saved |= {entry.type for item in await client.session(view.id).checkpoints() for entry in item.entries}
         client.close()
-    assert saved == {kind.model_fields["type"].default for kind in get_args(get_args(Entry)[0])}
+    numbers = {int(release.name.removeprefix("format_")) for release in RELEASES}
+    kinds = [kind for kind in get_args(get_args(Entry)[0]) if lowest([kind.__name__]) in numbers]
+    assert saved == {kind.model_fields["type"].default for kind in kinds}

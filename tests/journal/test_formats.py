@@ -8,6 +8,7 @@ from typing import Literal
 import pytest
 
 from tests.compatibility import records
+from tests.compatibility.next_release import NEXT
 from tests.journal.test_readers import TYPES
 from tests.support import ROOT
 from threadline.errors import DamagedJournal, NewerFormat
@@ -59,19 +60,19 @@ def test_no_feature_is_gone_and_no_default_has_changed():
         ([], 1),
         ([asked()], 1),
         ([asked(into=None)], 1),
-        ([asked(into="total")], 2),
-        ([asked(cause="limit")], 3),
-        ([e.Resumed()], 2),
+        ([asked(into="total")], NEXT),
+        ([asked(cause="limit")], NEXT + 1),
+        ([e.Resumed()], NEXT),
         ([e.Changed(field="messages", op="set", value=[{"role": "user"}], writer="edit")], 1),
-        ([e.Changed(field="messages", op="set", value=[{"role": "user", "images": ["x"]}], writer="edit")], 2),
+        ([e.Changed(field="messages", op="set", value=[{"role": "user", "images": ["x"]}], writer="edit")], NEXT),
         ([e.Changed(field="messages", op="set", value=["a graph's own"], writer="edit")], 1),
-        ([e.Resumed(), asked(cause="limit"), e.Failed(error="x")], 3),
+        ([e.Resumed(), asked(cause="limit"), e.Failed(error="x")], NEXT + 1),
         ([e.Changed(field="x", op="set", value={"type": "resumed", "into": "total"}, writer="Resumed")], 1),
     ],
 )
 def test_a_checkpoint_bears_the_lowest_format_that_reads_it(entries, stamp, monkeypatch):
-    monkeypatch.setitem(FORMATS, 2, Format(frozenset({"Resumed", "OpenAsk.into", "Message.images"})))
-    monkeypatch.setitem(FORMATS, 3, Format(frozenset({"OpenAsk.cause=limit"})))
+    monkeypatch.setitem(FORMATS, NEXT, Format(frozenset({"Resumed", "OpenAsk.into", "Message.images"})))
+    monkeypatch.setitem(FORMATS, NEXT + 1, Format(frozenset({"OpenAsk.cause=limit"})))
     document = encoded(*entries).document()
     assert document["format"] == stamp and decoded(document).entries == entries
     dumped = dump_entries(entries)
@@ -94,13 +95,14 @@ def test_an_old_format_is_upgraded_on_reading_by_each_format_after_it(monkeypatc
     def appending(text):
         return Format(upgrade=lambda entry: entry | {"error": entry["error"] + text})
 
-    monkeypatch.setitem(FORMATS, 3, appending("3"))
-    monkeypatch.setitem(FORMATS, 2, appending("2"))
+    monkeypatch.setitem(FORMATS, NEXT + 1, appending("3"))
+    monkeypatch.setitem(FORMATS, NEXT, appending("2"))
     saved = encoded(e.Failed(error="x" * 200_000))
     read = decode_checkpoint("s", saved, saved.large.get)
     assert read.entries[0].error == "x" * 200_000 + "23" and read.hash == saved.hash
     small = encoded(e.Failed(error="x")).document()
-    assert [decoded(small | {"format": stamp}).entries[0].error for stamp in (1, 2, 3)] == ["x23", "x3", "x"]
+    stamps = (1, NEXT, NEXT + 1)
+    assert [decoded(small | {"format": stamp}).entries[0].error for stamp in stamps] == ["x23", "x3", "x"]
     assert load_entries("s", small["entries"])[0].error == "x23"
 
 

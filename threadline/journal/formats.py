@@ -28,7 +28,10 @@ class Format:
     upgrade: Callable[[Document], Document] | None = None
 
 
-FORMATS: dict[int, Format] = {1: Format()}
+FORMATS: dict[int, Format] = {
+    1: Format(),
+    2: Format(adds=frozenset()),
+}
 
 
 def latest() -> int:

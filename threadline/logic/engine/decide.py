@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from shlex import quote
 
-from threadline.journal import entries as e, ids
+from threadline.journal import entries as e, formats, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
 from threadline.journal.values import clean
@@ -26,6 +26,7 @@ class Moment:
     now: datetime
     hold: bool = False  # start no attempt, since the run is about to continue as new
     drained: bool = True  # no signal is still on its way in, so a deadline can't overtake a decision
+    format: int = field(default_factory=formats.latest)  # the highest that every live worker reads
 
 
 @dataclass
@@ -41,7 +42,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     A session's first decision takes one fact. For a fork, `state` is the source's at the fork's checkpoint.
     If that first fact is refused there is no checkpoint, and `state` must be thrown away.
     """
-    draft = Draft(state, program, moment.now, moment.run)
+    draft = Draft(state, program, moment.now, moment.run, moment.format)
     decision = Decision()
     new = state.session != moment.session
     if new and not facts:

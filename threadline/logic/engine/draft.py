@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from threadline.errors import Refused, ThreadlineError, explain
-from threadline.journal import entries as e
+from threadline.journal import entries as e, formats
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
 from threadline.logic.programs.agent import Agent
@@ -94,6 +94,7 @@ class Draft(Code):
 
     now: datetime
     run: str
+    format: int = field(default_factory=formats.latest)  # the highest that every live worker reads
     entries: list[e.Entry] = field(default_factory=list)
     fitted: bool = True  # False where a graph's values should be checked against its model again
     stopped_by: str | None = None  # why this checkpoint fails the session, without the advice
