@@ -51,6 +51,10 @@ class NewerFormat(StoreError):
     """A newer release wrote something that this one would misread. Nothing is damaged, and nothing was changed."""
 
 
+class WrongStore(StoreError):
+    """The session belongs to another store, or the store to another Temporal namespace. Nothing was changed."""
+
+
 class MemoryConflict(ThreadlineError):
     """A conditional `put` found another version than the one that it expected."""
 

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
         StoreUnavailable as StoreUnavailable,
         ThreadlineError as ThreadlineError,
         ToolError as ToolError,
+        WrongStore as WrongStore,
     )
     from threadline.journal.checkpoint import Checkpoint as Checkpoint
     from threadline.journal.entries import (
@@ -177,7 +178,7 @@ _HOMES = {
     "errors": (
         "DamagedJournal DefinitionError ForkWarning InvalidArguments MemoryConflict NewerFormat NoWorker "
         "NotFound Refused ServerUnavailable SettingError StoreError StoreUnavailable ThreadlineError "
-        "ToolError"
+        "ToolError WrongStore"
     ),
     "journal.checkpoint": "Checkpoint",
     "journal.entries": (

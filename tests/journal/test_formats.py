@@ -45,7 +45,7 @@ def asked(**fields):
 def test_whatever_was_added_since_the_first_release_belongs_to_a_format():
     added = [feature for format in FORMATS.values() for feature in format.adds]
     whole = [feature for feature in added if "=" not in feature]  # a new record or field covers its own parts
-    today = records.features().keys() - FIRST.keys() - {"Checkpoint.format"}  # always stored, and read by all
+    today = records.features().keys() - FIRST.keys() - {"Checkpoint.format", "Checkpoint.lost"}  # always, never stored
     assert {name for name in today if not any(re.match(rf"{re.escape(new)}[.=]", name) for new in whole)} == set(added)
 
 

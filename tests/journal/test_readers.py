@@ -31,7 +31,7 @@ READERS = {
         "api/stream.py",
         "Opened Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnEnded ThreadOpened Instructed "
         "Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken InvariantMended Routed Planned "
-        "RetrySet GaveUp Settled Prompted MemoryUsed Decided Rechecked",
+        "Late RetrySet GaveUp Settled Prompted MemoryUsed Decided Rechecked",
     ),
     "web page": (
         "web/story.py",
@@ -43,25 +43,25 @@ READERS = {
         "Opened Forked Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnStarted TurnEnded "
         "ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken "
         "InvariantMended Routed Planned Finished Faulted RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided "
-        "Rechecked",
+        "Rechecked Late",
     ),
     "compare": (
         "diagnosis/transcript.py",
         "Defined BreakpointsSet Resumed Ignored ThreadOpened Corrected Instructed Trimmed LimitsRaised AnswerWritten "
-        "InvariantBroken InvariantMended Routed Faulted RetrySet GaveUp Prompted MemoryUsed Rechecked",
+        "InvariantBroken InvariantMended Routed Faulted RetrySet GaveUp Prompted MemoryUsed Rechecked Late",
     ),
     "replay": (
         "diagnosis/replay/recording.py",
         "Opened Defined BreakpointsSet Failed Resumed Ignored TurnEnded ThreadOpened Corrected Instructed Trimmed "
         "LimitsRaised Migrated AnswerWritten InvariantBroken InvariantMended Routed Attempted Faulted RetrySet GaveUp "
-        "Prompted Asked Rechecked",
+        "Prompted Asked Rechecked Late",
     ),
     "patterns": (
         "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
         "diagnosis/patterns/memory.py diagnosis/patterns/reads.py diagnosis/patterns/repeats.py "
         "diagnosis/patterns/waits.py",
         "BreakpointsSet Ignored Received ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated "
-        "InvariantMended Routed RetrySet",
+        "InvariantMended Routed RetrySet Late",
     ),
 }
 
@@ -69,7 +69,8 @@ READERS = {
 LOOK_UPS = """
 diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py edges/steps/intake.py
 edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py edges/store/memories.py edges/store/scratch.py
-edges/temporal/restore.py logic/engine/graph.py logic/engine/signals.py logic/engine/window.py logic/prompts.py
+edges/store/mending.py edges/temporal/activities.py logic/engine/decide.py
+logic/engine/graph.py logic/engine/signals.py logic/engine/window.py logic/prompts.py
 logic/step.py web/readings.py
 """
 

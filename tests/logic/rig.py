@@ -4,6 +4,7 @@ import asyncio
 import json
 import uuid
 
+from threadline.edges import clock
 from threadline.edges.steps import jobs
 from threadline.edges.steps.recorder import Recorder, Run
 from threadline.journal.entries import Finished
@@ -37,7 +38,7 @@ class Rig:
                 "facts": facts,
                 "drained": True,
                 "hold": False,
-                "now": 0,
+                "now": clock.seconds(),
                 "ours": True,
                 "result": False,
             }
@@ -51,7 +52,8 @@ class Rig:
                 return
 
     def signal(self, name, lose_reply=False, **payload):
-        fact = {"type": "signal", "name": name, "text": json.dumps(payload), "key": uuid.uuid4().hex, "at": 0}
+        fact = {"type": "signal", "name": name, "text": json.dumps(payload), "key": uuid.uuid4().hex}
+        fact["at"] = clock.seconds()
         self.advance([fact], lose_reply)
         return fact
 

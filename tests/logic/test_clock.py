@@ -43,6 +43,7 @@ class Paused:
 
 
 def decision(name, sent, received):
+    """`sent` is by the sender's clock, and `received` by the server's."""
     return Signal(name, name, {"ask": "a1", "at": day(sent).isoformat()}, day(received))
 
 
@@ -57,12 +58,12 @@ def test_a_decision_sent_in_time_beats_a_deadline_that_passed_with_no_worker():
     session = Paused(deadline=timedelta(days=30), default="approve")
     assert next_wake(session.state, START) == day(30)
     assert session.at(40, drained=False) == []
-    session.at(40, decision("reject", 29, 40))
+    session.at(40, decision("reject", 45, 29))
     assert session.running == ["model"]
 
 
 def test_a_decision_sent_late_loses_to_the_deadline():
     session = Paused(deadline=timedelta(days=30))
-    written = session.at(40, decision("approve", 31, 40))
+    written = session.at(40, decision("approve", 29, 31))
     assert [entry.expired for entry in written if entry.type == "decided"] == [True]
     assert any(entry.type == "ignored" for entry in written) and session.running == ["model"]

@@ -11,6 +11,7 @@ from tests.support import cli, cli_json, gate, note, notes, open_gate, until
 from threadline import Agent, Context, Threadline, tool
 from threadline.edges.store import marks, removal
 from threadline.edges.temporal import history
+from threadline.edges.temporal.trail import read_trail
 from threadline.errors import NotFound, Refused
 from threadline.testing import call, worker
 
@@ -41,7 +42,7 @@ async def test_delete_leaves_no_text_and_no_run_and_frees_the_id(client, model, 
         assert b"walrus" not in contents(client.store) and b"a neighbour" in contents(client.store)
         assert not [row for row in rows(client.store) if sid in row]
         assert await history.describe(client.temporal, sid) is None
-        assert await history.checkpoints(client.temporal, sid) == []
+        assert (await read_trail(client.temporal, sid)).chain == []
         with pytest.raises(NotFound):
             await client.delete(sid)
         new = await client.session(sid, desk).send("Hi")

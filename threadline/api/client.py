@@ -143,9 +143,14 @@ class Client(Connection):
         async with self._server() as temporal:
             return await rebuild(self.store, temporal, self.task_queue, None if id is None else self.session(id).id)
 
+    async def rebind(self) -> str | None:
+        """Give the store to this client's Temporal namespace. Returns the one that it belonged to."""
+        return await asyncio.to_thread(self.store.identity.rebind, (await self.reach()).namespace)
+
     @asynccontextmanager
     async def _server(self) -> AsyncIterator["Temporal"]:
         temporal = await self.reach()
+        await asyncio.to_thread(self.store.identity.require_namespace, temporal.namespace)
         with reaching(temporal.service_client.config.target_host):
             yield temporal
 

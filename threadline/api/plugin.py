@@ -1,5 +1,6 @@
 """`Threadline`: the plugin that makes an ordinary Temporal worker run programs."""
 
+import asyncio
 import dataclasses
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,9 +13,11 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from threadline.edges.export import Exporter
 from threadline.edges.export.settings import trace_options
-from threadline.edges.housekeeping.schedule import PruneWorkflow, prune_activity
+from threadline.edges.housekeeping.schedule import PruneWorkflow, VersionedPruneWorkflow, prune_activity
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
+from threadline.edges.steps.calling import contain_exits
+from threadline.edges.steps.options import Options
 from threadline.edges.steps.recorder import Recorder
 from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Store, open_store
@@ -22,9 +25,11 @@ from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.presence import Presence
 from threadline.edges.temporal.activities import Activities
 from threadline.edges.temporal.codec import client_with, converter_with
-from threadline.edges.temporal.workflow import SessionWorkflow
+from threadline.edges.temporal.dead_workers import DeadWorkers, identity
+from threadline.edges.temporal.workflow import SessionWorkflow, VersionedSessionWorkflow
 from threadline.errors import DefinitionError, StoreUnavailable
 from threadline.logic.programs.agent import connect_toolsets
+from threadline.logic.programs.options import Duration, seconds
 from threadline.logic.programs.program import Program
 
 log = logging.getLogger("threadline")
@@ -38,6 +43,9 @@ class _Parts:
     presence: Presence
     exporter: Exporter | None
     activities: Activities
+    dead_workers: DeadWorkers
+    ordered: bool
+    grace: float  # seconds
 
 
 class Threadline(Plugin):
@@ -45,9 +53,24 @@ class Threadline(Plugin):
 
     store: a URL, in place of THREADLINE_STORE.
     max_history_events: about how long a run's history gets before the workflow continues as new.
+    recover_within: how soon another worker goes on with the steps of one that has died. At least 3 seconds.
+    rollback_after: how long workers with newer code must have been gone, before this one takes their sessions.
+    max_threads: how many tools and steps that aren't async run at once. The rest wait.
+    max_parallel_steps: how many steps of one session run at once. At most 1,000.
+    rule_timeout: how long an approval rule, reducer, migration or invariant may take.
     """
 
-    def __init__(self, *programs: Program, store: str | None = None, max_history_events: int = 2000) -> None:
+    def __init__(
+        self,
+        *programs: Program,
+        store: str | None = None,
+        max_history_events: int = Options.max_events,
+        recover_within: Duration = Options.recover_within,
+        rollback_after: Duration = Options.rollback_after,
+        max_threads: int = Options.max_threads,
+        max_parallel_steps: int = Options.max_parallel,
+        rule_timeout: Duration = Options.rule_timeout,
+    ) -> None:
         self.programs: dict[str, Program] = {}
         for program in programs:
             if not isinstance(program, Program):
@@ -57,7 +80,21 @@ class Threadline(Plugin):
             program.check()
         if max_history_events < 50:
             raise DefinitionError("max_history_events must be at least 50.")
-        self._store_url, self._max_events = store, max_history_events
+        if seconds("recover_within", recover_within) < 3:
+            raise DefinitionError("recover_within must be at least 3 seconds.")
+        if type(max_threads) is not int or max_threads < 1:
+            raise DefinitionError("max_threads must be a whole number, at least 1.")
+        if type(max_parallel_steps) is not int or not 1 <= max_parallel_steps <= 1000:
+            raise DefinitionError("max_parallel_steps must be a whole number from 1 to 1,000.")
+        self._store_url = store
+        self._options = Options(
+            max_events=max_history_events,
+            recover_within=seconds("recover_within", recover_within),
+            rollback_after=seconds("rollback_after", rollback_after),
+            max_threads=max_threads,
+            max_parallel=max_parallel_steps,
+            rule_timeout=seconds("rule_timeout", rule_timeout),
+        )
         self._parts: dict[str, list[_Parts]] = {}  # by task queue, for workers that are yet to run
 
     def name(self) -> str:
@@ -66,40 +103,48 @@ class Threadline(Plugin):
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         store = open_store(self._store_url)
         search = MemorySearch(store.memory, Embedder.from_env())
-        config["client"] = client_with(config["client"], store.cipher)
+        temporal = config["client"] = client_with(config["client"], store.cipher)
+        queue, options = config["task_queue"], dataclasses.replace(self._options, ordered=not _is_versioned(config))
         exporter = Exporter.from_env(store)
-        presence = Presence(store, config["task_queue"], self.programs, exporting=exporter is not None)
+        presence = Presence(store, temporal.namespace, queue, self.programs, exporting=exporter is not None)
+        config["identity"] = identity(config.get("identity") or temporal.identity, presence.id)
         # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
         try:
             presence.offer()
         except StoreUnavailable as error:
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
-        recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None)
-        runner = Runner(store, search, trace_options())
-        activities = Activities(recorder, runner, config["client"], self._max_events)
-        self._parts.setdefault(config["task_queue"], []).append(_Parts(store, presence, exporter, activities))
+        recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None, options)
+        runner = Runner(store, search, trace_options(), options.max_threads)
+        activities = Activities(recorder, runner, temporal, options)
         config["activities"] = [
             *config.get("activities", ()),
             *activities.definitions(),
-            prune_activity(store, config["client"]),
+            prune_activity(store, temporal),
         ]
-        _add_workflow(config)
+        _add_workflow(config, _is_versioned(config))
         # Only the SDK's own defaults are changed.
         if config.get("sticky_queue_schedule_to_start_timeout") == _SDK_STICKY:
             config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=1)  # to leave a dead worker soon
         if not config.get("graceful_shutdown_timeout"):
             config["graceful_shutdown_timeout"] = timedelta(seconds=25)  # so that a deploy cuts no step off
+        dead = DeadWorkers(store, temporal, queue, presence, options.recover_within)
+        grace = config["graceful_shutdown_timeout"].total_seconds()
+        parts = _Parts(store, presence, exporter, activities, dead, options.ordered, grace)
+        self._parts.setdefault(queue, []).append(parts)
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         parts = self._parts[worker.task_queue].pop(0)
         async with AsyncExitStack() as stack:
             stack.callback(parts.store.close)
-            stack.push_async_callback(parts.activities.close)
             await connect_toolsets(stack, self.programs.values())
-            await stack.enter_async_context(parts.presence.kept_up())
+            await stack.enter_async_context(parts.presence.kept_up(parts.ordered))
             if parts.exporter:
                 await stack.enter_async_context(parts.exporter.running())
+            stack.push_async_callback(parts.activities.close, parts.grace)
+            contain_exits()
+            for watch in (parts.dead_workers.watch, parts.activities.interrupts.watch):
+                stack.callback(asyncio.create_task(watch()).cancel)
             await next(worker)
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
@@ -119,14 +164,21 @@ class Threadline(Plugin):
         return next(replayer, histories)
 
 
-def _add_workflow(config: WorkerConfig | ReplayerConfig) -> None:
+def _is_versioned(config: WorkerConfig) -> bool:
+    deployment = config.get("deployment_config")
+    return deployment is not None and deployment.use_worker_versioning
+
+
+def _add_workflow(config: WorkerConfig | ReplayerConfig, versioned: bool = False) -> None:
     workflows = list(config.get("workflows", ()))
     if any(getattr(getattr(found, "__temporal_workflow_definition", None), "name", "") is None for found in workflows):
         raise DefinitionError(
             "A worker can have one dynamic workflow, and threadline's sessions are one. "
             "Give all programs to one Threadline plugin, and run other dynamic workflows on another task queue."
         )
-    config["workflows"] = [*workflows, SessionWorkflow, PruneWorkflow]
+    config["workflows"] = workflows + (
+        [VersionedSessionWorkflow, VersionedPruneWorkflow] if versioned else [SessionWorkflow, PruneWorkflow]
+    )
     runner = config.get("workflow_runner")
     if isinstance(runner, SandboxedWorkflowRunner):  # for plain workflows that import `run_session`
         restrictions = runner.restrictions.with_passthrough_modules("threadline", "pydantic_core")

@@ -5,26 +5,24 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from threadline.api.connection import Connection
 from threadline.edges import settings
-from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
-from threadline.edges.temporal.connection import payload, reaching
+from threadline.edges.temporal.connection import RPC_TIMEOUT, reaching, signal_with_start
 from threadline.errors import Refused
 from threadline.journal import formats
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, plain
-from threadline.logic.engine.facts import signal_id
+from threadline.logic.engine.facts import SEALED, signal_id
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal, WorkflowExecutionDescription
 
 
-_RPC_TIMEOUT = timedelta(seconds=10)
 _RECEIPTED = ("message", "start", "edit", "fork")
 _AT_ONCE = 8
 
@@ -48,8 +46,9 @@ class OutgoingSignal:
     features: dict[str, int]  # those that it uses of formats after the first, each with its format
 
     @classmethod
-    def of(cls, name: str, by: str | None, **fields: Any) -> "OutgoingSignal":
-        stamp = {"id": uuid.uuid4().hex, "by": by or settings.user_name(), "at": datetime.now(UTC).isoformat()}
+    def of(cls, name: str, by: str | None, seal: str | None = None, /, **fields: Any) -> "OutgoingSignal":
+        id = uuid.uuid4().hex + (f"{SEALED}{seal}" if seal else "")
+        stamp = {"id": id, "by": by or settings.user_name(), "at": datetime.now(UTC).isoformat()}
         given = {key: value for key, value in fields.items() if value is not None or key == "value"}
         try:
             document = plain(given | stamp | ({"receipt": True} if name in _RECEIPTED else {}))
@@ -74,22 +73,18 @@ async def _slot(temporal: "Temporal") -> AsyncIterator[None]:
 
 
 async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal) -> Sent:
-    if signal.features:
-        await asyncio.to_thread(_require_readers, client, head.task_queue, signal)
+    def prepare(namespace: str) -> str:
+        client.store.identity.require_namespace(namespace)
+        if signal.features:
+            _require_readers(client, head.task_queue, signal)
+        if signal.large:
+            client.store.put_large(session, signal.large)
+        return client.store.identity.id()
+
     temporal = await client.reach()
-    if signal.large:
-        await asyncio.to_thread(client.store.put_large, session, signal.large)
+    store = await asyncio.to_thread(prepare, temporal.namespace)
     async with _slot(temporal):
-        await temporal.start_workflow(
-            head.program,
-            m.Start(threadline=1),
-            id=session,
-            task_queue=head.task_queue,
-            task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
-            start_signal=signal.name,
-            start_signal_args=[payload(signal.text)],
-            rpc_timeout=_RPC_TIMEOUT,
-        )
+        await signal_with_start(temporal, session, head.program, head.task_queue, signal.name, signal.text, store)
     return signal.sent
 
 
@@ -109,7 +104,7 @@ async def describe(client: Connection, session: str) -> "WorkflowExecutionDescri
     temporal = await client.reach()
     async with _slot(temporal):
         try:
-            return await temporal.get_workflow_handle(session).describe(rpc_timeout=_RPC_TIMEOUT)
+            return await temporal.get_workflow_handle(session).describe(rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return None
@@ -117,12 +112,13 @@ async def describe(client: Connection, session: str) -> "WorkflowExecutionDescri
 
 
 async def recover(client: Connection, session: str, program: str | None) -> Head | None:
-    """For an id that the store doesn't know. A session that only history has must not start again empty."""
+    """For an id of which the store has no checkpoint. A session that only history has must not start again empty."""
     from threadline.edges.temporal.restore import restore
 
     found = await describe(client, session)
     if found is None:
-        return None
+        return await asyncio.to_thread(client.store.head, session)
+    await asyncio.to_thread(client.store.identity.require_namespace, client.temporal.namespace)
     with reaching(client.temporal.service_client.config.target_host):
         await restore(client.store, client.temporal, session, found.task_queue)
     head = await asyncio.to_thread(client.store.head, session)

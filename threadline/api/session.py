@@ -13,6 +13,7 @@ from threadline.api.sending import OutgoingSignal, Sent
 from threadline.edges.store import Head
 from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.records import OpenAsk
 from threadline.logic import views
 from threadline.logic.engine import asks, signals
 from threadline.logic.forks import repeated_effects
@@ -109,26 +110,44 @@ class Session:
         *,
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
+        seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """`arguments` replaces the model's, whole. `ask` may be left out when only one is open."""
+        """`arguments` replaces the model's, whole. `ask` may be left out when only one is open.
+
+        seal: the `seal` of the ask that the person saw. The decision is refused if that id is now another ask's.
+        """
         changed = None if arguments is None else _object("The arguments", arguments)
-        return await self._decide("approve", ask, by, wait, arguments=changed)
+        return await self._decide("approve", ask, seal, by, wait, arguments=changed)
 
     async def reject(
-        self, ask: str | None = None, reason: str | None = None, *, by: str | None = None, wait: bool = True
+        self,
+        ask: str | None = None,
+        reason: str | None = None,
+        *,
+        by: str | None = None,
+        seal: str | None = None,
+        wait: bool = True,
     ) -> SessionView:
-        return await self._decide("reject", ask, by, wait, reason=reason)
+        return await self._decide("reject", ask, seal, by, wait, reason=reason)
 
     async def answer(
-        self, ask: str | None = None, value: Any = ..., *, by: str | None = None, wait: bool = True
+        self,
+        ask: str | None = None,
+        value: Any = ...,
+        *,
+        by: str | None = None,
+        seal: str | None = None,
+        wait: bool = True,
     ) -> SessionView:
         if value is ...:
             raise Refused("An answer needs a value: session.answer(ask_id, value), or session.answer(value=...).")
-        return await self._decide("answer", ask, by, wait, value=value)
+        return await self._decide("answer", ask, seal, by, wait, value=value)
 
-    async def _decide(self, name: str, ask: str | None, by: str | None, wait: bool, **fields: Any) -> SessionView:
-        def choose(state: State) -> str:
+    async def _decide(
+        self, name: str, ask: str | None, seal: str | None, by: str | None, wait: bool, **fields: Any
+    ) -> SessionView:
+        def choose(state: State) -> OpenAsk:
             if ask is None and len(state.asks) != 1:
                 open = list(state.asks)
                 raise Refused(
@@ -137,10 +156,12 @@ class Session:
                     if open
                     else f'Session "{self.id}" has no open ask. It is {state.status}.'
                 )
-            return asks.find(state, ask or next(iter(state.asks))).id
+            found = asks.find(state, ask or next(iter(state.asks)))
+            asks.check_seal(found, found.seal if seal is None else seal)
+            return found
 
-        head = await self._known()
-        return await self._deliver(head, OutgoingSignal.of(name, by, ask=await self._read(choose), **fields), wait)
+        head, chosen = await self._known(), await self._read(choose)
+        return await self._deliver(head, OutgoingSignal.of(name, by, chosen.seal, ask=chosen.id, **fields), wait)
 
     # Intervening
 
@@ -191,7 +212,7 @@ class Session:
             )
         if not await asyncio.to_thread(self.client.store.reserve, id, head.program, head.task_queue):
             raise in_use
-        await fork._deliver(await fork._known(), signal, wait)
+        await fork._deliver(await stored_head(self.client, id), signal, wait)
         return fork
 
     # Reading, which needs neither a worker nor the server
@@ -269,7 +290,7 @@ class Session:
 
     async def _head(self, program: str | None = None) -> Head | None:
         head = await asyncio.to_thread(self.client.store.head, self.id)
-        return head or await sending.recover(self.client, self.id, program)
+        return head if head and (head.seq or self.last_sent) else await sending.recover(self.client, self.id, program)
 
     async def _known(self) -> Head:
         head = await self._head()
@@ -292,7 +313,7 @@ class Session:
         if head is None:
             name = await self._choose(kind, name)
             await asyncio.to_thread(client.store.reserve, self.id, name, client.task_queue)
-            head = await self._known()
+            head = await stored_head(client, self.id)
         if name not in (None, head.program):
             raise Refused(f'Session "{self.id}" runs "{head.program}", not "{name}". Choose another id.')
         return head

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable
+from contextlib import suppress
 
 from threadline.api.connection import Connection
 from threadline.api.poller import CHECK_EVERY
 from threadline.api.sending import describe
-from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
-from threadline.errors import NotFound, NoWorker, ServerUnavailable, StoreError, StoreUnavailable
+from threadline.edges.temporal.connection import held_up_by
+from threadline.errors import NotFound, NoWorker, ServerUnavailable, StoreError, StoreUnavailable, ThreadlineError
+from threadline.logic.views import SessionView
 
 log = logging.getLogger("threadline")
 
+_GLANCE = 2.0  # seconds to wait for a server that a reader doesn't need
 _MAX_SKIPPED = 10  # checks in a row that a wait leaves out because the server is crowded
 
 
@@ -21,7 +25,7 @@ class _Stalled(StoreError):
 
 
 def has_worker(client: Connection, head: Head) -> bool:
-    return any(client.store.programs.served(head.task_queue).values())
+    return bool(client.store.workers.live(head.task_queue))
 
 
 def no_worker(head: Head) -> str:
@@ -29,6 +33,17 @@ def no_worker(head: Head) -> str:
         f'No worker is running "{head.program}" on task queue "{head.task_queue}". '
         "Start one with `threadline worker APP` or `threadline dev`."
     )
+
+
+async def explained(client: Connection, reading: Awaitable[SessionView]) -> SessionView:
+    """A session's view, with what holds its workflow up as the error. The store can't say that it is full or wrong."""
+    view = await reading
+    if view.status in ("running", "waiting"):
+        with suppress(ThreadlineError, TimeoutError):
+            found = await asyncio.wait_for(describe(client, view.id), _GLANCE)
+            if found and (cause := await held_up_by(found)):
+                return view.model_copy(update={"error": f"Held up: {cause}"})
+    return view
 
 
 class StallWatch:
@@ -72,7 +87,7 @@ class StallWatch:
         if not self._may_ask_server(served):
             return
         found = await describe(self._client, session)
-        if found and (stopped := await found.memo_value(m.STOPPED, None)):
+        if found and (stopped := await held_up_by(found)):
             raise _Stalled(f'Session "{session}" is stopped: {stopped}')
         raw = found.raw_description if found else None
         busy = raw is not None and (raw.HasField("pending_workflow_task") or len(raw.pending_activities) > 0)

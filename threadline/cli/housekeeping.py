@@ -20,7 +20,7 @@ _PANEL = "Housekeeping"
 
 def register(app: typer.Typer) -> None:
     app.add_typer(memory.app, name="memory", rich_help_panel=_PANEL)
-    for command in (prune, delete, rebuild, move, keygen, rekey):
+    for command in (prune, delete, rebuild, rebind, move, keygen, rekey):
         app.command(rich_help_panel=_PANEL)(command)
 
 
@@ -113,6 +113,14 @@ def rebuild(
     if done.lost:
         sessions = {loss.session for loss in done.lost}
         raise DamagedJournal(f"{plural(len(sessions), 'session')} could not be restored in full.")
+
+
+def rebind(json: Json = False) -> None:
+    """Give the store to the Temporal namespace in TEMPORAL_NAMESPACE. Stop the other namespace's workers first."""
+    before = with_client(lambda client: client.rebind())
+    if json:
+        return emit({"before": before})
+    return print(safe(f"The store now belongs to this namespace. Before, it belonged to {before or 'none'}."))
 
 
 def move(

@@ -15,7 +15,9 @@ At = Annotated[str | None, typer.Option(metavar="CHECKPOINT", show_default="the 
 
 def show(id: Id, json: Json = False) -> None:
     """Show a session: its status, its reply or state, and what it waits for."""
-    view = with_client(lambda client: client.session(id).view())
+    from threadline.api.stalls import explained
+
+    view = with_client(lambda client: explained(client, client.session(id).view()))
     if json:
         return emit(view)
     from threadline.cli import render

@@ -83,8 +83,17 @@ class Audit:
             return False
         return True
 
-    def against(self, history: Mapping[int, str]) -> list[Finding]:
+    def against(self, history: Mapping[int, str], split_after: int | None = None) -> list[Finding]:
         """`history` has hashes by checkpoint, and was read before the store, which may be ahead of it."""
+        if split_after is None:
+            return self._disagreement(history)
+        summary = (
+            f"The journal is split: history holds two ways on from checkpoint {split_after}, as after a restored "
+            "backup. Steps after it may have run twice. The Temporal UI shows both runs."
+        )
+        return [self._finding(split_after, summary, "split"), *self._disagreement(history)]
+
+    def _disagreement(self, history: Mapping[int, str]) -> list[Finding]:
         way_out = f"Check that every worker uses one store, then: threadline rebuild {self.journal.session}"
         for seq, digest in sorted(history.items()):
             if seq > self.last:

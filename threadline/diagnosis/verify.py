@@ -22,6 +22,7 @@ class History:
 
     hashes: dict[int, str]  # by checkpoint
     problem: str | None = None  # why the server gave no answer
+    split_after: int | None = None  # the checkpoint from which the session went on in two ways
 
 
 class Verdict(Record):
@@ -44,7 +45,11 @@ async def examine(client: Client, session: str) -> Verdict:
     await stored_head(client, client.session(session).id)
     history = await read_history(client, session)
     checked = await asyncio.to_thread(audit, client.store, session)
-    findings = [*checked.damage, *checked.against(history.hashes), *broken_invariants(checked.journal)]
+    findings = [
+        *checked.damage,
+        *checked.against(history.hashes, history.split_after),
+        *broken_invariants(checked.journal),
+    ]
     findings.sort(key=lambda found: int(found.checkpoint))
     return Verdict(
         session=session,
@@ -67,13 +72,14 @@ def audit(store: Store, session: str) -> Audit:
 
 async def read_history(client: Client, session: str) -> History:
     """Read this before the store. A running session's store may be ahead of its history, and never behind."""
-    from threadline.edges.temporal import history
+    from threadline.edges.temporal.trail import read_trail
 
     try:
         async with asyncio.timeout(_PATIENCE):
             temporal = await client.reach()
             with reaching(address()):
-                return History({encoded.seq: encoded.hash for encoded in await history.checkpoints(temporal, session)})
+                trail = await read_trail(temporal, session)
+                return History({encoded.seq: encoded.hash for encoded in trail.chain}, split_after=trail.split_after)
     except SettingError:
         raise
     except ThreadlineError as error:

@@ -34,6 +34,7 @@ class Checkpoint(Record):
     format: int = Field(default_factory=_lowest_format)  # as stamped, for one that was read
     parent_hash: str = ""
     hash: str = ""  # of the encoded text, which includes `parent_hash`
+    lost: list[str] = Field(default=[], exclude=True)  # the sentences that stand in for values which the store lacks
 
     @property
     def id(self) -> str:
@@ -83,9 +84,10 @@ def decode_checkpoint(session: str, encoded: EncodedCheckpoint, load: Callable[[
     try:
         document = encoded.document()
         formats.require(document["format"], f'Session "{session}" has a checkpoint')
-        document = unpack(document, load)
+        lost: list[str] = []
+        document = unpack(document, load, lost)
         entries = formats.upgraded(document["entries"], document["format"])
-        return Checkpoint.model_validate({**document, "entries": entries, "hash": encoded.hash})
+        return Checkpoint.model_validate({**document, "entries": entries, "hash": encoded.hash, "lost": lost})
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedJournal(
             f'Checkpoint {encoded.seq} of session "{session}" can\'t be read ({explain(error)}).',

@@ -266,6 +266,17 @@ class Faulted(Ended):
     fault: Fault
 
 
+class Late(Ended):
+    """An attempt returned after it had timed out, was cancelled or was taken for lost."""
+
+    type: Literal["late"] = "late"
+    name: str
+    arguments: dict[str, Any] | None = None  # those that it ran on
+    value: Any = None
+    error: bool = False
+    settles: bool = False  # the step was still open, and the `Finished` that follows gives it this result
+
+
 class RetrySet(Record):
     type: Literal["retry_set"] = "retry_set"
     step: str
@@ -381,6 +392,7 @@ Entry = Annotated[
     | Attempted
     | Finished
     | Faulted
+    | Late
     | RetrySet
     | GaveUp
     | Settled

@@ -77,12 +77,16 @@ def large_values(packed: dict[str, Any]) -> dict[str, int]:
     return {digest: size for _, digest, size in packed.get("$large", [])}
 
 
-def unpack(packed: dict[str, Any], load: Callable[[str], bytes | None]) -> dict[str, Any]:
-    """Undo `pack`, in place. A large value that is gone becomes a sentence that says so."""
+def unpack(
+    packed: dict[str, Any], load: Callable[[str], bytes | None], lost: list[str] | None = None
+) -> dict[str, Any]:
+    """Undo `pack`, in place. A large value that is gone becomes a sentence that says so, which `lost` collects."""
     for path, digest, size in reversed(packed.pop("$large", [])):  # outer values first
         data = load(digest)
-        lost = f"[threadline: a value of {size} bytes was lost with its store (sha256 {digest})]"
-        _parent(packed, path)[path[-1]] = lost if data is None else json.loads(data)
+        sentence = f"[threadline: a value of {size} bytes was lost with its store (sha256 {digest})]"
+        _parent(packed, path)[path[-1]] = sentence if data is None else json.loads(data)
+        if data is None and lost is not None:
+            lost.append(sentence)
     for path, source in packed.pop("$same", []):
         _parent(packed, path)[path[-1]] = _parent(packed, source)[source[-1]]
     return packed

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from threadline.journal.values import fingerprint
+
 Status = Literal["running", "waiting", "idle", "done", "failed", "cancelled"]
 Api = Literal["chat", "responses"]
 
@@ -82,7 +84,7 @@ Remedy = Literal[
     "none",  # it won't
     "trim",  # the request was longer than the model's window
     "bare",  # the server refused reasoning items or provider fields
-    "deploy",  # today's code can't start the step, so nothing ran
+    "deploy",  # the worker didn't start the step, so nothing ran
 ]
 
 
@@ -96,6 +98,11 @@ class Fault(Record):
     traceback: str | None = None
     usage: Usage | None = None  # a failed model call can still cost tokens
     provider: str | None = None
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether the attempt's function may still be running, and return later."""
+        return self.type in ("worker_lost", "timeout", "cancelled")
 
 
 class Difference(Record):
@@ -124,6 +131,11 @@ class OpenAsk(Record):
     default: Literal["approve", "reject", "answer"] = "reject"  # what the deadline decides
     default_value: Any = None
     remind_at: datetime | None = None
+
+    @property
+    def seal(self) -> str:
+        """Names this very ask. Its id alone can come again, in a session that was deleted and made anew."""
+        return fingerprint(self.id, self.asked_at.timestamp(), self.tool, self.arguments)[:24]
 
 
 class ToolSpec(Record):

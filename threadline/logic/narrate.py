@@ -40,6 +40,9 @@ def narrate(state: State, entry: e.Entry) -> str | None:
             return f"{entry.name} signal ignored: {entry.reason}"
         case e.Faulted():
             return f"{state.steps[entry.step].name} attempt {entry.attempt}: {brief(entry.fault.message, 200)}"
+        case e.Late():
+            ran_on = "" if entry.arguments is None else f" for {brief(entry.arguments, 200)}"
+            return f"{entry.name} attempt {entry.attempt} returned late{ran_on}: {brief(entry.value, 200)}"
         case e.RetrySet() if entry.fallback:
             return "switched to the fallback model"
         case e.MemoryUsed():

@@ -10,7 +10,7 @@ from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
 from threadline.journal.values import fingerprint
-from threadline.logic.step import Read, Running, Step
+from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Thread, estimate
 
 MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
@@ -29,6 +29,8 @@ class State:
     seq: int = 0
     hash: str = ""
     format: int = 1  # the highest of its checkpoints
+    run: str = ""  # the Temporal run that wrote the last
+    lost: set[str] = field(default_factory=set)  # the sentences that stand in for values which the store lacks
     status: Status = "running"
     created_at: datetime | None = None
     updated_at: datetime | None = None
@@ -51,6 +53,8 @@ class State:
     reads: dict[str, Read] = field(default_factory=dict)
 
     steps: dict[str, Step] = field(default_factory=dict)
+    unfinished: dict[str, Step] = field(default_factory=dict)  # those of `steps` that have no result
+    cut_off: dict[tuple[str, int], CutOff] = field(default_factory=dict)  # by step and attempt
     step_count: int = 0
     round: list[str] = field(default_factory=list)  # the graph steps that merge together
     routed: bool = False  # a graph's turn has its first steps
@@ -76,6 +80,8 @@ class State:
         """Note a checkpoint whose entries are applied already."""
         self.seq, self.hash, self.status = checkpoint.seq, digest, checkpoint.status
         self.updated_at, self.format = checkpoint.at, max(self.format, checkpoint.format)
+        self.run = checkpoint.run
+        self.lost.update(checkpoint.lost)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
         getattr(self, f"_{entry.type}")(entry, at, run)
@@ -85,11 +91,21 @@ class State:
     @property
     def busy(self) -> bool:
         """Whether an attempt is under way. Telling people of an ask doesn't count."""
-        return any(step.running and not step.traits.background for step in self.steps.values())
+        return any(step.running and not step.traits.background for step in self.unfinished.values())
 
     def running(self, step: str, attempt: int) -> Running | None:
         found = self.steps.get(step)
         return found.running if found and found.attempts == attempt else None
+
+    def has_ended(self, step: str, attempt: int) -> bool:
+        """False for an attempt that is under way, and for one that this state is too early to know."""
+        if found := self.steps.get(step):
+            return found.attempts >= attempt and not self.running(step, attempt)
+        return int(step.removeprefix("s")) <= self.step_count
+
+    def open_calls(self, thread: str | None) -> list[Step]:
+        """The planned calls of a thread's last reply that have no result."""
+        return [s for s in self.unfinished.values() if s.planned.thread == thread and s.planned.call_id is not None]
 
     def summary_step(self, thread: str) -> Step | None:
         return next((s for s in self.steps.values() if s.traits.summarises and s.planned.thread == thread), None)
@@ -123,6 +139,7 @@ class State:
             for id, step in self.steps.items()
             if not step.traits.background and not step.planned.guards
         }
+        self.unfinished, self.cut_off = {id: step for id, step in self.steps.items() if not step.result}, {}
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
         self.definition, self.version = entry.definition, entry.version
@@ -148,7 +165,7 @@ class State:
 
     def _cancelled(self, entry: e.Cancelled, at: datetime, run: str) -> None:
         self.active, self.cancelled, self.error = False, True, None
-        self.steps, self.round, self.next, self.joins = {}, [], [], {}
+        self.steps, self.unfinished, self.round, self.next, self.joins = {}, {}, [], [], {}
         self.questions, self.answers, self.pause_after = [], {}, []
         self.threads = {id: thread for id, thread in self.threads.items() if id == e.MAIN}
         while self.queue:  # they get no turn of their own, but the model sees them in the next
@@ -246,7 +263,7 @@ class State:
     # Steps
 
     def _planned(self, entry: e.Planned, at: datetime, run: str) -> None:
-        self.steps[entry.step] = Step(entry, entry.arguments)
+        self.steps[entry.step] = self.unfinished[entry.step] = Step(entry, entry.arguments)
         self.step_count += 1
         if entry.traits.background:
             if entry.name == "deadline_near" and entry.arguments:
@@ -277,7 +294,7 @@ class State:
             thread.add(entry.reply.message)
             thread.tokens = entry.reply.usage.tokens or thread.tokens
             thread.window = entry.reply.window
-            del self.steps[step.id]
+            self._drop([step])
             return
         if step.traits.calls_tool and not step.planned.guards and not entry.error:
             self._note_read(step, entry)
@@ -299,8 +316,20 @@ class State:
             step.losses += 1
         else:
             step.failures += 1
+        step.began |= entry.fault.remedy != "deploy"
+        if entry.fault.cut_off and step.traits.runs_function:
+            cancelled = entry.fault.type == "cancelled"
+            self.cut_off[step.id, entry.attempt] = CutOff(step.name, step.arguments, step.amended, cancelled)
         if entry.fault.usage:
             self.usage += entry.fault.usage
+
+    def _late(self, entry: e.Late, at: datetime, run: str) -> None:
+        attempt = self.cut_off[entry.step, entry.attempt]
+        attempt.returned = True
+        if entry.settles:
+            step = self.steps[entry.step]
+            step.arguments, step.amended = attempt.arguments, attempt.amended
+            step.fault = step.retry_at = step.gave_up = None
 
     def _retry_set(self, entry: e.RetrySet, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
@@ -324,12 +353,13 @@ class State:
 
     def _resolve(self, step: Step, result: e.Finished | e.Settled) -> None:
         step.result = result
+        self.unfinished.pop(step.id, None)
         if step.traits.background or step.traits.replies:
             del self.steps[step.id]
         elif step.planned.call_id is not None:
             thread = self.threads[step.planned.thread or e.MAIN]
-            calls = [self.steps[id] for id in thread.calls]
-            if len(calls) == len(thread.messages[-1].tool_calls) and all(call.result for call in calls):
+            if len(thread.calls) == len(thread.messages[-1].tool_calls) and not self.open_calls(step.planned.thread):
+                calls = [self.steps[id] for id in thread.calls]
                 for call in calls:
                     thread.add(Message(role="tool", content=call.content(), tool_call_id=call.planned.call_id))
                 thread.calls = []
@@ -338,6 +368,7 @@ class State:
     def _drop(self, steps: Iterable[Step]) -> None:
         for step in list(steps):
             del self.steps[step.id]
+            self.unfinished.pop(step.id, None)
 
     def _prompted(self, entry: e.Prompted, at: datetime, run: str) -> None:
         if usage := entry.reply.usage if entry.reply else entry.fault and entry.fault.usage:

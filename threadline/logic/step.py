@@ -24,6 +24,7 @@ class Step:
     attempts: int = 0
     failures: int = 0  # since the last resume, or the switch to the fallback model
     losses: int = 0  # attempts that were cut off, which don't count as failures
+    began: bool = False  # an attempt that has ended may have run its function
     idempotent: bool = True  # as declared when the last attempt began
     running: Running | None = None
     fault: Fault | None = None  # one that nothing has been decided about yet
@@ -69,6 +70,17 @@ class Step:
         if self.amended:
             text = f"The approver changed the arguments to {dumps(self.arguments)}. Result: {text}"
         return text
+
+
+@dataclass
+class CutOff:
+    """What an attempt that may still return was running on."""
+
+    name: str
+    arguments: dict[str, Any] | None
+    amended: bool
+    cancelled: bool  # as opposed to timed out or lost
+    returned: bool = False
 
 
 @dataclass

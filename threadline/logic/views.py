@@ -107,7 +107,7 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 
 
 def upcoming(state: State) -> list[str]:
-    return [s.name for s in state.steps.values() if not s.result and not s.traits.background] + state.next
+    return [s.name for s in state.unfinished.values() if not s.traits.background] + state.next
 
 
 def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:

@@ -64,17 +64,17 @@ def _json(what: str, text: str | bytes) -> Any:
         raise Refused(f"{what} is not JSON: {error}.") from None
 
 
-async def _shown_ask(site: Site, session: Session, form: Form) -> str:
-    """The ask's id, if it is still the very ask that the person saw."""
+async def _shown_ask(site: Site, session: Session, form: Form) -> dict[str, Any]:
+    """The ask's id and seal, if it is still the very ask that the person saw."""
 
-    def check() -> str:
+    def check() -> dict[str, Any]:
         with hold_at(site, {"id": session.id}) as (reading, _):
             story, id = reading.story, form.get("ask", "")
             if id in story.decisions:
                 raise Refused(f"Ask {id} is settled already. {story.decisions[id]}.")
-            if ask_seal(session.id, asks.find(story.state, id)) != form.get("seal"):
+            if ask_seal(session.id, ask := asks.find(story.state, id)) != form.get("seal"):
                 raise Refused(f"Ask {id} is not the one that this page showed. Load the page again.")
-            return id
+            return {"ask": id, "seal": ask.seal}
 
     return await asyncio.to_thread(check)
 
@@ -83,18 +83,18 @@ async def _approve(site: Site, session: Session, form: Form, by: str) -> None:
     arguments = None
     if "arguments" in form and not isinstance(arguments := _json("The text", form["arguments"]), dict):
         raise Refused('The arguments must be a JSON object, such as {"name": "value"}.')
-    await session.approve(await _shown_ask(site, session, form), by=by, arguments=arguments, wait=False)
+    await session.approve(**await _shown_ask(site, session, form), by=by, arguments=arguments, wait=False)
 
 
 async def _reject(site: Site, session: Session, form: Form, by: str) -> None:
     reason = form.get("reason", "").strip() or None
-    await session.reject(await _shown_ask(site, session, form), reason, by=by, wait=False)
+    await session.reject(**await _shown_ask(site, session, form), reason=reason, by=by, wait=False)
 
 
 async def _answer(site: Site, session: Session, form: Form, by: str) -> None:
     text = form.get("value", "")
     value = text if form.get("as") == "text" else _json("The answer", text)
-    await session.answer(await _shown_ask(site, session, form), value, by=by, wait=False)
+    await session.answer(**await _shown_ask(site, session, form), value=value, by=by, wait=False)
 
 
 async def _send(site: Site, session: Session, form: Form, by: str) -> None:

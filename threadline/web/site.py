@@ -78,8 +78,8 @@ def _take(items: Any, most: int) -> list[Any]:
 
 
 def ask_seal(session: str, ask: OpenAsk) -> str:
-    """Names exactly what a person was shown. An ask's id alone can come again, in a session that was made anew."""
-    return fingerprint(session, ask.model_dump(mode="json"))[:24]
+    """Names a card: the very ask that a person was shown, in its session."""
+    return fingerprint(session, ask.seal)[:24]
 
 
 def site_of(request: Request) -> Site:

@@ -21,7 +21,7 @@ Tone = Literal["plain", "good", "bad", "killed"]
 
 _MAX_RESULTS = 8  # shown with an ask
 _NOTED = (e.Forked, e.Defined, e.Edited, e.Resumed, e.Cancelled, e.Trimmed, e.Rechecked)
-_TROUBLES = (e.Faulted, e.Failed, e.Ignored, e.InvariantBroken)
+_TROUBLES = (e.Faulted, e.Late, e.Failed, e.Ignored, e.InvariantBroken)
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +148,7 @@ class Story:
                 self.decisions[entry.ask] = text = _decision(self.state.asks[entry.ask], entry, checkpoint.at)
                 self._note(seq, text, "good" if entry.verdict in ("approve", "answer") else "bad")
             case _ if told and isinstance(entry, _NOTED + _TROUBLES):
-                text = told if isinstance(entry, e.Faulted) else told[0].upper() + told[1:]  # that begins with a name
+                text = told if isinstance(entry, e.Ended) else told[0].upper() + told[1:]  # that begins with a name
                 self._note(seq, text, "bad" if isinstance(entry, _TROUBLES) else "plain")
 
     def _note(self, seq: int, text: str, tone: Tone) -> None:

@@ -73,7 +73,9 @@ class Analyst:
         found = (finding for function in detectors.BUILT_IN for finding in function(journal))
         analysis.findings[JOURNAL] = [*checked.damage, *detectors.own(journal, found)]
         if history and not history.problem:
-            disagrees = bool(analysis.findings.setdefault(HISTORY, checked.against(history.hashes)))
+            disagrees = bool(
+                analysis.findings.setdefault(HISTORY, checked.against(history.hashes, history.split_after))
+            )
         else:  # what history said last time stands
             disagrees = bool(history) and self.saved.has(journal.session, HISTORY)
         if checked.damage or disagrees:

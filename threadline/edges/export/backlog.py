@@ -15,8 +15,8 @@ class Backlog:
         self.spans: dict[str, Span] = {}  # by id, in the journal's order
         self.refused: dict[str, int] = {}  # by id: how many requests the backend had accepted by then
         self.setbacks = 0  # rounds in a row that left spans behind
-        self._tracer = Tracer(options)
-        self._seq = 0
+        self._options, self._tracer = options, Tracer(options)
+        self._seq, self._hash = 0, ""
 
     def follows(self, claim: Claim) -> bool:
         """False if the id is now another session's, or the store has gone back in time."""
@@ -28,11 +28,14 @@ class Backlog:
         self.claim = claim
         self.remove([span for span in self.spans.values() if span.checkpoint <= claim.exported])
         limit += min(len(self.refused), _MAX_REFUSED)
+        if self._seq and store.hash_at(claim.session, self._seq) != self._hash:  # it has been mended from history
+            self.remove(list(self.spans.values()))
+            self._tracer, self._seq = Tracer(self._options), 0
         if len(self.spans) >= limit or self._seq >= claim.seq:
             return
         for checkpoint in store.scan(claim.session, after=self._seq, until=claim.seq):
             spans = self._tracer.feed(checkpoint)
-            self._seq = checkpoint.seq
+            self._seq, self._hash = checkpoint.seq, checkpoint.hash
             if checkpoint.seq > claim.exported:
                 self.spans.update((span.span_id, span) for span in spans)
             if len(self.spans) >= limit:

@@ -7,12 +7,12 @@ from temporalio.client import Client
 from threadline.edges.housekeeping import runs
 from threadline.edges.housekeeping.reports import Deleted
 from threadline.edges.store import Store, removal
-from threadline.edges.temporal import history
+from threadline.edges.temporal.trail import read_trail
 from threadline.errors import NotFound
 
 
 async def delete(store: Store, temporal: Client, session: str, memories: bool) -> Deleted:
-    if not await asyncio.to_thread(store.head, session) and not await history.checkpoints(temporal, session):
+    if not await asyncio.to_thread(store.head, session) and not (await read_trail(temporal, session)).chain:
         raise NotFound(f'There is no session "{session}" in {store.db.name}. See: threadline list')
     await _from_temporal(temporal, [session])
     removed = await asyncio.to_thread(removal.remove, store, session, memories=memories)

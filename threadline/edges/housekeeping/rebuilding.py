@@ -2,16 +2,16 @@
 
 import asyncio
 import hashlib
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
 from threadline.edges.housekeeping.reports import Loss, Rebuilt
-from threadline.edges.store import Head, Store
+from threadline.edges.store import Store
+from threadline.edges.store.mending import fork_of, mend
 from threadline.edges.temporal import history
-from threadline.edges.temporal.restore import extend, fork_of
-from threadline.errors import DamagedJournal, NewerFormat, NotFound, StoreError
+from threadline.edges.temporal.trail import read_trail
+from threadline.errors import DamagedJournal, NewerFormat, NotFound
 from threadline.journal.checkpoint import EncodedCheckpoint
 from threadline.journal.packing import large_values
 from threadline.logic.state import State
@@ -57,59 +57,41 @@ class _Work:
         if session in self.seen:
             return
         self.seen.add(session)
-        head = await asyncio.to_thread(self.store.head, session)  # first, so that history is at least as new
+        head = await asyncio.to_thread(self.store.head, session)
         head = head if head and head.seq else None
-        chain = await history.checkpoints(self.temporal, session)
-        if not chain and not head:
+        trail = await read_trail(self.temporal, session)
+        if not (chain := trail.chain) and not head:
             return  # another kind of workflow, or a session that no worker has seen yet
         self.found.add(session)
         try:
             if source := head.source if head else fork_of(session, chain):
                 await self.session(source, task_queue)
-            await asyncio.to_thread(self._mend, session, task_queue, head, chain)
+            await asyncio.to_thread(self._mend, session, task_queue, chain)
+            await asyncio.to_thread(self.store.identity.adopt, trail.store)
         except NewerFormat as error:
             self.lost.append(Loss(session=session, what=str(error)))
         except DamagedJournal as error:
             self.lost.append(Loss(session=session, what=f"{error.problem} Only a backup can restore that."))
 
-    def _mend(self, session: str, task_queue: str, head: Head | None, chain: list[EncodedCheckpoint]) -> None:
+    def _mend(self, session: str, task_queue: str, chain: list[EncodedCheckpoint]) -> None:
         store = self.store
-        if head:
-            self._repair(session, [encoded for encoded in chain if encoded.seq <= head.seq])
-            state = State()
-            for checkpoint in store.scan(session, until=head.seq):
-                state.add(checkpoint)
-                store.memory.restore(checkpoint.entries)
-            if (not chain or chain[-1].seq < head.seq) and state.hash != head.hash:
-                raise DamagedJournal(f'Checkpoint {head.seq} of session "{session}" was altered.')
-            store.summarise(state)
         try:
-            self.restored += extend(store, session, task_queue, chain)
+            mended = mend(store, session, task_queue, chain)
         except DamagedJournal:
             self._check_large(session, chain)  # which may be the cause
             raise
+        self.restored += mended.restored
+        self.repaired += mended.repaired
+        if (head := store.head(session)) is None:
+            return  # deleted meanwhile
+        state = State()
+        for checkpoint in store.scan(session, until=head.seq):
+            state.add(checkpoint)
+            store.memory.restore(checkpoint.entries)
+        if (not chain or chain[-1].seq < head.seq) and state.hash != head.hash:
+            raise DamagedJournal(f'Checkpoint {head.seq} of session "{session}" was altered.')
+        store.summarise(state)
         self._check_large(session, [encoded for holder, _, encoded in store.rows(session) if holder == session])
-
-    def _repair(self, session: str, chain: list[EncodedCheckpoint]) -> None:
-        for encoded in chain:
-            saved = self._saved(session, encoded.seq)
-            if saved == (encoded.hash, encoded.text):
-                continue
-            # Whole, and from another run: two stores have each had a session with this id.
-            own = saved and EncodedCheckpoint(encoded.seq, saved[1])
-            if saved and own and own.hash == saved[0] and _run_of(own) != _run_of(encoded):
-                raise DamagedJournal(f'The store has another journal for session "{session}" than history has.')
-            self.store.replace(session, encoded)
-            self.restored += saved is None
-            self.repaired += saved is not None
-
-    def _saved(self, session: str, seq: int) -> tuple[str, str] | None:
-        sql = "SELECT hash, body FROM checkpoints WHERE session = ? AND seq = ?"
-        for digest, body in self.store.db.query(sql, (session, seq)):
-            with suppress(StoreError, ValueError):
-                return digest, self.store.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode()
-            return digest, ""
-        return None
 
     def _check_large(self, session: str, journal: list[EncodedCheckpoint]) -> None:
         for encoded in journal:
@@ -119,9 +101,3 @@ class _Work:
                     what = f"A value of {size} bytes in checkpoint {encoded.seq} (sha256 {digest})"
                     fate = "is lost" if data is None else "was altered"
                     self.lost.append(Loss(session=session, what=f"{what} {fate}. History holds only its hash."))
-
-
-def _run_of(encoded: EncodedCheckpoint) -> str | None:
-    with suppress(ValueError, LookupError, TypeError):
-        return str(encoded.document()["run"])
-    return None

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity, client, workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import RetryPolicy, VersioningBehavior
 from temporalio.converter import DataConverter
 
 from threadline.edges.housekeeping.pruning import Policy, prune
@@ -29,6 +29,13 @@ class PruneWorkflow:
             heartbeat_timeout=timedelta(minutes=1),
             retry_policy=RetryPolicy(maximum_attempts=5),
         )
+
+
+@workflow.defn(name=PRUNE, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
+class VersionedPruneWorkflow(PruneWorkflow):
+    @workflow.run
+    async def run(self, policy: dict[str, Any]) -> Any:
+        return await super().run(policy)
 
 
 def prune_activity(store: Store, temporal: client.Client) -> Callable[..., Any]:

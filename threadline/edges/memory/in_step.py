@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar
 
+from threadline.edges import clock
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.memory.stored import StoredMemory
 from threadline.edges.store import Store
@@ -28,7 +29,7 @@ class AttemptMemory(StoredMemory):
         self._writing = asyncio.Lock()
 
     async def get(self, namespace: Namespace, key: str) -> MemoryItem | None:
-        started = datetime.now(UTC)
+        started = clock.now()
         item = await super().get(namespace, key)
         ref = _ref(item) if item else MemoryRef(namespace=list(namespace), key=clean(key), version=0)
         self._attempt.entries.append(self._entry(None, "get", namespace, started, [ref]))
@@ -42,7 +43,7 @@ class AttemptMemory(StoredMemory):
         filter: Mapping[str, Any] | None = None,
         limit: int = 10,
     ) -> list[MemoryItem]:
-        started = datetime.now(UTC)
+        started = clock.now()
         items = await super().search(namespace, query, filter=filter, limit=limit)
         refs = [_ref(item) for item in items]
         self._attempt.entries.append(
@@ -54,7 +55,7 @@ class AttemptMemory(StoredMemory):
         return await when_available(function, *args)
 
     async def _write(self, write: Write) -> tuple[MemoryRef, bool, datetime]:
-        attempt, started = self._attempt, datetime.now(UTC)
+        attempt, started = self._attempt, clock.now()
         async with self._writing:
             # Not by value: a retry that computes another one, perhaps from its own first write, is the same write.
             call = attempt.take_key("memory:", write.op, write.namespace, write.key)
@@ -65,7 +66,7 @@ class AttemptMemory(StoredMemory):
             attempt.entries.append(entry)
         elif not await self._call(self._store.memory.in_journal, attempt.session, entry):
             # An attempt that was given up for lost wrote it later.
-            moved = {"attempt": attempt.number, "started_at": started, "ended_at": datetime.now(UTC)}
+            moved = {"attempt": attempt.number, "started_at": started, "ended_at": clock.now()}
             attempt.entries.append(entry.model_copy(update=moved))
         return entry.items[0], entry.conflict, entry.ended_at
 
@@ -75,7 +76,7 @@ class AttemptMemory(StoredMemory):
             stamp = store.memory.lock(transaction)
             if isinstance(earlier := store.scratch.noted(transaction, session, step, call), MemoryUsed):
                 return earlier
-            now = datetime.now(UTC)
+            now = clock.now()
             ref, conflict = store.memory.write(transaction, stamp, write, session, use_id(step, call), now)
             id = None if conflict else call
             entry = self._entry(id, write.op, write.namespace, started, [ref], conflict=conflict, ended_at=now)
@@ -94,7 +95,7 @@ class AttemptMemory(StoredMemory):
             namespace=list(namespace),
             started_at=started,
             items=list(refs),
-            **{"ended_at": datetime.now(UTC), **more},
+            **{"ended_at": clock.now(), **more},
         )
 
 

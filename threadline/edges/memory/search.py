@@ -6,12 +6,12 @@ A search first reads the rows that have changed, so it sees every write that was
 
 import math
 import threading
-import time
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from threadline.edges import clock
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.matching import text_of, words
 from threadline.edges.store.memories import Memories, Saved, Vector
@@ -46,7 +46,7 @@ class MemorySearch:
         index = self._index(namespace)
         with index.lock:
             self._refresh(index, namespace)
-            now = time.time()
+            now = clock.seconds()
             if asked:
                 ranking = self._by_meaning(index, namespace, asked, now)
             else:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar
 
+from threadline.edges import clock
 from threadline.edges.memory.embeddings import EmbeddingFailed
 from threadline.edges.memory.matching import matcher
 from threadline.edges.memory.search import MemorySearch
@@ -99,7 +100,7 @@ class StoredMemory:
 
         def commit() -> tuple[MemoryRef, bool, datetime]:
             with self._store.db.transaction() as transaction:
-                stamp, now = self._store.memory.lock(transaction), datetime.now(UTC)
+                stamp, now = self._store.memory.lock(transaction), clock.now()
                 return *self._store.memory.write(transaction, stamp, write, None, None, now), now
 
         return await self._call(commit)

@@ -1,30 +1,77 @@
-"""Calling a function that may be async, or may block."""
+"""Calling the user's functions, which may be async, may block, or may try to end the process."""
 
 import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+GIVEN_UP = "threadline has given the attempt up"  # the message of that cancellation
+IN_STEP = contextvars.ContextVar("threadline.in_step", default=False)
 
 
-async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Await an async function, or run any other on a thread that the process doesn't wait for."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    future: Future[Any] = Future()
+def in_thread(function: Callable[[], T]) -> tuple["asyncio.Future[T]", threading.Thread]:
+    """On a thread that the process doesn't wait for. One that hangs can't be stopped, and must not use up a pool."""
+    future: Future[T] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(function(*args, **kwargs))
+                future.set_result(function())
             except Exception as error:
                 future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
             except BaseException as error:
                 future.set_exception(RuntimeError(f"it raised {error!r}"))
 
-    # A thread of its own: one that hangs past its time limit can't be stopped, and must not use up a pool.
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    result = await asyncio.wrap_future(future)
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    return asyncio.wrap_future(future), thread
+
+
+def blocks(function: Callable[..., Any]) -> bool:
+    return not inspect.iscoroutinefunction(function)
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run any other on a thread.
+
+    A thread outlasts the attempt being given up, and so does this call, since what it returns must be recorded.
+    """
+    if not blocks(function):
+        return await function(*args, **kwargs)
+    future, _ = in_thread(lambda: function(*args, **kwargs))
+    try:
+        result = await asyncio.shield(future)
+    except asyncio.CancelledError as cancel:
+        if cancel.args != (GIVEN_UP,) or inspect.isawaitable(result := await future):
+            raise
     return await result if inspect.isawaitable(result) else result
+
+
+def contain_exits() -> None:
+    """asyncio stops the whole loop when a task raises SystemExit. Make it an error, in tasks that steps start."""
+    loop = asyncio.get_running_loop()
+    before: Any = loop.get_task_factory()
+    if getattr(before, "contains_exits", False):  # another worker on this loop has done it
+        return
+
+    def factory(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Future[Any]":
+        given = _contained(coroutine) if IN_STEP.get() else coroutine
+        task = before(loop, given, **options) if before else asyncio.Task(given, loop=loop, **options)
+        if given is not coroutine:
+            task.add_done_callback(lambda _: coroutine.close())  # it may be cancelled before it starts
+        return task
+
+    vars(factory)["contains_exits"] = True
+    loop.set_task_factory(factory)
+
+
+async def _contained(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        return await coroutine
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RuntimeError(f"a task raised {error!r}") from error

@@ -1,7 +1,8 @@
 """The workflow's facts, which are unparsed text, as the engine's. Its calls may read the store, and so block."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -18,7 +19,10 @@ from threadline.journal.values import dumps, fingerprint, loads
 from threadline.logic.engine.facts import Fact, Outcome, Signal, signal_id
 from threadline.logic.state import State
 
-Origins = Sequence[tuple[datetime, str]]  # when the server took each of a run's signals, and from whom
+# By a signal's key: when the server took it, and from whom. None where history no longer says.
+Origins = Mapping[str, tuple[datetime, str] | None]
+
+_PROMPT = 2.0  # seconds. A signal that is handled this soon after its stamp is taken to have come just then.
 
 
 def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact], origins: Origins) -> list[Fact]:
@@ -26,13 +30,15 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
     facts: list[Fact] = []
     for item in given:
         if item["type"] == "outcome":
-            facts.append(_outcome(store, session, item))
+            facts += _outcomes(store, session, item["text"])
         elif item["type"] == "lost":
             step, attempt = split_attempt_id(item["attempt"])
             if running := state.running(step, attempt):
                 outcome = lost(store, state, step, item["message"], datetime.fromtimestamp(item["at"], UTC))
                 # After a reset, the run that the attempt belongs to may have gone on to begin it.
                 facts.append(replace(outcome, never_began=item.get("unstarted_in") == running.run))
+        elif item["name"] == m.LATE and (late := _late(item)):
+            facts += _outcomes(store, session, late[1]) if late[0] == state.trace_id else []
         else:
             signal = _signal(store, session, item, origins)
             # Its sender was told that it changed nothing, so a second delivery must not change anything either.
@@ -41,12 +47,18 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
     return facts
 
 
-def needs_origin(fact: m.Fact) -> bool:
-    """A signal from the Temporal CLI or UI doesn't say when it was sent, and may have waited days for a worker."""
-    if fact["type"] != "signal" or "number" not in fact:
-        return False
-    payload = _payload(fact)
-    return not (isinstance(payload, dict) and payload.get("at"))
+def place(fact: m.Fact, run: str) -> tuple[str, int] | None:
+    """The run whose history has a signal, and its number among that run's."""
+    if fact["type"] != "signal" or fact["name"] == m.LATE:
+        return None
+    return (run, fact["number"]) if "number" in fact else fact.get("origin")
+
+
+def needs_origin(fact: m.SignalFact) -> bool:
+    """It may have waited days for a worker. One from the Temporal CLI or UI doesn't say who sent it, either."""
+    with suppress(ValueError, TypeError, LookupError):
+        return abs(datetime.fromisoformat(_payload(fact)["at"]).timestamp() - fact["at"]) > _PROMPT
+    return True
 
 
 def lost(store: Store, state: State, step: str, message: str, at: datetime) -> Outcome:
@@ -77,13 +89,34 @@ def packed_outcome_fact(store: Store, session: str, outcome: Outcome) -> m.Outco
     return m.OutcomeFact(type="outcome", text=dumps(packed))
 
 
-def _outcome(store: Store, session: str, item: m.OutcomeFact) -> Outcome:
-    dumped = json.loads(item["text"])
+def late_signal(store: Store, session: str, trace_id: str, end: e.Finished) -> str:
+    return dumps({"trace_id": trace_id, "outcome": packed_outcome_fact(store, session, Outcome(end))["text"]})
+
+
+def _late(item: m.SignalFact) -> tuple[str, str] | None:
+    """None for one that no worker sent, which is then ignored like any unknown signal."""
+    with suppress(ValueError, TypeError, LookupError):
+        payload = json.loads(item["text"])
+        if json.loads(payload["outcome"])["entries"][0]["type"] == "finished":
+            return payload["trace_id"], payload["outcome"]
+    return None
+
+
+def _outcomes(store: Store, session: str, text: str) -> list[Outcome]:
+    """The text is an attempt's entries, or the whole checkpoint that its activity wrote."""
+    dumped, gone = json.loads(text), list[str]()
     if isinstance(dumped, dict):
-        dumped = unpack(dumped, partial(store.large, session))
-    *before, end = load_entries(session, dumped)
-    assert isinstance(end, e.Finished | e.Faulted)
-    return Outcome(end, tuple(before))
+        dumped = unpack(dumped, partial(store.large, session), gone)
+    before: list[e.Entry] = []
+    for entry in load_entries(session, dumped):
+        if isinstance(entry, e.Finished) and gone:
+            fault = Fault(type="worker_lost", message=f"Its result is gone: {gone[0]}")
+            return [Outcome(e.Faulted(**entry.model_dump(include=set(e.Ended.model_fields)), fault=fault))]
+        if isinstance(entry, e.Finished | e.Faulted):
+            return [Outcome(entry, () if gone else tuple(before))]
+        if not isinstance(entry, e.Defined):
+            before.append(entry)
+    return []
 
 
 def _payload(item: m.SignalFact) -> Any:
@@ -95,16 +128,14 @@ def _payload(item: m.SignalFact) -> Any:
 
 
 def _signal(store: Store, session: str, item: m.SignalFact, origins: Origins) -> Signal:
-    name, payload = item["name"], _payload(item)
+    name, payload, gone = item["name"], _payload(item), list[str]()
     if isinstance(payload, dict):
         if type(payload.get(formats.SIGNAL_STAMP)) is int:
             formats.require(payload.pop(formats.SIGNAL_STAMP), f'Session "{session}" has been sent a signal')
         try:
-            payload = unpack(payload, partial(store.large, session))
+            payload = unpack(payload, partial(store.large, session), gone)
         except (ValueError, LookupError, TypeError, AttributeError):
             payload = item["text"]
-    at, sender = datetime.fromtimestamp(item["at"], UTC), None
-    if 0 < item.get("number", 0) <= len(origins):
-        at, sender = origins[item["number"] - 1]
+    at, sender = origins.get(item["key"]) or (datetime.fromtimestamp(item["at"], UTC), None)
     id = signal_id(name, payload, f"{item['key']}:{fingerprint(name, item['text'])[:8]}")
-    return Signal(id, name, payload, at, sender or None)
+    return Signal(id, name, payload, at, sender or None, gone[0] if gone else None)

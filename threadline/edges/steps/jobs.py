@@ -1,6 +1,7 @@
 """What an attempt does. A job is prepared from the state under the session's lock, and runs outside it."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -45,10 +46,7 @@ def _tool_job(code: Code, step: Step) -> Job:
             returned = await call(tool.function, **arguments, **given)
         except ToolError as error:
             return {"value": clean(str(error)), "error": True}
-        try:
-            value = plain(returned)
-        except ValueError:  # the tool has done its work, so this must not look like a failure
-            value = clean(repr(returned))
+        value = _as_result(returned)
         if (size := len(dumps(value).encode())) > MAX_VALUE_BYTES:
             return {
                 "value": f"the tool ran, but its result of {size} bytes is over the limit of {MAX_VALUE_BYTES}.",
@@ -57,6 +55,15 @@ def _tool_job(code: Code, step: Step) -> Job:
         return {"value": value}
 
     return job
+
+
+def _as_result(returned: object) -> Any:
+    """The tool has done its work, so a value with no JSON form must not look like a failure."""
+    with suppress(Exception):
+        return plain(returned)
+    with suppress(Exception):
+        return clean(repr(returned))
+    return f"the tool ran, and returned a {type(returned).__name__} that can't be written down."
 
 
 def _graph_job(code: Code, step: Step) -> Job:

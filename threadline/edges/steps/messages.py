@@ -11,16 +11,19 @@ VERSION = 1
 
 ADVANCE = "threadline.advance"
 WORKFLOW_TASK_SECONDS = 3  # how long a dead worker can hold a session's workflow task
-HEARTBEAT_SECONDS = 3  # how long it can hold a step
+HEARTBEAT_SECONDS = 3  # how long it can hold a step, where the plan doesn't say
+WORKER_LOST = "worker_lost"  # the type of the error with which another worker fails a dead one's activities
+LATE = "threadline.late"  # the signal by which a worker delivers a result whose activity has ended
 
 AT_REST = ("idle", "done", "cancelled")  # the statuses in which no turn is under way
 
 CALLER = "caller:"  # how the key of the signal from a calling workflow begins
 
-# Memo keys, which the Temporal UI shows with no worker up. A run has one at a time.
+# Memo keys, which the Temporal UI shows with no worker up. A run has one of the first three at a time.
 WAITING_FOR = "waiting_for"
 STOPPED = "stopped"
 HANDED_BACK = "handed_back"  # also the type of the error by which `advance` says that a newer worker is up to take it
+STORE_AWAY = "store_away"  # beside `waiting_for`, when that is the store
 
 
 def activity_name(kind: str) -> str:
@@ -39,6 +42,7 @@ class SignalFact(TypedDict):
     key: str  # stands in for an id where the sender gave none
     at: float
     number: NotRequired[int]  # its place among this run's signals
+    origin: NotRequired[tuple[str, int]]  # the run and the place, for one that was carried over
 
 
 class LostFact(TypedDict):
@@ -52,7 +56,7 @@ class LostFact(TypedDict):
 
 
 class OutcomeFact(TypedDict):
-    """An attempt's entries, which go this way only when its own worker couldn't record them."""
+    """An attempt's entries, when its own worker couldn't record them, or did on a store that had gone back."""
 
     type: Literal["outcome"]
     text: str
@@ -69,6 +73,7 @@ class Start(TypedDict):
     hash: NotRequired[str]
     inbox: NotRequired[list[Fact]]
     once: NotRequired[bool]  # close at the end of the turn, and return the result
+    store: NotRequired[str]  # the id of the session's store
 
 
 class AdvanceRequest(TypedDict):
@@ -82,6 +87,9 @@ class AdvanceRequest(TypedDict):
     now: float
     ours: bool  # False for a workflow that was started with no input, which may not be a session at all
     result: bool  # a calling workflow waits for one
+    store: NotRequired[str]
+    room: NotRequired[bool]  # history is far from Temporal's limits, so a hold may give way to a slow attempt
+    follows: NotRequired[bool]  # the run was given the last checkpoint of the one before
 
 
 class StepRequest(TypedDict):
@@ -89,7 +97,10 @@ class StepRequest(TypedDict):
 
     attempt: str
     seq: int
+    hash: NotRequired[str]
     hold: NotRequired[bool]
+    room: NotRequired[bool]
+    store: NotRequired[str]
 
 
 class Attempt(TypedDict):
@@ -112,7 +123,10 @@ class Plan(TypedDict):
     threadline: NotRequired[int]  # the version of these messages, where it is above 1
     wake: NotRequired[float]
     waiting_for: NotRequired[str]
+    heartbeat: NotRequired[float]  # how long a worker may be silent about an attempt
     # From `advance` alone:
+    store: NotRequired[str]
+    bytes: NotRequired[int]  # of its checkpoints
     consumed: NotRequired[int]
     again: NotRequired[bool]  # the store was ahead, so this plan only catches history up
     most_events: NotRequired[int]  # the plugin's `max_history_events`

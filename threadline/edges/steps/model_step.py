@@ -5,16 +5,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from threadline.edges.models import Request
+from threadline.edges.models import ModelFailure, Request
 from threadline.edges.steps.calling import call
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import StoreError
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
+from threadline.journal.records import Fault
 from threadline.journal.values import clean
 from threadline.logic.engine.draft import Code
 from threadline.logic.programs.context import Context
 from threadline.logic.step import Step
+
+MAX_CALLS = 2000  # in one reply
 
 _FLUSH_SECONDS = 0.05
 
@@ -34,11 +37,17 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
         instructions = agent.instructions if isinstance(agent.instructions, str) else computed
         if instructions is None and callable(agent.instructions):
             instructions = clean(str(await call(agent.instructions, context)))
+            if (task := asyncio.current_task()) and task.cancelling():  # it outlasted the attempt
+                raise asyncio.CancelledError
             services.attempt.entries.append(e.Instructed(thread=id, text=instructions))
         tools = [tool.spec for tool in agent.tools.values()]
         request = Request(model, instructions or None, messages, tools, agent.output_schema)
         async with _streaming(services) as on_text:
-            return {"reply": await services.models.call(request, on_text if id == e.MAIN else None)}
+            reply = await services.models.call(request, on_text if id == e.MAIN else None)
+        if (calls := len(reply.message.tool_calls)) > MAX_CALLS:
+            message = f"The reply has {calls} tool calls, and the limit is {MAX_CALLS}. None of them ran."
+            raise ModelFailure(Fault(type="too_many_calls", message=message, remedy="none", usage=reply.usage))
+        return {"reply": reply}
 
     return job
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from threadline.edges.steps import messages as m
@@ -16,16 +17,16 @@ from threadline.logic.views import values
 _MAX_RESULT_BYTES = 1024 * 1024
 
 
-def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime) -> m.Plan:
+def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime, hold: bool = False) -> m.Plan:
     """`new` are the checkpoints that the run's history doesn't have yet."""
     made = m.Plan(
         checkpoints=[encoded.document() for encoded in new],  # first: the first release finds them in history by that
         seq=state.seq,
         hash=state.hash,
         status=state.status,
-        attempts=[_attempt(step) for step in state.steps.values() if step.running and step.running.run == run],
+        attempts=[_attempt(step) for step in state.unfinished.values() if step.running and step.running.run == run],
     )
-    if wake := next_wake(state, now):
+    if wake := next_wake(state, now, hold):
         made["wake"] = wake.timestamp()
     if waiting := _waiting_for(state):
         made["waiting_for"] = waiting
@@ -50,7 +51,7 @@ def _attempt(step: Step) -> m.Attempt:
 
 def _waiting_for(state: State) -> str:
     lines = [f"resume, after: {brief(state.error, 400)}"] if state.error else []
-    lines += [f"{ask.kind} {ask.id}: {brief(ask.question, 250)}" for ask in list(state.asks.values())[:5]]
+    lines += [f"{ask.kind} {ask.id}: {brief(ask.question, 250)}" for ask in islice(state.asks.values(), 5)]
     return "\n".join(lines + ([f"and {len(state.asks) - 5} more"] if len(state.asks) > 5 else []))
 
 

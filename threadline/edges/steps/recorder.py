@@ -1,23 +1,28 @@
 """Turning facts into checkpoints in the store. Its calls block, and the first write of a checkpoint wins.
 
-A call that raises NewerFormat has written nothing, so that a newer worker can be given the same work.
+A call that raises NewerFormat or WrongStore has written nothing, so that another worker can be given the same work.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m, plans
 from threadline.edges.steps.newer_workers import NewerWorkers
+from threadline.edges.steps.options import Options
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
 from threadline.edges.store.states import States
-from threadline.errors import DamagedJournal, StoreError
+from threadline.errors import StoreError
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import EncodedCheckpoint, encode_checkpoint
 from threadline.journal.ids import split_attempt_id
+from threadline.journal.values import dumps
+from threadline.logic.engine import late
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Fact, Outcome, Signal
@@ -25,13 +30,26 @@ from threadline.logic.programs.program import Program
 from threadline.logic.state import State, fold
 
 T = TypeVar("T")
+log = logging.getLogger("threadline")
 
+_DEFAULTS = Options()
 _CATCH_UP = 50  # checkpoints. A longer gap was written by other runs, whose histories hold it.
 _CATCH_UP_BYTES = 512 * 1024
 
 
 class Behind(StoreError):
-    """The store lacks checkpoints that history has."""
+    """The store lacks a checkpoint that history has, or has another in its place."""
+
+
+class Unchecked(Exception):
+    """The run knows nothing of those before it, so the store must be compared with their histories first."""
+
+    def __init__(self, since: str | None) -> None:
+        self.since = since  # the run that wrote the store's last checkpoint
+
+
+class NeedsOrigins(Exception):
+    """A deadline has passed, so it matters when exactly the server took each signal."""
 
 
 class _Overtaken(Exception):
@@ -46,6 +64,7 @@ class Run:
     id: str
     workflow_type: str
     task_queue: str
+    namespace: str = "default"
 
 
 @dataclass(frozen=True)
@@ -57,32 +76,35 @@ class _Result:
     refusals: dict[str, str] = field(default_factory=dict)  # by signal id
 
 
-def disagreement(session: str, seq: int) -> DamagedJournal:
-    return DamagedJournal(
-        f'The store and Temporal\'s history disagree about session "{session}" at checkpoint {seq}.',
-        f"Check that every worker uses one store, then: threadline verify {session}",
-    )
-
-
 class Recorder:
     """One for each worker. `advance` serves the workflow, and `begin` and `finish` a step's activity."""
 
-    def __init__(self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None]) -> None:
-        self.store, self._programs, self._on_commit = store, programs, on_commit
-        self._states, self.newer = States(store), NewerWorkers(store)
+    def __init__(
+        self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None], options: Options = _DEFAULTS
+    ) -> None:
+        self.store, self._programs, self._on_commit, self._options = store, programs, on_commit, options
+        # Its caller has a session's calls take turns, and leaves behind one that hangs.
+        self._states, self.newer = States(store, take_turns=False), NewerWorkers(store, options)
 
-    def advance(self, run: Run, request: m.AdvanceRequest, origins: intake.Origins = ()) -> m.Plan:
-        """Take the workflow's facts, and return its next plan."""
-        now = max(datetime.now(UTC), datetime.fromtimestamp(request["now"], UTC))
+    def advance(
+        self, run: Run, request: m.AdvanceRequest, origins: intake.Origins | None = None, checked: bool = True
+    ) -> m.Plan:
+        """Take the workflow's facts, and return its next plan. `checked`: the run has been compared with history."""
+        now, known = max(clock.now(), datetime.fromtimestamp(request["now"], UTC)), origins or {}
 
         def advance(state: State) -> m.Plan:
+            if not (checked or self._knows_history(run, state, request)):
+                raise Unchecked(state.run or None)
             if state.hash != request["hash"]:
                 return self._catch_up(run, state, request, now)
             if not state.seq:
-                return self._open(run, state, request, origins, now)
-            return self._continue(run, state, request, origins, now)
+                return self._open(run, state, request, known, now)
+            return self._continue(run, state, request, known, now)
 
-        return self._with_state(run, request["seq"], advance)
+        plan = self._with_state(run, request, advance)
+        plan["store"], plan["most_events"] = self.store.identity.id(), self._options.max_events
+        plan["bytes"] = len(dumps(plan["checkpoints"]).encode())
+        return plan
 
     def begin(self, run: Run, request: m.StepRequest, prepare: Callable[[Code, e.Attempted], T]) -> T | None:
         """Prepare an attempt from the state. None if it has ended, or a reset handed it to this run from another."""
@@ -91,39 +113,88 @@ class Recorder:
             running = state.running(*split_attempt_id(request["attempt"]))
             if running is None or running.run != run.id:
                 return None
-            self.newer.check_program(run.task_queue, state.program)
-            return prepare(Code(state, self._programs.get(state.program)), running.entry)
+            return prepare(Code(state, self._own_program(run, state, state.program)), running.entry)
 
-        return self._with_state(run, request["seq"], begin)
+        return self._with_state(run, request, begin)
 
     def finish(self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str) -> m.Plan | None:
         """Record an attempt's end from its own activity. None if the session has gone on without it."""
-        now, end = datetime.now(UTC), outcome.end
+        end = outcome.end
 
         def finish(state: State) -> m.Plan | None:
-            if state.trace_id != trace_id:  # the session was deleted, and its id used again
+            # Another trace: the session was deleted, and its id used again.
+            if state.trace_id != trace_id or not state.running(end.step, end.attempt):
                 return None
-            if not state.running(end.step, end.attempt):
-                if end.step in state.steps and isinstance(end, e.Finished):
-                    # Late, but real: the step's next attempt gives this instead of running again.
-                    self.store.scratch.note(run.session, end.step, LATE_RESULT, end)
-                return None
-            moment = Moment(run.session, state.program, run.id, now, request.get("hold", False), drained=False)
-            return plans.plan(state, self._commit(run, state, [outcome], moment).written, run.id, now)
+            moment = self._moment(run, state.program, request, clock.now(), drained=False)
+            return self._plan(run, state, self._commit(run, state, [outcome], moment).written, moment.now, moment.hold)
 
-        return self._with_state(run, request["seq"], finish)
+        return self._with_state(run, request, finish)
+
+    def keep_late(self, run: Run, end: e.Finished, trace_id: str) -> bool:
+        """Leave a late result where the step's next attempt will find it. Returns whether the workflow should hear."""
+        with self._states.hold(run.session) as state:
+            if state.trace_id != trace_id:
+                return False
+            if end.step in state.unfinished:
+                self.store.scratch.note(run.session, end.step, LATE_RESULT, end)
+            awaited = (end.step, end.attempt) in state.cut_off or state.running(end.step, end.attempt) is not None
+            return awaited and self.newer.common_format(run.task_queue) >= late.FORMAT
+
+    def unwanted(self, session: str, attempts: Mapping[str, bool]) -> list[str]:
+        """Of attempts that are under way, each with whether it is idempotent, those to interrupt.
+
+        One with effects that was only taken for lost runs to its end, so that its result is known.
+        """
+        with self._states.hold(session) as state:
+            keys = {id: split_attempt_id(id) for id in attempts}
+            ended = {id: state.cut_off.get(key) for id, key in keys.items() if state.has_ended(*key)}
+            return [id for id, cut_off in ended.items() if attempts[id] or (cut_off and cut_off.cancelled)]
 
     def is_foreign(self, request: m.AdvanceRequest, program: str) -> bool:
         """Whether a workflow that has no checkpoint yet is of a type which some other worker must have."""
         return not request["seq"] and not request["ours"] and program not in self._programs
 
-    def _with_state(self, run: Run, seq: int, action: Callable[[State], T]) -> T:
-        """Act on the latest state, and again on the next if another process writes first."""
+    def _with_state(self, run: Run, request: m.AdvanceRequest | m.StepRequest, action: Callable[[State], T]) -> T:
+        """Act on the latest state if it continues the workflow's, and again if another process writes first."""
+        self.store.identity.require_namespace(run.namespace)
+        self.store.identity.require_session(run.session, request.get("store"))
+        seq, digest = request["seq"], request.get("hash")
         while True:
             with suppress(_Overtaken), self._states.hold(run.session) as state:
-                if state.seq < seq:
+                if state.seq < seq or (
+                    digest and digest != state.hash and digest != self.store.hash_at(run.session, seq)
+                ):
                     raise Behind(f'The store lacks checkpoint {seq} of session "{run.session}".')
                 return action(state)
+
+    def _knows_history(self, run: Run, state: State, request: m.AdvanceRequest) -> bool:
+        if state.seq:
+            return state.run == run.id or request.get("follows", False)
+        return request["ours"] and self.store.head(run.session) is not None  # the client that reserved the id looked
+
+    def _own_program(self, run: Run, state: State, name: str) -> Program | None:
+        """Raises NewerFormat where the session is better left to another worker."""
+        self.newer.check_program(run.task_queue, name)
+        self.newer.check_definition(run.task_queue, name, own := self._programs.get(name), state.version)
+        return own
+
+    def _moment(
+        self, run: Run, program: str, request: m.AdvanceRequest | m.StepRequest, now: datetime, drained: bool
+    ) -> Moment:
+        return Moment(
+            *(run.session, program, run.id, now, request.get("hold", False), drained),
+            room=request.get("room", False),
+            format=self.newer.common_format(run.task_queue),
+            max_parallel=self._options.max_parallel,
+        )
+
+    def _plan(
+        self, run: Run, state: State, new: Sequence[EncodedCheckpoint], now: datetime, hold: bool = False
+    ) -> m.Plan:
+        plan = plans.plan(state, new, run.id, now, hold)
+        if plan["attempts"]:
+            plan["heartbeat"] = self.newer.heartbeat(run.task_queue)
+        return plan
 
     # The three things that an `advance` can be
 
@@ -133,17 +204,18 @@ class Recorder:
         Nothing is written here, so an `advance` that was frozen and comes back late can do no harm.
         """
         known = request["seq"]
-        if known and [saved.hash for *_, saved in self.store.rows(run.session, known - 1, known)] != [request["hash"]]:
-            raise disagreement(run.session, known)
         missed: list[EncodedCheckpoint] = []
         cut_short = False
         for holder, _, saved in self.store.rows(run.session, max(known, state.seq - _CATCH_UP)):
             if holder != run.session or (not known and saved.document()["run"] != run.id):
                 continue
-            if cut_short := bool(missed) and sum(len(item.text) for item in (*missed, saved)) > _CATCH_UP_BYTES:
+            if (
+                cut_short := bool(missed)
+                and sum(len(item.text.encode()) for item in (*missed, saved)) > _CATCH_UP_BYTES
+            ):
                 break
             missed.append(saved)
-        plan = plans.plan(state, missed, run.id, now)
+        plan = self._plan(run, state, missed, now)
         plan["again"] = True
         if cut_short:
             plan["seq"], plan["hash"] = missed[-1].seq, missed[-1].hash
@@ -159,7 +231,7 @@ class Recorder:
             return plans.foreign()
         given = request["facts"][:1]
         facts = intake.read_facts(self.store, run.session, blank, given, origins)
-        moment = Moment(run.session, program, run.id, now, request["hold"], request["drained"])
+        moment = self._moment(run, program, request, now, request["drained"])
         if facts and isinstance(facts[0], Signal) and (origin := _fork_origin(facts[0])):
             result = self._fork(run, facts[0], *origin, moment)
         else:
@@ -173,16 +245,22 @@ class Recorder:
     def _continue(
         self, run: Run, state: State, request: m.AdvanceRequest, origins: intake.Origins, now: datetime
     ) -> m.Plan:
+        deadlines = [ask.deadline.timestamp() for ask in state.asks.values() if ask.deadline and ask.deadline <= now]
+        signals = [fact for fact in request["facts"] if fact["type"] == "signal" and intake.place(fact, run.id)]
+        if deadlines and any(fact["key"] not in origins for fact in signals):
+            raise NeedsOrigins
         facts = intake.read_facts(self.store, run.session, state, request["facts"], origins)
         ended = {fact.end.step for fact in facts if isinstance(fact, Outcome)}
-        for step in state.steps.values():
+        for step in state.unfinished.values():
             if not step.running or step.id in ended:
                 continue
             if request["drained"] and step.running.run != run.id:
                 facts.insert(0, intake.lost(self.store, state, step.id, "The run that started it has ended.", now))
             elif step.attempts > 1:  # if this worker can't read them, it would hand the step back for ever
                 self.store.scratch.notes(run.session, step.id)
-        moment = Moment(run.session, state.program, run.id, now, request["hold"], request["drained"])
+        # The workflow's facts are as old as its own time, and a decision may have come since.
+        drained = request["drained"] and max(deadlines, default=0) <= request["now"]
+        moment = self._moment(run, state.program, request, now, drained)
         return self._reply(run, request, len(request["facts"]), facts, self._commit(run, state, facts, moment), now)
 
     # Writing
@@ -195,10 +273,12 @@ class Recorder:
         return self._commit(run, state, [signal], moment)
 
     def _commit(self, run: Run, state: State, facts: Sequence[Fact], moment: Moment) -> _Result:
-        program = state.program or moment.program
-        self.newer.check_program(run.task_queue, program)
+        program = self._own_program(run, state, state.program or moment.program)
         self.newer.check_signals(run.task_queue, run.session, facts)
-        decision = decide(state, self._programs.get(program), facts, moment)
+        decision = decide(state, program, facts, moment)
+        entries = decision.checkpoint.entries if decision.checkpoint else []
+        if decision.refusals or any(isinstance(entry, e.Ignored) for entry in entries):
+            self.newer.check_refusal(run.task_queue, program)
         if decision.checkpoint is None:
             return _Result(state, refusals=decision.refusals)
         encoded = encode_checkpoint(decision.checkpoint)
@@ -206,6 +286,8 @@ class Recorder:
         if not self.store.append(state, decision.checkpoint, encoded, run.task_queue):
             raise _Overtaken
         self._on_commit()
+        if decision.stopped_by:
+            log.warning('Session "%s" has failed. %s', run.session, state.error or decision.stopped_by)
         return _Result(state, [encoded], decision.refusals)
 
     def _reply(
@@ -213,7 +295,7 @@ class Recorder:
     ) -> m.Plan:
         """The plan, with the answer for a calling workflow. Other senders find their refusals in the store."""
         state = result.state
-        plan = plans.plan(state, result.written, run.id, now)
+        plan = self._plan(run, state, result.written, now, request["hold"])
         plan["consumed"] = consumed
         for signal in (fact for fact in facts if isinstance(fact, Signal)):
             if signal.id in result.refusals:

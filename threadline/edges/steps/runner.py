@@ -1,18 +1,21 @@
 """Running one attempt at a step, from the state that plans it to the outcome that is recorded."""
 
 import asyncio
+import logging
 import traceback
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from opentelemetry import trace
 
+from threadline.edges import clock
 from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import ModelFailure, Models
-from threadline.edges.steps import jobs
+from threadline.edges.steps import calling, jobs
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
@@ -21,11 +24,19 @@ from threadline.journal import entries as e, ids
 from threadline.journal.records import Fault
 from threadline.journal.values import clean, revive
 from threadline.logic.attempt import AttemptLog
+from threadline.logic.engine import approvals, late, lost_values
 from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.facts import Outcome
 from threadline.logic.programs.context import Context
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.spans import TraceOptions
+
+log = logging.getLogger("threadline")
+
+_THREAD_WAIT = 60.0  # seconds, after which the attempt goes back to the task queue
+_UNWINDING = 50.0  # seconds that an async function gets to clean up after its time limit
+
+OnLate = Callable[[e.Finished], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -34,69 +45,122 @@ class Prepared:
 
     entry: e.Attempted
     log: AttemptLog
-    job: jobs.Job | Stop
+    job: jobs.Job | jobs.Result  # or its end, where nothing is to run
     trace_id: str
     turn: int
     context: dict[str, Any]
+    blocks: bool = False  # its function needs a thread
 
 
 class Runner:
-    """One for each worker. It holds what attempts share: the models' clients and the memory's indexes."""
+    """One for each worker. It holds what attempts share: threads, the models' clients and the memory's indexes."""
 
-    def __init__(self, store: Store, search: MemorySearch, tracing: TraceOptions) -> None:
+    def __init__(self, store: Store, search: MemorySearch, tracing: TraceOptions, max_threads: int) -> None:
         self._store, self._search, self._tracing = store, search, tracing
         self._models = Models()
+        self._max_threads, self._threads = max_threads, asyncio.Semaphore(max_threads)
+        self._overdue: dict[asyncio.Task[None], bool] = {}  # attempts that were given up, with whether each has effects
 
-    async def close(self) -> None:
+    async def close(self, patience: float) -> None:
+        """`patience` is how many seconds to wait for the late results of steps that have effects."""
+        if effects := [task for task, has_effects in self._overdue.items() if has_effects]:
+            await asyncio.wait(effects, timeout=patience)
+        for task in self._overdue:
+            task.cancel()
         await self._models.aclose()
         self._search.close()
 
     def prepare(self, code: Code, entry: e.Attempted) -> Prepared:
         """Call this while holding the state. It may read the store, and so block."""
-        state = code.state
-        job: jobs.Job | Stop
-        try:
-            job = jobs.prepare(code, state.steps[entry.step])
-        except Stop as stop:
-            job = stop
+        state, step = code.state, code.state.steps[entry.step]
         notes = self._store.scratch.notes(state.session, entry.step) if entry.attempt > 1 else {}
+        attempt = AttemptLog(state.session, entry.step, entry.attempt, notes)
+        job: jobs.Job | jobs.Result
+        if isinstance(earlier := notes.get(LATE_RESULT), e.Finished):
+            job = {name: item for name, item in earlier if name not in ("type", *e.Ended.model_fields)}
+            attempt.entries += filter(None, [late.entry_for(state, earlier, settles=True)])
+        else:
+            try:
+                lost_values.check(state)
+                job = {"fault": approvals.UNAPPROVED} if approvals.is_missing(code, step) else jobs.prepare(code, step)
+            except Stop as stop:
+                job = {"fault": Fault(type="definition_changed", message=str(stop), remedy="deploy")}
         return Prepared(
             entry=entry,
-            log=AttemptLog(state.session, entry.step, entry.attempt, notes),
+            log=attempt,
             job=job,
             trace_id=state.trace_id,
             turn=state.turns,
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
+            blocks=callable(job) and step.traits.runs_function and calling.blocks(code.declaration(step).function),
         )
 
-    async def run(self, prepared: Prepared) -> Outcome:
-        log, started = prepared.log, datetime.now(UTC)
-        result = await self._result(prepared)
-        end = e.Faulted if "fault" in result else e.Finished
-        return Outcome(
-            end(step=log.step, attempt=log.number, started_at=started, ended_at=datetime.now(UTC), **result),
-            tuple(log.entries),
-        )
+    async def run(self, prepared: Prepared, on_late: OnLate) -> Outcome | None:
+        """None if no thread came free, so that nothing ran.
 
-    async def _result(self, prepared: Prepared) -> dict[str, Any]:
-        """The fields of `Finished`, or a fault."""
-        log = prepared.log
-        if isinstance(late := log.notes.get(LATE_RESULT), e.Finished):
-            return {name: getattr(late, name) for name in ("value", "error", "reply", "goto", "question")}
-        if isinstance(prepared.job, Stop):
-            return {"fault": Fault(type="definition_changed", message=str(prepared.job), remedy="deploy")}
-        memory = AttemptMemory(self._store, self._search, log)
-        services = AttemptServices(log, self._models, memory, self._store.scratch)
-        key = ids.idempotency_key(prepared.trace_id, log.step)
-        context = Context(log.session, key, log.number, prepared.context, services)
-        limit = asyncio.timeout(prepared.entry.timeout)
+        If the attempt times out or is cancelled, and its function returns all the same, `on_late` gets the result.
+        """
+        if prepared.blocks and not await self._take_thread(prepared):
+            return None
+        started = clock.now()
+        work = asyncio.create_task(self._work(prepared, started))
+        if prepared.blocks:
+            work.add_done_callback(lambda _: self._threads.release())
+        try:
+            in_time, _ = await asyncio.wait([work], timeout=prepared.entry.timeout)
+            if not in_time and not prepared.blocks:
+                work.cancel(calling.GIVEN_UP)
+                await asyncio.wait([work], timeout=_UNWINDING)
+        except asyncio.CancelledError:
+            self._give_up(work, prepared, on_late)
+            raise
+        if not work.done():
+            self._give_up(work, prepared, on_late)
+        end = work.result() if work.done() and not work.cancelled() else None
+        if not in_time and not isinstance(end, e.Finished):
+            timeout = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
+            end = _ended(prepared, started, {"fault": timeout})
+        end = end or _ended(prepared, started, {"fault": _fault(asyncio.CancelledError())})
+        return Outcome(end, tuple(prepared.log.entries))
+
+    async def _take_thread(self, prepared: Prepared) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_THREAD_WAIT):
+                return await self._threads.acquire()
+        log.warning(
+            'A step of session "%s" waits for a thread: all %d are in use (max_threads), %d of them past their time.',
+            *(prepared.log.session, self._max_threads, len(self._overdue)),
+        )
+        return False
+
+    def _give_up(self, work: "asyncio.Task[e.Finished | e.Faulted]", prepared: Prepared, on_late: OnLate) -> None:
+        async def follow() -> None:
+            if isinstance(end := await work, e.Finished):
+                await on_late(end)
+
+        if not work.cancelling():
+            work.cancel(calling.GIVEN_UP)
+        self.see_through(follow(), prepared)
+
+    def see_through(self, delivery: Coroutine[Any, Any, None], prepared: Prepared) -> None:
+        """Go on with an attempt whose activity has ended."""
+        self._overdue[task := asyncio.create_task(delivery)] = not prepared.entry.idempotent
+        task.add_done_callback(self._overdue.pop)
+
+    async def _work(self, prepared: Prepared, started: datetime) -> e.Finished | e.Faulted:
+        if not callable(prepared.job):
+            return _ended(prepared, started, prepared.job)
+        attempt = prepared.log
+        memory = AttemptMemory(self._store, self._search, attempt)
+        services = AttemptServices(attempt, self._models, memory, self._store.scratch)
+        key = ids.idempotency_key(prepared.trace_id, attempt.step)
+        context = Context(attempt.session, key, attempt.number, prepared.context, services)
+        calling.IN_STEP.set(True)
         try:
             with self._current_span(prepared):
-                async with limit:
-                    return await prepared.job(context, services)
-        except (Exception, SystemExit) as error:
-            timeout = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
-            return {"fault": timeout if limit.expired() else _fault(error)}
+                return _ended(prepared, started, await prepared.job(context, services))
+        except BaseException as error:  # a cancellation too: `run` knows whether that was its own
+            return _ended(prepared, started, {"fault": _fault(error)})
 
     def _current_span(self, prepared: Prepared) -> AbstractContextManager[object]:
         """So that spans from a tool's own libraries nest under the span that the journal will give it."""
@@ -109,13 +173,22 @@ class Runner:
         return trace.use_span(trace.NonRecordingSpan(span), record_exception=False, set_status_on_exception=False)
 
 
+def _ended(prepared: Prepared, started: datetime, result: jobs.Result) -> e.Finished | e.Faulted:
+    end = e.Faulted if "fault" in result else e.Finished
+    entry = prepared.entry
+    return end(step=entry.step, attempt=entry.attempt, started_at=started, ended_at=max(clock.now(), started), **result)
+
+
 def _fault(error: BaseException) -> Fault:
     if isinstance(error, ModelFailure):
         return error.fault
     if isinstance(error, Misfit | DefinitionError | ToolError):
         return Fault(type=type(error).__name__, message=clean(str(error))[:4000], remedy="none")
+    delay = getattr(error, "next_retry_delay", None)  # Temporal's ApplicationError says whether to retry, and when
     return Fault(
         type=type(error).__name__,
+        remedy="none" if getattr(error, "non_retryable", None) is True else "retry",
+        retry_after=delay.total_seconds() if isinstance(delay, timedelta) else None,
         message=clean(explain(error))[:4000],
         traceback=clean("".join(traceback.format_exception(error, limit=-8)))[-4000:],
     )

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
 from threadline.edges.store.outages import when_available
 from threadline.edges.store.scratch import LLM_NOTE
@@ -79,7 +79,7 @@ class AttemptServices:
     async def _reply(self, key: str, request: Request) -> Reply:
         if isinstance(earlier := self.attempt.notes.get(key), e.Prompted) and earlier.reply:
             return earlier.reply
-        started = datetime.now(UTC)
+        started = clock.now()
 
         def entry(**end: Any) -> e.Prompted:
             return e.Prompted(
@@ -87,7 +87,7 @@ class AttemptServices:
                 attempt=self.attempt.number,
                 id=key,
                 started_at=started,
-                ended_at=datetime.now(UTC),
+                ended_at=clock.now(),
                 model=request.model.name,
                 instructions=request.instructions,
                 messages=list(request.messages),

@@ -1,6 +1,7 @@
 """Listings across sessions, from the summary that is saved with each checkpoint. None reads a journal."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -56,6 +57,19 @@ class Catalog:
         views = map(self._view, self._db.query(f"{_COLUMNS} WHERE open_asks > 0 ORDER BY created_at, id {most}"))
         asks = [SessionAsk(session=view.id, program=view.program, **dict(ask)) for view in views for ask in view.asks]
         return sorted(asks, key=lambda ask: ask.asked_at)
+
+    def hashes(self, sessions: Sequence[str]) -> dict[str, str]:
+        """That of each one's last checkpoint."""
+        sql = f"SELECT id, hash FROM sessions WHERE id IN ({', '.join('?' * len(sessions))})"
+        return dict(self._db.query(sql, sessions))
+
+    def maybe_at_work(self, task_queue: str, since: float, asking_since: float) -> list[str]:
+        """The sessions that run, those written since a time, and those with an open ask written since another."""
+        sql = (
+            "SELECT id FROM sessions WHERE task_queue = ? AND seq > 0 "
+            "AND (status = 'running' OR updated_at > ? OR (open_asks > 0 AND updated_at > ?)) ORDER BY updated_at DESC"
+        )
+        return [id for (id,) in self._db.query(sql, (task_queue, since, asking_since))]
 
     def count_by_status(self) -> dict[str, int]:
         return dict(self._db.query("SELECT status, COUNT(*) FROM sessions GROUP BY status"))

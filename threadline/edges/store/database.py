@@ -14,15 +14,36 @@ class Transaction(Protocol):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
 
+class Lock(Protocol):
+    """Held for a process by the operating system or the database, however busy it is, and no longer than it lives."""
+
+    def is_held(self) -> bool:
+        """False once a restart of the database, or the like, has let it go."""
+
+    def release(self) -> None: ...
+
+
 class Database(Protocol):
     """Raises StoreUnavailable where waiting can help, and StoreError where it can't."""
 
     dialect: Literal["sqlite", "postgresql"]
     name: str  # for messages, with no password
+    place: str  # the same for processes that reach one database by one URL, on whichever machine
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
     def transaction(self) -> AbstractContextManager[Transaction]: ...
+
+    def now(self) -> float:
+        """The database's own clock, by which processes on different machines compare signs of life."""
+
+    def lock(self, id: str) -> Lock:
+        """`id` is 15 hexadecimal digits."""
+
+    def locked(self, ids: Sequence[str]) -> set[str]: ...
+
+    def forget_lock(self, id: str) -> None:
+        """Remove what the lock of a dead process has left."""
 
     def scrub(self, thorough: bool) -> None:
         """Leave no copy of what was deleted, as far as the database allows. `thorough` may rewrite all of it."""

@@ -5,6 +5,9 @@ from threadline.edges.store.database import Database, Transaction
 
 KEY = "key"  # the id of a key that content was encrypted with
 EXPORTED = "exported"  # a task queue whose workers send spans to a backend
+STORE = "store"  # the store's own id
+FORMER_STORE = "former store"  # the id of one whose sessions it has taken over
+NAMESPACE = "namespace"  # the Temporal namespace that it belongs to
 
 
 def marked(source: Database | Transaction, kind: str) -> list[str]:

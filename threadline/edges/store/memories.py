@@ -6,7 +6,6 @@ deleted or has expired leaves its slot and version behind, so that a version is 
 
 import hashlib
 import json
-import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
+from threadline.edges import clock
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Row, Transaction
 from threadline.journal.entries import Entry, MemoryRef, MemoryUsed
@@ -86,13 +86,13 @@ class Memories:
 
     def get(self, namespace: Namespace, key: str) -> MemoryItem | None:
         saved = self._find(self._db, namespace, key)
-        return saved.item() if saved and saved.live(time.time()) else None
+        return saved.item() if saved and saved.live(clock.seconds()) else None
 
     def latest(self, namespace: Namespace, limit: int) -> list[MemoryItem]:
         rows = self._db.query(
             f"SELECT {_COLUMNS} FROM memories WHERE {_BELOW} AND body IS NOT NULL "
             "AND (expires_at IS NULL OR expires_at > ?) ORDER BY updated_at DESC LIMIT ?",
-            (*_below(namespace), time.time(), limit),
+            (*_below(namespace), clock.seconds(), limit),
         )
         return [self._saved(row).item() for row in rows]
 
@@ -148,11 +148,11 @@ class Memories:
         """Wipe the memories that have expired. Until then they are only hidden."""
         where = "expires_at <= ? AND body IS NOT NULL"
         if dry_run:
-            return int(self._db.query(f"SELECT COUNT(*) FROM memories WHERE {where}", (time.time(),))[0][0])
+            return int(self._db.query(f"SELECT COUNT(*) FROM memories WHERE {where}", (clock.seconds(),))[0][0])
         with self._db.transaction() as transaction:
             return transaction.execute(
                 f"UPDATE memories SET body = NULL, model = NULL, vector = NULL, stamp = ? WHERE {where}",
-                (self.lock(transaction), time.time()),
+                (self.lock(transaction), clock.seconds()),
             )
 
     def written_by(self, transaction: Transaction, session: str, wipe: bool) -> int:
@@ -163,7 +163,7 @@ class Memories:
         return transaction.execute(
             "UPDATE memories SET body = NULL, model = NULL, vector = NULL, written_by = NULL, version = version + 1, "
             f"updated_at = ?, stamp = ? WHERE {where}",
-            (time.time(), self.lock(transaction), session),
+            (clock.seconds(), self.lock(transaction), session),
         )
 
     def count(self, namespace: Namespace) -> int:

@@ -1,12 +1,26 @@
 """Waiting out a store that is unavailable."""
 
 import asyncio
+import logging
+import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from threadline.errors import StoreUnavailable
 
 T = TypeVar("T")
+log = logging.getLogger("threadline")
+
+
+def report(session: str, cause: object) -> None:
+    """Log why a session is held up, once a minute."""
+    _log_once(session, str(cause), time.monotonic() // 60)
+
+
+@lru_cache(4096)
+def _log_once(session: str, cause: str, minute: float) -> None:
+    log.warning('Session "%s" is held up. %s', session, cause)
 
 
 async def when_available(function: Callable[..., T], /, *args: Any) -> T:

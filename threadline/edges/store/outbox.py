@@ -3,7 +3,6 @@
 A lease only saves work. Two workers that send the same checkpoint send the same spans.
 """
 
-import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,7 +40,7 @@ class Outbox:
 
     def claim(self, after: str, limit: int) -> list[Claim]:
         """Lease sessions with unsent checkpoints, in id order. With none to find, nothing is written."""
-        now = time.time()
+        now = self._db.now()
         found = list(islice(self._free(after, limit, now), limit))
         if not found:
             return []
@@ -72,7 +71,7 @@ class Outbox:
             after = rows[-1][0]
 
     def renew(self, sessions: Iterable[str]) -> None:
-        self._set_leases(sessions, time.time() + LEASE)
+        self._set_leases(sessions, self._db.now() + LEASE)
 
     def release(self, sessions: Iterable[str]) -> None:
         self._set_leases(sessions, 0.0)
@@ -85,6 +84,7 @@ class Outbox:
 
     def record(self, progress: Sequence[Progress]) -> None:
         """A lease that is kept stays with the worker that has already read the session's journal."""
+        now = self._db.now()
         with self._db.transaction() as transaction:
             for item in sorted(progress, key=lambda item: item.claim.session):
                 claim = item.claim
@@ -95,5 +95,5 @@ class Outbox:
                 if item.rest is not None:
                     transaction.execute(
                         "UPDATE sessions SET lease_owner = NULL, lease_until = ? WHERE id = ? AND lease_owner = ?",
-                        (time.time() + item.rest, claim.session, self._owner),
+                        (now + item.rest, claim.session, self._owner),
                     )

@@ -1,6 +1,7 @@
 """PostgreSQL, shared by the workers of many machines."""
 
 import re
+import socket
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,11 @@ _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; "
     "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'"
 )
+# So that the server notices within 4 seconds when a lock's whole machine has gone. A busy one's kernel answers.
+_WATCH_PEER = (
+    "SET tcp_keepalives_idle = 1; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3; "
+    "SET tcp_user_timeout = 4000"
+)
 # A failed connection has no error code.
 _LASTING = re.compile("authentication failed|does not exist|pg_hba|no password|permission denied|invalid .* value")
 _PASSING = (errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout, errors.UndefinedTable)
@@ -46,6 +52,21 @@ class _Connection:
         return self.raw.execute(sql.replace("%", "%%").replace("?", "%s").encode(), given, binary=True)
 
 
+class _Lock:
+    """An advisory lock, on a connection of its own."""
+
+    def __init__(self, raw: psycopg.Connection[Row]) -> None:
+        self._raw = raw
+
+    def is_held(self) -> bool:
+        with suppress(psycopg.Error):
+            self._raw.execute("SELECT 1")
+        return not self._raw.closed
+
+    def release(self) -> None:
+        self._raw.close()
+
+
 class Postgres:
     dialect: Literal["sqlite", "postgresql"] = "postgresql"
 
@@ -62,6 +83,8 @@ class Postgres:
             )
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        local = str(given.get("host", "/")).startswith(("/", "localhost", "127.", "::1"))
+        self.place = f"{socket.gethostname()}:{self.name}" if local else self.name
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
         self._options |= {"autocommit": True, "prepare_threshold": None}
         self._check = check
@@ -77,6 +100,25 @@ class Postgres:
         with self._pooled() as stack:
             # The pool commits on leaving, or rolls back after an error.
             yield self._first(stack, lambda connection: connection.raw.execute(_BEGIN))[0]
+
+    def now(self) -> float:
+        return float(self.query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
+
+    def lock(self, id: str) -> _Lock:
+        with self._pooled(), ExitStack() as undo:
+            raw = undo.enter_context(psycopg.connect(**self._options))
+            raw.execute(_WATCH_PEER)
+            # Shared, so as not to wait for a connection of its own that has broken and isn't gone yet.
+            raw.execute("SELECT pg_advisory_lock_shared(%s)", (int(id, 16),))
+            undo.pop_all()
+            return _Lock(raw)
+
+    def locked(self, ids: Sequence[str]) -> set[str]:
+        sql = "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted"
+        return {f"{number:015x}" for (number,) in self.query(sql)} & set(ids) if ids else set()
+
+    def forget_lock(self, id: str) -> None:
+        """It went with its connection."""
 
     def scrub(self, thorough: bool) -> None:
         """Autovacuum frees what was deleted. Only the server's owner can overwrite its files and backups."""

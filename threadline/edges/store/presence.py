@@ -2,14 +2,15 @@
 
 import asyncio
 import os
+import secrets
 import socket
-import time
-import uuid
+import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from threadline.edges.store import marks
+from threadline.edges.store.database import Lock
 from threadline.edges.store.store import Store
 from threadline.edges.store.workers import BEAT, WorkerInfo
 from threadline.errors import StoreError, StoreUnavailable
@@ -23,48 +24,78 @@ def process_name() -> str:
 
 
 class Presence:
-    def __init__(self, store: Store, task_queue: str, programs: Mapping[str, Program], exporting: bool) -> None:
+    def __init__(
+        self, store: Store, namespace: str, task_queue: str, programs: Mapping[str, Program], exporting: bool
+    ) -> None:
         self._store, self._task_queue, self._programs, self._exporting = store, task_queue, programs, exporting
-        self._worker = WorkerInfo(uuid.uuid4().hex, process_name(), formats.latest())
-        self._offered = False
+        self._namespace = namespace
+        self.id = secrets.token_hex(8)[:15]
+        self.lock_lost_at = 0.0  # by the database's clock. Other workers' locks may have gone with it.
+        self._worker = WorkerInfo(self.id, process_name(), formats.latest())
+        self._versions: dict[str, str] = {}
+        self._lock: Lock | None = None
+        self._offered = self._tried_lock = False
 
     def offer(self) -> None:
         """Write the programs' definitions as they are now, and how the worker is set up."""
         store, definitions = self._store, [program.definition for program in self._programs.values()]
         needs = {definition.name: formats.needed_by(definition) for definition in definitions}
         self._worker = replace(self._worker, definitions=needs)
+        now = store.db.now()
         with store.db.transaction() as transaction:
+            store.identity.claim(transaction, self._namespace)
             if store.cipher.key_id:
                 marks.mark(transaction, marks.KEY, store.cipher.key_id)
             marks.mark(transaction, marks.EXPORTED, self._task_queue, on=self._exporting)
-            store.workers.beat(transaction, self._task_queue, self._worker, now := time.time())
+            store.workers.beat(transaction, self._task_queue, self._worker, now)
             store.programs.offer(transaction, self._task_queue, definitions, now)
+            store.versions.offer(transaction, self._task_queue, self._versions, now)
         store.workers.forget_gone()
         self._offered = True
 
     @asynccontextmanager
-    async def kept_up(self) -> AsyncIterator[None]:
-        """It begins with a new offer, since toolsets add to a definition when they connect."""
+    async def kept_up(self, ordered: bool) -> AsyncIterator[None]:
+        """It begins with a new offer, since toolsets add to a definition when they connect.
+
+        ordered: whether its definitions take their place among other workers'.
+        """
+        self._versions = {name: program.version for name, program in self._programs.items() if ordered}
         self._offered = False
         with suppress(StoreUnavailable):
             await asyncio.to_thread(self._beat)
-        beating = asyncio.create_task(self._keep_beating())
+        # A thread, so that a step which blocks the event loop doesn't stop the signs of life.
+        stopped = threading.Event()
+        thread = threading.Thread(target=self._keep_beating, args=(stopped,), name="threadline-presence", daemon=True)
+        thread.start()
         try:
             yield
         finally:
-            beating.cancel()
+            stopped.set()
+            await asyncio.to_thread(thread.join, BEAT)
 
-    async def _keep_beating(self) -> None:
-        while True:
-            await asyncio.sleep(BEAT)
+    def _keep_beating(self, stopped: threading.Event) -> None:
+        while not stopped.wait(BEAT):
             with suppress(StoreError):
-                await asyncio.to_thread(self._beat)
+                self._beat()
+        if self._lock:
+            self._lock.release()
+
+    def has_lock(self) -> bool:
+        return self._lock is not None and self._lock.is_held()
 
     def _beat(self) -> None:
-        store = self._store
+        store, queue = self._store, self._task_queue
+        if not self.has_lock():
+            again, self._tried_lock = self._tried_lock, True
+            lock = store.db.lock(self.id)
+            if again:
+                self.lock_lost_at = store.db.now()
+            self._lock = lock
         if self._offered:
+            now = store.db.now()
             with store.db.transaction() as transaction:
-                store.workers.beat(transaction, self._task_queue, self._worker, now := time.time())
-                self._offered = store.programs.touch(transaction, self._task_queue, list(self._programs), now)
+                store.workers.beat(transaction, queue, self._worker, now)
+                kept = store.programs.touch(transaction, queue, list(self._programs), now)
+                self._offered = store.versions.touch(transaction, queue, self._versions, now) and kept
         if not self._offered:
             self.offer()

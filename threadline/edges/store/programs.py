@@ -1,7 +1,6 @@
 """The programs that workers offer, so that a client can check a name and tell whether a worker is up."""
 
 import json
-import time
 from collections.abc import Sequence
 
 from threadline.edges.store.cipher import Cipher
@@ -33,7 +32,13 @@ class Programs:
     def served(self, task_queue: str) -> dict[str, bool]:
         """Every program that was ever offered on the queue, and whether a worker offers it now."""
         rows = self._db.query("SELECT name, seen_at FROM programs WHERE task_queue = ? ORDER BY name", (task_queue,))
-        return {name: time.time() - seen_at < ALIVE_FOR for name, seen_at in rows}
+        now = self._db.now()
+        return {name: now - seen_at < ALIVE_FOR for name, seen_at in rows}
+
+    def seen_at(self, task_queue: str, name: str) -> float | None:
+        """When a worker last offered it, by the database's clock."""
+        rows = self._db.query("SELECT seen_at FROM programs WHERE task_queue = ? AND name = ?", (task_queue, name))
+        return rows[0][0] if rows else None
 
     def definition(self, task_queue: str, name: str) -> Definition | None:
         rows = self._db.query("SELECT body FROM programs WHERE task_queue = ? AND name = ?", (task_queue, name))

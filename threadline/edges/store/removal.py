@@ -32,18 +32,13 @@ def remove(store: Store, session: str, *, memories: bool = False, unless_past: s
     with store.db.transaction() as transaction:
         store.memory.lock(transaction)  # before the session's row, as a step that writes a memory does
         # An update, for its lock: nothing can add to the session or fork it until this commits.
-        rows = transaction.query(
-            "UPDATE sessions SET seq = seq WHERE id = ? RETURNING hash, source, source_seq", (session,)
-        )
-        digest, source, source_seq = rows[0] if rows else ("", None, 0)
+        rows = transaction.query("UPDATE sessions SET seq = seq WHERE id = ? RETURNING hash", (session,))
+        digest = rows[0][0] if rows else ""
         forks = forks_of(transaction, session)
         if unless_past is not None and (digest != unless_past or forks):
             return None
         for fork, shared in forks:
-            _hand_over(store, transaction, session, fork, shared)
-            transaction.execute(
-                "UPDATE sessions SET source = ?, source_seq = ? WHERE id = ?", (source, min(source_seq, shared), fork)
-            )
+            hand_over(store, transaction, session, fork, shared)
         written = store.memory.written_by(transaction, session, wipe=memories)
         transaction.execute("DELETE FROM sessions WHERE id = ?", (session,))  # first, which stops new notes
         for table in tables(transaction):
@@ -52,7 +47,13 @@ def remove(store: Store, session: str, *, memories: bool = False, unless_past: s
     return Removed([fork for fork, _ in forks], written)
 
 
-def _hand_over(store: Store, transaction: Transaction, session: str, fork: str, shared: int) -> None:
+def hand_over(store: Store, transaction: Transaction, session: str, fork: str, shared: int) -> None:
+    """Give a fork its own copy of the checkpoints that it reads from this session."""
+    rows = transaction.query("SELECT source, source_seq FROM sessions WHERE id = ?", (session,))
+    source, source_seq = rows[0] if rows else (None, 0)
+    transaction.execute(
+        "UPDATE sessions SET source = ?, source_seq = ? WHERE id = ?", (source, min(source_seq, shared), fork)
+    )
     transaction.execute(
         "INSERT INTO checkpoints (session, seq, hash, body) "
         "SELECT ?, seq, hash, body FROM checkpoints WHERE session = ? AND seq <= ?",

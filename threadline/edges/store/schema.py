@@ -95,8 +95,13 @@ _SESSIONS_AND_MEMORIES = [
 _WORKERS = [
     """CREATE TABLE threadline_workers (
         task_queue TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, format INTEGER NOT NULL,
-        definitions TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
+        definitions TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL, swept_at DOUBLE PRECISION NOT NULL DEFAULT 0,
         PRIMARY KEY (task_queue, id)
+    )""",
+    """CREATE TABLE threadline_versions (
+        task_queue TEXT NOT NULL, program TEXT NOT NULL, version TEXT NOT NULL,
+        first_at DOUBLE PRECISION NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (task_queue, program, version)
     )""",
 ]
 

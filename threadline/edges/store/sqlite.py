@@ -1,11 +1,12 @@
 """SQLite, shared by the processes of one machine."""
 
 import os
+import socket
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -40,11 +41,31 @@ class _Connection:
                 self.raw.rollback()
 
 
+class _Lock:
+    """An empty database in an exclusive transaction. Unlike `flock`, that is portable, and no child inherits it."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._path, self._connection = path, _Connection(path)
+        self._connection.query("PRAGMA journal_mode = OFF")
+        self._connection.execute("BEGIN EXCLUSIVE")
+
+    def is_held(self) -> bool:
+        return self._connection.inode == _inode(self._path)
+
+    def release(self) -> None:
+        self._connection.raw.close()
+        with suppress(OSError):
+            self._path.unlink()
+
+
 class Sqlite:
     dialect: Literal["sqlite", "postgresql"] = "sqlite"
 
     def __init__(self, path: Path, check: Check) -> None:
         self.path, self.name, self._check = path, str(path), check
+        self.place = f"{socket.gethostname()}:{path.resolve()}"
+        self._locks = path.resolve().with_name(f"{path.resolve().name}-workers")
         self._idle: list[_Connection] = []
         self._writing = threading.Lock()  # SQLite's own wait for a lock sleeps, which is slow between threads
 
@@ -72,6 +93,20 @@ class Sqlite:
         finally:
             self._writing.release()
 
+    def now(self) -> float:
+        return float(self.query("SELECT (julianday('now') - 2440587.5) * 86400")[0][0])
+
+    def lock(self, id: str) -> _Lock:
+        with self._translating():
+            return _Lock(self._locks / id)
+
+    def locked(self, ids: Sequence[str]) -> set[str]:
+        return {id for id in ids if _is_locked(self._locks / id)}
+
+    def forget_lock(self, id: str) -> None:
+        with suppress(OSError):
+            (self._locks / id).unlink()
+
     def scrub(self, thorough: bool) -> None:
         """`secure_delete` wipes a row, but not the copies that SQLite left when it moved it between pages."""
         deadline = time.monotonic() + _SCRUB_SECONDS
@@ -96,10 +131,17 @@ class Sqlite:
 
     @contextmanager
     def _connection(self) -> Iterator[_Connection]:
-        connection = None
-        try:
+        with self._translating():
             connection = self._take()
-            yield connection
+            try:
+                yield connection
+            finally:
+                self._idle.append(connection)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorname", "").startswith(_PASSING):
                 raise StoreUnavailable(f"The store at {self.name} is not available: {error}.") from error
@@ -107,9 +149,6 @@ class Sqlite:
                 f"The store at {self.name} can't be used: {error}. It was left as it is. "
                 "Check THREADLINE_STORE and THREADLINE_HOME, or restore it from a backup."
             ) from error
-        finally:
-            if connection:
-                self._idle.append(connection)
 
     def _take(self) -> _Connection:
         while True:
@@ -154,6 +193,15 @@ def _use_wal(connection: _Connection) -> None:
             if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
+            probe.execute("PRAGMA schema_version")
+    except sqlite3.Error:  # whatever keeps this process from looking, it is no sign of the holder's death
+        return os.path.exists(path)
+    return False
 
 
 def _inode(path: Path) -> int | None:

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from threadline.edges.store.store import Store
 from threadline.errors import DamagedJournal, Refused
@@ -11,11 +11,12 @@ from threadline.logic.state import State, fold
 
 
 class States:
-    def __init__(self, store: Store, size: int = 256) -> None:
+    def __init__(self, store: Store, size: int = 256, take_turns: bool = True) -> None:
+        """Without `take_turns`, a second holder of a session doesn't wait, and folds a state of its own."""
         self._store, self._size = store, size
         self._cached: OrderedDict[str, State] = OrderedDict()
         self._guard = threading.Lock()
-        self._locks = [threading.Lock() for _ in range(127)]
+        self._locks = [threading.Lock() if take_turns else nullcontext() for _ in range(127)]
 
     @contextmanager
     def hold(self, session: str) -> Iterator[State]:
@@ -35,7 +36,7 @@ class States:
             self._keep(session, state)
 
     def _keep(self, session: str, state: State) -> None:
-        if state.seq:
+        if state.seq and not state.lost:  # a backup may bring a lost value back
             with self._guard:
                 self._cached[session] = state
                 if len(self._cached) > self._size:

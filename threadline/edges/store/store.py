@@ -1,6 +1,5 @@
 """Journals in a database."""
 
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,9 +7,11 @@ from functools import partial
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction
+from threadline.edges.store.identity import Identity
 from threadline.edges.store.memories import Memories
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.scratch import Scratch
+from threadline.edges.store.versions import Versions
 from threadline.edges.store.workers import Workers
 from threadline.errors import DamagedJournal
 from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
@@ -39,6 +40,8 @@ class Store:
         self.catalog = Catalog(db, cipher)
         self.programs = Programs(db, cipher)
         self.workers = Workers(db)
+        self.versions = Versions(db)
+        self.identity = Identity(db)
         self.scratch = Scratch(db, cipher)
         self.memory = Memories(db, cipher)
 
@@ -54,8 +57,9 @@ class Store:
 
     def reserve(self, session: str, program: str, task_queue: str) -> bool:
         """Make a session known before any worker has seen it. False if the id is in use."""
+        now = self.db.now()
         with self.db.transaction() as transaction:
-            return _reserve(transaction, session, program, task_queue, time.time())
+            return reserve_in(transaction, session, program, task_queue, now)
 
     def release(self, session: str) -> None:
         """Free an id that never got a checkpoint."""
@@ -74,7 +78,7 @@ class Store:
             if fork and not transaction.execute("UPDATE sessions SET seq = seq WHERE id = ?", (fork.source,)):
                 return False
             if first:
-                _reserve(transaction, session, state.program, task_queue, at)
+                reserve_in(transaction, session, state.program, task_queue, at)
             if not transaction.execute(
                 "UPDATE sessions SET seq = ?, hash = ?, status = ?, open_asks = ?, updated_at = ?, summary = ? "
                 "WHERE id = ? AND hash = ?",
@@ -97,15 +101,6 @@ class Store:
             self.scratch.tidy(transaction, session, checkpoint)
             self.memory.index(transaction, session, encoded.seq, checkpoint.entries)
         return True
-
-    def replace(self, session: str, encoded: EncodedCheckpoint) -> None:
-        """Put back a checkpoint that was altered or lost. `summarise` follows."""
-        with self.db.transaction() as transaction:
-            transaction.execute(
-                "INSERT INTO checkpoints (session, seq, hash, body) VALUES (?, ?, ?, ?) "
-                "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
-                (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
-            )
 
     def summarise(self, state: State) -> None:
         """Make the session's row say what its journal says, unless the journal has grown since."""
@@ -149,6 +144,9 @@ class Store:
                 text = self.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode(errors="replace")
                 yield session, digest, EncodedCheckpoint(seq, text)
 
+    def hash_at(self, session: str, seq: int) -> str | None:
+        return next((encoded.hash for *_, encoded in self.rows(session, seq - 1, seq)), None)
+
     def read(self, session: str, after: int = 0, until: int | None = None) -> list[Checkpoint]:
         return list(self.scan(session, after, until))
 
@@ -175,7 +173,7 @@ class Store:
             )
 
 
-def _reserve(transaction: Transaction, session: str, program: str, task_queue: str, at: float) -> bool:
+def reserve_in(transaction: Transaction, session: str, program: str, task_queue: str, at: float) -> bool:
     return bool(
         transaction.execute(
             "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "

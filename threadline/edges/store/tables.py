@@ -1,7 +1,6 @@
 """Work on the whole store, table by table. That includes the tables which a newer release has added."""
 
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -62,9 +61,9 @@ def move(source: Store, target: Store) -> dict[str, int]:
     """Copy every row, all or nothing, and return how many each table had. The source is left as it is."""
     if source.db.name == target.db.name:
         raise Refused(f"The store is at {source.db.name} already.")
-    counts = {}
+    counts, recently = {}, source.db.now() - ALIVE_FOR
     with source.db.transaction() as reading, target.db.transaction() as writing:
-        if reading.query("SELECT 1 FROM programs WHERE seen_at > ?", (time.time() - ALIVE_FOR,)):
+        if reading.query("SELECT 1 FROM programs WHERE seen_at > ?", (recently,)):
             raise Refused(
                 f"A worker has used {source.db.name} in the last {ALIVE_FOR:g} seconds. "
                 "Stop every worker, then move it."

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from threadline.edges.steps import messages as m
@@ -11,6 +12,8 @@ from threadline.errors import ServerUnavailable, SettingError, ThreadlineError
 if TYPE_CHECKING:
     from temporalio.client import Client, WorkflowExecutionDescription
     from temporalio.common import RawValue
+
+RPC_TIMEOUT = timedelta(seconds=10)
 
 _CONNECT_SECONDS = 10
 
@@ -66,10 +69,35 @@ def reaching(target: str) -> Iterator[None]:
         ) from error
 
 
+async def signal_with_start(
+    temporal: "Client", session: str, program: str, task_queue: str, name: str, text: str, store: str | None = None
+) -> None:
+    start = m.Start(threadline=1)
+    if store:
+        start["store"] = store
+    await temporal.start_workflow(
+        program,
+        start,
+        id=session,
+        task_queue=task_queue,
+        task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
+        start_signal=name,
+        start_signal_args=[payload(text)],
+        rpc_timeout=RPC_TIMEOUT,
+    )
+
+
+async def held_up_by(run: "WorkflowExecutionDescription") -> str | None:
+    """Why no worker can take a run further, if that is so. The store may not be able to say."""
+    memo = await run.memo() if run.close_time is None else {}
+    cause: str | None = memo.get(m.STOPPED) or memo.get(m.STORE_AWAY)
+    return cause
+
+
 def holds_facts(run: "WorkflowExecutionDescription") -> bool:
     """Whether a run has something that no worker has put in the journal yet. The store doesn't know of that."""
     raw = run.raw_description
-    kept_back = any(key in raw.workflow_execution_info.memo.fields for key in (m.STOPPED, m.HANDED_BACK))
+    kept_back = any(key in raw.workflow_execution_info.memo.fields for key in (m.STOPPED, m.HANDED_BACK, m.STORE_AWAY))
     return run.close_time is None and (kept_back or raw.HasField("pending_workflow_task"))
 
 

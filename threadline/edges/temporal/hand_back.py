@@ -1,4 +1,4 @@
-"""Letting go of a session that only a newer worker can take further.
+"""Letting go of a session that only another worker can take further: a newer one, or one with its store.
 
 Temporal gives a workflow's next task to the worker that ran its last, and `advance` runs there. So a worker that
 can't advance a session has Temporal forget that, and the next try goes to whichever worker polls first.
@@ -17,7 +17,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from threadline.edges.steps import messages as m
-from threadline.edges.steps.newer_workers import NewerWorkers
+from threadline.edges.steps.newer_workers import NewerDefinition, NewerWorkers
 from threadline.edges.steps.recorder import Run
 from threadline.edges.store.presence import process_name
 from threadline.edges.temporal import history
@@ -34,15 +34,16 @@ class HandBack:
     def __init__(self, temporal: Client, newer: NewerWorkers) -> None:
         self._temporal, self._newer = temporal, newer
         self._tasks: set[asyncio.Task[None]] = set()
-        self._warn_once = lru_cache(_REMEMBERED)(log.warning)
+        self._log_once = lru_cache(_REMEMBERED)(log.log)
         self._returns = lru_cache(_REMEMBERED)(lambda run, attempt: count())
 
-    async def session(self, run: Run, cause: NewerFormat) -> ApplicationError:
+    async def session(self, run: Run, cause: StoreError) -> ApplicationError:
         """Let go of a session, and return the error for its `advance` to raise."""
         self._log(run, cause)
-        taken_soon = False
-        with suppress(StoreError):
-            taken_soon = await asyncio.to_thread(self._newer.any_live, run.task_queue)
+        taken_soon = isinstance(cause, NewerDefinition) and cause.is_up
+        if type(cause) is NewerFormat:
+            with suppress(StoreError):
+                taken_soon = await asyncio.to_thread(self._newer.any_live, run.task_queue)
         self._tasks.add(task := asyncio.create_task(self._let_go(run)))
         task.add_done_callback(self._tasks.discard)
         return ApplicationError(
@@ -52,13 +53,15 @@ class HandBack:
             category=ApplicationErrorCategory.BENIGN,  # or the SDK would log a traceback each time
         )
 
-    async def step(self, run: Run, attempt: str, cause: NewerFormat) -> None:
+    async def step(self, run: Run, attempt: str, cause: StoreError) -> None:
         """Wait before a step goes back, and longer each time that it comes again, as the workflow offers it at once."""
         self._log(run, cause)
         await asyncio.sleep(min(0.02 * 2 ** min(next(self._returns(run, attempt)), 10), _MAX_STEP_PAUSE))
 
-    def _log(self, run: Run, cause: NewerFormat) -> None:
-        self._warn_once('Session "%s" is handed back to the task queue. %s', run.session, str(cause))
+    def _log(self, run: Run, cause: StoreError) -> None:
+        routine = isinstance(cause, NewerDefinition) and cause.is_up  # as in every rolling deploy
+        level = logging.INFO if routine else logging.WARNING
+        self._log_once(level, 'Session "%s" is handed back to the task queue. %s', run.session, str(cause))
 
     def close(self) -> None:
         for task in self._tasks:

@@ -1,7 +1,11 @@
-"""Heartbeats from a thread of their own, so that a step which blocks the event loop isn't taken for dead."""
+"""Heartbeats, the backstop for a worker that is frozen or cut off. Temporal Cloud bills each, so they are few.
+
+They come from a thread of their own, so that a step which blocks the event loop isn't taken for lost.
+"""
 
 import asyncio
 import contextvars
+import math
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -14,15 +18,19 @@ from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from threadline.edges import clock
+
 T = TypeVar("T")
 
-_EVERY = 0.5
+_TICK = 0.25
+_PER_TIMEOUT = 3
 
 
 @dataclass(eq=False)
 class Beat:
     token: bytes
-    last: float = field(default_factory=time.monotonic)
+    every: float
+    due: float
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     sending: bool = False
     # If the server has given up on an attempt, one with effects still runs to its end and leaves its result.
@@ -40,7 +48,10 @@ class Heartbeats:
 
     async def keep(self, work: Callable[[Beat], Coroutine[Any, Any, T]]) -> T:
         """Do the current activity's work with heartbeats, and cancel it if its attempt is no longer wanted."""
-        beat = Beat(activity.info().task_token)
+        info = activity.info()
+        every = info.heartbeat_timeout.total_seconds() / _PER_TIMEOUT if info.heartbeat_timeout else math.inf
+        waited = clock.seconds() - info.started_time.timestamp()  # a busy worker gets to it late
+        beat = Beat(info.task_token, every, time.monotonic() + every - max(waited, 0))
         task = asyncio.create_task(work(beat))
         self._beats[beat] = task
         self._wanted.set()
@@ -70,12 +81,12 @@ class Heartbeats:
         async with asyncio.TaskGroup() as sends:
             while not self._closed:
                 self._wanted.clear()
-                await asyncio.sleep(_EVERY / 2)
+                await asyncio.sleep(_TICK)
                 if not self._beats and not self._wanted.is_set():
                     return
                 for beat in self._beats.copy():
-                    if not beat.sending and time.monotonic() - beat.last >= _EVERY:
-                        beat.last, beat.sending = time.monotonic(), True
+                    if not beat.sending and time.monotonic() >= beat.due:
+                        beat.due, beat.sending = time.monotonic() + 1, True  # soon again, unless this one arrives
                         sends.create_task(self._send(beat))
         self._wanted.set()
 
@@ -85,6 +96,7 @@ class Heartbeats:
         handle = self._temporal.get_async_activity_handle(task_token=beat.token)
         try:
             await handle.heartbeat(rpc_timeout=timedelta(seconds=2))
+            beat.due += beat.every - 1
         except AsyncActivityCancelledError:
             self._cancel(beat)
         except RPCError as error:

@@ -4,13 +4,14 @@ Running sessions replay this code. Any change to the commands that it issues nee
 """
 
 import asyncio
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RawValue, RetryPolicy, VersioningBehavior
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from threadline.edges.steps import messages as m
@@ -19,10 +20,12 @@ _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, s
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
 _YEAR = 365 * 24 * 3600
 _MAX_HISTORY_BYTES = 8 * 1024 * 1024
+_ROOM_EVENTS, _ROOM_BYTES = 10_000, 24 * 1024 * 1024  # up to here, work goes on beside a slow attempt
+_TASK_BYTES = 1536 * 1024  # of checkpoints in one workflow task. Temporal ends a workflow whose task passes 4 MB.
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
 
-_MEMO_KEYS = (m.WAITING_FOR, m.STOPPED, m.HANDED_BACK)
+_MEMO_KEYS = (m.WAITING_FOR, m.STOPPED, m.HANDED_BACK, m.STORE_AWAY)
 
 _End = Literal["close", "continue as new"]
 
@@ -32,7 +35,8 @@ class SessionWorkflow:
     def __init__(self) -> None:
         self._plan = m.Plan(seq=0, hash="", status="running", checkpoints=[], attempts=[])
         self._inbox: list[m.Fact] = []
-        self._arrived: list[m.Plan] = []
+        self._arrived: list[tuple[str, m.Plan]] = []  # each with the attempt that gave it
+        self._reported: dict[str, m.Plan] = {}  # by attempt, until a plan shows that the attempt has ended
         self._attempts: dict[str, asyncio.Task[None]] = {}
         self._stale = True  # the store may know more than `_plan`
         self._signals = 0
@@ -43,7 +47,10 @@ class SessionWorkflow:
         self._started_by_client = False  # or by a calling workflow, as opposed to by hand with no input
         self._once = False  # a calling workflow waits for the result of one turn
         self._cancelled = False  # through Temporal
-        self._holding = False  # history is full, so no attempt starts in this run
+        self._holding = False  # history is full, so attempts should wait for the next run
+        self._store = ""  # its id
+        self._follows = False  # the run before handed over its last checkpoint
+        self._task_bytes = 0
 
     @workflow.signal(dynamic=True)
     def receive(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -73,15 +80,11 @@ class SessionWorkflow:
             carried += [
                 _unstarted(attempt) for attempt in self._plan["attempts"] if attempt["id"] not in self._attempts
             ]
-            workflow.continue_as_new(
-                m.Start(
-                    threadline=1,
-                    seq=self._plan["seq"],
-                    hash=self._plan["hash"],
-                    inbox=carried,
-                    once=self._once,
-                )
-            )
+            seq, digest = self._plan["seq"], self._plan["hash"]
+            start = m.Start(threadline=1, seq=seq, hash=digest, inbox=carried, once=self._once)
+            if self._store:
+                start["store"] = self._store
+            workflow.continue_as_new(start)
         if self._cancelled:
             raise asyncio.CancelledError
         return self._plan.get("result", {"status": self._plan["status"]})
@@ -97,6 +100,8 @@ class SessionWorkflow:
         self._memo = {key: text for key, text in workflow.memo().items() if key in _MEMO_KEYS}
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
         self._inbox[:0] = start.get("inbox", [])
+        info, self._store = workflow.info(), start.get("store", "")
+        self._follows = "hash" in start and info.original_execution_run_id == info.run_id  # a reset keeps the former
 
     async def _serve(self) -> _End:
         end = None
@@ -109,6 +114,9 @@ class SessionWorkflow:
         """Get the next plan. While no worker can give one, keep the facts and back off."""
         if await self._advance():
             self._failures = 0
+            if self._task_bytes > _TASK_BYTES:
+                self._task_bytes = 0
+                await workflow.sleep(0.001, summary="end a large workflow task")
             return None
         self._failures += 1
         if self._history_full() and self._can_continue_now():
@@ -118,6 +126,8 @@ class SessionWorkflow:
 
     async def _follow_plan(self) -> _End | None:
         """Start and cancel attempts, then end the run or wait for something to happen."""
+        if self._offer_orphans():
+            return None
         self._carry_out()
         status, working = self._plan["status"], bool(self._plan["attempts"])
         at_rest = status in m.AT_REST and not working
@@ -129,6 +139,19 @@ class SessionWorkflow:
         if self._history_full() and not working:
             return "continue as new"
         return None if await self._wait(at_rest) else "close"
+
+    def _offer_orphans(self) -> bool:
+        """An attempt that recorded its end, and is still in the plan, wrote to a store that had gone back."""
+        reported, self._reported = self._reported, {}
+        orphans = [reported[attempt["id"]] for attempt in self._plan["attempts"] if attempt["id"] in reported]
+        if not orphans or not workflow.patched("mend-split-journal"):
+            return False
+        self._inbox += [m.OutcomeFact(type="outcome", text=json.dumps(plan["checkpoints"][0])) for plan in orphans]
+        return True
+
+    def _has_room(self) -> bool:
+        info = workflow.info()
+        return info.get_current_history_length() < _ROOM_EVENTS and info.get_current_history_size() < _ROOM_BYTES
 
     def _history_full(self) -> bool:
         info = workflow.info()
@@ -147,6 +170,8 @@ class SessionWorkflow:
     async def _wait(self, at_rest: bool) -> bool:
         """Wait for a fact or the plan's timer. Returns False if the session has been idle for long."""
         wake, waiting = self._plan.get("wake"), self._plan.get("waiting_for")
+        if not (self._inbox or self._arrived or self._stale):
+            self._task_bytes = 0  # the task ends here
         seconds: float | None
         if wake:
             seconds, summary = max(wake - workflow.time(), 0.001), "retry"
@@ -165,13 +190,19 @@ class SessionWorkflow:
         return not at_rest or wake is not None or bool(self._inbox)
 
     def _adopt_arrivals(self) -> None:
-        arrived, self._arrived = sorted(self._arrived, key=lambda plan: plan["seq"]), []
-        for plan in arrived:
+        arrived, self._arrived = sorted(self._arrived, key=lambda item: item[1]["seq"]), []
+        for attempt, plan in arrived:
             _require_known(plan.get("threadline", 1))
-            if plan["seq"] == self._plan["seq"] + 1:
+            if plan["checkpoints"]:
+                self._reported[attempt] = plan
+            if plan["seq"] == self._plan["seq"] + 1 and self._leads_to(plan):
                 self._plan = plan
             elif plan["seq"] > self._plan["seq"]:  # one before it is late or lost, and history must get that too
                 self._stale = True
+
+    def _leads_to(self, plan: m.Plan) -> bool:
+        linked = all(item["parent_hash"] == self._plan["hash"] for item in plan["checkpoints"][:1])
+        return linked or not workflow.patched("mend-split-journal")
 
     async def _advance(self) -> bool:
         batch, self._stale = _batch(self._inbox), False
@@ -184,7 +215,11 @@ class SessionWorkflow:
             now=max(workflow.time(), self._clock),
             ours=self._started_by_client,
             result=self._once,
+            room=self._has_room(),
+            follows=self._follows,
         )
+        if self._store:
+            request["store"] = self._store
         try:
             plan: m.Plan = await workflow.execute_local_activity(
                 m.ADVANCE, request, start_to_close_timeout=timedelta(minutes=5), retry_policy=_ONCE
@@ -194,7 +229,8 @@ class SessionWorkflow:
             key = m.STOPPED if isinstance(cause, ApplicationError) and cause.non_retryable else m.WAITING_FOR
             if isinstance(cause, ApplicationError) and cause.type == m.HANDED_BACK:
                 key, self._failures = m.HANDED_BACK, 0  # the next try may well reach the right worker
-            self._show(key, getattr(cause, "message", "the worker"))
+            away = isinstance(cause, ApplicationError) and cause.type == "StoreUnavailable"
+            self._show(getattr(cause, "message", "the worker"), key, *([m.STORE_AWAY] if away else []))
             self._stale = True
             return False
         _require_known(plan.get("threadline", 1))
@@ -204,6 +240,7 @@ class SessionWorkflow:
             raise ApplicationError(plan["refused"], type="Refused", non_retryable=True)
         del self._inbox[: plan.get("consumed", 0)]
         self._plan, self._max_events = plan, plan.get("most_events", self._max_events)
+        self._store, self._task_bytes = plan.get("store", self._store), self._task_bytes + plan.get("bytes", 0)
         self._stale = self._stale or plan.get("again", False)
         return True
 
@@ -214,12 +251,14 @@ class SessionWorkflow:
         for id, attempt in wanted.items():
             if id not in self._attempts:
                 self._attempts[id] = asyncio.create_task(self._run(attempt))
-        self._show(m.WAITING_FOR, self._plan.get("waiting_for"))
+        self._show(self._plan.get("waiting_for"), m.WAITING_FOR)
 
     async def _run(self, attempt: m.Attempt) -> None:
-        request = m.StepRequest(attempt=attempt["id"], seq=self._plan["seq"])
+        request = m.StepRequest(attempt=attempt["id"], seq=self._plan["seq"], hash=self._plan["hash"])
+        if self._store:
+            request["store"] = self._store
         if self._history_full():
-            request["hold"] = True
+            request["hold"], request["room"] = True, self._has_room()
         try:
             result: m.StepResult = await workflow.execute_activity(
                 m.activity_name(attempt["kind"]),
@@ -228,15 +267,16 @@ class SessionWorkflow:
                 summary=attempt["label"],
                 # The worker keeps the step's own time limit. This one leaves room to wait for the store.
                 start_to_close_timeout=timedelta(seconds=attempt["timeout"] + 120),
-                heartbeat_timeout=timedelta(seconds=m.HEARTBEAT_SECONDS),
+                heartbeat_timeout=timedelta(seconds=self._plan.get("heartbeat", m.HEARTBEAT_SECONDS)),
                 retry_policy=_ONCE,
             )
         except ActivityError as error:
             silent = isinstance(error.cause, TimeoutError) and error.cause.type == TimeoutType.HEARTBEAT
-            self._lose(attempt, "stopped answering" if silent else f"gave the step up ({error.cause})")
+            dead = isinstance(error.cause, ApplicationError) and error.cause.type == m.WORKER_LOST
+            self._lose(attempt, "stopped answering" if silent or dead else f"gave the step up ({error.cause})")
             return
         if "plan" in result:
-            self._arrived.append(result["plan"])
+            self._arrived.append((attempt["id"], result["plan"]))
         elif "fact" in result:
             self._inbox.append(result["fact"])
         elif result.get("unstarted"):
@@ -253,13 +293,21 @@ class SessionWorkflow:
             message = f"The worker {cause}."[:500]
             self._inbox.append(m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time()))
 
-    def _show(self, key: str, text: str | None) -> None:
+    def _show(self, text: str | None, key: str, *more_keys: str) -> None:
         """Details are easy to see but need a live worker. A memo needs none."""
-        memo = {key: text[:1500]} if text else {}
+        memo = dict.fromkeys((key, *more_keys), text[:1500]) if text else {}
         if memo != self._memo:
             workflow.upsert_memo(dict.fromkeys(self._memo) | memo)
             self._memo = memo
         workflow.set_current_details(f"{key.replace('_', ' ').capitalize()}:\n```\n{text}\n```" if text else "")
+
+
+# A worker without Worker Versioning may not declare a behaviour, and one with it must.
+@workflow.defn(dynamic=True, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
+class VersionedSessionWorkflow(SessionWorkflow):
+    @workflow.run
+    async def run(self, arguments: Sequence[RawValue]) -> Any:
+        return await super().run(arguments)
 
 
 def _batch(inbox: list[m.Fact]) -> list[m.Fact]:
@@ -273,12 +321,12 @@ def _batch(inbox: list[m.Fact]) -> list[m.Fact]:
 
 
 def _size(fact: m.Fact) -> int:
-    return 200 + (0 if fact["type"] == "lost" else len(fact["text"]))
+    return 200 + (0 if fact["type"] == "lost" else len(json.dumps(fact["text"])))  # as a payload has it
 
 
 def _unnumbered(fact: m.Fact) -> m.Fact:
-    if fact["type"] == "signal":
-        fact.pop("number", None)
+    if fact["type"] == "signal" and "number" in fact:
+        fact["origin"] = workflow.info().run_id, fact.pop("number")
     return fact
 
 

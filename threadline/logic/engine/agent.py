@@ -20,8 +20,9 @@ def proceed(draft: Draft) -> None:
     if state.queue and not state.active and not state.asks:
         draft.emit(e.TurnStarted())
     if state.active:
+        replying = {step.planned.thread for step in state.unfinished.values() if step.traits.replies}
         for id, thread in list(state.threads.items()):
-            if not any(step.traits.replies and step.planned.thread == id for step in state.steps.values()):
+            if id not in replying:
                 _proceed(draft, id, thread)
 
 
@@ -29,17 +30,19 @@ def _proceed(draft: Draft, id: str, thread: Thread) -> None:
     last = thread.messages[-1]
     if last.tool_calls:
         draft.agent(thread.agent)  # without its code, a call to another agent would be planned as a plain tool
-        plan_calls(draft, id)
+        # No more than can run, so that a decision costs the same however many calls are still to come.
+        plan_calls(draft, id, draft.max_parallel - sum(not step.ask for step in draft.state.open_calls(id)))
     elif last.role == "assistant":
         _conclude(draft, id, thread)
     elif limits.allow(draft, thread.model_calls, draft.agent(thread.agent).limits.steps or limits.MODEL_CALLS):
         draft.plan("model", "model", thread=id, agent=thread.agent)
 
 
-def plan_calls(draft: Draft, id: str) -> None:
-    """Make a step of each call in the last reply. A cancel does this too, so it can't rely on the code."""
+def plan_calls(draft: Draft, id: str, count: int | None = None) -> None:
+    """Make steps of the last reply's next calls, or all. A cancel does this too, so it can't rely on the code."""
     thread = draft.state.threads[id]
-    for call in thread.messages[-1].tool_calls[len(thread.calls) :]:
+    first = len(thread.calls)
+    for call in thread.messages[-1].tool_calls[first : None if count is None else first + max(count, 0)]:
         try:
             tool = draft.agent(thread.agent).tools.get(call.name)
         except Stop:

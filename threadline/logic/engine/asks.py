@@ -1,7 +1,7 @@
 """Decisions on asks, by people and by deadlines."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import timedelta
 from typing import Any
 
 from threadline.errors import Refused
@@ -10,8 +10,12 @@ from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
 from threadline.logic.engine import cancel, graph, limits
 from threadline.logic.engine.draft import Draft, Stop, refusing
+from threadline.logic.engine.facts import DecisionPayload
+from threadline.logic.engine.watch import watched
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.state import State
+
+_SENDER_SKEW = timedelta(seconds=1)  # how slow a sender's clock may be, where a decision has no seal
 
 
 def find(state: State, id: str) -> OpenAsk:
@@ -26,14 +30,23 @@ def find(state: State, id: str) -> OpenAsk:
     raise Refused(f"{problem} Open asks: {', '.join(state.asks) or 'none'}.")
 
 
-def decide(draft: Draft, decision: e.Decided) -> None:
-    """Check a person's decision and act on it. Raises Refused before anything is written."""
-    ask = draft.state.asks.get(decision.ask)
-    if ask and ask.deadline and decision.sent_at and decision.sent_at > ask.deadline:
+def decide(draft: Draft, decision: e.Decided, payload: DecisionPayload) -> None:
+    """Check a person's decision and act on it. Raises Refused, having written at most the deadline's decision."""
+    ask = find(draft.state, decision.ask)
+    assert decision.sent_at is not None
+    if payload.seal:
+        check_seal(ask, payload.seal)
+    elif decision.sent_at < ask.asked_at or (payload.at and payload.at < ask.asked_at - _SENDER_SKEW):
+        raise Refused(f"The decision is older than ask {ask.id}, so it can't be about it. Look again, then decide.")
+    if ask.deadline and decision.sent_at > ask.deadline:
         _expire(draft, ask)
         raise Refused(f"The deadline of ask {ask.id} had passed.")
-    ask = find(draft.state, decision.ask)
     _act(draft, ask, _checked(draft, ask, decision))
+
+
+def check_seal(ask: OpenAsk, seal: str) -> None:
+    if seal != ask.seal:
+        raise Refused(f"The decision is for another ask than the {ask.id} that is open now. Look again, then decide.")
 
 
 def keep_time(draft: Draft) -> None:
@@ -99,7 +112,8 @@ def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
     with suppress(Stop):
         graph.fit(draft)
         try:
-            graph.answer_changes(draft, ask.into or "", value, "answer")
+            with watched(f"The answer to ask {ask.id} can't be written"):
+                graph.answer_changes(draft, ask.into or "", value, "answer")
         except Misfit as misfit:
             if ask.into in draft.graph.shape.fields:
                 raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {misfit}.') from None
@@ -122,7 +136,7 @@ def _act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
     elif step.traits.returns_update:
         draft.emit(e.GaveUp(step=step.id, error=f'Step "{step.name}" was cut off, and running it again was rejected.'))
     else:
-        draft.emit(e.Settled(step=step.id, cause="rejected", value=_rejection(ask, decision, bool(step.attempts))))
+        draft.emit(e.Settled(step=step.id, cause="rejected", value=_rejection(ask, decision, step.began)))
 
 
 def _rejection(ask: OpenAsk, decision: e.Decided, attempted: bool) -> str:
@@ -135,8 +149,3 @@ def _rejection(ask: OpenAsk, decision: e.Decided, attempted: bool) -> str:
         lines.append(f"Reason: {decision.reason}")
     lines += [f"{d.tool} with {dumps(d.arguments)} now returns: {brief(d.after, 2000)}" for d in ask.differences]
     return " ".join(lines)
-
-
-def sent_at(stamp: datetime | None, received: datetime) -> datetime:
-    """A sender's clock is believed, except about the future."""
-    return min(stamp, received) if stamp else received

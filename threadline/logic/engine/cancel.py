@@ -22,7 +22,7 @@ def cancel(draft: Draft, entry: e.Cancelled) -> None:
         plan_calls(draft, e.MAIN)
         for step in [state.steps[id] for id in thread.calls]:
             if not step.result:
-                began = step.attempts or step.id in state.threads
+                began = step.began or step.id in state.threads
                 outcome = "after it began, and may or may not have taken effect" if began else "and did not run"
                 draft.emit(e.Settled(step=step.id, cause="cancelled", value=f"This call was cancelled {outcome}."))
     draft.emit(entry)

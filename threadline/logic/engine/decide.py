@@ -1,19 +1,22 @@
 """From a state and new facts to the next checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from shlex import quote
 
 from threadline.journal import entries as e, formats, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
 from threadline.journal.values import clean
-from threadline.logic.engine import agent, asks, graph, invariants, signals, steps
-from threadline.logic.engine.draft import Draft, Stop
+from threadline.logic.engine import agent, asks, graph, invariants, late, lost_values, signals, steps
+from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
+
+_SLOW = timedelta(seconds=5)  # how long an attempt may keep others waiting for the next run
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Moment:
     hold: bool = False  # start no attempt, since the run is about to continue as new
     drained: bool = True  # no signal is still on its way in, so a deadline can't overtake a decision
     format: int = field(default_factory=formats.latest)  # the highest that every live worker reads
+    room: bool = False  # history can take more, so a hold needn't last as long as a slow attempt does
+    max_parallel: int = MAX_PARALLEL
 
 
 @dataclass
@@ -42,7 +47,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     A session's first decision takes one fact. For a fork, `state` is the source's at the fork's checkpoint.
     If that first fact is refused there is no checkpoint, and `state` must be thrown away.
     """
-    draft = Draft(state, program, moment.now, moment.run, moment.format)
+    draft = Draft(state, program, moment.now, moment.run, moment.format, moment.max_parallel)
     decision = Decision()
     new = state.session != moment.session
     if new and not facts:
@@ -65,8 +70,10 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     if moment.drained:
         asks.keep_time(draft)
     _settle(draft)
-    invariants.check(draft)
-    held = _launch(draft, moment.hold)
+    with _failing(draft):
+        invariants.check(draft)
+    slow_from = _slow_from(state)
+    held = _launch(draft, moment.hold and not (moment.room and slow_from and slow_from <= moment.now))
     status, decision.stopped_by = _status(state, held), draft.stopped_by
     if draft.entries or status != state.status:
         decision.checkpoint = Checkpoint(
@@ -80,12 +87,19 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     return decision
 
 
-def next_wake(state: State, now: datetime) -> datetime | None:
+def next_wake(state: State, now: datetime, hold: bool = False) -> datetime | None:
     """When the session next has something to do with no new fact."""
-    times = [step.retry_at for step in state.steps.values() if step.retry_at and step.retry_at > now]
+    waiting = state.unfinished.values()
+    times = [step.retry_at for step in waiting if step.retry_at and step.retry_at > now]
+    if hold and (slow_from := _slow_from(state)) and slow_from > now and any(steps.ready(state, s) for s in waiting):
+        times.append(slow_from)
     times += [ask.deadline for ask in state.asks.values() if ask.deadline]
     times += [ask.remind_at for ask in state.asks.values() if ask.remind_at and ask.id not in state.reminded]
     return min(times, default=None)
+
+
+def _slow_from(state: State) -> datetime | None:
+    return min((step.running.since + _SLOW for step in state.unfinished.values() if step.running), default=None)
 
 
 def _open(draft: Draft, first: Fact, moment: Moment) -> None:
@@ -112,9 +126,12 @@ def _open(draft: Draft, first: Fact, moment: Moment) -> None:
 
 def _take_outcome(draft: Draft, outcome: Outcome) -> None:
     if draft.state.running(outcome.end.step, outcome.end.attempt):
-        draft.emit_all([*outcome.before, outcome.end])
+        before = [entry for entry in outcome.before if not isinstance(entry, e.Late) or late.is_needed(draft, entry)]
+        draft.emit_all([*before, outcome.end])
         if outcome.never_began:
             draft.emit(e.RetrySet(step=outcome.end.step, at=draft.now))
+    elif isinstance(outcome.end, e.Finished):
+        late.take(draft, outcome.end)
 
 
 def _settle(draft: Draft) -> None:
@@ -122,36 +139,44 @@ def _settle(draft: Draft) -> None:
     state, written = draft.state, -1
     while written != len(draft.entries):
         written = len(draft.entries)
-        try:
-            for step in list(state.steps.values()):
-                if step.id in state.steps and (step.traits.background or not state.error):
+        with _failing(draft):
+            lost_values.check(state)
+        with _failing(draft):
+            for step in list(state.unfinished.values()):
+                if step.id in state.unfinished and (step.traits.background or not state.error):
                     steps.prepare(draft, step)
             if state.error:
                 continue
             if state.kind == "graph":
                 graph.proceed(draft)
             agent.proceed(draft)
-        except Stop as stop:
-            _fail(draft, str(stop))
 
 
 def _launch(draft: Draft, hold: bool) -> bool:
     """Start every attempt that is due. Returns whether work is left that will start by itself."""
     state, held = draft.state, False
-    for step in list(state.steps.values()):
+    free = draft.max_parallel - sum(step.running is not None for step in state.unfinished.values())
+    for step in list(state.unfinished.values()):
         if steps.ready(state, step):
-            if hold or (step.retry_at and step.retry_at > draft.now):
+            if hold or free <= 0 or (step.retry_at and step.retry_at > draft.now):
                 held |= not step.traits.background
                 continue
-            try:
+            with _failing(draft):
                 steps.launch(draft, step)
-            except Stop as stop:
-                _fail(draft, str(stop))
+                free -= 1
     # Steps beside one that gave up are left to finish, so that `resume` has only that one to run.
-    errors = [step.gave_up for step in state.steps.values() if step.gave_up]
+    errors = [step.gave_up for step in state.unfinished.values() if step.gave_up]
     if errors and not held and not state.busy:
         _fail(draft, " ".join(errors))
     return held
+
+
+@contextmanager
+def _failing(draft: Draft) -> Iterator[None]:
+    try:
+        yield
+    except Stop as stop:
+        _fail(draft, str(stop))
 
 
 def _fail(draft: Draft, cause: str) -> None:

@@ -10,12 +10,15 @@ from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal import entries as e, formats
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
+from threadline.logic.engine.watch import Abandoned, watched
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.tool import Tool
 from threadline.logic.state import State
 from threadline.logic.step import Step
+
+MAX_PARALLEL = 50  # attempts of one session at a time, unless the worker says otherwise
 
 
 class Stop(ThreadlineError):
@@ -25,10 +28,11 @@ class Stop(ThreadlineError):
 @contextmanager
 def user_code(what: str) -> Iterator[None]:
     try:
-        yield
-    except Stop:
+        with watched(what):
+            yield
+    except (Stop, Abandoned):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         raise Stop(f"{what}: {explain(error).rstrip('.')}.") from error
 
 
@@ -36,8 +40,11 @@ def user_code(what: str) -> Iterator[None]:
 def refusing(what: str) -> Iterator[None]:
     """Whatever goes wrong in checking what a person sent is a refusal, and leaves the session as it was."""
     try:
-        yield
-    except Exception as error:
+        with watched(what):
+            yield
+    except Abandoned:
+        raise
+    except BaseException as error:
         raise Refused(f"{what}: {explain(error).rstrip('.')}.") from None
 
 
@@ -95,6 +102,7 @@ class Draft(Code):
     now: datetime
     run: str
     format: int = field(default_factory=formats.latest)  # the highest that every live worker reads
+    max_parallel: int = MAX_PARALLEL
     entries: list[e.Entry] = field(default_factory=list)
     fitted: bool = True  # False where a graph's values should be checked against its model again
     stopped_by: str | None = None  # why this checkpoint fails the session, without the advice

@@ -8,6 +8,8 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from threadline.journal.entries import Entry, Faulted, Finished
 
+SEALED = ":seal="  # in a decision's id, before its ask's seal
+
 
 @dataclass(frozen=True)
 class Signal:
@@ -16,6 +18,7 @@ class Signal:
     payload: Any  # plain JSON, or the raw text where it wasn't JSON
     at: datetime  # when the server took it, as nearly as is known
     sender: str | None = None  # Temporal's identity for whoever sent it
+    lost: str | None = None  # says which of its large values the store no longer has
 
     @property
     def receipt(self) -> str | None:
@@ -65,6 +68,11 @@ class StartPayload(Breakpoints):
 class DecisionPayload(Payload):
     ask: str
     reason: str | None = None
+
+    @property
+    def seal(self) -> str:
+        """That of the ask which the sender saw. It is part of the id, since release 1.0 refuses a key of its own."""
+        return (self.id or "").partition(SEALED)[2]
 
 
 class ApprovePayload(DecisionPayload):

@@ -3,7 +3,7 @@
 from threadline.journal import entries as e
 from threadline.journal.records import Fault
 from threadline.journal.values import brief, fingerprint
-from threadline.logic.engine import window
+from threadline.logic.engine import approvals, window
 from threadline.logic.engine.draft import Draft
 from threadline.logic.programs.options import Retry
 from threadline.logic.step import Step
@@ -17,6 +17,8 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
     if step.traits.background:
         if not _retry(draft, step, fault, _HOOK_RETRY):
             draft.emit(e.Settled(step=step.id, cause="exhausted", value=fault.message))
+    elif fault == approvals.UNAPPROVED:
+        approvals.ask(draft, step)
     elif fault.remedy == "deploy":
         draft.emit(e.GaveUp(step=step.id, error=fault.message))
     elif step.traits.calls_model:

@@ -21,8 +21,10 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
     stamp: Stamp = {"signal": signal.id, "by": signal.sender, "sent_at": signal.at}
     draft.fitted = False
     try:
+        if signal.lost:
+            raise Refused(f"Part of the {brief(signal.name)} signal is gone: {signal.lost} Send it again.")
         payload = parse(signal)
-        stamp |= {"by": payload.by or signal.sender, "sent_at": asks.sent_at(payload.at, signal.at)}
+        stamp["by"] = payload.by or signal.sender
         _, handle = SIGNALS[signal.name]
         handle(draft, payload, stamp)
     except Refused as refusal:
@@ -114,21 +116,19 @@ def _start(draft: Draft, payload: facts.StartPayload, stamp: Stamp) -> None:
 
 
 def _approve(draft: Draft, payload: facts.ApprovePayload, stamp: Stamp) -> None:
-    asks.decide(
-        draft,
-        e.Decided(ask=payload.ask, verdict="approve", arguments=payload.arguments, reason=payload.reason, **stamp),
-    )
+    _decide(draft, payload, stamp, verdict="approve", arguments=payload.arguments)
 
 
 def _reject(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp) -> None:
-    asks.decide(draft, e.Decided(ask=payload.ask, verdict="reject", reason=payload.reason, **stamp))
+    _decide(draft, payload, stamp, verdict="reject")
 
 
 def _answer(draft: Draft, payload: facts.AnswerPayload, stamp: Stamp) -> None:
-    asks.decide(
-        draft,
-        e.Decided(ask=payload.ask, verdict="answer", value=payload.value, reason=payload.reason, **stamp),
-    )
+    _decide(draft, payload, stamp, verdict="answer", value=payload.value)
+
+
+def _decide(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp, **fields: Any) -> None:
+    asks.decide(draft, e.Decided(ask=payload.ask, reason=payload.reason, **fields, **stamp), payload)
 
 
 def _edit(draft: Draft, payload: facts.EditPayload, stamp: Stamp) -> None:

@@ -3,8 +3,8 @@
 from threadline.errors import explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
-from threadline.journal.values import brief, clean
-from threadline.logic.engine import faults, freshness, window
+from threadline.journal.values import clean
+from threadline.logic.engine import approvals, faults, freshness, window
 from threadline.logic.engine.draft import Draft, user_code
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -62,20 +62,8 @@ def _screen(draft: Draft, step: Step) -> None:
             parsed = tool.parameters.parse(step.arguments)
         except ValueError as error:
             return _invalid(draft, step, f"the arguments are invalid: {explain(error)}")
-    with user_code(f'The approval rule of "{tool.name}" failed'):
-        needed = bool(tool.approval(parsed) if callable(tool.approval) else tool.approval)
-        arguments = tool.parameters.complete(step.arguments) if needed else {}
-    if needed:
-        draft.ask(
-            kind="approval",
-            cause="rule",
-            step=step.id,
-            tool=tool.name,
-            arguments=arguments,
-            question=f"Run {tool.name} with {brief(arguments, 200)}?",
-            within=tool.deadline,
-            default=tool.default,
-        )
+    if approvals.is_needed(tool, parsed):
+        approvals.ask(draft, step)
     return None
 
 

@@ -180,6 +180,9 @@ def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
         case e.Ignored():
             name = entry.name if content or entry.name in _SIGNALS else "unknown"  # a sender can write anything
             return SpanBuilder("signal ignored", "mark", {"threadline.signal.name": label(name)})
+        case e.Late():
+            about: dict[str, Value | None] = {"threadline.step": entry.step, "threadline.attempt": entry.attempt}
+            return SpanBuilder(f"late result {entry.name}", "mark", about).ended("used" if entry.settles else "unused")
         case e.Rechecked():
             outcome = "changed" if entry.changed else "unchanged"
             return SpanBuilder("reads rechecked", "mark", {"threadline.step": entry.step}).ended(outcome)

@@ -123,6 +123,8 @@ def _details(entry: e.Entry) -> dict[str, Any]:
                 "threadline.decision.arguments": entry.arguments,
                 "threadline.decision.value": entry.value,
             }
+        case e.Late():
+            return {"gen_ai.tool.call.arguments": entry.arguments, "gen_ai.tool.call.result": entry.value}
         case e.Cancelled():
             return {"threadline.reason": entry.reason}
         case e.Ignored():

@@ -236,7 +236,8 @@ class Tracer:
         if isinstance(entry, e.Finished):
             del self._steps[entry.step]
             self._session.tried.discard(entry.step)
-        attempt = self._session.attempts.pop(entry.step)
+        if (attempt := self._session.attempts.pop(entry.step, None)) is None:
+            return  # a late result, which has a span already
         builder, content = attempt.builder.add(texts).ended("ok"), self._options.content
         if isinstance(entry, e.Faulted):
             builder.faulted(entry.fault, entry.ended_at, content)

@@ -1,0 +1,77 @@
+"""Which store this is, and which Temporal namespace it serves. A session's workflow carries its store's id."""
+
+from threadline.edges.store import marks
+from threadline.edges.store.database import Database, Transaction
+from threadline.errors import WrongStore
+from threadline.journal.values import fingerprint
+
+
+class Identity:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._id: str | None = None
+        self._namespace: str | None = None
+
+    def id(self) -> str:
+        """It blocks the first time."""
+        if self._id is None:
+            self._id = min(marks.marked(self._db, marks.STORE), default=None)
+        if self._id is None:
+            with self._db.transaction() as transaction:
+                return self._keep_id(transaction)
+        return self._id
+
+    def _keep_id(self, transaction: Transaction) -> str:
+        """An id is made from the store's place, so that one which is emptied is still the same store."""
+        if not (ids := marks.marked(transaction, marks.STORE)):
+            ids = [self._id or fingerprint(self._db.place)[:12]]
+            marks.mark(transaction, marks.STORE, ids[0])
+        self._id = min(ids)
+        return self._id
+
+    def claim(self, transaction: Transaction, namespace: str) -> None:
+        """For a worker. The first one binds the store to its namespace."""
+        self._keep_id(transaction)
+        if not marks.marked(transaction, marks.NAMESPACE):
+            marks.mark(transaction, marks.NAMESPACE, namespace)
+        self._check(transaction, namespace)
+
+    def require_namespace(self, namespace: str) -> None:
+        if namespace != self._namespace:
+            self._check(self._db, namespace)
+
+    def _check(self, source: Database | Transaction, namespace: str) -> None:
+        self._namespace = min(marks.marked(source, marks.NAMESPACE), default=None)
+        if self._namespace not in (None, namespace):
+            raise WrongStore(
+                f'The store at {self._db.name} belongs to the Temporal namespace "{self._namespace}", and this process '
+                f'uses "{namespace}". Give each namespace a store of its own. If the sessions are to move here, stop '
+                "the other namespace's workers and run: threadline rebind"
+            )
+
+    def rebind(self, namespace: str) -> str | None:
+        """Returns the namespace that it belonged to."""
+        with self._db.transaction() as transaction:
+            before = marks.marked(transaction, marks.NAMESPACE)
+            for name in before:
+                marks.mark(transaction, marks.NAMESPACE, name, on=False)
+            self.claim(transaction, namespace)
+        return min(before, default=None)
+
+    def require_session(self, session: str, carried: str | None) -> None:
+        """`carried` is the id that the session's workflow has. One from release 1.0 has none."""
+        if carried not in (None, self.id()) and not self._answers_to(carried):
+            raise WrongStore(
+                f'Session "{session}" belongs to the store with the id {carried}, and this process uses the one at '
+                f"{self._db.name}, whose id is {self.id()}. Give every worker and client the same THREADLINE_STORE. "
+                "If this store is to take the other's place, run: threadline rebuild"
+            )
+
+    def adopt(self, carried: str | None) -> None:
+        """Answer for another store's sessions from now on."""
+        if carried and not self._answers_to(carried):
+            with self._db.transaction() as transaction:
+                marks.mark(transaction, marks.FORMER_STORE, carried)
+
+    def _answers_to(self, id: str | None) -> bool:
+        return id == self.id() or any(id in marks.marked(self._db, kind) for kind in (marks.STORE, marks.FORMER_STORE))

@@ -1,0 +1,157 @@
+"""Making a session's journal agree with the checkpoints that history has, in one transaction or not at all."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from threadline.edges.store import removal
+from threadline.edges.store.store import Head, Store, reserve_in
+from threadline.errors import DamagedJournal, StoreError, StoreUnavailable
+from threadline.journal import formats
+from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
+from threadline.journal.entries import Forked
+from threadline.logic.state import State, fold
+
+_TRIES = 5
+
+Chain = list[EncodedCheckpoint]
+
+
+@dataclass(frozen=True)
+class Mended:
+    restored: int = 0  # checkpoints that the store lacked
+    repaired: int = 0  # and those in whose place it had something else
+
+
+@dataclass(frozen=True)
+class _Saved:
+    encoded: EncodedCheckpoint
+    whole: bool  # its text has the hash that it was saved under
+
+    def key(self, name: str) -> object:
+        with suppress(ValueError, LookupError, TypeError):
+            return self.encoded.document()[name]
+        return None
+
+
+def fork_of(session: str, chain: Chain) -> str | None:
+    """The source, if the chain begins where a fork does."""
+    entries = decode_checkpoint(session, chain[0], lambda _: None).entries if chain else []
+    return next((entry.source for entry in entries if isinstance(entry, Forked)), None)
+
+
+def mend(store: Store, session: str, task_queue: str, chain: Chain) -> Mended:
+    """History wins where the two have split. Raises DamagedJournal where it can't make the journal whole."""
+    for _ in range(_TRIES):
+        head = store.head(session)
+        head = head if head and head.seq else None
+        saved = _saved(store, session, chain[0].seq, head.seq) if head and chain else {}
+        wrong = [item for item in chain if item.seq not in saved or saved[item.seq] != _Saved(item, True)]
+        if not wrong:
+            return Mended()
+        state, decoded = _mended_state(store, session, head, chain, saved)
+        split = [item.seq for item in wrong if item.seq in saved and saved[item.seq].whole]
+        for item in wrong:
+            store.memory.restore(decoded[item.seq].entries)
+        if _write(
+            store, task_queue, head, state, [(decoded[item.seq], item) for item in wrong], min(split, default=None)
+        ):
+            repaired = sum(item.seq in saved for item in wrong)
+            return Mended(len(wrong) - repaired, repaired)
+    raise StoreUnavailable(f'Session "{session}" kept changing while it was being restored. Try again.')
+
+
+def _saved(store: Store, session: str, first: int, last: int) -> dict[int, _Saved]:
+    found = {}
+    sql = "SELECT seq, hash, body FROM checkpoints WHERE session = ? AND seq >= ? AND seq <= ?"
+    for seq, digest, body in store.db.query(sql, (session, first, last)):
+        text = ""
+        with suppress(StoreError, ValueError):
+            text = store.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode()
+        found[seq] = _Saved(encoded := EncodedCheckpoint(seq, text), encoded.hash == digest)
+    return found
+
+
+def _mended_state(
+    store: Store, session: str, head: Head | None, chain: Chain, saved: dict[int, _Saved]
+) -> tuple[State, dict[int, Checkpoint]]:
+    """Fold what the store has before the chain, the chain, and what it has after it, unless that has split off."""
+    first, last, source = chain[0], chain[-1], fork_of(session, chain)
+    # Before any write: the start of a journal alone would pass for the whole of it.
+    formats.require(max(item.document()["format"] for item in chain), f'Session "{session}" is')
+    own = saved.get(first.seq)
+    if (source or first.seq == 1) and own and own.whole and own.key("run") != first.document()["run"]:
+        raise DamagedJournal(
+            f'The store has another journal for session "{session}" than history has.',
+            "Check that every worker uses one store. Nothing was changed.",
+        )
+    state = fold(store.scan(session if head else source or session, until=first.seq - 1))
+    if state.seq != first.seq - 1:
+        raise DamagedJournal(
+            f'The store lacks checkpoints {state.seq + 1} to {first.seq - 1} of session "{session}", and '
+            "Temporal's history no longer has them.",
+            "Restore the store from a backup.",
+        )
+    after = saved.get(last.seq + 1)
+    split_off = after and after.whole and last.seq in saved and after.key("parent_hash") != last.hash
+    later = [] if split_off or head is None else store.scan(session, after=last.seq, until=head.seq)
+    decoded = {item.seq: decode_checkpoint(session, item, partial(store.large, session)) for item in chain}
+    for checkpoint in (*decoded.values(), *later):
+        if checkpoint.parent_hash != state.hash:
+            raise DamagedJournal(
+                f'The store and Temporal\'s history disagree about session "{session}" at checkpoint {state.seq}.',
+                f"Check that every worker uses one store, then: threadline verify {session}",
+            )
+        state.add(checkpoint)
+    return state, decoded
+
+
+def _write(
+    store: Store,
+    task_queue: str,
+    head: Head | None,
+    state: State,
+    checkpoints: list[tuple[Checkpoint, EncodedCheckpoint]],
+    split_at: int | None,
+) -> bool:
+    """False if the journal has changed since `head`."""
+    session, shown = state.session, store.catalog.summary_of(state)
+    assert state.created_at and state.updated_at
+    with store.db.transaction() as transaction:
+        if head is None:
+            reserve_in(transaction, session, state.program, task_queue, state.created_at.timestamp())
+        if not transaction.execute(
+            "UPDATE sessions SET seq = ?, hash = ?, status = ?, open_asks = ?, updated_at = ?, summary = ? "
+            "WHERE id = ? AND hash = ?",
+            (
+                *(state.seq, state.hash, state.status, len(state.asks), state.updated_at.timestamp(), shown),
+                *(session, head.hash if head else ""),
+            ),
+        ):
+            return False
+        if head is None and state.forked:
+            shared = int(state.forked.source_checkpoint)
+            sql = "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?"
+            transaction.execute(sql, (state.forked.source, shared, shared, session))
+        if split_at is not None:
+            for fork, shared in removal.forks_of(transaction, session):
+                if shared >= split_at and _was_forked_from(store, fork, shared, session):
+                    removal.hand_over(store, transaction, session, fork, shared)
+            transaction.execute("DELETE FROM checkpoints WHERE session = ? AND seq > ?", (session, state.seq))
+            sql = "UPDATE sessions SET exported = ? WHERE id = ? AND exported >= ?"
+            transaction.execute(sql, (split_at - 1, session, split_at))
+        for checkpoint, encoded in checkpoints:
+            transaction.execute(
+                "INSERT INTO checkpoints (session, seq, hash, body) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
+                (session, encoded.seq, encoded.hash, store.cipher.encrypt(encoded.text.encode())),
+            )
+            store.scratch.tidy(transaction, session, checkpoint)
+            store.memory.index(transaction, session, encoded.seq, checkpoint.entries)
+    return True
+
+
+def _was_forked_from(store: Store, fork: str, shared: int, session: str) -> bool:
+    """Whether the fork goes on from the checkpoint that is about to be replaced, and so needs it."""
+    first = _saved(store, fork, shared + 1, shared + 1).get(shared + 1)
+    return first is not None and first.key("parent_hash") == store.hash_at(session, shared)

@@ -1,0 +1,86 @@
+"""Calling the recorder, and fetching from history whatever it turns out to need."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from threadline.edges.steps import intake, messages as m
+from threadline.edges.steps.deciding import Deciding
+from threadline.edges.steps.options import Options
+from threadline.edges.steps.recorder import Behind, NeedsOrigins, Recorder, Run, Unchecked
+from threadline.edges.temporal import history
+from threadline.edges.temporal.restore import restore
+from threadline.errors import DamagedJournal, StoreUnavailable
+
+T = TypeVar("T")
+log = logging.getLogger("threadline")
+
+_GLANCE = 2.0  # seconds to spend on a signal's origin, where it only makes the record more exact
+
+
+class CheckedCalls:
+    def __init__(self, recorder: Recorder, temporal: Client, options: Options) -> None:
+        self._recorder, self._temporal = recorder, temporal
+        self._deciding = Deciding(options.rule_timeout)
+        self._checked = lru_cache(4096)(lambda run: asyncio.Event())  # set once a run is compared with those before
+
+    async def advance(self, run: Run, request: m.AdvanceRequest) -> m.Plan:
+        signals = [fact for fact in request["facts"] if fact["type"] == "signal" and intake.place(fact, run.id)]
+        origins: intake.Origins = {}
+        if any(map(intake.needs_origin, signals)):
+            with suppress(StoreUnavailable, TimeoutError):
+                origins = await asyncio.wait_for(self._origins(run, signals), _GLANCE)
+        while True:
+            checked = self._checked(run.id)
+            try:
+                return await self.call(run, self._recorder.advance, request, origins, checked.is_set())
+            except Unchecked as unchecked:
+                await self._restore(run, unchecked.since)
+                checked.set()
+            except NeedsOrigins:
+                origins = await self._origins(run, signals)
+
+    async def call(self, run: Run, function: Callable[..., T], *args: Any) -> T:
+        """If the store turns out not to continue the workflow's chain, it is mended from history first."""
+        call = partial(function, run, *args)
+        with suppress(Behind):
+            return await self._deciding.call(run.session, call)
+        await self._restore(run)
+        try:
+            return await self._deciding.call(run.session, call)
+        except Behind as error:
+            raise DamagedJournal(
+                f"{error} History doesn't have it either.", "Restore the store from a backup."
+            ) from None
+
+    async def unwanted(self, session: str, attempts: Mapping[str, bool]) -> list[str]:
+        return await self._deciding.call(session, partial(self._recorder.unwanted, session, attempts))
+
+    async def _origins(self, run: Run, signals: list[m.SignalFact]) -> intake.Origins:
+        places = {fact["key"]: place for fact in signals if (place := intake.place(fact, run.id))}
+        taken: dict[str, dict[int, tuple[datetime, str]]] = {}
+        with _reading(run):
+            for id in {id for id, _ in places.values()}:
+                taken[id] = dict(enumerate(await history.signal_origins(self._temporal, run.session, id), 1))
+        return {key: taken[id].get(number) for key, (id, number) in places.items()}
+
+    async def _restore(self, run: Run, since: str | None = None) -> None:
+        with _reading(run):
+            mended = await restore(self._recorder.store, self._temporal, run.session, run.task_queue, since)
+        if count := mended.restored + mended.repaired:
+            log.warning('The store was behind history. Restored %d checkpoints of "%s".', count, run.session)
+
+
+@contextmanager
+def _reading(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise StoreUnavailable(f'The history of session "{run.session}" could not be read: {error}') from None

@@ -1,0 +1,35 @@
+"""A large value that the store has lost reads as a sentence that says so. Nothing may be done with that sentence."""
+
+from collections.abc import Iterator
+from shlex import quote
+from typing import Any
+
+from threadline.journal.values import dumps, plain
+from threadline.logic.engine.draft import Stop
+from threadline.logic.state import State
+
+
+def check(state: State) -> None:
+    """Raises Stop if the session's next steps could be given one."""
+    if not state.lost or not (state.active or state.queue):
+        return
+    for place, value in _in_use(state):
+        text = dumps(plain(value))
+        if sentence := next((sentence for sentence in sorted(state.lost) if sentence in text), None):
+            raise Stop(
+                f"Nothing runs on a lost value, and {place} holds one: {sentence} Restore the store from a backup "
+                f"that has it, replace it with `threadline edit {quote(state.session)}`, or cancel the turn."
+            )
+
+
+def _in_use(state: State) -> Iterator[tuple[str, Any]]:
+    for step in state.steps.values():
+        yield f'the step "{step.name}"', (step.arguments, step.result)
+    for name, value in state.values.items():
+        yield f'the field "{name}"', value
+    for thread in state.threads.values():
+        yield "the conversation", thread.visible()
+    yield "a queued message", list(state.queue)
+    yield "an answer", [value for _, value in state.answers.values()]
+    if any(step.approved for step in state.unfinished.values()):
+        yield "a read that is due to run again", [read.arguments for read in state.reads.values()]
