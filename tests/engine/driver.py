@@ -13,6 +13,7 @@ from threadline.diagnosis.transcript import Transcript
 from threadline.edges.steps import jobs
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import decode_checkpoint, encode_checkpoint
+from threadline.journal.formats import latest
 from threadline.journal.records import Call, Fault, Message, OpenAsk, Reply, Usage
 from threadline.logic import views
 from threadline.logic.engine.decide import Moment, decide, next_wake
@@ -39,6 +40,7 @@ class World:
     def __init__(self, versions, version):
         self.versions, self.version = versions, version
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.format = latest()  # the highest that every worker reads
         self.numbers = count(1)  # for ids and texts that never repeat
 
 
@@ -190,7 +192,7 @@ class Session:
 
     def _decide(self, facts, drained=True, ending=None):
         now = self.world.now
-        moment = Moment(self.id, self.program, self._run, now, self.history_is_full, drained)
+        moment = Moment(self.id, self.program, self._run, now, self.history_is_full, drained, self.world.format)
         checkpoint = decide(self.state, self._code, facts, moment).checkpoint
         if checkpoint:
             self._store(checkpoint)

@@ -12,6 +12,7 @@ from threadline.api.connection import Connection, not_found, offered_definition,
 from threadline.api.sending import OutgoingSignal, Sent
 from threadline.edges.store import Head
 from threadline.errors import ForkWarning, NotFound, Refused
+from threadline.journal.changes import expanded
 from threadline.journal.checkpoint import Checkpoint
 from threadline.logic import views
 from threadline.logic.engine import asks, signals
@@ -234,9 +235,9 @@ class Session:
         return [item for item in narrowed if item.changes]
 
     async def checkpoints(self) -> list[Checkpoint]:
-        """The journal itself."""
+        """The journal itself, with every value written out."""
         await stored_head(self.client, self.id)
-        return await asyncio.to_thread(self.client.store.read, self.id)
+        return await asyncio.to_thread(expanded, self.client.store.scan(self.id))
 
     async def prompts(self) -> list[ModelInput]:
         """Exactly what the model was given at each call of an agent."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from threadline.diagnosis.findings import Finding, Place
 from threadline.journal import entries as e
+from threadline.journal.changes import Expander
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, ToolSpec
 from threadline.journal.values import brief, dumps, fingerprint
@@ -63,12 +64,13 @@ class Journal:
         self.start = 1  # the first checkpoint of its own
         self.family = ""  # shared by a session and all its forks
         self._rests = 0
+        self._expander = Expander()
         self._inputs: dict[str, dict[str, Any]] = {}
         for checkpoint in checkpoints:
             self.add(checkpoint)
 
     def add(self, checkpoint: Checkpoint) -> None:
-        events = []
+        events, checkpoint = [], self._expander.expand(checkpoint)
         for entry in checkpoint.entries:
             events.append(self._event(entry, checkpoint))
             self.state.apply(entry, checkpoint.at, checkpoint.run)

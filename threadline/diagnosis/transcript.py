@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from threadline.journal import entries as e
+from threadline.journal.changes import Expander
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk
 
@@ -60,7 +61,7 @@ class Transcript:
         self._asks: dict[str, tuple[OpenAsk, list[Line], Line]] = {}
         self._attempted: set[str] = set()  # any later ask about these comes from an attempt that was cut off
         self._program = ""
-        self._writers = Writers()
+        self._writers, self._expander = Writers(), Expander()
         for checkpoint in checkpoints:
             self.add(checkpoint)
 
@@ -68,7 +69,7 @@ class Transcript:
         return [line for turn in (*self.turns, self._queue) for line in flatten(turn)]
 
     def add(self, checkpoint: Checkpoint) -> None:
-        for entry in checkpoint.entries:
+        for entry in self._expander.expand(checkpoint).entries:
             self._follow_session(entry, checkpoint.seq)
             self._follow_steps(entry, checkpoint.seq)
 

@@ -175,6 +175,7 @@ class Changed(Record):
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
     writer: str  # a step's name, or "input", "edit" or "migration"
+    delta: Any = None  # as stored, in place of a value that repeats much of the field. See `changes.whole`.
 
     def embedded(self) -> Sequence[Record]:
         """An agent's conversation, which only an edit sets. A graph may have a field of the same name."""
@@ -259,6 +260,7 @@ class Finished(Ended):
     reply: Reply | None = None
     goto: list[str] | None = None  # empty ends the graph
     question: Question | None = None
+    delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
 
 
 class Faulted(Ended):

@@ -78,6 +78,11 @@ def revive(value: Any) -> Any:
     return value
 
 
+def same(a: Any, b: Any) -> bool:
+    """Whether two plain values are written alike. `==` takes 1, 1.0 and True for one, and ignores the order of keys."""
+    return a is b or (a == b and (isinstance(a, str) or repr(a) == repr(b)))
+
+
 def dumps(value: Any) -> str:
     """Compact JSON for a plain value, with keys in their own order."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)

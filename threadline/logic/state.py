@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from threadline.journal import entries as e
+from threadline.journal import changes, entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
 from threadline.journal.values import fingerprint
@@ -78,7 +78,7 @@ class State:
         self.updated_at, self.format = checkpoint.at, max(self.format, checkpoint.format)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
-        getattr(self, f"_{entry.type}")(entry, at, run)
+        getattr(self, f"_{entry.type}")(changes.whole(entry, self.values), at, run)
         if isinstance(entry, e.Signalled) and entry.signal:
             self.signals[entry.signal] = entry.reason if isinstance(entry, e.Ignored) else None
 
@@ -216,20 +216,7 @@ class State:
             return
         if self.kind == "agent":
             self._forget_instructions()
-        # Containers are copied on `set` because they then grow in place, and an entry must not.
-        match entry.op, entry.value:
-            case "set", list() | dict():
-                self.values[entry.field] = entry.value.copy()
-            case "append", _ if isinstance(self.values[entry.field], list):
-                self.values[entry.field] += entry.value if isinstance(entry.value, list) else [entry.value]
-            case "append", str():
-                self.values[entry.field] += entry.value
-            case "merge", dict():
-                self.values[entry.field].update(entry.value)
-            case "remove", _:
-                del self.values[entry.field]
-            case _:
-                self.values[entry.field] = entry.value
+        changes.apply(self.values, entry)
 
     def _invariant_broken(self, entry: e.InvariantBroken, at: datetime, run: str) -> None:
         self.broken.add(entry.name)

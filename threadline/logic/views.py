@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from threadline.journal import entries as e
+from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
 from threadline.journal.values import brief
@@ -117,7 +118,8 @@ def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
         changes: list[Change] = []
         events: list[str] = []
         usage = None
-        for entry in checkpoint.entries:
+        for stored in checkpoint.entries:
+            entry = whole(stored, state.values)
             if line := narrate(state, entry):
                 events.append(line)
             if isinstance(entry, e.Finished | e.Settled) and not state.steps[entry.step].traits.background:

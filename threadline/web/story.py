@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from threadline.journal import entries as e
+from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Status
 from threadline.journal.values import brief
@@ -94,7 +95,8 @@ class Story:
     def add(self, checkpoint: Checkpoint) -> None:
         state, seq, first_write = self.state, checkpoint.seq, len(self._writes)
         events = []
-        for entry in checkpoint.entries:
+        for stored in checkpoint.entries:
+            entry = whole(stored, state.values)
             if told := narrate(state, entry):
                 events.append(told)
             self._follow(entry, checkpoint, told or "", events)

@@ -10,6 +10,7 @@ from typing import Any
 from threadline.diagnosis.replay.judge import REPLAYED_ASKS, Judge
 from threadline.diagnosis.transcript import Transcript, Writers
 from threadline.journal import entries as e
+from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk
 from threadline.logic.state import State
@@ -86,7 +87,8 @@ class Recording:
         self._finder, self._order = Pasts(judge, self.pasts), 0
         writers = Writers()
         for checkpoint in checkpoints:
-            for entry in checkpoint.entries:
+            for stored in checkpoint.entries:
+                entry = whole(stored, self.state.values)
                 self._order += 1
                 self._finder.follow(entry)
                 self._note(entry, checkpoint.at)

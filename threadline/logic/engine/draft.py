@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from threadline.errors import Refused, ThreadlineError, explain
-from threadline.journal import entries as e, formats
+from threadline.journal import changes, entries as e, formats
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
 from threadline.logic.programs.agent import Agent
@@ -100,8 +100,15 @@ class Draft(Code):
     stopped_by: str | None = None  # why this checkpoint fails the session, without the advice
 
     def emit(self, entry: e.Entry) -> None:
+        entry = self._as_stored(entry)
         self.state.apply(entry, self.now, self.run)
         self.entries.append(entry)
+
+    def _as_stored(self, entry: e.Entry) -> e.Entry:
+        if self.format < changes.FORMAT or not isinstance(entry, e.Changed | e.Finished):
+            return entry
+        writes = isinstance(entry, e.Changed) or self.state.steps[entry.step].traits.returns_update
+        return changes.shortened(entry, self.state.values) if writes else entry
 
     def emit_all(self, entries: Iterable[e.Entry]) -> None:
         for entry in entries:

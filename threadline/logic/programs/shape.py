@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from threadline.errors import DefinitionError, ThreadlineError, explain
 from threadline.journal.entries import Changed
-from threadline.journal.values import plain, revive
+from threadline.journal.values import plain, revive, same
 
 Reducer = Callable[[Any, Any], Any]
 Write = tuple[str, Mapping[str, Any]]  # a writer's name, and its update
@@ -78,7 +78,7 @@ class Shape:
         return [Changed(field=name, op="remove", writer=writer) for name in values if name not in self.fields] + [
             Changed(field=name, op="set", value=after[name], writer=writer)
             for name in self.fields
-            if name not in values or not _same(values[name], after[name])
+            if name not in values or not same(values[name], after[name])
         ]
 
     def merge(self, values: Mapping[str, Any], writes: Sequence[Write]) -> list[Changed]:
@@ -169,20 +169,16 @@ def _runs_code(schema: Any) -> bool:
     return isinstance(schema, list | tuple) and any(map(_runs_code, schema))
 
 
-def _same(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and bool(a == b)
-
-
 def _effect(name: str, before: Any, after: Any, writer: str, reduced: bool) -> Changed | None:
     """The smallest effect that turns one plain value into the other."""
     if before and type(before) is type(after) and before != after:
         grows = isinstance(after, list) or (isinstance(after, str) and reduced)
-        if grows and after[: len(before)] == before:
+        if grows and same(after[: len(before)], before):
             return Changed(field=name, op="append", value=after[len(before) :], writer=writer)
         if isinstance(after, dict) and list(after)[: len(before)] == list(before) and "$bytes" not in after:
-            news = {key: item for key, item in after.items() if key not in before or not _same(before[key], item)}
+            news = {key: item for key, item in after.items() if key not in before or not same(before[key], item)}
             return Changed(field=name, op="merge", value=news, writer=writer)
-    if isinstance(after, list | dict) and _same(before, after):
+    if isinstance(after, list | dict) and same(before, after):
         return None
     return Changed(field=name, op="set", value=after, writer=writer)
 
