@@ -72,6 +72,7 @@ if TYPE_CHECKING:
         Instructed as Instructed,
         InvariantBroken as InvariantBroken,
         InvariantMended as InvariantMended,
+        KeptWritesMerged as KeptWritesMerged,
         LimitsRaised as LimitsRaised,
         MemoryRef as MemoryRef,
         MemoryUsed as MemoryUsed,
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
         Trimmed as Trimmed,
         TurnEnded as TurnEnded,
         TurnStarted as TurnStarted,
+        WriteKept as WriteKept,
     )
     from threadline.journal.kinds import StepKind as StepKind
     from threadline.journal.records import (
@@ -184,7 +186,8 @@ _HOMES = {
         "AnswerWritten Asked Attempted BreakpointsSet Cancelled Changed Corrected Decided Defined Edited "
         "Entry Failed Faulted Finished Forked GaveUp Ignored Instructed InvariantBroken InvariantMended "
         "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
-        "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted"
+        "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted "
+        "KeptWritesMerged WriteKept"
     ),
     "journal.kinds": "StepKind",
     "journal.records": (

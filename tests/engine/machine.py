@@ -245,6 +245,13 @@ class Sessions(RuleBasedStateMachine):
         if rolled_back:
             self.world.version = programs.ORIGINAL
 
+    @precondition(lambda self: self.session.program == GRAPH)
+    @rule(moves=st.integers(4, 12), data=data)
+    def old_and_new_workers_take_turns(self, moves, data):
+        for move in range(moves):
+            self.world.version = programs.ORIGINAL if move % 2 else "field added"
+            self.things_take_their_course(1, data)
+
     @precondition(lambda self: self.session.attempts)
     @rule()
     def history_fills_up(self):
@@ -258,6 +265,10 @@ class Sessions(RuleBasedStateMachine):
         self.world.version = programs.ORIGINAL
         for session in self.sessions:
             self.bring_to_rest(session)
+        self.world.version = "field added"
+        for session in (session for session in self.sessions if session.state.kept_writes):
+            session.advance()
+            assert not session.state.kept_writes, "a write still waits, though its field is back"
         for session in self.sessions:
             for promise in promises.AT_THE_END:
                 promise(session, self.ledgers[session.id])

@@ -73,6 +73,7 @@ class Order(BaseModel):
 
 class OrderWithPriority(Order):
     priority: int = 3
+    stamps: Annotated[list[str], operator.add] = []
 
 
 def a_planned_order_has_advice(state):
@@ -87,7 +88,7 @@ def declare_graph(version):
 
     def add(name, **options):
         async def step(state):
-            update = {"log": [name]}
+            update = {"log": [name]} | ({"stamps": [name]} if version == "field added" else {})
             if name == "confirm":
                 return Ask("Ship it?", into="answer", update=update, deadline=120, default="nobody said")
             return update

@@ -124,6 +124,21 @@ def the_status_is_true(session, ledger):
         assert session.values["messages"][-1]["role"] == "assistant", "it is idle, and hasn't answered"
 
 
+# A deploy loses nothing
+
+
+@at_the_end
+def a_write_to_a_field_that_only_some_versions_have_is_never_lost(session, ledger):
+    merged, finished = [], []
+    for entry in (entry for checkpoint in session.journal for entry in checkpoint.entries):
+        if entry.type == "finished" and isinstance(entry.value, dict):
+            finished += entry.value.get("stamps", [])
+        elif entry.type in ("routed", "cancelled"):
+            merged, finished = merged + finished * (entry.type == "routed"), []
+    held = session.values.get("stamps", []) + [stamp for write in session.state.kept_writes for stamp in write.value]
+    assert sorted(held) == sorted(merged), f"{merged} were written, and the session holds {held}"
+
+
 # Every past state can be read, explained and branched
 
 

@@ -20,48 +20,50 @@ READERS = {
     ),
     "trace": (
         "logic/spans/tracer.py logic/spans/builder.py",
-        "BreakpointsSet Instructed AnswerWritten InvariantBroken InvariantMended Routed GaveUp",
+        "BreakpointsSet Instructed AnswerWritten InvariantBroken InvariantMended Routed GaveUp KeptWritesMerged",
     ),
     "content on spans": (
         "logic/spans/content.py",
         "Opened Defined BreakpointsSet Failed Resumed Instructed LimitsRaised Edited Migrated AnswerWritten "
-        "InvariantBroken InvariantMended Routed Planned Faulted RetrySet GaveUp Rechecked",
+        "InvariantBroken InvariantMended Routed Planned Faulted RetrySet GaveUp Rechecked WriteKept KeptWritesMerged",
     ),
     "stream": (
         "api/stream.py",
         "Opened Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnEnded ThreadOpened Instructed "
         "Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken InvariantMended Routed Planned "
-        "RetrySet GaveUp Settled Prompted MemoryUsed Decided Rechecked",
+        "RetrySet GaveUp Settled Prompted MemoryUsed Decided Rechecked WriteKept KeptWritesMerged",
     ),
     "web page": (
         "web/story.py",
         "Opened BreakpointsSet Received TurnStarted TurnEnded ThreadOpened Corrected Instructed LimitsRaised Migrated "
-        "AnswerWritten InvariantMended Routed Planned Attempted RetrySet GaveUp Settled Prompted MemoryUsed",
+        "AnswerWritten InvariantMended Routed Planned Attempted RetrySet GaveUp Settled Prompted MemoryUsed "
+        "WriteKept KeptWritesMerged",
     ),
     "fork warning": (
         "logic/forks.py",
         "Opened Forked Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnStarted TurnEnded "
         "ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken "
         "InvariantMended Routed Planned Finished Faulted RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided "
-        "Rechecked",
+        "Rechecked WriteKept KeptWritesMerged",
     ),
     "compare": (
         "diagnosis/transcript.py",
         "Defined BreakpointsSet Resumed Ignored ThreadOpened Corrected Instructed Trimmed LimitsRaised AnswerWritten "
-        "InvariantBroken InvariantMended Routed Faulted RetrySet GaveUp Prompted MemoryUsed Rechecked",
+        "InvariantBroken InvariantMended Routed Faulted RetrySet GaveUp Prompted MemoryUsed Rechecked "
+        "KeptWritesMerged",
     ),
     "replay": (
         "diagnosis/replay/recording.py",
         "Opened Defined BreakpointsSet Failed Resumed Ignored TurnEnded ThreadOpened Corrected Instructed Trimmed "
         "LimitsRaised Migrated AnswerWritten InvariantBroken InvariantMended Routed Attempted Faulted RetrySet GaveUp "
-        "Prompted Asked Rechecked",
+        "Prompted Asked Rechecked WriteKept KeptWritesMerged",
     ),
     "patterns": (
         "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
         "diagnosis/patterns/memory.py diagnosis/patterns/reads.py diagnosis/patterns/repeats.py "
         "diagnosis/patterns/waits.py",
         "BreakpointsSet Ignored Received ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated "
-        "InvariantMended Routed RetrySet",
+        "InvariantMended Routed RetrySet WriteKept KeptWritesMerged",
     ),
 }
 

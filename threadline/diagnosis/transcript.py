@@ -100,6 +100,8 @@ class Transcript:
             case e.Changed() if outside != "migration":
                 kind: Kind = "edit" if outside == "edit" else "change"
                 turn.append(Line(kind, entry.field, {entry.op: entry.value}, seq, "" if outside else entry.writer))
+            case e.WriteKept():
+                turn.append(Line("change", entry.field, {"kept": entry.value}, seq, entry.writer))
             case e.Failed():
                 turn.append(Line("failure", self._program, entry.error, seq))
             case e.Cancelled():

@@ -185,6 +185,23 @@ class Changed(Record):
         return ()
 
 
+class WriteKept(Record):
+    """A write to a field that today's model lacks. Its reducer is unknown, so it waits until the field is back."""
+
+    type: Literal["write_kept"] = "write_kept"
+    field: str
+    value: Any = None
+    writer: str
+    ask: str | None = None  # if the value is an answer
+
+
+class KeptWritesMerged(Record):
+    """The changes that follow merge the writes that were kept for these fields. After an edit, it has replaced them."""
+
+    type: Literal["kept_writes_merged"] = "kept_writes_merged"
+    fields: list[str]
+
+
 class InvariantBroken(Record):
     """One of the program's invariants held before this checkpoint, and doesn't now. The session goes on."""
 
@@ -376,6 +393,8 @@ Entry = Annotated[
     | Migrated
     | AnswerWritten
     | Changed
+    | WriteKept
+    | KeptWritesMerged
     | InvariantBroken
     | InvariantMended
     | Routed

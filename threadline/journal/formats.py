@@ -30,7 +30,7 @@ class Format:
 
 FORMATS: dict[int, Format] = {
     1: Format(),
-    2: Format(adds=frozenset({"Changed.delta", "Finished.delta"})),
+    2: Format(adds=frozenset({"Changed.delta", "Finished.delta", "WriteKept", "KeptWritesMerged"})),
 }
 
 

@@ -28,6 +28,10 @@ def narrate(state: State, entry: e.Entry) -> str | None:
             return f"{entry.type}{by}"
         case e.Migrated() if state.fields is not None:
             return "state fitted to its new shape"
+        case e.WriteKept():
+            return f"{entry.writer} wrote {brief(entry.value)} to {entry.field}: kept until the model has that field"
+        case e.KeptWritesMerged():
+            return f"the writes that were kept for {', '.join(entry.fields)} no longer wait"
         case e.Cancelled():
             return f"cancelled{by}" + (f": {brief(entry.reason)}" if entry.reason else "")
         case e.InvariantBroken():

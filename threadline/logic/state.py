@@ -46,6 +46,8 @@ class State:
 
     values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
     fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
+    field_types: dict[str, str] = field(default_factory=dict)  # the latest of every field that it has ever had
+    kept_writes: list[e.WriteKept] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)  # invariants
     threads: dict[str, Thread] = field(default_factory=dict)
     reads: dict[str, Read] = field(default_factory=dict)
@@ -125,6 +127,9 @@ class State:
         }
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
+        if self.definition and self.definition.fields != entry.definition.fields:
+            for step in self.steps.values():
+                step.redefined = True
         self.definition, self.version = entry.definition, entry.version
         self._forget_instructions()
 
@@ -205,6 +210,7 @@ class State:
 
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
         self.fields = entry.fields
+        self.field_types |= entry.fields
 
     def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
         del self.answers[entry.ask]
@@ -217,6 +223,12 @@ class State:
         if self.kind == "agent":
             self._forget_instructions()
         changes.apply(self.values, entry)
+
+    def _write_kept(self, entry: e.WriteKept, at: datetime, run: str) -> None:
+        self.kept_writes.append(entry)
+
+    def _kept_writes_merged(self, entry: e.KeptWritesMerged, at: datetime, run: str) -> None:
+        self.kept_writes = [write for write in self.kept_writes if write.field not in entry.fields]
 
     def _invariant_broken(self, entry: e.InvariantBroken, at: datetime, run: str) -> None:
         self.broken.add(entry.name)

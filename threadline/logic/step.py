@@ -37,6 +37,7 @@ class Step:
     rechecked: bool = False  # since the last approval
     rechecked_at: datetime | None = None
     differences: list[Difference] = field(default_factory=list)  # those that its approver was shown
+    redefined: bool = False  # the state's model has changed since it was planned
     result: Finished | Settled | None = None
 
     @property

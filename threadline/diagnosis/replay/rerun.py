@@ -14,9 +14,9 @@ from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Record, Usage
 from threadline.journal.values import brief, fingerprint
-from threadline.logic.engine import graph
+from threadline.logic.engine import migration
 from threadline.logic.engine.decide import Moment, decide
-from threadline.logic.engine.draft import Draft, Stop
+from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
 from threadline.logic.engine.steps import ready
 from threadline.logic.programs.graph import Graph
@@ -172,7 +172,7 @@ class Rerun:
             ((key, values),) = payload.items()
             if input.name == "start" and values:
                 try:
-                    values = graph.migrated(Draft(State(kind="graph"), self.program, self.now, _RUN), values)
+                    values = migration.migrated(Code(State(kind="graph"), self.program), values)
                 except Stop as stop:
                     self._refusal = str(stop)
                     return

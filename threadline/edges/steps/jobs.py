@@ -14,6 +14,7 @@ from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import clean, dumps, plain
 from threadline.logic.engine.draft import Code, user_code
+from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.programs.context import Context
 from threadline.logic.programs.graph import NO_DEFAULT, Ask, Goto, Graph
 from threadline.logic.programs.options import Notice, optional_seconds
@@ -64,8 +65,8 @@ def _graph_job(code: Code, step: Step) -> Job:
     with user_code(f'Step "{step.name}" can\'t use the saved state'):
         if declared.agent:
             raise TypeError("the step has become an agent")
-        state = graph.shape.parse(code.state.values)
-    values = dict(code.state.values)  # they don't change until every step of the round has ended
+        values = fitted_values(code)  # they don't change until every step of the round has ended
+        state = graph.shape.parse(values)
 
     async def job(context: Context, services: AttemptServices) -> Result:
         returned = await call(declared.function, state, *([context] if declared.takes_context else []))

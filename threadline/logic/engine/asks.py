@@ -8,7 +8,7 @@ from threadline.errors import Refused
 from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
-from threadline.logic.engine import cancel, graph, limits
+from threadline.logic.engine import cancel, fitting, limits
 from threadline.logic.engine.draft import Draft, Stop, refusing
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.state import State
@@ -88,7 +88,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
 
 def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
     """For a question whose field is a bool, approve and reject are its two answers."""
-    kind = (draft.state.fields or {}).get(ask.into or "")
+    kind = draft.state.field_types.get(ask.into or "")
     if kind in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision
@@ -97,9 +97,9 @@ def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
 def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
     """Only a wrong value is refused. If the code is at fault the answer is kept, and the session fails."""
     with suppress(Stop):
-        graph.fit(draft)
+        fitting.fit(draft)
         try:
-            graph.answer_changes(draft, ask.into or "", value, "answer")
+            fitting.answer_changes(draft, ask.id, ask.into or "", value, "answer")
         except Misfit as misfit:
             if ask.into in draft.graph.shape.fields:
                 raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {misfit}.') from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,9 +10,10 @@ from pydantic import ValidationError
 from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
-from threadline.logic.engine import graph
+from threadline.logic.engine import fitting, migration
 from threadline.logic.engine.draft import Draft, Stop, refusing
-from threadline.logic.programs.shape import Misfit
+from threadline.logic.programs.hidden import Path
+from threadline.logic.programs.shape import Misfit, Write
 
 
 def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
@@ -20,15 +22,46 @@ def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
     with refusing(f'Session "{state.session}" can\'t take this edit'):
         if state.kind == "agent":
             return [_agent_change(draft, name, value) for name, value in wanted.items()]
-        shape = draft.graph.shape
-        shape.check_known(wanted)
-        replaced = [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, wanted)]
-        if state.fields == shape.fields:
-            return [*shape.assign(state.values, state.values | wanted, "edit"), *replaced]
-        values = state.values
-        with suppress(Stop):  # an edit may be the repair for a state that no migration fits
-            values = graph.migrated(draft, values)
-        return [e.Migrated(fields=shape.fields), *shape.assign(state.values, values | wanted, "edit"), *replaced]
+        return _graph_changes(draft, wanted)
+
+
+def _graph_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
+    state, shape = draft.state, draft.graph.shape
+    wanted = _without_hidden(draft, given)
+    migrates = state.fields != shape.fields
+    migrate: migration.Migrate = partial(migration.migrated, draft) if migrates else dict
+    values = state.values
+    with suppress(Stop):  # an edit may be the repair for a state that no migration fits
+        values = migrate(values)
+    kept = migration.to_keep(draft, migrate, state.values, values, wanted)
+    entries: list[e.Entry] = [e.Migrated(fields=shape.fields)] if migrates else []
+    entries += shape.assign(state.values, values | wanted, "edit", kept)
+    entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, wanted)]
+    if replaced := _replaced_writes(draft, given):
+        entries.append(e.KeptWritesMerged(fields=replaced))
+    return entries
+
+
+def _replaced_writes(draft: Draft, given: dict[str, Any]) -> list[str]:
+    """An edit of a field replaces the writes that were kept for it. The whole state does so only where it differs."""
+    saved, replaced = draft.state.values, []
+    whole = given.keys() >= saved.keys()
+    edited = {name for name, value in given.items() if not (whole and value == saved.get(name))}
+    for write in draft.state.kept_writes:
+        update = {write.field: write.value}
+        with suppress(Stop):
+            update, _ = migration.redirected(draft, saved, update)
+        if edited & update.keys() & draft.graph.shape.fields.keys():
+            replaced.append(write.field)
+    return list(dict.fromkeys(replaced))
+
+
+def _without_hidden(draft: Draft, given: dict[str, Any]) -> dict[str, Any]:
+    """`state()` has the fields that today's model lacks, so they may come back, but only as they are."""
+    shape, saved = draft.graph.shape, draft.state.values
+    known = {k: v for k, v in given.items() if k in shape.fields or k not in saved or v != saved[k]}
+    shape.check_known(known)
+    return known
 
 
 def _unwritable_answers(draft: Draft, fields: Collection[str]) -> Iterator[str]:
@@ -48,12 +81,17 @@ def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
     if draft.found is None and not state.turns:  # kept as it is, and checked once a worker has the graph
         return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in given.items()]
     with refusing(f'Session "{state.session}" can\'t take this input'):
-        shape = draft.graph.shape
-        shape.check_known(given)
+        shape, given = draft.graph.shape, _without_hidden(draft, given)
         if not state.values:
             return [e.Migrated(fields=shape.fields), *shape.assign({}, given, "input")]
-        graph.fit(draft)
-        return list(shape.merge(state.values, [("input", given)]))
+        fitting.fit(draft)
+        return list(shape.merge(state.values, [Write("input", given, _saved_keys(draft, given))]))
+
+
+def _saved_keys(draft: Draft, given: dict[str, Any]) -> list[Path]:
+    """Nested keys that today's model lacks, and that came with the input from `state()`."""
+    saved = draft.state.values
+    return [path for path in migration.to_keep(draft, dict, saved, saved, given) if path[0] in given] if given else []
 
 
 def _agent_change(draft: Draft, name: str, value: Any) -> e.Changed:

@@ -6,6 +6,7 @@ from threadline.journal.records import Message
 from threadline.journal.values import brief, clean
 from threadline.logic.engine import faults, freshness, window
 from threadline.logic.engine.draft import Draft, user_code
+from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.state import State
 from threadline.logic.step import Step
 
@@ -89,7 +90,7 @@ def _open_thread(draft: Draft, step: Step) -> None:
     else:
         declared = draft.graph_step(step.name)
         with user_code(f'The prompt for step "{step.name}" failed'):
-            agent, prompt = declared.agent, declared.function(draft.graph.shape.parse(draft.state.values))
+            agent, prompt = declared.agent, declared.function(draft.graph.shape.parse(fitted_values(draft)))
     with user_code(f'Step "{step.name}" can\'t start its agent'):
         if agent is None:
             raise TypeError("it is no longer an agent")

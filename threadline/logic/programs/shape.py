@@ -5,17 +5,27 @@ import operator
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from threadline.errors import DefinitionError, ThreadlineError, explain
 from threadline.journal.entries import Changed
-from threadline.journal.values import plain, revive, same
+from threadline.journal.values import fingerprint, plain, revive, same
+from threadline.logic.programs import hidden
+from threadline.logic.programs.hidden import Path, Pattern
 
 Reducer = Callable[[Any, Any], Any]
-Write = tuple[str, Mapping[str, Any]]  # a writer's name, and its update
+Source = tuple[Any, Any]  # a value with its hidden keys, and without them
+
+
+class Write(typing.NamedTuple):
+    writer: str
+    update: Mapping[str, Any]
+    kept: Collection[Path] = ()  # nested keys in it that the model lacks, and that are not mistakes
 
 
 class Misfit(ThreadlineError):
@@ -38,14 +48,44 @@ class Shape:
             if found:
                 self.reducers[name] = _checked(f"{model.__name__}.{name}", found[0], field.annotation)
         self._logs = _logs(model)
+        schemas = list(_schemas(model.__pydantic_core_schema__)) if model.__pydantic_complete__ else []
+        records = [schema for schema in schemas if schema["type"] in ("model", "dataclass", "typed-dict")]
+        self._nests = len(records) != 1 or any(schema["type"] == "definition-ref" for schema in schemas)
+        self._typed_dicts = [set(schema["fields"]) for schema in records if schema["type"] == "typed-dict"]
+
+    def _known(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name in self.fields}
 
     def _without_past(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """With each log emptied, so that checking a write costs the same however long the log is."""
-        return {name: [] if name in self._logs and isinstance(value, list) else value for name, value in values.items()}
+        """Today's fields, with each log emptied so that checking a write costs the same however long the log is."""
+        return {k: [] if k in self._logs and isinstance(v, list) else v for k, v in self._known(values).items()}
 
     def parse(self, values: Mapping[str, Any]) -> BaseModel:
-        """The typed state, sharing nothing with `values`."""
-        return self._validate(revive(dict(values)))
+        """The typed state, sharing nothing with `values`. It has none of the saved keys that the model lacks."""
+        known = self._known(values)
+        try:
+            return self._validate(revive(known))
+        except Misfit:
+            if paths := self.hidden_keys(known):  # a nested model may forbid them
+                return self._validate(revive(hidden.without(known, paths)))
+            raise
+
+    def hidden_keys(self, values: Mapping[str, Any]) -> dict[Path, Pattern]:
+        """The keys that the model lacks. Nested ones are found only where the values fit it otherwise."""
+        found: dict[Path, Pattern] = {(name,): (name,) for name in values if name not in self.fields}
+        known = self._known(values)
+        if self._nests and (typed := self._tolerating(known)):
+            for name, value in known.items():
+                found.update(hidden.find(value, getattr(typed, name), self._typed_dicts, (name,), (name,)))
+        return found
+
+    def _tolerating(self, values: dict[str, Any]) -> BaseModel | None:
+        for extra in (None, "ignore"):
+            with suppress(Exception):  # whoever goes on to use the values reports it
+                return self.model.model_validate(
+                    revive(values), strict=False, by_name=True, by_alias=False, extra=extra
+                )
+        return None
 
     def _validate(self, values: dict[str, Any]) -> BaseModel:
         try:
@@ -72,49 +112,78 @@ class Shape:
                     place = ".".join(map(str, problem["loc"]))
                     raise Misfit(f"it doesn't fit {self.model.__name__} ({place}: {problem['msg']})") from None
 
-    def assign(self, values: Mapping[str, Any], wanted: Mapping[str, Any], writer: str) -> list[Changed]:
-        """The effects that make the state equal `wanted`, with defaults for the fields that it lacks."""
-        after = plain(self.parse({name: value for name, value in wanted.items() if name in self.fields}))
-        return [Changed(field=name, op="remove", writer=writer) for name in values if name not in self.fields] + [
+    def assign(
+        self, values: Mapping[str, Any], wanted: Mapping[str, Any], writer: str, kept: Collection[Path] = ()
+    ) -> list[Changed]:
+        """The effects that make the state equal `wanted`, with defaults for the fields that it lacks.
+
+        Of the keys that the model lacks, only those that are `kept` stay.
+        """
+        after = plain(self._validate(revive(self._known(hidden.without(dict(wanted), kept)))))
+        hidden.put_back(dict(wanted), kept, after)
+        # Putting a key back may move it, which is no change.
+        holders = {str(path[0]) for path in kept} & values.keys() & after.keys()
+        moved = {name for name in holders if fingerprint(values[name]) == fingerprint(after[name])}
+        return [Changed(field=name, op="remove", writer=writer) for name in values if name not in after] + [
             Changed(field=name, op="set", value=after[name], writer=writer)
-            for name in self.fields
-            if name not in values or not same(values[name], after[name])
+            for name in after
+            if name in self.fields or (name,) in kept
+            if name not in values or not (name in moved or same(values[name], after[name]))
         ]
 
     def merge(self, values: Mapping[str, Any], writes: Sequence[Write]) -> list[Changed]:
         """The effects of updates that were made side by side, merged in order."""
         values = self._without_past(values)
+        # For each field with hidden keys: its values that have them, each beside what the model sees of it.
+        sources: dict[str, list[Source]] = defaultdict(list)
         merged: dict[str, Any] = revive(values)
+        if paths := self.hidden_keys(values):
+            parsed = self.parse(values)
+            for name in {str(path[0]) for path in paths}:
+                sources[name].append((values[name], seen := plain(getattr(parsed, name))))
+                merged[name] = revive(seen)
         owners: dict[str, str] = {}
         changes: list[Changed] = []
-        written: list[tuple[str, str, Any]] = []  # the writer, the field, and its value after the write
-        for writer, update in writes:
+        written: list[tuple[str, str, Any, list[Source]]] = []  # with the field's value after each write
+        for writer, update, kept in writes:
             self.check_known(update)
-            for name, value in update.items():
+            for name, value in hidden.without(dict(update), kept).items():
                 if name not in self.reducers and owners.setdefault(name, writer) != writer:
                     raise Misfit(
                         f'"{owners[name]}" and "{writer}" both wrote "{name}", which has no reducer. '
                         f"Give it one, as in Annotated[list[str], operator.add], or let one step write it"
                     )
                 merged[name] = self._reduce(name, merged, revive(value))
-                written.append((writer, name, merged[name]))
+                written.append((writer, name, merged[name], self._source(values, update, name, kept)))
         state = self._validate(merged)
         known = dict(values)  # each field as the effects so far leave it
         lengths = {name: len(value) for name, value in values.items() if isinstance(value, list)}
-        last = {name: index for index, (_, name, _) in enumerate(written)}
-        for index, (writer, name, value) in enumerate(written):
+        last = {name: index for index, (_, name, *_) in enumerate(written)}
+        for index, (writer, name, value, own) in enumerate(written):
+            sources[name][:0] = own
             typed = getattr(state, name)
             if self._only_grows(name, value, typed) and name in lengths:
                 # Only the new items are converted, so that a write costs the same however long the list is.
                 if added := typed[lengths[name] : len(value)]:
-                    changes.append(Changed(field=name, op="append", value=plain(added), writer=writer))
+                    new = _carried(own, plain(added))
+                    changes.append(Changed(field=name, op="append", value=new, writer=writer))
                 lengths[name] = len(value)
                 continue
-            after = plain(typed if index == last[name] else value)
+            after = _carried(sources[name], plain(typed if index == last[name] else value))
             if change := _effect(name, known.get(name), after, writer, name in self.reducers):
                 changes.append(change)
             known[name] = after
         return changes
+
+    def _source(
+        self, values: Mapping[str, Any], update: Mapping[str, Any], name: str, kept: Collection[Path]
+    ) -> list[Source]:
+        paths = [path[1:] for path in kept if path[0] == name]
+        if not paths or not (typed := self._tolerating({**values, name: update[name]})):
+            return []
+        seen, full = plain(getattr(typed, name)), plain(getattr(typed, name))
+        hidden.put_back(update[name], paths, full)
+        return [(full, seen)]
 
     def _only_grows(self, name: str, value: Any, typed: Any) -> bool:
         validators = self.model.__pydantic_decorators__
@@ -151,6 +220,12 @@ class Shape:
         return [answer] if adds and not isinstance(answer, list) else answer
 
 
+def _carried(sources: Sequence[Source], written: Any) -> Any:
+    for saved, seen in sources:
+        written = hidden.carried(saved, seen, written)
+    return written
+
+
 def _logs(model: type[BaseModel]) -> set[str]:
     """The lists that are only added to, in a model with no code of its own that could look at their old items."""
     hooked = model.__pydantic_post_init__ or model.__pydantic_custom_init__
@@ -164,9 +239,17 @@ def _logs(model: type[BaseModel]) -> set[str]:
 
 
 def _runs_code(schema: Any) -> bool:
+    return any(part["type"].startswith("function-") for part in _schemas(schema))
+
+
+def _schemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """A pydantic core schema, and all those inside it."""
     if isinstance(schema, dict):
-        return str(schema.get("type")).startswith("function-") or _runs_code(list(schema.values()))
-    return isinstance(schema, list | tuple) and any(map(_runs_code, schema))
+        if isinstance(schema.get("type"), str):
+            yield schema
+        schema = [item for key, item in schema.items() if key != "default" or not isinstance(schema.get("type"), str)]
+    for item in schema if isinstance(schema, list | tuple) else ():
+        yield from _schemas(item)
 
 
 def _effect(name: str, before: Any, after: Any, writer: str, reduced: bool) -> Changed | None:

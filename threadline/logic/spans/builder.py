@@ -185,6 +185,8 @@ def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
             return SpanBuilder("reads rechecked", "mark", {"threadline.step": entry.step}).ended(outcome)
         case e.Trimmed():
             return SpanBuilder("conversation trimmed", "mark", {"threadline.trim.start": entry.start})
+        case e.WriteKept():
+            return SpanBuilder("write kept", "mark", {"threadline.fields": (entry.field,)})
         case e.Corrected():
             return SpanBuilder("output corrected", "mark")
         case e.LimitsRaised():

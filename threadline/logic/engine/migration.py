@@ -1,0 +1,142 @@
+"""Running a graph's migration, and finding out what it does with the keys that today's model lacks.
+
+A migration may copy an old field and leave it in place. Were that field kept, the next migration would copy its
+stale value again. So each such key is taken out, and then changed, to see whether today's fields depend on it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from threadline.journal.values import plain, revive, same
+from threadline.logic.engine.draft import Code, Stop, user_code
+from threadline.logic.programs import hidden
+from threadline.logic.programs.hidden import Path, Pattern
+
+Values = dict[str, Any]
+Migrate = Callable[[Mapping[str, Any]], Values]
+
+
+def migrated(code: Code, values: Mapping[str, Any]) -> Values:
+    if code.graph.migrate is None:
+        return dict(values)
+    with user_code("The graph's migration failed"):
+        given = revive(dict(values))
+        returned = code.graph.migrate(given)
+        result: Values = plain(dict(given if returned is None else returned))
+    return result
+
+
+def to_keep(code: Code, migrate: Migrate, before: Values, after: Values, given: Mapping[str, Any]) -> list[Path]:
+    """The keys of `after | given` that the model lacks, that were saved, and that nothing has used up.
+
+    `migrate` turned `before` into `after`. A nested model's validator may use a key up too.
+    """
+    shape = code.graph.shape
+    saved = shape.hidden_keys(after)
+    found = shape.hidden_keys(after | dict(given)) if given else saved
+    patterns = set(saved.values())
+    kept = {
+        path: pattern
+        for path, pattern in found.items()
+        if (path[0] in before if len(path) == 1 else pattern in patterns or hidden.has(after, path))
+    }
+    groups: dict[Pattern, list[Path]] = defaultdict(list)
+    for path, pattern in (kept | saved).items():
+        groups[pattern].append(path)
+    trial = _Trial(code, migrate, [*kept, *saved])
+    # A key that the migration moved is only in `after`. One may also stand in for another that is used up.
+    for values in (before,) if same(before, after) else (before, after):
+        while used := [key for key, paths in groups.items() if trial.dependants(values, paths)]:
+            values = hidden.without(values, [path for key in used for path in groups.pop(key)])
+    return [path for path, pattern in kept.items() if pattern in groups]
+
+
+def redirected(code: Code, values: Values, update: Mapping[str, Any]) -> tuple[Values, Values]:
+    """An update under today's names, and the part of it for which today's model has no field.
+
+    The migration shows where a write to a renamed field goes. One to a field that it drops is dropped.
+    """
+    fields = code.graph.shape.fields
+    known = {name: value for name, value in update.items() if name in fields}
+    unknown = {name: value for name, value in update.items() if name not in fields}
+    if not unknown:
+        return known, unknown
+
+    trial = _Trial(code, partial(migrated, code), [])
+    after = migrated(code, values | unknown)
+    moved: Values = {}
+    left: Values = {}
+    for name, value in unknown.items():
+        targets = trial.dependants(values | unknown, [(name,)])
+        moved |= {
+            field: new
+            for field, new in after.items()
+            if field in targets and (same(new, value) or not same(new, values.get(field)))
+        }
+        if name in after and not targets:
+            left[name] = value
+    return moved | known, left
+
+
+@dataclass(frozen=True)
+class _Trial:
+    code: Code
+    migrate: Migrate
+    unseen: Collection[Path]  # nested keys that are no part of the outcome
+
+    def dependants(self, values: Values, paths: Collection[Path]) -> set[str | int]:
+        """Today's fields that depend on what is at these paths."""
+        if not any(hidden.has(values, path) for path in paths):
+            return set()
+        try:
+            usual = self._outcome(self.migrate(values))
+        except Stop:
+            return set()
+        differing: set[Path] = set()
+        for other in (hidden.without(values, paths), hidden.replaced(values, paths, _another)):
+            try:
+                after = self.migrate(other)
+            except Stop:  # it reads the key, so whatever it changes may come from there
+                after = values
+            differing.update(_differences(usual, self._outcome(after)))
+        if differing:  # it may read a clock, or make an id
+            differing.difference_update(_differences(usual, self._outcome(self.migrate(values))))
+        return {path[0] for path in differing}
+
+    def _outcome(self, after: Values) -> Values:
+        """Each field as the migration leaves it, and as the model reads it if a validator may use a nested key."""
+        shape, seen, typed = self.code.graph.shape, hidden.without(after, self.unseen), {}
+        if any(len(path) > 1 for path in self.unseen):
+            with suppress(Exception):  # an edit may be the repair for a state that doesn't fit
+                typed = plain(shape.parse(after))
+        return {name: [seen[name], typed.get(name)] for name in shape.fields if name in seen}
+
+
+def _another(value: Any) -> Any:
+    """A different value, of the same type where there is one."""
+    match value:
+        case bool():
+            return not value
+        case int() | float():
+            return value + 1 if value + 1 != value else 0.0
+        case dict():
+            return {key: _another(item) for key, item in value.items()} or {"x": "x"}
+        case list():
+            return [_another(item) for item in value] or ["x"]
+    return f"x{value}x"
+
+
+def _differences(a: Any, b: Any, path: Path = ()) -> Iterator[Path]:
+    if same(a, b):
+        return
+    if isinstance(a, list) and isinstance(b, list):
+        a, b = dict(enumerate(a)), dict(enumerate(b))
+    if not (isinstance(a, dict) and isinstance(b, dict)):
+        yield path
+        return
+    for key in a.keys() | b.keys():
+        yield from _differences(a[key], b[key], (*path, key)) if key in a and key in b else [(*path, key)]

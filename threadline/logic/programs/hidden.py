@@ -1,0 +1,113 @@
+"""Keys of a saved value that today's model lacks: finding them, taking them out, and putting them back."""
+
+import dataclasses
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, RootModel
+
+from threadline.journal.values import plain, same
+
+Path = tuple[str | int, ...]
+Pattern = tuple[str | None, ...]  # a path, with None for any item of a list or a dict
+
+_ABSENT = object()
+
+
+def find(
+    saved: Any, typed: Any, typed_dicts: Collection[set[str]], path: Path, pattern: Pattern
+) -> Iterator[tuple[Path, Pattern]]:
+    """`typed` is what `saved` validates to. `typed_dicts` are the keys of each TypedDict in the model."""
+    while isinstance(typed, RootModel):
+        typed = typed.root
+    if isinstance(saved, list) and isinstance(typed, list | tuple | deque) and len(saved) == len(typed):
+        for index, (item, typed_item) in enumerate(zip(saved, typed, strict=True)):
+            if isinstance(item, list | dict):
+                yield from find(item, typed_item, typed_dicts, (*path, index), (*pattern, None))
+    if not isinstance(saved, dict):
+        return
+    if isinstance(typed, BaseModel):
+        known = {name: getattr(typed, name) for name in type(typed).model_fields}
+        closed = typed.model_config.get("extra") != "allow"
+    elif dataclasses.is_dataclass(typed):
+        known, closed = {field.name: getattr(typed, field.name) for field in dataclasses.fields(typed)}, True
+    elif isinstance(typed, Mapping):
+        known = dict(zip(plain(dict.fromkeys(typed)), typed.values(), strict=False))
+        closed = any(known.keys() <= keys for keys in typed_dicts)
+    else:
+        return
+    for key, item in saved.items():
+        if key in known:
+            if isinstance(item, list | dict):
+                step = None if isinstance(typed, Mapping) and not closed else key
+                yield from find(item, known[key], typed_dicts, (*path, key), (*pattern, step))
+        elif closed and not has(plain(typed), (key,)):  # a model's own serializer may write other keys
+            yield (*path, key), (*pattern, key)
+
+
+def has(value: Any, path: Path) -> bool:
+    return _get(value, path) is not _ABSENT
+
+
+def _get(value: Any, path: Path) -> Any:
+    for key in path:
+        if isinstance(value, list) and isinstance(key, int) and key < len(value):
+            value = value[key]
+        else:
+            value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+def without(value: Any, paths: Iterable[Path]) -> Any:
+    return replaced(value, paths, lambda _: _ABSENT)
+
+
+def replaced(value: Any, paths: Iterable[Path], change: Callable[[Any], Any]) -> Any:
+    """A copy with `change` applied at each path that exists. It shares all else with `value`."""
+    inside: dict[str | int, list[Path]] = defaultdict(list)
+    for path in paths:
+        if not path:
+            return change(value)
+        inside[path[0]].append(path[1:])
+    if not inside or not isinstance(value, list | dict):
+        return value
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    new = {key: replaced(item, inside[key], change) if key in inside else item for key, item in items}
+    new = {key: item for key, item in new.items() if item is not _ABSENT}
+    return new if isinstance(value, dict) else list(new.values())
+
+
+def put_back(saved: Any, paths: Iterable[Path], into: Any) -> None:
+    """Undo `without`, in a copy of the value that has been through the model."""
+    for path in paths:
+        if isinstance(holder := _get(into, path[:-1]), dict):
+            holder[path[-1]] = _get(saved, path)
+
+
+def carried(saved: Any, seen: Any, written: Any) -> Any:
+    """What was written, with the hidden keys of each object that it left as it was. `seen` is `saved` without them.
+
+    An object that was changed may stand for another thing now, so the old one's keys are not given to it.
+    """
+    if same(seen, written):
+        return saved
+    if all(isinstance(value, dict) for value in (saved, seen, written)):
+        return {
+            key: carried(saved[key], seen[key], item) if key in saved and key in seen else item
+            for key, item in written.items()
+        }
+    if not all(isinstance(value, list) for value in (saved, seen, written)) or len(saved) != len(seen):
+        return written
+    places: dict[str, deque[int]] = defaultdict(deque)
+    for index, item in enumerate(seen):
+        places[repr(item)].append(index)
+    # An item that is still in its place first, since another may look the same.
+    stayed = {index for index, (old, new) in enumerate(zip(seen, written, strict=False)) if same(old, new)}
+    items = []
+    for index, item in enumerate(written):
+        left = places[repr(item)]
+        while left and left[0] in stayed:
+            left.popleft()
+        items.append(saved[index] if index in stayed else saved[left.popleft()] if left else item)
+    return items
