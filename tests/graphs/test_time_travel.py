@@ -142,12 +142,14 @@ def rename(state):
     return state
 
 
-async def test_a_state_that_gains_and_loses_fields_during_a_pause_takes_defaults(sid):
+async def test_a_state_that_gains_and_loses_fields_during_a_pause_takes_defaults_and_hides_the_rest(sid):
     async with worker(asking_graph()) as client:
         await client.session(sid, "g").start({"title": "old"})
     async with worker(asking_graph(Grown)) as client:
         session = client.session(sid)
-        assert (await session.answer(value="yes")).state == {"items": ["first", "last"], "answer": "yes", "extra": 7}
+        view = await session.answer(value="yes")
+        assert view.state == {"items": ["first", "last"], "title": "old", "answer": "yes", "extra": 7}
+        assert notes("last")[0]["state"] == {"items": ["first"], "answer": "yes", "extra": 7}
         assert (await session.state(at=1))["title"] == "old"
 
 
