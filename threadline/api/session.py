@@ -29,6 +29,7 @@ T = TypeVar("T")
 At = str | int  # a checkpoint's id
 
 _MAX_ID_LENGTH = 200
+_ENDED = ("idle", "done", "cancelled")
 
 
 class Session:
@@ -46,6 +47,7 @@ class Session:
             )
         self.id, self.client, self._program = id, client, program
         self.last_sent: Sent | None = None  # the signal that `wait` and `stream` follow
+        self._own: str | None = None  # its id, until this handle has been told how its turn ended
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -64,7 +66,10 @@ class Session:
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """Talk to an agent. A message whose `message_id` the session has seen is dropped."""
+        """Talk to an agent. A message whose `message_id` the session has seen is dropped.
+
+        The view is of this message's own turn, whatever others have sent.
+        """
         if not isinstance(text, str) or not (text.strip() or images):
             raise Refused("A message needs some text.")
         if isinstance(images, str) or not all(str(url).startswith(("https://", "http://", "data:")) for url in images):
@@ -203,15 +208,22 @@ class Session:
         return await asyncio.to_thread(self.client.store.catalog.get, self.id) or await self.view()
 
     async def wait(self, timeout: float | None = None) -> SessionView:
-        """Until the session rests. Raises TimeoutError after `timeout` seconds."""
+        """Until the session rests. Raises TimeoutError after `timeout` seconds.
+
+        After a `send` or `start` whose turn this handle hasn't seen end, the view is of that turn.
+        """
         if self.last_sent is None:
             await stored_head(self.client, self.id)
+        own = self._own
         async with asyncio.timeout(timeout):
             try:
-                return await waiting.until_rest(self.client, self.id, self.last_sent)
+                shown = await waiting.until_rest(self.client, self.id, self.last_sent, own)
             except Refused:
-                self.last_sent = None
+                self.last_sent = self._own = None
                 raise
+        if own == self._own and shown.status in _ENDED:
+            self._own = None
+        return shown
 
     async def state(self, at: At | None = None) -> dict[str, Any]:
         """The state as plain JSON, now or at a checkpoint."""
@@ -252,11 +264,12 @@ class Session:
     async def stream(self, cursor: str | None = None, *, follow: bool = False) -> AsyncIterator[stream.StreamEvent]:
         """Text, steps and asks as they happen, until the session rests, or for ever with `follow`.
 
-        It begins with the latest turn, or after the event that carried `cursor`.
+        It begins with the latest turn, or after the event that carried `cursor`. After `send` or `start`
+        with `wait=False`, it leaves out other senders' turns, unless it follows.
         """
         if self.last_sent is None and not follow:
             await stored_head(self.client, self.id)
-        async for event in stream.events(self.client, self.id, cursor, self.last_sent, follow):
+        async for event in stream.events(self.client, self.id, cursor, self.last_sent, self._own, follow):
             yield event
 
     # Plumbing
@@ -333,15 +346,23 @@ class Session:
             if not head.seq and sent is None:
                 await asyncio.to_thread(self.client.store.release, self.id)
             raise
+        starts = signal.name in ("message", "start")
+        self._own = signal.sent.id if starts else None
         if wait:
             return await self.wait()
         try:
             shown = await self.view()
         except NotFound:  # refused already, which `wait` will tell
             shown = SessionView(id=self.id, program=head.program)
-        taken = await self._read(lambda state: signal.sent.id in state.signals and str(state.seq) == shown.checkpoint)
-        starts = signal.name in ("message", "start") and shown.status in ("idle", "done", "cancelled")
-        return shown.model_copy(update={"status": "running", "reply": None}) if starts and not taken else shown
+        if not starts:
+            return shown
+        id, journal = signal.sent.id, self.client.store.scan(self.id)
+        if own := await self._read(
+            lambda state: views.senders_view(state, id, journal) if id in state.signals else None
+        ):
+            return own
+        status = "running" if shown.status in _ENDED else shown.status
+        return shown.model_copy(update={"status": status, "reply": None, "output": None})
 
 
 def _pauses(before: Sequence[str], after: Sequence[str]) -> dict[str, list[str]]:

@@ -19,6 +19,7 @@ from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk, Record, Status
 from threadline.logic.state import State
 from threadline.logic.step import Step
+from threadline.logic.views import senders_status
 
 _POLL_SECONDS = 0.04
 _RESTING_POLL_SECONDS = 0.25
@@ -43,8 +44,9 @@ class StreamEvent(Record):
 class _Reader:
     """A cursor is `checkpoint.entry.characters.crc`: the next entry, and what was given of a reply."""
 
-    def __init__(self, cursor: str | None) -> None:
+    def __init__(self, cursor: str | None, own: str | None) -> None:
         self.state = State()
+        self.own = own  # the signal whose turn alone is shown
         self.begin: tuple[int, int] | None = None
         self.given = self.crc = 0
         self.replied: str | None = None  # the step of the latest reply
@@ -52,6 +54,7 @@ class _Reader:
             if not (parts := re.fullmatch(r"(\d{1,12})\.(\d{1,9})\.(\d{1,12})\.(\d{1,10})", str(cursor))):
                 raise Refused(f"{str(cursor)[:40]!r} is not a cursor from this stream.")
             self.begin, self.given, self.crc = (int(parts[1]), int(parts[2])), int(parts[3]), int(parts[4])
+        self._cursor_seq = self.begin[0] if self.begin else 0
 
     def read(self, client: Connection, session: str, sent: Sent | None) -> list[StreamEvent]:
         news = client.store.read(session, after=self.state.seq)
@@ -60,12 +63,21 @@ class _Reader:
         events = [event for checkpoint in news for event in self._events(checkpoint)]
         if self.begin and self.begin[0] > self.state.seq + 1:
             raise Refused(f'That is not a cursor from the stream of session "{session}": it is past the end.')
-        for step in (step for step in self.state.steps.values() if step.replies_to_user):
+        for step in (step for step in self.state.steps.values() if step.replies_to_user and self._shows("text")):
             with suppress(StoreUnavailable):  # the events above must not be lost with it
                 attempt = attempt_id(step.id, step.attempts)
                 if step.running and (text := client.store.scratch.deltas(session, attempt, self.given)):
                     events.append(self._text(text, self.state.seq + 1, 0, step))
         return events
+
+    def _shows(self, type: str) -> bool:
+        """Of other turns, only an ask that holds this reader's own message up."""
+        senders = self.state.senders
+        if self.own is None:
+            return True
+        if (turn := senders.by_signal.get(self.own)) is None:  # it is still on its way
+            return False
+        return turn is senders.latest or (type == "ask" and not turn.ended)
 
     def _event(self, type: Any, seq: int, index: int, **fields: Any) -> StreamEvent:
         return StreamEvent(type=type, cursor=f"{seq}.{index}.{self.given}.{self.crc}", **fields)
@@ -77,10 +89,13 @@ class _Reader:
     def _events(self, checkpoint: Checkpoint) -> Iterator[StreamEvent]:
         for index, entry in enumerate(checkpoint.entries):
             if (checkpoint.seq, index) >= (self.begin or (0, 0)):
-                yield from self._of(entry, checkpoint.seq, index)
+                yield from (event for event in self._of(entry, checkpoint.seq, index) if self._shows(event.type))
             if isinstance(entry, e.Finished) and self.state.steps[entry.step].replies_to_user:
                 self.replied = entry.step
             self.state.apply(entry, checkpoint.at, checkpoint.run)
+            turn = self.state.senders.by_signal.get(self.own or "")
+            if turn and turn.ended and checkpoint.seq < self._cursor_seq:
+                self.own = None  # the cursor is from after that turn, so the reader wants what came next
         self.state.close(checkpoint, checkpoint.hash)
 
     def _of(self, entry: e.Entry, seq: int, index: int) -> Iterator[StreamEvent]:
@@ -121,9 +136,9 @@ def _beginning(checkpoints: list[Checkpoint], sent: Sent | None) -> tuple[int, i
 
 
 async def events(
-    client: Connection, session: str, cursor: str | None, sent: Sent | None, follow: bool
+    client: Connection, session: str, cursor: str | None, sent: Sent | None, own: str | None, follow: bool
 ) -> AsyncIterator[StreamEvent]:
-    reader, watch, rested = _Reader(cursor), StallWatch(client, session), 0
+    reader, watch, rested = _Reader(cursor, None if follow else own), StallWatch(client, session), 0
     while True:
         try:
             for event in await asyncio.to_thread(reader.read, client, session, sent):
@@ -133,7 +148,9 @@ async def events(
             new_rest = taken and state.status != "running" and rested != state.seq
             if new_rest and (follow or sent or await waiting.is_settled(client, session, state.seq)):
                 rested = state.seq
-                yield StreamEvent(type="rest", cursor=f"{state.seq + 1}.0.0.0", status=state.status)
+                yield StreamEvent(
+                    type="rest", cursor=f"{state.seq + 1}.0.0.0", status=senders_status(state, reader.own)
+                )
                 if not follow:
                     return
             elif not follow:

@@ -10,7 +10,7 @@ from threadline.edges.store import Head
 from threadline.edges.temporal.connection import holds_facts
 from threadline.errors import Refused, ServerUnavailable, StoreUnavailable
 from threadline.logic.state import State
-from threadline.logic.views import SessionView, view
+from threadline.logic.views import SessionView, senders_view
 
 
 def is_taken(client: Connection, session: str, state: State, sent: Sent | None) -> bool:
@@ -35,8 +35,11 @@ async def is_settled(client: Connection, session: str, seq: int) -> bool:
     return head is not None and head.seq == seq
 
 
-async def until_rest(client: Connection, session: str, sent: Sent | None) -> SessionView:
-    """Until the session has taken `sent` in, and then rests. Raises Refused if it refused it."""
+async def until_rest(client: Connection, session: str, sent: Sent | None, own: str | None) -> SessionView:
+    """Until the session has taken `sent` in, and then rests. Raises Refused if it refused it.
+
+    own: the signal whose turn the view is of. With None it is of the latest.
+    """
 
     def read() -> tuple[Head | None, SessionView | None]:
         head = client.store.head(session)
@@ -44,7 +47,7 @@ async def until_rest(client: Connection, session: str, sent: Sent | None) -> Ses
             return head, None
         with client.states.hold(session) as state:
             rests = is_taken(client, session, state, sent) and state.status != "running"
-            return head, view(state) if rests else None
+            return head, senders_view(state, own, client.store.scan(session)) if rests else None
 
     watch, began = StallWatch(client, session), time.monotonic()
     while True:

@@ -12,6 +12,7 @@ from threadline.journal.records import Definition, Message, OpenAsk, Status, Too
 from threadline.journal.values import fingerprint
 from threadline.logic.step import Read, Running, Step
 from threadline.logic.thread import Thread, estimate
+from threadline.logic.turns import Turns
 
 MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
 
@@ -43,6 +44,7 @@ class State:
     limits: dict[str, float | None] = field(default_factory=dict)  # those that a person raised
     signals: dict[str, str | None] = field(default_factory=dict)  # each id, with why it was ignored
     queue: deque[Message] = field(default_factory=deque)
+    senders: Turns = field(default_factory=Turns)
 
     values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
     fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
@@ -116,6 +118,7 @@ class State:
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
         self.error, self.usage, self.signals, self.broken = None, Usage(), {}, set()
+        self.senders.by_signal.clear()
         for thread in self.threads.values():
             thread.instructions, thread.corrections = None, 0
         self.questions[:0] = self.asking.values()
@@ -153,6 +156,7 @@ class State:
 
     def _cancelled(self, entry: e.Cancelled, at: datetime, run: str) -> None:
         self.active, self.cancelled, self.error = False, True, None
+        self.senders.cancel()
         self.steps, self.round, self.next, self.joins = {}, [], [], {}
         self.questions, self.answers, self.pause_after = [], {}, []
         self.threads = {id: thread for id, thread in self.threads.items() if id == e.MAIN}
@@ -166,9 +170,11 @@ class State:
 
     def _received(self, entry: e.Received, at: datetime, run: str) -> None:
         self.queue.append(entry.message)
+        self.senders.queue(entry.signal)
 
     def _turn_started(self, entry: e.TurnStarted, at: datetime, run: str) -> None:
         self.turns += 1
+        self.senders.start(self.turns, entry.signal)
         self.active, self.cancelled, self.reply, self.output, self.graph_steps = True, False, None, None, 0
         self.routed = False
         self.limits.pop("steps", None)
@@ -182,6 +188,7 @@ class State:
         self.active, self.output = False, entry.output
         if thread := self.threads.get(e.MAIN):
             self.reply = thread.messages[-1].content
+        self.senders.end(self.reply, self.output)
 
     def _thread_opened(self, entry: e.ThreadOpened, at: datetime, run: str) -> None:
         self.threads[entry.step] = Thread(entry.agent)

@@ -86,6 +86,39 @@ def view(state: State) -> SessionView:
     return summary(state).model_copy(update={"reply": state.reply, "output": state.output, "state": values(state)})
 
 
+def senders_view(state: State, signal: str | None, journal: Iterable[Checkpoint]) -> SessionView:
+    """The view for whoever sent a message or a start: of that turn, whatever others have sent before or since.
+
+    The journal is read only for a graph that has run again.
+    """
+    shown, turn = view(state), state.senders.by_signal.get(signal or "")
+    if turn is None or turn is state.senders.latest:
+        return shown
+    own: dict[str, Any] = {"reply": turn.reply, "output": turn.output}
+    if turn.ended:  # so any ask or failure is another turn's
+        own |= {"status": senders_status(state, signal), "asks": [], "error": None, "next": []}
+    if state.kind == "graph":
+        own["state"] = _values_after(turn.number, journal)
+    return shown.model_copy(update=own)
+
+
+def senders_status(state: State, signal: str | None) -> Status:
+    turn = state.senders.by_signal.get(signal or "")
+    if turn is None or turn is state.senders.latest or not turn.ended:
+        return state.status
+    return "cancelled" if turn.cancelled else "done" if state.kind == "graph" else "idle"
+
+
+def _values_after(turn: int | None, journal: Iterable[Checkpoint]) -> dict[str, Any]:
+    state = State()
+    for checkpoint in journal:
+        for entry in checkpoint.entries:
+            state.apply(entry, checkpoint.at, checkpoint.run)
+            if state.turns == turn and not state.active:
+                return values(state)
+    return values(state)
+
+
 def values(state: State) -> dict[str, Any]:
     """A graph's fields, or an agent's `messages` and `context`, as a copy that `edit` takes back."""
     copy: dict[str, Any] = _copy(state.values)
