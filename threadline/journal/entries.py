@@ -175,6 +175,7 @@ class Changed(Record):
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
     writer: str  # a step's name, or "input", "edit" or "migration"
+    delta: Any = None  # as stored, in place of a value that repeats much of the field. See `changes.whole`.
 
     def embedded(self) -> Sequence[Record]:
         """An agent's conversation, which only an edit sets. A graph may have a field of the same name."""
@@ -182,6 +183,23 @@ class Changed(Record):
             with suppress(ValidationError):
                 return [Message.model_validate(message) for message in self.value]
         return ()
+
+
+class WriteKept(Record):
+    """A write to a field that today's model lacks. Its reducer is unknown, so it waits until the field is back."""
+
+    type: Literal["write_kept"] = "write_kept"
+    field: str
+    value: Any = None
+    writer: str
+    ask: str | None = None  # if the value is an answer
+
+
+class KeptWritesMerged(Record):
+    """The changes that follow merge the writes that were kept for these fields. After an edit, it has replaced them."""
+
+    type: Literal["kept_writes_merged"] = "kept_writes_merged"
+    fields: list[str]
 
 
 class InvariantBroken(Record):
@@ -259,6 +277,7 @@ class Finished(Ended):
     reply: Reply | None = None
     goto: list[str] | None = None  # empty ends the graph
     question: Question | None = None
+    delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
 
 
 class Faulted(Ended):
@@ -385,6 +404,8 @@ Entry = Annotated[
     | Migrated
     | AnswerWritten
     | Changed
+    | WriteKept
+    | KeptWritesMerged
     | InvariantBroken
     | InvariantMended
     | Routed

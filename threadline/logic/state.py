@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from threadline.journal import entries as e
+from threadline.journal import changes, entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
 from threadline.journal.values import fingerprint
 from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Thread, estimate
+from threadline.logic.turns import Turns
 
 MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
 
@@ -45,9 +46,12 @@ class State:
     limits: dict[str, float | None] = field(default_factory=dict)  # those that a person raised
     signals: dict[str, str | None] = field(default_factory=dict)  # each id, with why it was ignored
     queue: deque[Message] = field(default_factory=deque)
+    senders: Turns = field(default_factory=Turns)
 
     values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
     fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
+    field_types: dict[str, str] = field(default_factory=dict)  # the latest of every field that it has ever had
+    kept_writes: list[e.WriteKept] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)  # invariants
     threads: dict[str, Thread] = field(default_factory=dict)
     reads: dict[str, Read] = field(default_factory=dict)
@@ -84,7 +88,7 @@ class State:
         self.lost.update(checkpoint.lost)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
-        getattr(self, f"_{entry.type}")(entry, at, run)
+        getattr(self, f"_{entry.type}")(changes.whole(entry, self.values), at, run)
         if isinstance(entry, e.Signalled) and entry.signal:
             self.signals[entry.signal] = entry.reason if isinstance(entry, e.Ignored) else None
 
@@ -130,6 +134,7 @@ class State:
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
         self.error, self.usage, self.signals, self.broken = None, Usage(), {}, set()
+        self.senders.by_signal.clear()
         for thread in self.threads.values():
             thread.instructions, thread.corrections = None, 0
         self.questions[:0] = self.asking.values()
@@ -142,6 +147,9 @@ class State:
         self.unfinished, self.cut_off = {id: step for id, step in self.steps.items() if not step.result}, {}
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
+        if self.definition and self.definition.fields != entry.definition.fields:
+            for step in self.steps.values():
+                step.redefined = True
         self.definition, self.version = entry.definition, entry.version
         self._forget_instructions()
 
@@ -165,6 +173,7 @@ class State:
 
     def _cancelled(self, entry: e.Cancelled, at: datetime, run: str) -> None:
         self.active, self.cancelled, self.error = False, True, None
+        self.senders.cancel()
         self.steps, self.unfinished, self.round, self.next, self.joins = {}, {}, [], [], {}
         self.questions, self.answers, self.pause_after = [], {}, []
         self.threads = {id: thread for id, thread in self.threads.items() if id == e.MAIN}
@@ -178,9 +187,11 @@ class State:
 
     def _received(self, entry: e.Received, at: datetime, run: str) -> None:
         self.queue.append(entry.message)
+        self.senders.queue(entry.signal)
 
     def _turn_started(self, entry: e.TurnStarted, at: datetime, run: str) -> None:
         self.turns += 1
+        self.senders.start(self.turns, entry.signal)
         self.active, self.cancelled, self.reply, self.output, self.graph_steps = True, False, None, None, 0
         self.routed = False
         self.limits.pop("steps", None)
@@ -194,6 +205,7 @@ class State:
         self.active, self.output = False, entry.output
         if thread := self.threads.get(e.MAIN):
             self.reply = thread.messages[-1].content
+        self.senders.end(self.reply, self.output)
 
     def _thread_opened(self, entry: e.ThreadOpened, at: datetime, run: str) -> None:
         self.threads[entry.step] = Thread(entry.agent)
@@ -222,6 +234,7 @@ class State:
 
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
         self.fields = entry.fields
+        self.field_types |= entry.fields
 
     def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
         del self.answers[entry.ask]
@@ -233,20 +246,13 @@ class State:
             return
         if self.kind == "agent":
             self._forget_instructions()
-        # Containers are copied on `set` because they then grow in place, and an entry must not.
-        match entry.op, entry.value:
-            case "set", list() | dict():
-                self.values[entry.field] = entry.value.copy()
-            case "append", _ if isinstance(self.values[entry.field], list):
-                self.values[entry.field] += entry.value if isinstance(entry.value, list) else [entry.value]
-            case "append", str():
-                self.values[entry.field] += entry.value
-            case "merge", dict():
-                self.values[entry.field].update(entry.value)
-            case "remove", _:
-                del self.values[entry.field]
-            case _:
-                self.values[entry.field] = entry.value
+        changes.apply(self.values, entry)
+
+    def _write_kept(self, entry: e.WriteKept, at: datetime, run: str) -> None:
+        self.kept_writes.append(entry)
+
+    def _kept_writes_merged(self, entry: e.KeptWritesMerged, at: datetime, run: str) -> None:
+        self.kept_writes = [write for write in self.kept_writes if write.field not in entry.fields]
 
     def _invariant_broken(self, entry: e.InvariantBroken, at: datetime, run: str) -> None:
         self.broken.add(entry.name)
