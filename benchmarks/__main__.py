@@ -30,8 +30,9 @@ def arguments() -> argparse.Namespace:
         parser.error(f'there is no measure "{unknown[0]}". Choose from: {", ".join(MEASURES)}')
     if (given.publish or given.saved) and (given.quick or given.json):
         parser.error("--publish and --saved go with neither --quick nor --json")
-    if given.publish and (installed() != list(SYSTEMS) or not find_spec("matplotlib")):
-        parser.error('--publish needs the peers and matplotlib: pip install -e ".[bench]"')
+    charted = publish.CHARTED.intersection(given.names or MEASURES)
+    if given.publish and charted and (installed() != list(SYSTEMS) or not find_spec("matplotlib")):
+        parser.error(f'publishing {min(charted)} needs the peers and matplotlib: pip install -e ".[bench]"')
     return given
 
 
@@ -68,7 +69,7 @@ def main() -> int:
         reports.append(found := publish.report(name, results[name]))
         print(found.text, publish.targets([found]), f"It took {results[name]['seconds']} s.", sep="\n\n", flush=True)
         if given.publish:  # after each, so that a run that is cut short leaves the page and the results alike
-            publish.publish(ROOT, results)
+            publish.publish(ROOT, results, name)
     if len(reports) > 1:
         print(f"\n## All targets\n\n{publish.targets(reports)}")
     print(f"\nResults are in {path}.")

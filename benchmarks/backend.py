@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from benchmarks.workload import CLERK, DONE, Message, filled
+from benchmarks.workload import CLERK, CROWD, DONE, Message, filled
 from threadline.testing.collector import decode
 
 _JOB = re.compile(rb"Job (\S+): read (\d+) pages of (\d+) bytes")
@@ -61,9 +61,20 @@ def _clerk(body: bytes) -> Message:
     return _calling(None, *wanted)
 
 
+def _crowd(body: bytes) -> Message:
+    """Told "TOOL COUNT SECONDS", makes that many calls in one reply, and then says how many came back right."""
+    asked, *later = json.loads(body)["messages"]
+    if later:
+        right = sum(message.get("tool_call_id") == f"call_{message['content']}" for message in later)
+        return {"role": "assistant", "content": f"{right} results."}
+    name, count, seconds = asked["content"].split()
+    return _calling(None, *((f"call_{n}", name, {"number": n, "seconds": float(seconds)}) for n in range(int(count))))
+
+
 async def complete(request: Request) -> Response:
     body = await request.body()
-    message = _clerk(body) if f'"model":"{CLERK}"'.encode() in body else _reader(body)
+    parts = {CLERK: _clerk, CROWD: _crowd}
+    message = next((part for name, part in parts.items() if f'"model":"{name}"'.encode() in body), _reader)(body)
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
     usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 10, "total_tokens": len(body) // 4 + 10}
     envelope = {"id": "scripted", "object": "chat.completion", "created": 0, "model": "scripted"}

@@ -4,10 +4,12 @@ import asyncio
 import inspect
 import json
 import os
+import re
 import sys
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -57,6 +59,19 @@ class Server(DevServer):
     def pid(self) -> int:
         assert self._child is not None
         return self._child.pid
+
+    def counter(self, name: str, by: str, **only: str) -> Counter[str]:
+        """One of the server's own metrics, added up by a label. It is up to a second old."""
+        port = re.search(r"Metrics: +http://[^:]+:(\d+)", self.log.read_text())
+        assert port is not None
+        with _DIRECT.open(f"http://{LOOPBACK}:{port[1]}/metrics", timeout=120) as reply:
+            found = re.findall(rf"^{name}\{{(.*)\}} (\S+)$", reply.read().decode(), re.MULTILINE)
+        counts: Counter[str] = Counter()
+        for text, count in found:
+            labels = dict(re.findall(r'(\w+)="(.*?)"', text))
+            if only.items() <= labels.items():
+                counts[labels[by]] += int(float(count))
+        return counts
 
 
 class Lab:

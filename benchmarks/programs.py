@@ -1,6 +1,7 @@
 """The threadline programs that are measured."""
 
 import asyncio
+import ctypes
 import operator
 import os
 import time
@@ -8,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from benchmarks.workload import CLERK, READER, read_page
+from benchmarks.workload import CLERK, CROWD, READER, read_page
 from threadline import Agent, Ask, Context, Goto, Graph, Limits, Model, Threadline, Window, tool
 
 LEDGER = "BENCHMARK_LEDGER"  # names the file in which steps note that they ran
@@ -37,6 +38,51 @@ async def pay(ctx: Context, amount: int) -> str:
 reader = _reader()
 clerk = Agent("clerk", model=Model(CLERK, stream=False), tools=[pay])
 foreman = Agent("foreman", model=clerk.model, tools=[pay, _reader(Window(tokens=4000))], limits=_ENDLESS)
+
+
+@tool(idempotent=False)
+def burn(number: int, seconds: float) -> int:
+    """Use so much CPU, in plain Python."""
+    _note("began", number, os.getpid())
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(1000))
+    _note("ended", number, os.getpid())
+    return number
+
+
+@tool(idempotent=False)
+def hold(number: int, seconds: float) -> int:
+    """Keep every other thread of the interpreter from running, as a C extension can."""
+    _note("began", number, os.getpid())
+    ctypes.PyDLL(None).sleep(int(seconds))
+    _note("ended", number, os.getpid())
+    return number
+
+
+@tool
+async def echo(number: int, seconds: float) -> int:
+    """Give the number back."""
+    _note(number)
+    await asyncio.sleep(seconds)
+    return number
+
+
+crowd = Agent("crowd", model=Model(CROWD, stream=False), tools=[burn, hold, echo])
+
+
+class Naps(BaseModel):
+    seconds: list[float]  # of each step that is still to come
+
+
+naps = Graph("naps", Naps)
+
+
+@naps.step(goes_to="nap")
+async def nap(state: Naps) -> Goto:
+    await asyncio.sleep(state.seconds[0])
+    _note(state.seconds[0])
+    return Goto("nap" if state.seconds[1:] else None, update={"seconds": state.seconds[1:]})
 
 
 class Count(BaseModel):
@@ -71,4 +117,4 @@ def look(state: Draft) -> Ask:
 
 
 _SHORT_RUNS = {"max_history_events": 100} if SHORT_RUNS in os.environ else {}
-plugin = Threadline(clerk, foreman, counter, review, **_SHORT_RUNS)
+plugin = Threadline(clerk, foreman, crowd, naps, counter, review, **_SHORT_RUNS)

@@ -10,6 +10,7 @@ from benchmarks.report import Report, Verdict, table
 PAGE = Path("docs/benchmarks.md")
 CHART = Path("docs/images/benchmarks.svg")
 RESULTS = Path("benchmarks/results.json")
+CHARTED = {"speed", "long"}  # the only measures that have peers, too
 
 
 def report(name: str, result: dict[str, Any]) -> Report:
@@ -51,8 +52,9 @@ def _machines(results: dict[str, Any]) -> str:
     return "\n\n".join(f"{', '.join(names)}: measured {words}" for words, names in measured.items())
 
 
-def publish(root: Path, results: dict[str, Any]) -> None:
-    from benchmarks import chart
-
+def publish(root: Path, results: dict[str, Any], changed: str) -> None:
     (root / PAGE).write_text(rewritten((root / PAGE).read_text(), results))
-    chart.draw(root / CHART, results)
+    if changed in CHARTED:
+        from benchmarks import chart
+
+        chart.draw(root / CHART, results)

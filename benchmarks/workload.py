@@ -10,8 +10,9 @@ if TYPE_CHECKING:
 
 Message = dict[str, Any]
 
-READER = "reader"  # the scripted model's two parts
+READER = "reader"  # the scripted model's parts
 CLERK = "clerk"
+CROWD = "crowd"
 DONE = "All done."
 
 _FIELDS = {"job": {"type": "string"}, "number": {"type": "integer"}, "size": {"type": "integer"}}

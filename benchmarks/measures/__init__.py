@@ -1,8 +1,8 @@
 """Each measure has `run(quick, systems)`, which returns plain readings, and `report(readings)`, which judges them."""
 
-from benchmarks.measures import endurance, graph, imports, kill, long, reads, speed, waiting
+from benchmarks.measures import billed, busy, endurance, graph, imports, kill, long, reads, speed, waiting, wide
 
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (speed, long, graph, kill, waiting, reads, imports, endurance)
+    for module in (speed, long, graph, kill, busy, billed, wide, waiting, reads, imports, endurance)
 }

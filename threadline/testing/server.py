@@ -11,11 +11,14 @@ from threadline.edges.devserver.temporal_cli import SETTING
 
 
 class Server(DevServer):
-    """`with Server() as server:` runs one on free ports, with its database in a temporary folder."""
+    """`with Server() as server:` runs one on free ports, with its database in a temporary folder.
 
-    def __init__(self, ui: bool = False) -> None:
+    With `eager=False` any worker may be given a step, as on a production server.
+    """
+
+    def __init__(self, ui: bool = False, *, eager: bool = True) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="threadline-server-", ignore_cleanup_errors=True)
-        super().__init__(Path(self._folder.name), free_port(), ui=ui)
+        super().__init__(Path(self._folder.name), free_port(), ui=ui, eager=eager)
 
     @property
     def env(self) -> dict[str, str]:

@@ -8,8 +8,6 @@ from threadline.edges.devserver.temporal_cli import find_cli
 from threadline.errors import ServerUnavailable
 
 _OPTIONS = [
-    # A worker then gets its own activities in the reply, which saves a poll for each step.
-    *("--dynamic-config-value", "system.enableActivityEagerExecution=true"),
     # The server has one shard, and would read its queue only 20 times a second.
     *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
     # `delete` then takes a second and not thirty, and leaves no text in the file's free pages.
@@ -20,15 +18,25 @@ _READY = re.compile(r"^(Temporal )?Server: ", re.MULTILINE)
 
 
 class DevServer(Restartable):
-    """A server on a loopback port. Its database and log are in `folder`, so it survives restarts."""
+    """A server on a loopback port. Its database and log are in `folder`, so it survives restarts.
+
+    eager: give a worker its own activities in the reply, which saves a poll for each step. A production server doesn't.
+    """
 
     def __init__(
-        self, folder: Path, port: int, *, host: str = LOOPBACK, ui: bool = True, namespace: str = "default"
+        self,
+        folder: Path,
+        port: int,
+        *,
+        host: str = LOOPBACK,
+        ui: bool = True,
+        namespace: str = "default",
+        eager: bool = True,
     ) -> None:
         self.cli = find_cli()
         self.database = folder / "temporal.db"
         self.log = folder / "temporal.log"
-        self._host, self._port, self._namespace = host, port, namespace
+        self._host, self._port, self._namespace, self._eager = host, port, namespace, eager
         self._ui_port = free_port(port + 1000, host) if ui else None
 
     @property
@@ -51,6 +59,7 @@ class DevServer(Restartable):
             )
         command = [str(self.cli), "server", "start-dev", "--ip", self._host, "--port", str(self._port)]
         command += ["--db-filename", str(self.database), "--namespace", self._namespace, *_OPTIONS]
+        command += ["--dynamic-config-value", f"system.enableActivityEagerExecution={str(self._eager).lower()}"]
         command += ["--ui-port", str(self._ui_port)] if self._ui_port else ["--headless"]
         try:
             self.database.parent.mkdir(parents=True, exist_ok=True)
