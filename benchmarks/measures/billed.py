@@ -18,6 +18,7 @@ async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
         lab.start()
         lab.worker()
         client = lab.client()
+        await client.reach()
         without = await _actions(lab, client, "without", [0.0])
         return {"seconds": seconds, "without": without, "with": await _actions(lab, client, "with", [0.0, seconds])}
 

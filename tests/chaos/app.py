@@ -1,47 +1,76 @@
-"""The application that the workers run. CHAOS_VERSION stands for a deploy: prompts, tools and state differ."""
+"""The application that the workers run.
+
+Release N adds the state field `drafts_N`, the tool `extra_N` and the program `offer_N`, makes `extra_N-1` need
+approval, and changes the prompt.
+"""
 
 import asyncio
+import inspect
 import operator
 import os
+import time
 from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
-from tests.chaos import sabotage, traps
-from tests.chaos.ledger import record
+from tests.chaos import afflictions, sabotage, traps
+from tests.chaos.ledger import RELEASE, recorded, story_name
 from threadline import Agent, Ask, Context, Goto, Graph, Retry, Threadline, tool
 
-VERSION = int(os.environ.get("CHAOS_VERSION", "0"))
 ROUNDS = 2
+DEADLINE = 2.0  # seconds, for an offer
+NOBODY = "nobody"  # its answer then
+RECOVER_WITHIN = 3.0
+ROLLBACK_AFTER = 6.0
+
+_RELEASES = range(RELEASE + 1)
 _WORK = 0.15  # seconds, so that faults land inside steps
+_WIRE_TIMEOUT = 1.0
+
+
+async def _work(ctx: Context, ref: str, **facts: bool | int) -> str:
+    with recorded(ctx, ref, **facts) as token:
+        await asyncio.sleep(_WORK)
+    return token
 
 
 @tool
 async def look_up(ctx: Context, ref: str) -> str:
-    token = record(ctx, ref)
-    await asyncio.sleep(_WORK)
+    with recorded(ctx, ref) as token:
+        await ctx.memory.put((story_name(ctx),), ref, token)
+        await asyncio.sleep(_WORK)
     return token
 
 
 @tool(approval=True)
 async def pay(ctx: Context, ref: str, amount: int, shaky: bool) -> str:
-    token = record(ctx, ref, effect=True, amount=amount)
-    await asyncio.sleep(_WORK)
-    if shaky and ctx.attempt == 1:
-        raise ConnectionError("the bank hung up after taking the payment")
+    with recorded(ctx, ref, effect=True, amount=amount) as token:
+        await asyncio.sleep(_WORK)
+        if shaky and ctx.attempt == 1:
+            raise ConnectionError("the bank hung up after taking the payment")
     return token
 
 
-@tool
-def unused() -> None:
-    """Only some deploys have this."""
+@tool(approval=True, timeout=_WIRE_TIMEOUT)
+def wire(ctx: Context, ref: str, amount: int) -> str:
+    with recorded(ctx, ref, effect=True, amount=amount) as token:
+        time.sleep(_WIRE_TIMEOUT + 1 if traps.take(traps.SLOW_PAYMENT) else _WORK)
+    return token
+
+
+def _extra(release: int) -> Any:
+    @tool(name=f"extra_{release}", approval=release < RELEASE, idempotent=True)
+    async def extra(ctx: Context, ref: str, amount: int) -> str:
+        return await _work(ctx, ref, amount=amount, guarded=release < RELEASE)
+
+    return extra
 
 
 clerk = Agent(
     "clerk",
     model="scripted",
-    instructions=lambda ctx: f"{ctx.session_id} version {VERSION}",
-    tools=[look_up, pay, *([unused] if VERSION % 2 else [])],
+    instructions=lambda ctx: f"{story_name(ctx)} release {RELEASE}",
+    tools=[look_up, pay, wire, *map(_extra, _RELEASES)],
     retry=Retry(attempts=4, delay=0.1),
 )
 
@@ -51,33 +80,25 @@ class Order(BaseModel):
     round: int = 0
 
 
-class LaterOrder(Order):
-    note: str = ""
-
-
-order: Graph[Any] = Graph("order", LaterOrder if VERSION % 2 else Order)
-
-
-async def _work(ctx: Context, name: str, round: int, effect: bool = False) -> dict[str, Any]:
-    token = record(ctx, f"{name}-{round}", effect)
-    await asyncio.sleep(_WORK)
-    return {"log": [token]}
+_DRAFTS: dict[str, Any] = {f"drafts_{release}": (Annotated[list[str], operator.add], []) for release in _RELEASES}
+order: Graph[Any] = Graph("order", create_model("Order", __base__=Order, **_DRAFTS))
 
 
 @order.step()
 async def plan(state: Order, ctx: Context) -> dict[str, Any]:
-    return await _work(ctx, "plan", state.round)
+    return {"log": [await _work(ctx, f"plan-{state.round}")]}
 
 
 @order.step(after=plan, retry=Retry(attempts=4, delay=0.1))
 async def draft(state: Order, ctx: Context) -> dict[str, Any]:
     await ctx.llm(f"Draft {state.round}", model="scripted", instructions=f"{ctx.session_id} graph")
-    return await _work(ctx, "draft", state.round)
+    token = await _work(ctx, f"draft-{state.round}")
+    return {"log": [token], f"drafts_{RELEASE}": [token]}
 
 
 @order.step(after=plan, idempotent=False)
 async def charge(state: Order, ctx: Context) -> dict[str, Any]:
-    return await _work(ctx, "charge", state.round, effect=True)
+    return {"log": [await _work(ctx, f"charge-{state.round}", effect=True)]}
 
 
 @order.step(after=[draft, charge])
@@ -90,9 +111,31 @@ def repeat(state: Order) -> Goto:
     return Goto(plan if state.round + 1 < ROUNDS else None, update={"round": state.round + 1})
 
 
+class Offer(BaseModel):
+    taken_by: str = ""
+
+
+def _offer(release: int) -> Graph[Offer]:
+    offer = Graph(f"offer_{release}", Offer)
+
+    @offer.step()
+    async def make(state: Offer, ctx: Context) -> Ask:
+        await _work(ctx, "make")
+        return Ask("Who takes it?", into="taken_by", deadline=DEADLINE, default=NOBODY)
+
+    @offer.step(after=make)
+    async def close(state: Offer, ctx: Context) -> None:
+        await _work(ctx, "close")
+
+    return offer
+
+
+_NEW = {"recover_within": RECOVER_WITHIN, "rollback_after": ROLLBACK_AFTER}  # TEMPORARY
+_NEW = {k: v for k, v in _NEW.items() if k in inspect.signature(Threadline).parameters}
 # A short history, so that most sessions continue as new at least once.
-plugin = Threadline(clerk, order, max_history_events=120)
+plugin = Threadline(clerk, order, *map(_offer, _RELEASES), max_history_events=120, **_NEW)
 
 if "CHAOS_FOLDER" in os.environ:
     traps.install()
+    afflictions.install()
     sabotage.install(os.environ.get("CHAOS_BREAK"))

@@ -2,36 +2,60 @@
 
 import json
 import os
+import time
 import uuid
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from opentelemetry import trace
 
 from threadline import Context
 
+RELEASE = int(os.environ.get("CHAOS_RELEASE", "0"))  # of the application, in this worker
+
 
 @dataclass(frozen=True)
 class Execution:
-    session: str
+    """Its times are monotonic, which all processes share and no fault skews."""
+
+    story: str
     ref: str  # which piece of work it is, in the application's own terms
     key: str
     attempt: int
     span: str
     token: str  # unique to this execution, and part of its result
-    effect: bool  # not idempotent
+    worker: str
+    release: int
+    began: float
+    returned: float | None = None
+    effect: bool = False  # not idempotent
     amount: int | None = None
+    guarded: bool = False  # this worker's code asks for approval, and the release before it didn't
 
 
-def record(ctx: Context, ref: str, effect: bool = False, amount: int | None = None) -> str:
+def story_name(ctx: Context) -> str:
+    """An id that is used again has a second story."""
+    return ctx.context.get("story", ctx.session_id)
+
+
+@contextmanager
+def recorded(ctx: Context, ref: str, **facts: bool | int) -> Iterator[str]:
+    """Note that the work began, give its token, and note it again if it comes to its end."""
     span = f"{trace.get_current_span().get_span_context().span_id:016x}"
-    token = f"{ref}@{uuid.uuid4().hex[:8]}"
-    execution = Execution(ctx.session_id, ref, ctx.idempotency_key, ctx.attempt, span, token, effect, amount)
+    token, where = f"{ref}@{uuid.uuid4().hex[:8]}", (os.environ["CHAOS_WORKER"], RELEASE, time.monotonic())
+    _write(execution := Execution(story_name(ctx), ref, ctx.idempotency_key, ctx.attempt, span, token, *where, **facts))
+    yield token
+    _write(replace(execution, returned=time.monotonic()))
+
+
+def _write(execution: Execution) -> None:
     with (Path(os.environ["CHAOS_FOLDER"]) / "ledger.jsonl").open("ab", buffering=0) as file:
         file.write(json.dumps(asdict(execution)).encode() + b"\n")
-    return token
 
 
 def read(folder: Path) -> list[Execution]:
     path = folder / "ledger.jsonl"
-    return [Execution(**json.loads(line)) for line in path.read_text().splitlines()] if path.exists() else []
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return list({execution.token: execution for execution in (Execution(**json.loads(x)) for x in lines)}.values())

@@ -6,126 +6,158 @@ import os
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from pprint import pformat
 
-from tests.chaos import ledger
-from tests.chaos.checker import Violation, check
-from tests.chaos.faults import FAULTS, World
+from tests.chaos.checker import Violation, check, coverage
+from tests.chaos.checker.evidence import Evidence, gather
+from tests.chaos.checker.steps import results_kept
+from tests.chaos.faults import FAULTS
+from tests.chaos.fleet import Fleet, Worker
 from tests.chaos.people import People
 from tests.chaos.script import Script
+from tests.chaos.settling import read_memories, settle
+from tests.chaos.stores import Operated, SqliteStore
+from tests.chaos.story import Story
+from tests.chaos.timeline import Timeline
+from tests.chaos.world import World
 from tests.support import ROOT
 from threadline import connect
-from threadline.testing import Collector, ScriptedModel, Server, WorkerProcess
+from threadline.testing import Collector, ScriptedModel, Server
 
-_FAULTS_AT_ONCE = 3
+_PROGRAMS = ("clerk", "order", "clerk", "offer", "clerk", "order")
+_LATE_RESULTS = 8.0  # seconds to wait for those that are still on their way
 
 
 @dataclass(frozen=True)
 class Options:
     seed: int = 1
-    faults: int = 1000
-    workers: int = 3
-    at_once: int = 8  # sessions
+    faults: int = 2000
+    only: tuple[str, ...] = ()  # the faults to draw from, if not all
+    releases: tuple[int, ...] = (0, 0, 1)  # a worker starts on each
+    sessions_at_once: int = 8
+    faults_at_once: int = 5
+    settle: float = 300  # seconds for everything to come to rest after the last fault
     sabotage: str | None = None
-    settle: float = 240  # seconds for everything to come to rest after the last fault
+    rounds: int = 1  # of faults and checks, until the rule that is sabotaged notices
 
 
 @dataclass(frozen=True)
 class Report:
     faults: Counter[str]
-    sessions: int
-    forks: int
-    executions: int
-    unknown_outcomes: int
-    spans: int
+    coverage: dict[str, int]
     violations: list[Violation]
 
 
+Progress = Callable[[int, int], None]  # faults and sessions so far
+
+
 async def run(
-    options: Options,
-    server: Server,
-    folder: Path,
-    restart_store: Callable[[], None] | None = None,
-    progress: Callable[[int, int], None] = lambda faults, sessions: None,
+    options: Options, server: Server, folder: Path, store: Operated | None = None, progress: Progress = lambda *_: None
 ) -> Report:
     """The environment must name the server, and a store and task queue that nothing else uses."""
-    script = Script()
+    landed: Counter[str] = Counter()
+    draws = _draws(options)
+    async with _world(options, server, folder, store) as world:
+        for _ in range(options.rounds):
+            await _storm(options, world, draws, landed, progress)
+            violations = check(cases := await _evidence(world))
+            if any(violation.rule == options.sabotage for violation in violations):
+                break
+        _keep(world, cases, violations)
+        return Report(landed, coverage(cases), violations)
+
+
+@asynccontextmanager
+async def _world(options: Options, server: Server, folder: Path, store: Operated | None) -> AsyncIterator[World]:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))  # faults block threads for seconds
+    script, timeline = Script(), Timeline()
     with ExitStack() as stack:
         model = stack.enter_context(ScriptedModel(script, record=False))
         collector = stack.enter_context(Collector())
         env = {**model.env, **collector.env, "PYTHONPATH": str(ROOT), "CHAOS_FOLDER": str(folder)}
-        env["CHAOS_BREAK"] = options.sabotage or ""
-        workers = [WorkerProcess("tests.chaos.app", env) for _ in range(options.workers)]
-        for number, worker in enumerate(workers):
+        env |= {"CHAOS_BREAK": options.sabotage or "", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
+        fleet = Fleet(Worker(env, timeline) for _ in options.releases)
+        fleet.newest = max(options.releases)
+        for number, worker in enumerate(fleet):
             stack.callback(lambda w=worker, n=number: (folder / f"worker-{n}.log").write_text(w.log))  # type: ignore[misc]
             stack.callback(worker.kill)
-        await asyncio.gather(*(asyncio.to_thread(worker.start) for worker in workers))
+        for release in sorted(set(options.releases)):  # in turn, since that is what makes one the newer
+            await asyncio.gather(*(w.begin(r) for w, r in zip(fleet, options.releases, strict=True) if r == release))
         client = await connect()
         stack.callback(client.close)
-        world = World(folder, server, collector, script, People(client), workers, restart_store)
-
-        landed = await _storm(options, world, progress)
-        stories, executions = world.people.stories, ledger.read(folder)
-        spans = list(collector.spans)
-        return Report(
-            faults=landed,
-            sessions=len(stories),
-            forks=sum(story.source is not None for story in stories),
-            executions=len(executions),
-            unknown_outcomes=len({s.span_id for s in spans if "unknown_outcome" in s.attributes.values()}),
-            spans=len({span.span_id for span in spans}),
-            violations=check(stories, executions, script.requests, spans),
-        )
+        store = store or SqliteStore(Path(client.store.db.name))
+        yield World(folder, server, store, collector, script, People(client), fleet, timeline)
 
 
-async def _storm(options: Options, world: World, progress: Callable[[int, int], None]) -> Counter[str]:
-    landed: Counter[str] = Counter()
-    draws, numbers, calm = _draws(options.seed), itertools.count(), asyncio.Event()
-    prefix = os.environ.get("THREADLINE_TASK_QUEUE", "chaos")
+async def _storm(
+    options: Options, world: World, draws: Iterator[tuple[str, random.Random]], landed: Counter[str], progress: Progress
+) -> None:
+    people, calm, goal = world.people, asyncio.Event(), landed.total() + options.faults
+    prefix, numbers = os.environ.get("THREADLINE_TASK_QUEUE", "chaos"), itertools.count(len(people.stories))
 
     async def make_faults() -> None:
-        while landed.total() < options.faults:
+        while landed.total() < goal:
             name, rng = next(draws)
             await asyncio.sleep(rng.uniform(0.1, 0.6))
             if await FAULTS[name][0](world, rng):
                 landed[name] += 1
-                progress(landed.total(), len(world.people.stories))
+                progress(landed.total(), len(people.stories))
 
     async def use_sessions() -> None:
         while True:
             number = next(numbers)
-            program = "order" if number % 3 == 1 else "clerk"
-            await world.people.live(f"{prefix}-{number}", program, random.Random(f"{options.seed} {number}"))
+            id, program = f"{prefix}-{number}", _PROGRAMS[number % len(_PROGRAMS)]
+            story = Story(id, id, f"offer_{world.workers.serving()}" if program == "offer" else program)
+            await people.live(story, random.Random(f"{options.seed} {number}"))
             if calm.is_set():
                 return
 
-    users = asyncio.gather(*(use_sessions() for _ in range(options.at_once)))
-    storm = asyncio.gather(*(make_faults() for _ in range(_FAULTS_AT_ONCE)))
+    users = asyncio.gather(*(use_sessions() for _ in range(options.sessions_at_once)))
+    storm = asyncio.gather(*(make_faults() for _ in range(options.faults_at_once)))
     try:
         await asyncio.wait([users, storm], return_when=asyncio.FIRST_COMPLETED)
         await (users if users.done() else storm)
         calm.set()
-        deadline = time.monotonic() + options.settle
         with suppress(TimeoutError):  # the checker reports what never came to rest
-            await asyncio.wait_for(users, options.settle)
+            async with asyncio.timeout(options.settle):
+                await users
+                await settle(world)
     finally:
-        users.cancel()
-        storm.cancel()
-    store = world.people.client.store
-    while store.db.query("SELECT 1 FROM sessions WHERE exported < seq OR status = 'running' LIMIT 1"):
-        if time.monotonic() > deadline:
-            break
-        await asyncio.sleep(0.1)
-    for story in world.people.stories:  # a late signal or a reset must not have moved it since
-        story.end = story.end and await world.people.client.session(story.id).view()
-    return landed
+        for task in (users, storm, *people.tasks):
+            task.cancel()
 
 
-def _draws(seed: int) -> Iterator[tuple[str, random.Random]]:
-    rng = random.Random(seed)
+async def _evidence(world: World) -> list[Evidence]:
+    for story in world.people.stories:
+        if story.program == "clerk" and story.end and not story.deleted:
+            await read_memories(world, story)
+    # A payment can return after its session has ended, and nothing shows that its result is on its way.
+    deadline = time.monotonic() + _LATE_RESULTS
     while True:
-        (name,) = rng.choices(list(FAULTS), [weight for _, weight in FAULTS.values()])
+        cases = list(gather(world))
+        if time.monotonic() > deadline or not any(any(results_kept(evidence)) for evidence in cases):
+            return cases
+        await asyncio.sleep(0.25)
+
+
+def _draws(options: Options) -> Iterator[tuple[str, random.Random]]:
+    rng, names = random.Random(options.seed), options.only or list(FAULTS)
+    while True:
+        (name,) = rng.choices(names, [FAULTS[name][1] for name in names])
         yield name, random.Random(rng.random())
+
+
+def _keep(world: World, cases: list[Evidence], violations: list[Violation]) -> None:
+    """What the driver alone knows of the sessions that broke a rule."""
+    broken = {violation.session for violation in violations}
+    for evidence in (evidence for evidence in cases if evidence.story.name in broken):
+        spans = [(span.span_id, span.name, span.error, span.attributes) for span in evidence.spans]
+        text = pformat((evidence.story, evidence.executions, spans), width=200)
+        (world.folder / f"{evidence.story.name}.txt").write_text(text)
+    (world.folder / "timeline.txt").write_text(pformat(world.timeline, width=200))
+    (world.folder / "violations.txt").write_text(pformat(violations, width=200))

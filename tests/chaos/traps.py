@@ -1,6 +1,6 @@
-"""Kills and freezes that land exactly before or after a write to the store.
+"""Faults that land at an exact place in a worker, such as just before or after a write to the store.
 
-The driver drops a file that names the place. The first worker to pass there takes it and signals itself.
+The driver drops a file that names the place. The first worker to pass there takes it.
 """
 
 import os
@@ -9,15 +9,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.store import Store
 from threadline.edges.store.outbox import Outbox
 from threadline.edges.store.scratch import Scratch
 
-WRITES = {"checkpoint": (Store, "append"), "note": (Scratch, "note"), "outbox": (Outbox, "record")}
+SLOW_PAYMENT = "slow-payment"
+WRITES = {
+    "checkpoint": (Store, "append"),
+    "note": (Scratch, "note"),
+    "outbox": (Outbox, "record"),
+    "memory": (AttemptMemory, "_commit"),
+    "stream": (Scratch, "add_delta"),
+}
 
 
-def trap_file(folder: Path, place: str, signal_name: str) -> Path:
-    return folder / f"{place}.{signal_name}.trap"
+def trap_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.trap"
 
 
 def sprung_by(trap: Path) -> int | None:
@@ -28,14 +36,19 @@ def sprung_by(trap: Path) -> int | None:
     return None
 
 
+def take(name: str) -> bool:
+    trap = trap_file(Path(os.environ["CHAOS_FOLDER"]), name)
+    try:
+        trap.rename(f"{trap}.{os.getpid()}")
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def _pass(place: str) -> None:
     for name in ("SIGKILL", "SIGSTOP"):
-        trap = trap_file(Path(os.environ["CHAOS_FOLDER"]), place, name)
-        try:
-            trap.rename(f"{trap}.{os.getpid()}")
-        except FileNotFoundError:
-            continue
-        os.kill(os.getpid(), getattr(signal, name))
+        if take(f"{place}.{name}"):
+            os.kill(os.getpid(), getattr(signal, name))
 
 
 def install() -> None:

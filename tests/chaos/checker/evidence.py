@@ -1,0 +1,66 @@
+"""Everything that is known about each session from outside."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tests.chaos import ledger
+from tests.chaos.ledger import Execution
+from tests.chaos.story import Story
+from tests.chaos.timeline import Timeline
+from tests.chaos.world import World
+from threadline.testing.collector import ReceivedSpan
+
+
+@dataclass(frozen=True)
+class Evidence:
+    story: Story
+    executions: list[Execution]
+    inherited: list[Execution]  # a fork's source's
+    requests: list[list[dict[str, Any]]]  # the conversations that the model was sent
+    replies: list[str]
+    spans: list[ReceivedSpan]  # every copy
+    timeline: Timeline
+
+    @cached_property
+    def by_ref(self) -> dict[str, list[Execution]]:
+        grouped = defaultdict(list)
+        for execution in self.executions:
+            grouped[execution.ref].append(execution)
+        return grouped
+
+    @cached_property
+    def by_token(self) -> dict[str, Execution]:
+        return {execution.token: execution for execution in (*self.inherited, *self.executions)}
+
+    @cached_property
+    def rewound(self) -> bool:
+        """Whether it was alive while the store lost commits."""
+        last = max([self.story.ended, *(run.returned + 1 for run in self.executions if run.returned)])
+        return self.timeline.any("rewind", self.story.began, last)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Empty if it never came to rest, which the `state` rule reports."""
+        return (self.story.end and self.story.end.state) or {}
+
+    @property
+    def waits(self) -> list[dict[str, Any]]:
+        found = {span.data: span for span in self.spans if span.attributes.get("threadline.role") == "wait"}
+        return [span.attributes for span in found.values()]
+
+
+def gather(world: World) -> Iterator[Evidence]:
+    executions, spans, stories = defaultdict(list), defaultdict(list), world.people.stories
+    for execution in ledger.read(world.folder):
+        executions[execution.story].append(execution)
+    deleted = {story.end.trace_id: story.name for story in stories if story.deleted and story.end}
+    latest = {story.id: story.name for story in stories}
+    for span in list(world.collector.spans):
+        spans[deleted.get(span.trace_id) or latest.get(span.attributes.get("session.id"))].append(span)
+    for story in stories:
+        name, inherited = story.name, executions[story.source.name] if story.source else []
+        requests, replies = world.script.requests[name], world.script.replies[name]
+        yield Evidence(story, executions[name], inherited, requests, replies, spans[name], world.timeline)

@@ -1,0 +1,72 @@
+"""The two stores as an operator handles them: interrupted, backed up and restored while workers are connected."""
+
+import random
+import shutil
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Protocol
+
+from tests.chaos.timeline import Kind
+from tests.postgres import Postgres
+
+
+class Operated(Protocol):
+    """Every call blocks."""
+
+    interruption: Kind
+
+    def interrupt(self, rng: random.Random) -> None: ...
+
+    def back_up(self) -> None: ...
+
+    def restore(self) -> None: ...
+
+
+class SqliteStore:
+    interruption: Kind = "stall"
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._backup = path, path.with_name("backup.db")
+
+    def interrupt(self, rng: random.Random) -> None:
+        with closing(sqlite3.connect(self._path, timeout=60)) as lock:
+            lock.execute("BEGIN IMMEDIATE")
+            time.sleep(rng.choice([0.5, 1, 2, 6]))
+
+    def back_up(self) -> None:
+        _copy(self._path, self._backup)
+
+    def restore(self) -> None:
+        _copy(self._backup, self._path)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """What the `sqlite3` shell's `.backup` and `.restore` do."""
+    with closing(sqlite3.connect(source, timeout=60)) as read, closing(sqlite3.connect(target, timeout=60)) as written:
+        read.backup(written)
+
+
+class PostgresStore(Postgres):
+    interruption: Kind = "outage"
+
+    def interrupt(self, rng: random.Random) -> None:
+        self.stop(signal.SIGQUIT)
+        self.start()
+
+    def back_up(self) -> None:
+        options = ["-d", self.url(), "-D", self._folder / "backup", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        subprocess.run([*self._prefix, self._programs / "pg_basebackup", *options], cwd=self._folder, check=True)
+
+    def restore(self) -> None:
+        """The server crashes, and the copy takes its address, as a replica does in a failover."""
+        self.stop(signal.SIGQUIT)
+        shutil.rmtree(self._folder / "data")
+        (self._folder / "backup").rename(self._folder / "data")
+        self.start()
+
+    def dump(self, path: Path) -> None:
+        subprocess.run([self._programs / "pg_dump", "-d", self.url(), "-f", path], check=True)
