@@ -7,7 +7,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 
-.PHONY: demo test test-oldest lint bench chaos airline install-check local-model phoenix
+.PHONY: demo test test-oldest lint bench chaos sabotage airline install-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
@@ -30,6 +30,9 @@ bench: $(VENV)/.has-bench
 
 chaos: $(VENV)/.has-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+sabotage: $(VENV)/.has-dev
+	$(BIN)/pytest -n 2 tests/chaos/sabotaged.py $(ARGS)
 
 airline: $(VENV)/.has-base
 	$(BIN)/python tests/checks/airline.py $(SHARED)/recordings/airline $(ARGS)

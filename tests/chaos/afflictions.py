@@ -4,9 +4,12 @@ import ctypes
 import os
 import threading
 import time
-from pathlib import Path
 
 import time_machine
+
+from tests.chaos import traps
+
+HOG_SECONDS = 5  # longer than it takes to notice a dead worker
 
 _BUSY_THREADS = 6
 
@@ -16,33 +19,23 @@ def skewed(seconds: float) -> time_machine.travel:
     return time_machine.travel(time.time() + seconds, tick=True)
 
 
-def hog_file(folder: Path, worker: str) -> Path:
-    """The driver writes "KIND SECONDS" here, and the worker removes it when that is over."""
-    return folder / f"{worker}.hog"
+def _spin(until: float) -> None:
+    while time.monotonic() < until:
+        sum(range(1000))
 
 
-def _spin(seconds: int) -> None:
-    def spin() -> None:
-        while time.monotonic() < end:
-            sum(range(1000))
-
-    end, threads = time.monotonic() + seconds, [threading.Thread(target=spin) for _ in range(_BUSY_THREADS)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-
-
-def _hog_when_told(order: Path) -> None:
-    while True:
-        time.sleep(0.05)
-        if order.exists() and (words := order.read_text().split()):
-            {"threads": _spin, "gil": ctypes.PyDLL(None).sleep}[words[0]](int(words[1]))
-            order.unlink()
+def in_step() -> None:
+    """Hogs and freezes begin inside a step, so that there is one to be taken for lost."""
+    traps.pass_by("step")
+    if traps.take("gil"):
+        ctypes.PyDLL(None).sleep(HOG_SECONDS)
+    if traps.take("threads"):
+        until = time.monotonic() + HOG_SECONDS
+        for _ in range(_BUSY_THREADS):
+            threading.Thread(target=_spin, args=(until,), daemon=True).start()
+        _spin(until)
 
 
 def install() -> None:
     if seconds := float(os.environ["CHAOS_SKEW"]):
         skewed(seconds).start()
-    order = hog_file(Path(os.environ["CHAOS_FOLDER"]), os.environ["CHAOS_WORKER"])
-    threading.Thread(target=_hog_when_told, args=(order,), daemon=True).start()

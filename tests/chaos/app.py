@@ -5,7 +5,6 @@ approval, and changes the prompt.
 """
 
 import asyncio
-import inspect
 import operator
 import os
 import time
@@ -30,6 +29,7 @@ _WIRE_TIMEOUT = 1.0
 
 async def _work(ctx: Context, ref: str, **facts: bool | int) -> str:
     with recorded(ctx, ref, **facts) as token:
+        afflictions.in_step()
         await asyncio.sleep(_WORK)
     return token
 
@@ -54,6 +54,7 @@ async def pay(ctx: Context, ref: str, amount: int, shaky: bool) -> str:
 @tool(approval=True, timeout=_WIRE_TIMEOUT)
 def wire(ctx: Context, ref: str, amount: int) -> str:
     with recorded(ctx, ref, effect=True, amount=amount) as token:
+        afflictions.in_step()
         time.sleep(_WIRE_TIMEOUT + 1 if traps.take(traps.SLOW_PAYMENT) else _WORK)
     return token
 
@@ -130,10 +131,15 @@ def _offer(release: int) -> Graph[Offer]:
     return offer
 
 
-_NEW = {"recover_within": RECOVER_WITHIN, "rollback_after": ROLLBACK_AFTER}  # TEMPORARY
-_NEW = {k: v for k, v in _NEW.items() if k in inspect.signature(Threadline).parameters}
 # A short history, so that most sessions continue as new at least once.
-plugin = Threadline(clerk, order, *map(_offer, _RELEASES), max_history_events=120, **_NEW)
+plugin = Threadline(
+    clerk,
+    order,
+    *map(_offer, _RELEASES),
+    max_history_events=120,
+    recover_within=RECOVER_WITHIN,
+    rollback_after=ROLLBACK_AFTER,
+)
 
 if "CHAOS_FOLDER" in os.environ:
     traps.install()

@@ -30,7 +30,7 @@ def choose(story: Story, view: SessionView, ask: OpenAsk, rng: random.Random) ->
     if ask.deadline:
         return decision("answer", 0 if dice < 0.35 else _TOO_LATE if dice < 0.8 else math.inf, value=by)
     if ask.kind == "question":
-        return decision("answer", value=f"{ask.question}@person")
+        return decision("answer", dice, value=f"{ask.question}@person")  # so that backups find it open
     if ask.kind == "unknown_outcome":
         ref = arguments.get("ref") or f"charge-{(view.state or {})['round']}"
         if dice < 0.4:

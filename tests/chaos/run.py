@@ -29,7 +29,6 @@ from tests.support import ROOT
 from threadline import connect
 from threadline.testing import Collector, ScriptedModel, Server
 
-_PROGRAMS = ("clerk", "order", "clerk", "offer", "clerk", "order")
 _LATE_RESULTS = 8.0  # seconds to wait for those that are still on their way
 
 
@@ -39,7 +38,8 @@ class Options:
     faults: int = 2000
     only: tuple[str, ...] = ()  # the faults to draw from, if not all
     releases: tuple[int, ...] = (0, 0, 1)  # a worker starts on each
-    sessions_at_once: int = 8
+    programs: tuple[str, ...] = ("clerk", "order", "clerk", "offer", "clerk", "order")  # in turn
+    sessions_at_once: int = 14
     faults_at_once: int = 5
     settle: float = 300  # seconds for everything to come to rest after the last fault
     sabotage: str | None = None
@@ -111,7 +111,7 @@ async def _storm(
     async def use_sessions() -> None:
         while True:
             number = next(numbers)
-            id, program = f"{prefix}-{number}", _PROGRAMS[number % len(_PROGRAMS)]
+            id, program = f"{prefix}-{number}", options.programs[number % len(options.programs)]
             story = Story(id, id, f"offer_{world.workers.serving()}" if program == "offer" else program)
             await people.live(story, random.Random(f"{options.seed} {number}"))
             if calm.is_set():

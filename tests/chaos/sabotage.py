@@ -1,41 +1,115 @@
 """Ways to break each promise on purpose, inside a worker, to show that the checker notices."""
 
+from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
 from threadline.edges.steps import calling
+from threadline.edges.store.memories import Memories
+from threadline.edges.store.scratch import Scratch
+from threadline.edges.temporal.trail import Trail
 from threadline.journal.entries import RetrySet
+from threadline.logic.engine.draft import Draft
 from threadline.logic.programs.shape import Shape
 from threadline.logic.spans import Tracer
 
-_feed, _merge = Tracer.feed, Shape.merge
+_feed, _merge, _ask, _write, _add_delta = Tracer.feed, Shape.merge, Draft.ask, Memories.write, Scratch.add_delta
 
 
-async def _twice(*args: Any, **kwargs: Any) -> Any:
+@dataclass(frozen=True)
+class Break:
+    """What to replace, with what, and the options of a short run in which that shows."""
+
+    target: str
+    replacement: Any
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def _nothing(*args: Any) -> None:
+    return None
+
+
+async def _call_twice(*args: Any, **kwargs: Any) -> Any:
     await calling.call(*args, **kwargs)
     return await calling.call(*args, **kwargs)
 
 
-# By the rule of the checker that each should trip: what to replace, and with what.
-BREAKS: dict[str, tuple[str, Any]] = {
-    "finished-once": ("threadline.edges.steps.jobs.call", _twice),
-    "effects-once": (
+async def _no_history(*args: Any) -> Trail:
+    return Trail([], None, None)
+
+
+def _write_twice(*args: Any) -> Any:
+    _write(*args)
+    return _write(*args)
+
+
+def _hasty_ask(draft: Draft, within: float | None = None, **fields: Any) -> Any:
+    return _ask(draft, within=within and within / 20, **fields)
+
+
+# By the rule of the checker that each should trip.
+BREAKS = {
+    "finished-once": Break("threadline.edges.steps.jobs.call", _call_twice),
+    "effects-once": Break(
         "threadline.logic.engine.faults._ask_what_happened",
         lambda draft, step, fault: draft.emit(RetrySet(step=step.id, at=draft.now)),
     ),
-    "approved": ("threadline.logic.engine.steps._screen", lambda draft, step: None),
-    "messages": ("threadline.edges.steps.intake.signal_id", lambda name, payload, otherwise: otherwise),
-    "trace": (
+    "restored-once": Break(
+        "threadline.edges.temporal.restore.read_trail",
+        _no_history,
+        {"faults": 1, "only": ("store restored from a backup",), "programs": ("order",), "sessions_at_once": 12},
+    ),
+    "only-busy": Break(
+        "threadline.edges.store.sqlite.Sqlite.locked",
+        lambda self, ids: set(),
+        {"faults": 1, "only": ("worker holds the GIL",), "releases": (0, 0)},
+    ),
+    "results-kept": Break(
+        "threadline.logic.engine.late.take",
+        _nothing,
+        {"faults": 2, "only": ("payment ends after its timeout",), "programs": ("clerk",), "sessions_at_once": 6},
+    ),
+    "approved": Break("threadline.logic.engine.approvals.is_needed", _nothing),
+    "own-rule": Break(
+        "threadline.logic.engine.approvals.is_missing",
+        _nothing,
+        {"releases": (0, 0, 1), "programs": ("clerk",), "sessions_at_once": 10},
+    ),
+    "own-ask": Break(
+        "threadline.logic.engine.asks.check_seal",
+        _nothing,
+        {"faults": 1, "only": ("id reused",), "programs": ("clerk",)},
+    ),
+    "deadlines": Break(
+        "threadline.logic.engine.draft.Draft.ask", _hasty_ask, {"programs": ("offer",), "sessions_at_once": 6}
+    ),
+    "fields-kept": Break(
+        "threadline.logic.programs.shape.Shape.merge",
+        lambda self, values, writes: [c for c in _merge(self, values, writes) if c.field != "drafts_1"],
+        {"releases": (0, 1), "programs": ("order",), "sessions_at_once": 4},
+    ),
+    "handed-back": Break(
+        "threadline.edges.steps.newer_workers.NewerWorkers.check_definition",
+        _nothing,
+        {"releases": (0, 1), "programs": ("offer",), "sessions_at_once": 4},
+    ),
+    "messages": Break("threadline.edges.steps.intake.signal_id", lambda name, payload, otherwise: otherwise),
+    "trace": Break(
         "threadline.logic.spans.Tracer.feed",
         lambda self, checkpoint: [span for span in _feed(self, checkpoint) if span.role != "leg"],
     ),
-    "state": (
-        "threadline.logic.programs.shape.Shape.merge",
-        lambda self, values, writes: _merge(self, values, writes[::-1]),
+    "state": Break(
+        "threadline.logic.programs.shape.Shape.merge", lambda self, values, writes: _merge(self, values, writes[::-1])
+    ),
+    "memory": Break("threadline.edges.store.memories.Memories.write", _write_twice),
+    "stream": Break(
+        "threadline.edges.store.scratch.Scratch.add_delta",
+        lambda self, session, attempt, position, text: _add_delta(self, session, attempt, position, text.upper()),
+        {"programs": ("clerk",), "sessions_at_once": 4},
     ),
 }
 
 
 def install(name: str | None) -> None:
     if name:
-        patch(*BREAKS[name]).start()
+        patch(BREAKS[name].target, BREAKS[name].replacement).start()

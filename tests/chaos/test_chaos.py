@@ -1,19 +1,14 @@
-import pytest
-
+from tests.chaos.checker import RULES
 from tests.chaos.run import Options, run
 from tests.chaos.sabotage import BREAKS
-from threadline.testing import Server
 
 
-async def test_the_promises_hold_under_a_short_run_of_faults(env, tmp_path, monkeypatch):
-    with Server() as own:  # its own, since it gets killed
-        monkeypatch.setenv("TEMPORAL_ADDRESS", own.address)
-        report = await run(Options(seed=3, faults=25, workers=2, at_once=4, settle=120), own, tmp_path)
+async def test_the_promises_hold_under_a_short_run_of_faults(env, server, tmp_path):
+    report = await run(Options(seed=3, faults=20, releases=(0, 1), sessions_at_once=4, settle=120), server, tmp_path)
     assert report.violations == []
-    assert report.faults.total() >= 25 and report.executions > report.sessions >= 4
+    assert report.faults.total() >= 20
+    assert report.coverage["tool and step runs"] > report.coverage["sessions"] >= 4
 
 
-@pytest.mark.parametrize("rule", BREAKS)
-async def test_the_checker_notices_a_promise_that_is_broken_on_purpose(rule, env, server, tmp_path):
-    report = await run(Options(faults=0, workers=1, at_once=2, sabotage=rule), server, tmp_path)
-    assert rule in {violation.rule for violation in report.violations}
+def test_every_rule_has_a_sabotage():
+    assert BREAKS.keys() == RULES.keys()

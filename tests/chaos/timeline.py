@@ -12,6 +12,12 @@ from typing import Literal
 Kind = Literal["stall", "outage", "rewind", "reset"]
 
 _TIME_TO_REPORT = 5.0  # seconds in which nothing is stalled or down
+_EPOCH = time.monotonic() - time.time()  # read before any clock is skewed
+
+
+def monotonic_of(timestamp: float) -> float:
+    """For a time by this machine's true clock, which is the server's."""
+    return timestamp + _EPOCH
 
 
 @dataclass
@@ -32,8 +38,8 @@ class Life:
     ready: float = math.inf
     ended: float = math.inf
 
-    def end(self) -> None:
-        self.ended = min(self.ended, time.monotonic())
+    def end(self, at: float = math.inf) -> None:
+        self.ended = min(self.ended, at, time.monotonic())
 
 
 @dataclass

@@ -7,8 +7,9 @@ import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from tests.chaos.timeline import monotonic_of
 from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.store import Store
 from threadline.edges.store.outbox import Outbox
@@ -28,11 +29,17 @@ def trap_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.trap"
 
 
-def sprung_by(trap: Path) -> int | None:
-    """The process that took a trap. Asking clears the record."""
-    for sprung in trap.parent.glob(f"{trap.name}.*"):
-        sprung.unlink()
-        return int(sprung.suffix[1:])
+class Sprung(NamedTuple):
+    pid: int
+    at: float  # monotonic
+
+
+def sprung(trap: Path) -> Sprung | None:
+    """Who took a trap, and when. Asking clears the record."""
+    for taken in trap.parent.glob(f"{trap.name}.*"):
+        at = monotonic_of(taken.stat().st_ctime)
+        taken.unlink()
+        return Sprung(int(taken.suffix[1:]), at)
     return None
 
 
@@ -45,7 +52,7 @@ def take(name: str) -> bool:
     return True
 
 
-def _pass(place: str) -> None:
+def pass_by(place: str) -> None:
     for name in ("SIGKILL", "SIGSTOP"):
         if take(f"{place}.{name}"):
             os.kill(os.getpid(), getattr(signal, name))
@@ -54,9 +61,9 @@ def _pass(place: str) -> None:
 def install() -> None:
     def trapped(name: str, write: Callable[..., Any]) -> Callable[..., Any]:
         def method(*args: Any, **kwargs: Any) -> Any:
-            _pass(f"before-{name}")
+            pass_by(f"before-{name}")
             result = write(*args, **kwargs)
-            _pass(f"after-{name}")
+            pass_by(f"after-{name}")
             return result
 
         return method

@@ -38,17 +38,20 @@ class World:
         finally:
             self.taken.discard(thing)
 
+    def caught(self, sprung: traps.Sprung | None) -> Worker | None:
+        return next((worker for worker in self.workers if sprung and worker.pid == sprung.pid), None)
+
     async def move(self, worker: Worker, release: int) -> None:
         async with self.take(worker):
             await worker.replace(release)
 
-    async def spring(self, name: str) -> int | None:
-        """Set a trap, and give the pid of the worker that walks into it, if one does."""
+    async def spring(self, name: str) -> traps.Sprung | None:
+        """Set a trap, and wait a while for a worker to walk into it."""
         async with self.take(trap := traps.trap_file(self.folder, name)):
             trap.touch()
             await happens(lambda: not trap.exists(), 10)
             trap.unlink(missing_ok=True)
-            return traps.sprung_by(trap)
+            return traps.sprung(trap)
 
 
 async def happens(done: Callable[[], object], seconds: float = 30) -> bool:

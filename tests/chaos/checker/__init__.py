@@ -48,7 +48,6 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
     runs = [(evidence, run) for evidence in cases for run in evidence.executions]
     spans = {span.span_id: span for evidence in cases for span in evidence.spans}.values()
     waits = [wait for evidence in cases for wait in evidence.waits]
-    stalled = ((e, run) for e, run in runs if e.timeline.any("stall", run.began, run.returned or run.began, run.worker))
     return {
         "sessions": len(cases),
         "forks": sum(e.story.source is not None for e in cases),
@@ -60,7 +59,9 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
         "streams read": sum(e.story.streamed is not None and not e.rewound for e in cases),
         "memories": sum(len(e.story.memories) for e in cases),
         "tool and step runs": len(runs),
-        "runs that had to outlast a frozen or busy worker": sum(steps.must_not_be_lost(e, run) for e, run in stalled),
+        "runs that outlasted a freeze or a hog": sum(
+            e.timeline.any("stall", run.began, run.returned, run.worker) for e, run in runs if run.returned
+        ),
         "calls stopped by a newer worker's rule": sum(
             s.attributes.get("error.type") == "needs_approval" for s in spans
         ),

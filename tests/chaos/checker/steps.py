@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from tests.chaos.checker.evidence import Evidence
 from tests.chaos.ledger import Execution
+from tests.chaos.timeline import monotonic_of
+
+_HANDED_OUT = 5.0  # seconds by which an attempt may be older than its function's start
 
 
 def finished_once(evidence: Evidence) -> Iterator[str]:
@@ -39,27 +42,28 @@ def restored_once(evidence: Evidence) -> Iterator[str]:
         yield from _repeated_effects(evidence)
 
 
-def _outlived(evidence: Evidence, run: Execution) -> float | None:
-    """By when its end must have been recorded, if its worker lived until then and the store kept all its commits."""
-    timeline = evidence.timeline
-    by = timeline.reported_by(run.returned or run.began)
-    return by if timeline.lives[run.worker].ended > by and not timeline.any("rewind", run.began, by) else None
-
-
-def must_not_be_lost(evidence: Evidence, run: Execution) -> bool:
-    """A reset ends the run that an attempt belongs to, and an outage can take a worker's lock or its answer."""
-    timeline, by = evidence.timeline, _outlived(evidence, run)
-    since = run.began - 5  # an attempt is handed out a while before it begins
-    return bool(
-        by and not timeline.any("outage", since, by) and not timeline.any("reset", since, by, evidence.story.id)
-    )
-
-
 def only_busy(evidence: Evidence) -> Iterator[str]:
-    lost = {span.span_id for span in evidence.spans if span.attributes.get("error.type") == "worker_lost"}
-    for run in evidence.executions:
-        if run.span in lost and must_not_be_lost(evidence, run):
+    """A reset ends the run that an attempt belongs to, and an outage can take a worker's lock or its answer."""
+    timeline = evidence.timeline
+    lost = {
+        s.span_id: monotonic_of(s.end / 1e9) for s in evidence.spans if s.attributes.get("error.type") == "worker_lost"
+    }
+    for run in (run for run in evidence.executions if run.span in lost):
+        during = run.began - _HANDED_OUT, lost[run.span]
+        excused = any(timeline.any(kind, *during) for kind in ("outage", "rewind"))
+        if (
+            lost[run.span] < timeline.lives[run.worker].ended
+            and not excused
+            and not timeline.any("reset", *during, evidence.story.id)
+        ):
             yield f"{run.ref} attempt {run.attempt} was taken for lost, and {run.worker} was alive"
+
+
+def _had_time(evidence: Evidence, run: Execution, returned: float) -> bool:
+    """Whether its worker lived long enough to record its result, in a store that kept its commits."""
+    timeline = evidence.timeline
+    by = timeline.reported_by(returned)
+    return timeline.lives[run.worker].ended > by and not timeline.any("rewind", run.began, by)
 
 
 def results_kept(evidence: Evidence) -> Iterator[str]:
@@ -75,5 +79,5 @@ def results_kept(evidence: Evidence) -> Iterator[str]:
         }
         if amounts - {run.amount}:
             yield f"{run.token} paid {run.amount}, and the record says {amounts}"
-        elif not amounts and _outlived(evidence, run):
+        elif not amounts and _had_time(evidence, run, run.returned):
             yield f"{run.token} paid {run.amount} and returned, and the record lacks that"

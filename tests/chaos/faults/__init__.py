@@ -22,8 +22,9 @@ def _aimed(fault: Callable[..., Awaitable[bool]], verb: str, **weights: float) -
 FAULTS: dict[str, tuple[Fault, float]] = {
     "worker killed": (workers.kill, 2.5),
     **_aimed(workers.kill_at, "killed", checkpoint=1.5, note=0.5, outbox=0.5, memory=0.8, stream=0.8),
-    "worker frozen and thawed": (workers.freeze, 1),
+    "worker frozen and thawed": (workers.freeze, 0.6),
     **_aimed(workers.freeze_at, "frozen", checkpoint=0.6),
+    "worker frozen in a step": (partial(workers.freeze_at, "step"), 0.6),
     "worker busy with threads": (partial(workers.hog, "threads"), 1),
     "worker holds the GIL": (partial(workers.hog, "gil"), 1.2),
     "worker clock skewed": (workers.skew, 1.5),

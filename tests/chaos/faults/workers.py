@@ -7,14 +7,9 @@ import signal
 from tests.chaos import afflictions, traps
 from tests.chaos.app import RECOVER_WITHIN, ROLLBACK_AFTER
 from tests.chaos.fleet import Worker
-from tests.chaos.world import World, happens
+from tests.chaos.world import World
 
 SKEWS = (-180, -120, 120, 180)  # seconds
-
-
-def _long_enough(rng: random.Random) -> int:
-    """Seconds in which a dead worker's steps would have been taken for lost."""
-    return int(RECOVER_WITHIN) + rng.randint(1, 3)
 
 
 def _pick(world: World, rng: random.Random) -> Worker:
@@ -28,18 +23,18 @@ async def kill(world: World, rng: random.Random) -> bool:
 
 
 async def kill_at(place: str, world: World, rng: random.Random) -> bool:
-    pid = await world.spring(f"{place}.SIGKILL")
-    for worker in (worker for worker in world.workers if pid and worker.pid == pid):
-        worker.life.end()
+    sprung = await world.spring(f"{place}.SIGKILL")
+    if sprung and (worker := world.caught(sprung)):
+        worker.life.end(sprung.at)
         async with world.take(worker):
-            if worker.pid == pid:
+            if worker.pid == sprung.pid:
                 await worker.revive()
-    return pid is not None
+    return sprung is not None
 
 
 async def _thaw(worker: Worker, world: World, rng: random.Random) -> None:
     with world.timeline.during("stall", worker.life.name):
-        await asyncio.sleep(_long_enough(rng))
+        await asyncio.sleep(RECOVER_WITHIN + rng.uniform(0.5, 2))  # a dead one would have been noticed
         worker.send(signal.SIGCONT)
 
 
@@ -51,19 +46,16 @@ async def freeze(world: World, rng: random.Random) -> bool:
 
 
 async def freeze_at(place: str, world: World, rng: random.Random) -> bool:
-    pid = await world.spring(f"{place}.SIGSTOP")
-    for worker in (worker for worker in world.workers if pid and worker.pid == pid):
+    if worker := world.caught(await world.spring(f"{place}.SIGSTOP")):
         await _thaw(worker, world, rng)
-    return pid is not None
+    return worker is not None
 
 
 async def hog(kind: str, world: World, rng: random.Random) -> bool:
-    async with world.take(worker := _pick(world, rng)):
-        order = afflictions.hog_file(world.folder, worker.life.name)
+    if worker := world.caught(await world.spring(kind)):
         with world.timeline.during("stall", worker.life.name):
-            order.write_text(f"{kind} {_long_enough(rng)}")
-            await happens(lambda: not order.exists() or not worker.running)
-        return not order.exists()
+            await asyncio.sleep(afflictions.HOG_SECONDS)
+    return worker is not None
 
 
 async def slow_payment(world: World, rng: random.Random) -> bool:
