@@ -74,6 +74,7 @@ if TYPE_CHECKING:
         InvariantBroken as InvariantBroken,
         InvariantMended as InvariantMended,
         KeptWritesMerged as KeptWritesMerged,
+        Late as Late,
         LimitsRaised as LimitsRaised,
         MemoryRef as MemoryRef,
         MemoryUsed as MemoryUsed,
@@ -188,7 +189,7 @@ _HOMES = {
         "Entry Failed Faulted Finished Forked GaveUp Ignored Instructed InvariantBroken InvariantMended "
         "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
         "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted "
-        "KeptWritesMerged WriteKept"
+        "KeptWritesMerged Late WriteKept"
     ),
     "journal.kinds": "StepKind",
     "journal.records": (

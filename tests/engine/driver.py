@@ -84,6 +84,7 @@ class Report:
     version: str
     signals: list
     ending: Ending | None
+    late: Ending | None  # the result of an attempt that had been given up
     seq: int
     entries: list  # empty where no checkpoint was written
     accepted: set  # the ids of the signals whose senders are told that they counted
@@ -178,7 +179,8 @@ class Session:
 
     def finish_late(self, attempt):
         self.overtaken.remove(attempt)
-        self._decide([self._outcome(attempt, e.Finished, value={})])
+        value = f"late-{next(self.world.numbers)}" if attempt.kind == "tool" else {}
+        self._decide([self._outcome(attempt, e.Finished, value=value)], late=Ending(attempt, value=value))
 
     def _end(self, ending, kind, **fields):
         # A step's activity records its own end, and knows nothing of the inbox.
@@ -190,7 +192,7 @@ class Session:
 
     # Deciding
 
-    def _decide(self, facts, drained=True, ending=None):
+    def _decide(self, facts, drained=True, ending=None, late=None):
         now = self.world.now
         moment = Moment(self.id, self.program, self._run, now, self.history_is_full, drained, self.world.format)
         checkpoint = decide(self.state, self._code, facts, moment).checkpoint
@@ -202,9 +204,9 @@ class Session:
         entries = checkpoint.entries if checkpoint else []
         accepted = {entry.signal for entry in entries if isinstance(entry, e.Signalled) and entry.type != "ignored"}
         signals = [fact for fact in facts if isinstance(fact, Signal)]
-        seq = len(self.stored)
+        seq, version = len(self.stored), self.world.version
         self._observe(
-            self, Report(now, self.world.version, signals, ending, seq, entries, accepted, self.attempts, self.view)
+            self, Report(now, version, signals, ending, late, seq, entries, accepted, self.attempts, self.view)
         )
         if self.history_is_full and not self.attempts:  # continue as new
             self.history_is_full, self._run = False, self._new_run()

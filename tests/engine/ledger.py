@@ -43,7 +43,7 @@ class Ledger:
         self.signals = set()  # the ids that are used up
         self.asks = {}  # those that are open
         self.running = {}  # attempts by id, each with its work
-        self.ended = []  # the ids of the other attempts
+        self.ended = {}  # the other attempts' work, by id
 
     def until(self, seq):
         """The ledger as it was at a checkpoint."""
@@ -63,6 +63,8 @@ class Ledger:
         self.ran = None  # the work of the attempt that ended
         if report.ending:
             self._note_ending(report.ending)
+        if report.late:
+            self._note_late(report)
         for signal in report.signals:
             if signal.id not in self.signals:
                 self._note_signal(signal, signal.id in report.accepted)
@@ -85,8 +87,7 @@ class Ledger:
 
     def _note_ending(self, ending):
         attempt, work = self.running.pop(ending.attempt.id)
-        self.ended.append(attempt.id)
-        self.ran = work
+        self.ran = self.ended[attempt.id] = work
         if not ending.fault:
             work.finished, work.result = True, ending.value
         elif ending.fault != "not started" and attempt.name in programs.NOT_IDEMPOTENT:
@@ -95,6 +96,13 @@ class Ledger:
             self.work[call.id] = Work()
             with suppress(ValueError):
                 self.work[call.id].requested = json.loads(call.arguments)
+
+    def _note_late(self, report):
+        work = self.ended[report.late.attempt.id]
+        if any(entry.type == "late" and entry.settles for entry in report.entries):
+            work.finished, work.result = True, report.late.value
+            asks = self.asks.items()
+            self.asks = {id: ask for id, ask in asks if ask.step != report.late.attempt.step}
 
     def _note_signal(self, signal, accepted):
         name, payload = signal.name, signal.payload
@@ -180,8 +188,8 @@ class Ledger:
     def _note_attempts(self, report):
         wanted = {attempt.id: attempt for attempt in report.attempts}
         for id in [id for id in self.running if id not in wanted]:
-            self.running.pop(id)[1].refused = True
-            self.ended.append(id)
+            self.ended[id] = self.running.pop(id)[1]
+            self.ended[id].refused = True
         for id, attempt in wanted.items():
             if id in self.running:
                 continue

@@ -35,6 +35,18 @@ def a_step_with_effects_that_was_cut_off_waits_for_a_person(session, ledger):
         assert not work.cut_off, f"{attempt} may have taken effect, and nobody said to run it again"
 
 
+@always
+def a_late_result_is_recorded_with_the_arguments_that_it_ran_on(session, ledger):
+    report = ledger.reports[-1]
+    if not report.late or report.late.attempt.kind == "notify":
+        return
+    attempt = report.late.attempt
+    recorded = [(entry.arguments, entry.value) for entry in report.entries if entry.type == "late"]
+    assert recorded == [(attempt.arguments, report.late.value)], f"the result of {attempt} is recorded as {recorded}"
+    unknown = [ask for ask in report.view.asks if ask.step == attempt.step and ask.cause == "unknown_outcome"]
+    assert not unknown, f"{unknown} is still open, though {attempt} has returned"
+
+
 # What was approved is what runs
 
 
@@ -189,7 +201,7 @@ def a_session_is_one_trace_with_unique_span_ids(session, ledger):
 def each_attempt_that_ended_has_one_span(session, ledger):
     attempts = [span.attributes for span in session.spans if span.role == "attempt"]
     traced = Counter((found["threadline.step"], found["threadline.attempt"]) for found in attempts)
-    assert traced == Counter(ledger.ended), f"{sorted(traced)} have spans, and {sorted(ledger.ended)} ended"
+    assert traced == Counter(list(ledger.ended)), f"{sorted(traced)} have spans, and {sorted(ledger.ended)} ended"
 
 
 @always

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
@@ -127,9 +128,10 @@ async def test_a_plain_workflow_has_several_turns_with_one_session_and_hears_of_
 async def test_a_plain_workflow_never_finds_the_conversation_empty_after_the_store_is_lost(model, sid, tmp_path):
     model.script = lambda request: f"{len(request.messages)} so far"
     replies = []
-    for store in ("first.db", "second.db"):
+    for _ in range(2):
+        shutil.rmtree(tmp_path / "store", ignore_errors=True)
         client = await connect()
-        plugin = Threadline(echo, store=f"sqlite:///{tmp_path / store}")
+        plugin = Threadline(echo, store=f"sqlite:///{tmp_path / 'store' / 'threadline.db'}")
         options = {"workflows": [Caller], "workflow_runner": UnsandboxedWorkflowRunner(), "plugins": [plugin]}
         async with Worker(client.temporal, task_queue=client.task_queue, **options):
             replies += await client.temporal.execute_workflow(
@@ -150,17 +152,12 @@ async def test_an_agent_can_be_started_with_temporals_own_tools(model, sid):
 
 
 PAYER = """
-    from datetime import datetime, timedelta
+    from datetime import timedelta
     from tests.support import note
     from threadline import Agent, tool
-    from threadline.edges.steps import recorder, runner
+    from threadline.edges import clock
 
-    class Shifted(datetime):
-        @classmethod
-        def now(cls, zone=None):
-            return datetime.now(zone) + timedelta(days={days})
-
-    runner.datetime = recorder.datetime = Shifted
+    clock.seconds = lambda seconds=clock.seconds: seconds() + {days} * 24 * 3600
 
     @tool(fresh_for=timedelta(days=7))
     def balance() -> int:
