@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -47,6 +48,11 @@ async def gate(name):
     await until(lambda: is_open(name), timeout=200)
 
 
+def blocking_gate(name):
+    """The same for one that isn't async."""
+    asyncio.run(gate(name))
+
+
 async def until(condition, timeout=90):
     """Poll a function, sync or async, until it gives something true, and return that."""
     deadline = time.monotonic() + timeout
@@ -81,3 +87,16 @@ async def cli_json(*arguments, **options):
     done = await cli(*arguments, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@asynccontextmanager
+async def serving(*programs, temporal=None, worker_options=None, **options):
+    """A worker in this process, with the plugin's options and no eager activities. Yields its client."""
+    from temporalio.worker import Worker
+
+    from threadline import Threadline, connect
+
+    with closing(await connect(store=options.get("store"), temporal=temporal)) as client:
+        given = {"plugins": [Threadline(*programs, **options)], "disable_eager_activity_execution": True}
+        async with Worker(client.temporal, task_queue=client.task_queue, **given, **worker_options or {}):
+            yield client

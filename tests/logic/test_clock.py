@@ -67,3 +67,18 @@ def test_a_decision_sent_late_loses_to_the_deadline():
     written = session.at(40, decision("approve", 29, 31))
     assert [entry.expired for entry in written if entry.type == "decided"] == [True]
     assert any(entry.type == "ignored" for entry in written) and session.running == ["model"]
+
+
+def test_a_decision_counts_only_with_its_own_asks_seal_or_if_it_is_not_older_than_the_ask():
+    session = Paused()
+    seal = session.state.asks["a1"].seal
+    stale = [
+        Signal("1", "approve", {"ask": "a1", "id": "1:seal=another"}, day(1)),
+        Signal("2", "approve", {"ask": "a1", "at": day(-1).isoformat()}, day(1)),
+        Signal("3", "approve", {"ask": "a1"}, day(-1)),
+    ]
+    assert [entry.type for entry in session.at(1, *stale)] == ["ignored"] * 3
+
+    from_a_slow_clock = {"ask": "a1", "id": f"4:seal={seal}", "at": day(-1).isoformat()}
+    session.at(1, Signal("4", "approve", from_a_slow_clock, day(1)))
+    assert session.running == ["pay"]

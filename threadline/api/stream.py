@@ -58,6 +58,9 @@ class _Reader:
 
     def read(self, client: Connection, session: str, sent: Sent | None) -> list[StreamEvent]:
         news = client.store.read(session, after=self.state.seq)
+        if news and news[0].parent_hash != self.state.hash:  # the store went back, and the session took another way
+            news = client.store.read(session)
+            self.begin, self.state = max(self.begin or (0, 0), (self.state.seq + 1, 0)), State()
         if self.begin is None and news:
             self.begin = _beginning(news, sent)
         events = [event for checkpoint in news for event in self._events(checkpoint)]

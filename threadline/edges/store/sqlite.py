@@ -65,7 +65,7 @@ class Sqlite:
     def __init__(self, path: Path, check: Check) -> None:
         self.path, self.name, self._check = path, str(path), check
         self.place = f"{socket.gethostname()}:{path.resolve()}"
-        self._locks = path.resolve().with_name(f"{path.resolve().name}-workers")
+        self._locks = path.resolve().with_name(f"{path.resolve().stem}-workers")
         self._idle: list[_Connection] = []
         self._writing = threading.Lock()  # SQLite's own wait for a lock sleeps, which is slow between threads
 

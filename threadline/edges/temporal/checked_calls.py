@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from temporalio.client import Client
@@ -22,6 +23,7 @@ from threadline.errors import DamagedJournal, StoreUnavailable
 T = TypeVar("T")
 log = logging.getLogger("threadline")
 
+_REMEMBERED = 1024  # runs. One that has written a checkpoint needn't be.
 _GLANCE = 2.0  # seconds to spend on a signal's origin, where it only makes the record more exact
 
 
@@ -29,7 +31,7 @@ class CheckedCalls:
     def __init__(self, recorder: Recorder, temporal: Client, options: Options) -> None:
         self._recorder, self._temporal = recorder, temporal
         self._deciding = Deciding(options.rule_timeout)
-        self._checked = lru_cache(4096)(lambda run: asyncio.Event())  # set once a run is compared with those before
+        self._checked: deque[str] = deque(maxlen=_REMEMBERED)  # runs that were compared with those before them
 
     async def advance(self, run: Run, request: m.AdvanceRequest) -> m.Plan:
         signals = [fact for fact in request["facts"] if fact["type"] == "signal" and intake.place(fact, run.id)]
@@ -38,12 +40,11 @@ class CheckedCalls:
             with suppress(StoreUnavailable, TimeoutError):
                 origins = await asyncio.wait_for(self._origins(run, signals), _GLANCE)
         while True:
-            checked = self._checked(run.id)
             try:
-                return await self.call(run, self._recorder.advance, request, origins, checked.is_set())
+                return await self.call(run, self._recorder.advance, request, origins, run.id in self._checked)
             except Unchecked as unchecked:
                 await self._restore(run, unchecked.since)
-                checked.set()
+                self._checked.append(run.id)
             except NeedsOrigins:
                 origins = await self._origins(run, signals)
 

@@ -53,7 +53,7 @@ class Agent(Program):
         *,
         model: Model | str,
         instructions: Instructions = "",
-        tools: Sequence["Tool | Toolset | Agent"] = (),
+        tools: Iterable["Tool | Toolset | Agent"] = (),
         description: str | None = None,
         output: type[BaseModel] | None = None,
         repairs: int = 2,
@@ -84,6 +84,7 @@ class Agent(Program):
         self.retry = as_retry(retry)
         self.timeout = seconds("timeout", timeout)
         self.window = window or Window()
+        tools = list(tools)
         self.toolsets = [item for item in tools if isinstance(item, Toolset)]
         self._declared = [self._as_tool(item) for item in tools if not isinstance(item, Toolset)]
         self.tools: dict[str, Tool] = {}
