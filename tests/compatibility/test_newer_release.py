@@ -124,7 +124,8 @@ async def test_a_step_that_is_handed_back_until_history_is_full_runs_once_and_as
         return len(runs) > 1 and runs[1]
 
     # This process is a newer worker that serves workflows, and takes no step.
-    plugins = [Threadline(ledger.payer, max_history_events=50)]
+    exec(REDEFINED.removeprefix(BECOME), redefined := {})
+    plugins = [Threadline(redefined["payer"], max_history_events=50)]
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(
             Worker(client.temporal, task_queue=client.task_queue, plugins=plugins, no_remote_activities=True)

@@ -17,7 +17,8 @@ from threadline.old_names import OLD_NAMES
 GONE = """
 api.lookout:pause api.waiting:Watch api.waiting:check_refusal api.waiting:pauses edges.store.schema:is_current
 edges.store.schema:migrate edges.store.schema:statements edges.temporal.plans:plan_text
-edges.temporal.recorder:require web.waterfall:Scale
+edges.temporal.recorder:require web.waterfall:Scale edges.temporal.history:checkpoints edges.temporal.restore:extend
+logic.engine.asks:sent_at
 """
 WORKFLOW = """
 from temporalio import workflow

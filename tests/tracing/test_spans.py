@@ -9,6 +9,7 @@ from threadline.edges.export.protobuf import to_protobuf
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_span_id
 from threadline.journal.records import Message
+from threadline.logic.engine.facts import Signal
 from threadline.logic.programs.agent import Agent
 from threadline.logic.spans import Span, SpanEvent, TraceOptions, Tracer, to_otlp_json
 from threadline.testing.collector import decode
@@ -44,17 +45,18 @@ def test_a_kill_and_a_pause_make_one_trace_with_a_leg_on_each_side_of_the_wait()
 def test_a_wait_says_who_decided_and_ends_when_they_did():
     journal = Journal().send().say("", "refund")
     decided = journal.now + timedelta(days=2)
-    journal.signal("approve", ask="a1", by="dana", at=decided.isoformat(), after=5 * DAY)
+    journal.now += timedelta(days=5)  # no worker was up
+    journal.advance(Signal("approval", "approve", {"ask": "a1", "by": "dana"}, decided))
     [wait] = named(journal.spans(), "wait approval refund")
     assert wait.end == decided and wait.seconds == wait.attributes["threadline.wait.seconds"] == 2 * DAY
     assert wait.attributes["threadline.by"] == "dana"
     assert wait.attributes["threadline.decision.at"] == decided.isoformat()
 
 
-def test_a_senders_slow_clock_cannot_end_a_wait_before_it_began():
-    journal = Journal().send().say("", "refund").signal("approve", ask="a1", at="1960-01-01T00:00:00Z")
+def test_a_senders_clock_has_no_say_in_when_a_wait_ends():
+    journal = Journal().send().say("", "refund").signal("approve", ask="a1", at="2060-01-01T00:00:00Z", after=5)
     [wait] = named(journal.spans(), "wait approval refund")
-    assert wait.seconds == wait.attributes["threadline.wait.seconds"] == 0
+    assert wait.seconds == wait.attributes["threadline.wait.seconds"] == 5
 
 
 def test_usage_is_on_each_model_call_and_its_total_on_the_leg():

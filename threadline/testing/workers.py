@@ -60,7 +60,7 @@ async def worker(*programs: Program, **worker_options: Any) -> AsyncIterator["Cl
     from threadline import Threadline, connect
 
     queue = worker_options.pop("task_queue", None) or settings.task_queue()
-    plugins = [Threadline(*programs), *worker_options.pop("plugins", ())]
+    plugins = [Threadline(*programs, rollback_after=0), *worker_options.pop("plugins", ())]
     client = await connect(task_queue=queue)
     async with Worker(client.temporal, task_queue=queue, plugins=plugins, **worker_options):
         yield client

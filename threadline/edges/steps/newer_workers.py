@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from threadline.edges.steps import messages as m
 from threadline.edges.steps.options import Options
 from threadline.edges.store import Store
+from threadline.edges.store.versions import Offer
 from threadline.edges.store.workers import ALIVE_FOR, BEAT, BUSY_FOR, FIRST_RELEASE, WorkerInfo
 from threadline.errors import NewerFormat, Refused
 from threadline.journal import formats
@@ -41,16 +42,16 @@ class NewerWorkers:
         """Where this worker lacks the program, or the session has moved on to a later definition than its own."""
         if not self._options.ordered or (own and session_version in ("", own.version)):
             return
+        newer = self._store.versions.newer(task_queue, name, own.version if own else None)
         if own is None:
-            seen_at = self._store.programs.seen_at(task_queue, name)
+            seen_at = self._store.programs.seen_at(task_queue, name)  # which the first release writes too
         else:
-            newer = self._store.versions.newer(task_queue, name, own.version)
-            seen_at = max(newer.values()) if session_version in newer else None
+            seen_at = max(newer.values()).at if session_version in newer else None
         if seen_at is None:
             return
-        silent, patience = self._store.db.now() - seen_at, self._options.rollback_after
+        patience, is_up = self._options.rollback_after, self._is_up(newer.values())
         # After an outage of the store every worker seems gone, until each has given its next sign of life.
-        if silent >= patience:
+        if not is_up and self._store.db.now() - seen_at >= patience:
             found = self._gone.setdefault((name, seen_at), time.monotonic())
             if time.monotonic() - found >= min(patience, BEAT + 1):
                 return
@@ -58,15 +59,21 @@ class NewerWorkers:
         raise NewerDefinition(
             f"Another worker has {what}. This one goes on with its own code once that has been gone for "
             f"{patience:g} seconds (rollback_after).",
-            is_up=silent < ALIVE_FOR,
+            is_up=is_up or self._store.db.now() - seen_at < ALIVE_FOR,
         )
 
     def check_refusal(self, task_queue: str, own: Program | None) -> None:
         """What this worker's code refuses, such as a field that it lacks, may be meant for newer code."""
         if own and self._options.ordered:
-            newer = self._store.versions.newer(task_queue, own.name, own.version)
-            if newer and self._store.db.now() - max(newer.values()) < ALIVE_FOR:
+            newer = self._store.versions.newer(task_queue, own.name, own.version).values()
+            lately = self._store.db.now() - min(ALIVE_FOR, self._options.rollback_after)
+            if self._is_up(newer) or any(offer.at > lately for offer in newer):
                 raise NewerDefinition(f'Another worker has a newer definition of "{own.name}".', is_up=True)
+
+    def _is_up(self, offers: Iterable[Offer]) -> bool:
+        """Whether a worker that made one still holds its lock, and is at most busy."""
+        since = self._store.db.now() - BUSY_FOR
+        return bool(self._store.db.locked([offer.worker for offer in offers if offer.at > since]))
 
     def common_format(self, task_queue: str) -> int:
         """The highest that every live worker reads."""

@@ -12,6 +12,7 @@ from dataclasses import replace
 from threadline.edges.store import marks
 from threadline.edges.store.database import Lock
 from threadline.edges.store.store import Store
+from threadline.edges.store.versions import Offer
 from threadline.edges.store.workers import BEAT, WorkerInfo
 from threadline.errors import StoreError, StoreUnavailable
 from threadline.journal import formats
@@ -49,7 +50,7 @@ class Presence:
             marks.mark(transaction, marks.EXPORTED, self._task_queue, on=self._exporting)
             store.workers.beat(transaction, self._task_queue, self._worker, now)
             store.programs.offer(transaction, self._task_queue, definitions, now)
-            store.versions.offer(transaction, self._task_queue, self._versions, now)
+            store.versions.offer(transaction, self._task_queue, self._versions, Offer(now, self.id))
         store.workers.forget_gone()
         self._offered = True
 
@@ -96,6 +97,6 @@ class Presence:
             with store.db.transaction() as transaction:
                 store.workers.beat(transaction, queue, self._worker, now)
                 kept = store.programs.touch(transaction, queue, list(self._programs), now)
-                self._offered = store.versions.touch(transaction, queue, self._versions, now) and kept
+                self._offered = store.versions.touch(transaction, queue, self._versions, Offer(now, self.id)) and kept
         if not self._offered:
             self.offer()

@@ -100,7 +100,7 @@ _WORKERS = [
     )""",
     """CREATE TABLE threadline_versions (
         task_queue TEXT NOT NULL, program TEXT NOT NULL, version TEXT NOT NULL,
-        first_at DOUBLE PRECISION NOT NULL, seen_at DOUBLE PRECISION NOT NULL,
+        first_at DOUBLE PRECISION NOT NULL, seen_at DOUBLE PRECISION NOT NULL, seen_by TEXT NOT NULL,
         PRIMARY KEY (task_queue, program, version)
     )""",
 ]

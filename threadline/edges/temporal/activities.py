@@ -27,7 +27,7 @@ from threadline.edges.temporal.connection import payload
 from threadline.edges.temporal.hand_back import HandBack
 from threadline.edges.temporal.heartbeats import Beat, Heartbeats
 from threadline.edges.temporal.late_results import deliver_late
-from threadline.errors import NewerFormat, StoreError, StoreUnavailable, WrongStore
+from threadline.errors import DamagedJournal, NewerFormat, StoreError, StoreUnavailable, WrongStore
 from threadline.journal import entries as e
 from threadline.journal.packing import LARGE_BYTES
 from threadline.journal.values import dumps
@@ -130,7 +130,8 @@ class Activities:
                     pack = partial(intake.packed_outcome_fact, self._recorder.store, run.session, outcome)
                     return {"fact": await when_available(pack)}
 
-    async def _patiently(self, run: Run, function: Callable[..., T], *args: Any) -> T:
+    async def _patiently(self, run: Run, function: Callable[..., T], *args: Any) -> T | None:
+        """None if the session was deleted meanwhile."""
         deadline = time.monotonic() + _STORE_PATIENCE
         while True:
             try:
@@ -138,6 +139,8 @@ class Activities:
             except _HANDS_BACK:
                 raise
             except StoreError as error:
+                if isinstance(error, DamagedJournal) and await self._calls.is_gone(run):
+                    return None
                 report(run.session, error)
                 if time.monotonic() > deadline:
                     raise

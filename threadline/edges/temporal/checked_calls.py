@@ -61,6 +61,11 @@ class CheckedCalls:
                 f"{error} History doesn't have it either.", "Restore the store from a backup."
             ) from None
 
+    async def is_gone(self, run: Run) -> bool:
+        with suppress(RPCError):
+            return await history.describe(self._temporal, run.session, run.id) is None
+        return False
+
     async def unwanted(self, session: str, attempts: Mapping[str, bool]) -> list[str]:
         return await self._deciding.call(session, partial(self._recorder.unwanted, session, attempts))
 
