@@ -1,5 +1,7 @@
 """Every error that threadline raises. A message names the cause and, where there is one, the way out."""
 
+from contextlib import suppress
+
 from pydantic import ValidationError
 
 
@@ -81,4 +83,7 @@ def explain(error: BaseException) -> str:
         return "; ".join(problems)
     if isinstance(error, ThreadlineError):
         return str(error)
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    with suppress(Exception):  # its own `__str__` may fail
+        if text := str(error):
+            return f"{type(error).__name__}: {text}"
+    return type(error).__name__

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import random
 import time
@@ -29,6 +30,9 @@ from tests.support import ROOT
 from threadline import connect
 from threadline.testing import Collector, ScriptedModel, Server
 
+log = logging.getLogger("chaos")
+
+_SLOW_FAULT = 45.0  # seconds
 _LATE_RESULTS = 8.0  # seconds to wait for those that are still on their way
 
 
@@ -104,7 +108,11 @@ async def _storm(
         while landed.total() < goal:
             name, rng = next(draws)
             await asyncio.sleep(rng.uniform(0.1, 0.6))
-            if await FAULTS[name][0](world, rng):
+            began = time.monotonic()
+            has_landed = await FAULTS[name][0](world, rng)
+            if (took := time.monotonic() - began) > _SLOW_FAULT:
+                log.warning('The fault "%s" took %.0f s.', name, took)
+            if has_landed:
                 landed[name] += 1
                 progress(landed.total(), len(people.stories))
 

@@ -3,12 +3,15 @@
 import asyncio
 import sys
 import threading
+from collections import Counter
+from datetime import timedelta
 
 import pytest
+from pydantic import BaseModel, field_validator
 from temporalio.exceptions import ApplicationError
 
 from tests.support import blocking_gate, entries, gate, note, notes, open_gate, ran, results, serving, until
-from threadline import Agent, Retry, Threadline, tool
+from threadline import Agent, Graph, Retry, Threadline, tool
 from threadline.errors import DefinitionError
 from threadline.testing import call
 
@@ -72,7 +75,39 @@ async def test_a_rule_that_blocks_fails_its_own_sessions_by_name_and_others_go_o
         assert (await stuck[0].resume()).reply == "Done."
 
 
+async def test_a_validator_that_blocks_on_a_steps_update_leaves_the_event_loop_free(sid):
+    class Checked(BaseModel):
+        text: str = ""
+
+        @field_validator("text")
+        @classmethod
+        def look_up(cls, text):
+            if text:
+                note("check")
+                blocking_gate("check")
+            return text
+
+    graph = Graph("checked", Checked)
+    graph.step(name="write")(lambda state: {"text": "new"})
+    async with serving(graph) as client:
+        await client.session(sid, graph).start(wait=False)
+        await until(notes)
+        open_gate("check")
+        assert (await client.session(sid).wait()).state == {"text": "new"}
+
+
 async def test_whatever_a_tool_raises_or_returns_is_its_own_failure_or_result(model, sid):
+    class Touchy(Exception):
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    errors = {
+        "cancel": asyncio.CancelledError(),
+        "final": ApplicationError("No such card.", non_retryable=True),
+        "past": ApplicationError("Try again.", next_retry_delay=timedelta.min),
+        "touchy": Touchy(),
+    }
+
     async def leave():
         sys.exit(3)
 
@@ -81,7 +116,7 @@ async def test_whatever_a_tool_raises_or_returns_is_its_own_failure_or_result(mo
         note(how)
         if how == "exit":
             await asyncio.create_task(leave())
-        raise asyncio.CancelledError if how == "cancel" else ApplicationError("No such card.", non_retryable=True)
+        raise errors[how]
 
     @tool(idempotent=False)
     async def deep() -> list:
@@ -90,11 +125,11 @@ async def test_whatever_a_tool_raises_or_returns_is_its_own_failure_or_result(mo
             value = [value]
         return value
 
-    model.script = [[*(call("fail", how=how) for how in ("cancel", "exit", "final")), call("deep")], "Done."]
+    model.script = [[*(call("fail", how=how) for how in ("exit", *errors)), call("deep")], "Done."]
     async with serving(Agent("odd", model="m", tools=[fail, deep])) as client:
         assert (await client.session(sid, "odd").send("Go")).reply == "Done."
-    assert sorted(ran()) == ["cancel", "cancel", "exit", "exit", "final"]
-    expected = ("CancelledError", "SystemExit", "No such card", "the tool ran")
+    assert Counter(ran()) == {"exit": 2, "cancel": 2, "final": 1, "past": 2, "touchy": 2}
+    expected = ("SystemExit", "CancelledError", "No such card", "Try again", "Touchy", "the tool ran")
     assert all(text in result for text, result in zip(expected, results(model.requests[-1]), strict=True))
 
 
@@ -138,7 +173,14 @@ async def test_a_backlog_of_more_than_a_workflow_task_can_carry_is_taken_in_orde
 
 
 @pytest.mark.parametrize(
-    "option", [{"recover_within": 1}, {"max_threads": 0}, {"max_parallel_steps": 1001}, {"rule_timeout": -1}]
+    "option",
+    [
+        {"recover_within": 1},
+        {"max_threads": 0},
+        {"max_parallel_steps": 1001},
+        {"rule_timeout": -1},
+        {"max_history_events": float("inf")},
+    ],
 )
 def test_an_option_out_of_range_is_refused_by_name(option):
     with pytest.raises(DefinitionError, match=next(iter(option))):

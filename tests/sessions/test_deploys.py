@@ -111,3 +111,17 @@ async def test_under_worker_versioning_a_session_follows_the_current_version_bot
             await until(partial(make_current, build))
             await until(partial(runs_on, build))
         assert await entries(session, "failed") == []
+
+
+async def test_a_session_that_a_rollback_failed_resumes_once_newer_code_is_back_beside_the_old(sid):
+    longer = cases(Case)
+    longer.step(name="archive", after="close")(lambda case: note("archive"))
+    async with serving(cases(Case), rollback_after=0) as client:
+        session = client.session(sid, "cases")
+        async with serving(longer):
+            await session.start(pause_before=["archive"])
+            await session.approve()
+        assert 'no longer has the step "archive"' in (await session.resume()).error
+
+        async with serving(longer):
+            assert (await session.resume()).status == "done" and len(notes()) == 1

@@ -1,9 +1,11 @@
 """A payment that returns after its attempt was given up."""
 
 import pytest
+from pydantic import BaseModel
+from temporalio.client import WorkflowFailureError
 
 from tests.support import blocking_gate, entries, note, notes, open_gate, results, until
-from threadline import Agent, tool
+from threadline import Agent, Graph, tool
 from threadline.testing import call, worker
 
 pytestmark = pytest.mark.usefixtures("env")
@@ -78,3 +80,44 @@ async def test_the_model_is_not_told_of_changed_arguments_that_never_ran(model, 
             assert await late_results(session) == [({"amount": 100}, "paid 100", True)]
         await session.wait()
         assert results(model.requests[-1]) == ["paid 100"] and len(notes("pay")) == 1
+
+
+class Sum(BaseModel):
+    number: int
+    square: int = 0
+
+
+@pytest.mark.parametrize("edit_first", [True, False])
+async def test_a_step_runs_again_on_a_state_that_was_edited_after_it_timed_out(edit_first, sid):
+    graph = Graph("sum", Sum)
+
+    @graph.step(timeout=1, retry=1)
+    def square(state: Sum):
+        if state.number == 1000:
+            blocking_gate("slow")
+        return {"square": state.number**2}
+
+    async with worker(graph) as client:
+        session = client.session(sid, graph)
+        assert (await session.start({"number": 1000})).status == "failed"
+        if edit_first:
+            await session.edit({"number": 3})
+        open_gate("slow")
+        assert await late_results(session) == [(None, {"square": 1_000_000}, False)]
+        await session.edit({"number": 3})
+        assert (await session.resume()).state == {"number": 3, "square": 9}
+
+
+async def test_a_result_that_comes_after_the_workflow_has_closed_leaves_none_open(model, sid):
+    model.script = [call("pay", amount=100)]
+    async with worker(payer(timeout=600)) as client:
+        session, handle = client.session(sid, "payer"), client.temporal.get_workflow_handle(sid)
+        await session.send("Pay", wait=False)
+        await until(notes)
+        await handle.cancel()
+        with pytest.raises(WorkflowFailureError):
+            await handle.result()
+        open_gate("bank")
+
+        assert await late_results(session) == [({"amount": 100}, "paid 100", False)]
+        assert (await handle.result())["status"] == "cancelled"

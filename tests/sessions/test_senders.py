@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from threadline import Agent, Graph, tool
+from threadline.errors import Refused
 from threadline.testing import call, worker
 
 
@@ -88,3 +89,13 @@ async def test_a_start_gets_the_state_that_its_own_run_left(handle):
     assert (await handle(doubling).start({"n": 10})).state == {"n": 20}
     view = await handle(doubling).start({"n": 1}, message_id="m1")
     assert (view.status, view.state) == ("done", {"n": 2}) and await handle(doubling).state() == {"n": 20}
+
+
+async def test_a_sender_keeps_its_turn_through_a_refused_call_and_its_own_approval(handle):
+    mine, theirs = handle(), handle()
+    await mine.send("pay")
+    await theirs.send("hello")
+    with pytest.raises(Refused):
+        await mine.answer(value="yes")
+    assert (await mine.approve()).reply == "paid"
+    assert (await theirs.wait()).reply == "hello"

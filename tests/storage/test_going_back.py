@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.chaos.stores import SqliteStore
-from tests.support import entries, gate, note, notes, open_gate, ran, results, serving, until
+from tests.support import blocking_gate, cli_json, entries, gate, note, notes, open_gate, ran, results, serving, until
 from threadline import Agent, Ask, Graph, tool
 from threadline.diagnosis.verify import verify
 from threadline.edges.temporal.history import runs
@@ -122,3 +122,77 @@ async def test_no_step_runs_on_a_large_value_that_the_backup_lacks(client, backu
         await until(lambda: entries(fresh.session(sid), "failed"))
         assert "Nothing runs on a lost value" in (await fresh.session(sid).view()).error and ran() == []
         assert (await fresh.session(sid).cancel()).status == "cancelled"
+
+
+async def finished_in_temporal(client, id):
+    await client.temporal.get_workflow_handle(id).result()
+    await until(lambda: runs(client.temporal, id))  # its listing can be a moment behind
+
+
+async def test_a_session_whose_id_was_only_reserved_at_the_backup_does_not_start_again(client, backups, sid):
+    session = client.session(sid, payment)
+    await session.start(message_id="order", wait=False)
+    backups.back_up()
+    async with worker(payment):
+        await session.wait()
+        await session.approve()
+        await finished_in_temporal(client, sid)
+        backups.restore()
+
+        assert (await session.start(message_id="order")).status == "done" and ran() == ["pay"]
+
+
+async def test_a_late_result_finds_its_session_in_a_store_that_has_gone_back(client, backups, model, sid):
+    @tool(idempotent=False, timeout=0.1)
+    def pay() -> str:
+        note("pay")
+        blocking_gate("bank")
+        return "paid"
+
+    model.script = [call("pay"), "Paid."]
+    async with worker(desk := Agent("desk", model="m", tools=[pay])):
+        backups.back_up()
+        await client.session(sid, desk).send("Pay")
+        await until(lambda: has_timer(client, sid))
+        backups.restore()
+        open_gate("bank")
+        await until(lambda: len(model.requests) == 2)
+    assert results(model.requests[-1]) == ["paid"] and ran() == ["pay"]
+
+
+async def has_timer(client, id):
+    events = client.temporal.get_workflow_handle(id).fetch_history_events()
+    return any([event.HasField("timer_started_event_attributes") async for event in events])
+
+
+@pytest.mark.filterwarnings("ignore::threadline.errors.ForkWarning")
+async def test_prune_keeps_what_only_history_knows_to_be_in_use(client, backups, sid):
+    async with worker(payment):
+        source, again = (client.session(f"{sid}-{name}", payment) for name in ("source", "again"))
+        for session in (source, again):
+            await session.start()
+            await session.approve()
+        backups.back_up()
+        fork = await source.fork(f"{sid}-fork", at=1)
+        await again.start()
+        await again.approve()
+        await finished_in_temporal(client, again.id)
+        await until(lambda: runs(client.temporal, fork.id))
+    backups.restore()
+
+    pruned = await client.prune(0, dry_run=True)
+    assert pruned.sessions == [] and fork.id in pruned.kept[source.id] and "rebuild" in pruned.kept[again.id]
+
+
+async def test_a_deleted_session_in_a_backup_gives_way_to_its_ids_new_one_only_when_told(client, backups, sid):
+    async with worker(payment):
+        await client.session(sid, payment).start()
+        backups.back_up()
+        await client.delete(sid)
+        new = await client.session(sid, payment).start()
+        await until(lambda: has_timer(client, sid))
+    backups.restore()
+
+    assert "--replace" in (await client.rebuild(sid)).lost[0].what
+    assert (await cli_json("rebuild", sid, "--replace"))["lost"] == []
+    assert (await client.session(sid).view()).trace_id == new.trace_id

@@ -136,12 +136,16 @@ class Client(Connection):
         async with self._server() as temporal:
             return await schedule.remove_schedule(temporal, self.task_queue)
 
-    async def rebuild(self, id: str | None = None) -> Rebuilt:
-        """Restore and repair one session, or all, from Temporal's history. `lost` says what history didn't have."""
+    async def rebuild(self, id: str | None = None, *, replace: bool = False) -> Rebuilt:
+        """Restore and repair one session, or all, from Temporal's history. `lost` says what history didn't have.
+
+        replace: if the store has another session of this id than history has, erase the store's.
+        """
         from threadline.edges.housekeeping.rebuilding import rebuild
 
         async with self._server() as temporal:
-            return await rebuild(self.store, temporal, self.task_queue, None if id is None else self.session(id).id)
+            session = None if id is None else self.session(id).id
+            return await rebuild(self.store, temporal, self.task_queue, session, replace)
 
     async def rebind(self) -> str | None:
         """Give the store to this client's Temporal namespace. Returns the one that it belonged to."""

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import timedelta
@@ -78,8 +79,8 @@ class Threadline(Plugin):
             if self.programs.setdefault(program.name, program) is not program:
                 raise DefinitionError(f'Two programs are named "{program.name}". Rename one.')
             program.check()
-        if max_history_events < 50:
-            raise DefinitionError("max_history_events must be at least 50.")
+        if not isinstance(max_history_events, int | float) or not 50 <= max_history_events < math.inf:
+            raise DefinitionError("max_history_events must be a number, at least 50.")
         if seconds("recover_within", recover_within) < 3:
             raise DefinitionError("recover_within must be at least 3 seconds.")
         if type(max_threads) is not int or max_threads < 1:

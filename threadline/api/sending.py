@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from threadline.api.connection import Connection
 from threadline.edges import settings
+from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import RPC_TIMEOUT, reaching, signal_with_start
 from threadline.errors import Refused
@@ -72,7 +73,9 @@ async def _slot(temporal: "Temporal") -> AsyncIterator[None]:
             yield
 
 
-async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal) -> Sent:
+async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal, new: bool) -> Sent:
+    """new: history has just been found to hold no checkpoint of the session, so no worker need look."""
+
     def prepare(namespace: str) -> str:
         client.store.identity.require_namespace(namespace)
         if signal.features:
@@ -82,9 +85,9 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
         return client.store.identity.id()
 
     temporal = await client.reach()
-    store = await asyncio.to_thread(prepare, temporal.namespace)
+    start = m.Start(threadline=1, store=await asyncio.to_thread(prepare, temporal.namespace), new=new)
     async with _slot(temporal):
-        await signal_with_start(temporal, session, head.program, head.task_queue, signal.name, signal.text, store)
+        await signal_with_start(temporal, session, head.program, head.task_queue, signal.name, signal.text, start)
     return signal.sent
 
 

@@ -240,7 +240,9 @@ class Session:
             try:
                 shown = await waiting.until_rest(self.client, self.id, self.last_sent, own)
             except Refused:
-                self.last_sent = self._own = None
+                if self.last_sent and self.last_sent.id == own:
+                    self._own = None
+                self.last_sent = None
                 raise
         if own == self._own and shown.status in _ENDED:
             self._own = None
@@ -352,23 +354,25 @@ class Session:
         return name
 
     async def _deliver(self, head: Head, signal: OutgoingSignal, wait: bool) -> SessionView:
-        sent = self.last_sent
+        sent, starts = self.last_sent, signal.name in ("message", "start")
+        new = not head.seq and sent is None
 
-        def check(state: State) -> None:
+        def check(state: State) -> bool:
+            """Returns whether this handle's own turn has yet to end."""
             # Where this handle's last signal is still on its way, only the worker can judge the next.
             if signal.sent.id not in state.signals and (sent is None or sent.id in state.signals):
                 signals.check(state, signal.name)
+            turn = state.senders.by_signal.get(self._own or "")
+            return turn is None or not turn.ended
 
-        if head.seq:
-            await self._read(check)
+        unfinished = not head.seq or await self._read(check)
         try:
-            self.last_sent = await sending.send(self.client, self.id, head, signal)
+            self.last_sent = await sending.send(self.client, self.id, head, signal, new)
         except BaseException:
-            if not head.seq and sent is None:
+            if new:
                 await asyncio.to_thread(self.client.store.release, self.id)
             raise
-        starts = signal.name in ("message", "start")
-        self._own = signal.sent.id if starts else None
+        self._own = signal.sent.id if starts else self._own if unfinished else None
         if wait:
             return await self.wait()
         try:

@@ -90,9 +90,12 @@ def _print_pruned(done: "Pruned") -> None:
 def rebuild(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A session's id.", show_default="all")] = None,
     json: Json = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Erase the store's session if history has another of that id.")
+    ] = False,
 ) -> None:
     """Restore lost or altered checkpoints from Temporal's history. Exits 1 if something can't be restored."""
-    done = with_client(lambda client: client.rebuild(id))
+    done = with_client(lambda client: client.rebuild(id, replace=replace))
     if json:
         emit(done)
     else:

@@ -230,7 +230,8 @@ class State:
     # State
 
     def _edited(self, entry: e.Edited, at: datetime, run: str) -> None:
-        pass
+        for (id, _), attempt in self.cut_off.items():
+            attempt.outdated |= id in self.unfinished and self.unfinished[id].idempotent
 
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
         self.fields = entry.fields

@@ -82,6 +82,7 @@ class CutOff:
     amended: bool
     cancelled: bool  # as opposed to timed out or lost
     returned: bool = False
+    outdated: bool = False  # the state that it read has been edited, and it can be run again
 
 
 @dataclass

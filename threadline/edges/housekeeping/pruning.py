@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from temporalio.client import Client
@@ -11,8 +11,10 @@ from threadline.edges.housekeeping import runs
 from threadline.edges.housekeeping.reports import Pruned
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Store, marks, removal
+from threadline.edges.store.mending import fork_of
 from threadline.edges.temporal import history
 from threadline.edges.temporal.connection import holds_facts
+from threadline.edges.temporal.trail import read_trail
 from threadline.errors import Refused
 from threadline.logic.programs.options import Duration, seconds
 
@@ -42,9 +44,10 @@ class Policy:
 
 async def prune(store: Store, temporal: Client, policy: Policy, dry_run: bool) -> Pruned:
     old, kept = await asyncio.to_thread(_old, store, policy)
-    for (unopened,) in await asyncio.to_thread(store.db.query, "SELECT id FROM sessions WHERE seq = 0"):
-        if (source := await history.fork_source(temporal, unopened)) in old:
-            kept[source] = f'its fork "{unopened}" needs it'
+    for unknown in await _without_checkpoints(store, temporal, old):
+        chain = (await read_trail(temporal, unknown)).chain
+        if (source := fork_of(unknown, chain) or await history.fork_source(temporal, unknown)) in old:
+            kept[source] = f'its fork "{unknown}" needs it'
     taken: list[str] = []
     for generation in await asyncio.to_thread(_forks_first, store, list(old)):
         for start in range(0, len(generation), _BATCH):
@@ -81,6 +84,15 @@ def _old(store: Store, policy: Policy) -> tuple[dict[str, str], dict[str, str]]:
     return {session: digest for session, digest, *_ in rows}, dict.fromkeys(unsent, "its spans are not all exported")
 
 
+async def _without_checkpoints(store: Store, temporal: Client, old: Collection[str]) -> list[str]:
+    """Sessions that may be forks of these: no worker has seen them yet, or the store has gone back to before them."""
+    rows = await asyncio.to_thread(store.db.query, "SELECT id, program, seq FROM sessions")
+    found = {id for id, *_ in rows}
+    for program in {program for id, program, _ in rows if id in old}:
+        found |= await history.ids(temporal, program)
+    return sorted(found - {id for id, _, seq in rows if seq})
+
+
 def _forks_first(store: Store, sessions: list[str]) -> list[list[str]]:
     """In groups, each before the group that holds its sessions' sources."""
     sources: dict[str, str] = dict(store.db.query("SELECT id, source FROM sessions WHERE source IS NOT NULL"))
@@ -101,7 +113,12 @@ async def _needed(store: Store, temporal: Client, session: str, digest: str, gon
     head = await asyncio.to_thread(store.head, session)
     if not head or head.hash != digest:
         return _WOKEN
-    if current is None or current.close_time:
+    if current is None:
+        return None
+    for last in (await read_trail(temporal, session)).chain[-1:]:
+        if await asyncio.to_thread(store.hash_at, session, last.seq) != last.hash:
+            return "history has more of it than the store. Run: threadline rebuild"
+    if current.close_time:
         return None
     raw = current.raw_description
     # A session at rest waits for nothing, unless it is for the store to come back and take what was sent.

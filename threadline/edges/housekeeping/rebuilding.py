@@ -7,19 +7,23 @@ from dataclasses import dataclass, field
 from temporalio.client import Client
 
 from threadline.edges.housekeeping.reports import Loss, Rebuilt
-from threadline.edges.store import Store
-from threadline.edges.store.mending import fork_of, mend
+from threadline.edges.store import Store, removal
+from threadline.edges.store.mending import AnotherJournal, fork_of, mend
 from threadline.edges.temporal import history
 from threadline.edges.temporal.trail import read_trail
-from threadline.errors import DamagedJournal, NewerFormat, NotFound
+from threadline.errors import DamagedJournal, NewerFormat, NotFound, Refused
 from threadline.journal.checkpoint import EncodedCheckpoint
 from threadline.journal.packing import large_values
 from threadline.logic.state import State
 
 
-async def rebuild(store: Store, temporal: Client, task_queue: str, session: str | None) -> Rebuilt:
+async def rebuild(
+    store: Store, temporal: Client, task_queue: str, session: str | None, replace: bool = False
+) -> Rebuilt:
     """With no session, all on this task queue and on those that the store knows. Others may have another store."""
-    work, others = _Work(store, temporal), set()
+    if replace and session is None:
+        raise Refused("Replacing a journal erases it, so name the session: threadline rebuild ID --replace")
+    work, others = _Work(store, temporal, session if replace else None), set()
     before = await asyncio.to_thread(store.memory.count, ())
     if session is None:
         sql = "SELECT task_queue FROM programs UNION SELECT task_queue FROM sessions"
@@ -47,6 +51,7 @@ async def rebuild(store: Store, temporal: Client, task_queue: str, session: str 
 class _Work:
     store: Store
     temporal: Client
+    replaceable: str | None  # the session whose journal may give way to another of that id
     seen: set[str] = field(default_factory=set)
     found: set[str] = field(default_factory=set)
     lost: list[Loss] = field(default_factory=list)
@@ -68,7 +73,7 @@ class _Work:
                 await self.session(source, task_queue)
             await asyncio.to_thread(self._mend, session, task_queue, chain)
             await asyncio.to_thread(self.store.identity.adopt, trail.store)
-        except NewerFormat as error:
+        except (NewerFormat, AnotherJournal) as error:
             self.lost.append(Loss(session=session, what=str(error)))
         except DamagedJournal as error:
             self.lost.append(Loss(session=session, what=f"{error.problem} Only a backup can restore that."))
@@ -76,6 +81,11 @@ class _Work:
     def _mend(self, session: str, task_queue: str, chain: list[EncodedCheckpoint]) -> None:
         store = self.store
         try:
+            mended = mend(store, session, task_queue, chain)
+        except AnotherJournal:
+            if session != self.replaceable:
+                raise
+            removal.remove(store, session)
             mended = mend(store, session, task_queue, chain)
         except DamagedJournal:
             self._check_large(session, chain)  # which may be the cause

@@ -78,7 +78,10 @@ def _graph_job(code: Code, step: Step) -> Job:
     async def job(context: Context, services: AttemptServices) -> Result:
         returned = await call(declared.function, state, *([context] if declared.takes_context else []))
         try:
-            return _graph_result(graph, values, returned)
+            if not graph.shape.runs_code:
+                return _graph_result(graph, values, returned)
+            result: Result = await call(_graph_result, graph, values, returned)  # a validator may block
+            return result
         except ValueError as error:
             raise Misfit(f"what it returned can't be saved ({error})") from None
 

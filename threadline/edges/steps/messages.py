@@ -74,6 +74,7 @@ class Start(TypedDict):
     inbox: NotRequired[list[Fact]]
     once: NotRequired[bool]  # close at the end of the turn, and return the result
     store: NotRequired[str]  # the id of the session's store
+    new: NotRequired[bool]  # the sender has just found that history holds no checkpoint of the session
 
 
 class AdvanceRequest(TypedDict):
@@ -89,7 +90,7 @@ class AdvanceRequest(TypedDict):
     result: bool  # a calling workflow waits for one
     store: NotRequired[str]
     room: NotRequired[bool]  # history is far from Temporal's limits, so a hold may give way to a slow attempt
-    follows: NotRequired[bool]  # the run was given the last checkpoint of the one before
+    follows: NotRequired[bool]  # the run was told how history ends: with its `hash`, or with nothing
 
 
 class StepRequest(TypedDict):

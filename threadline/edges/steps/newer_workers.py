@@ -63,7 +63,7 @@ class NewerWorkers:
         )
 
     def check_refusal(self, task_queue: str, own: Program | None) -> None:
-        """What this worker's code refuses, such as a field that it lacks, may be meant for newer code."""
+        """What this worker's code refuses or fails on, such as a field that it lacks, newer code may take."""
         if own and self._options.ordered:
             newer = self._store.versions.newer(task_queue, own.name, own.version).values()
             lately = self._store.db.now() - min(ALIVE_FOR, self._options.rollback_after)

@@ -93,7 +93,7 @@ class Recorder:
         now, known = max(clock.now(), datetime.fromtimestamp(request["now"], UTC)), origins or {}
 
         def advance(state: State) -> m.Plan:
-            if not (checked or self._knows_history(run, state, request)):
+            if not (checked or state.run == run.id or request.get("follows")):
                 raise Unchecked(state.run or None)
             if state.hash != request["hash"]:
                 return self._catch_up(run, state, request, now)
@@ -130,15 +130,18 @@ class Recorder:
 
         return self._with_state(run, request, finish)
 
-    def keep_late(self, run: Run, end: e.Finished, trace_id: str) -> bool:
+    def keep_late(self, run: Run, end: e.Finished, request: m.StepRequest, trace_id: str) -> bool:
         """Leave a late result where the step's next attempt will find it. Returns whether the workflow should hear."""
-        with self._states.hold(run.session) as state:
+
+        def keep(state: State) -> bool:
             if state.trace_id != trace_id:
                 return False
             if end.step in state.unfinished:
                 self.store.scratch.note(run.session, end.step, LATE_RESULT, end)
             awaited = (end.step, end.attempt) in state.cut_off or state.running(end.step, end.attempt) is not None
             return awaited and self.newer.common_format(run.task_queue) >= late.FORMAT
+
+        return self._with_state(run, request, keep)
 
     def unwanted(self, session: str, attempts: Mapping[str, bool]) -> list[str]:
         """Of attempts that are under way, each with whether it is idempotent, those to interrupt.
@@ -166,11 +169,6 @@ class Recorder:
                 ):
                     raise Behind(f'The store lacks checkpoint {seq} of session "{run.session}".')
                 return action(state)
-
-    def _knows_history(self, run: Run, state: State, request: m.AdvanceRequest) -> bool:
-        if state.seq:
-            return state.run == run.id or request.get("follows", False)
-        return request["ours"] and self.store.head(run.session) is not None  # the client that reserved the id looked
 
     def _own_program(self, run: Run, state: State, name: str) -> Program | None:
         """Raises NewerFormat where the session is better left to another worker."""
@@ -277,7 +275,7 @@ class Recorder:
         self.newer.check_signals(run.task_queue, run.session, facts)
         decision = decide(state, program, facts, moment)
         entries = decision.checkpoint.entries if decision.checkpoint else []
-        if decision.refusals or any(isinstance(entry, e.Ignored) for entry in entries):
+        if decision.refusals or decision.stopped_by or any(isinstance(entry, e.Ignored) for entry in entries):
             self.newer.check_refusal(run.task_queue, program)
         if decision.checkpoint is None:
             return _Result(state, refusals=decision.refusals)
@@ -286,6 +284,9 @@ class Recorder:
         if not self.store.append(state, decision.checkpoint, encoded, run.task_queue):
             raise _Overtaken
         self._on_commit()
+        for entry in entries:
+            if isinstance(entry, e.Late) and not entry.settles:
+                log.warning('In session "%s", %s has returned too late to be used.', run.session, entry.name)
         if decision.stopped_by:
             log.warning('Session "%s" has failed. %s', run.session, state.error or decision.stopped_by)
         return _Result(state, [encoded], decision.refusals)

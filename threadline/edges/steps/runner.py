@@ -76,7 +76,7 @@ class Runner:
         notes = self._store.scratch.notes(state.session, entry.step) if entry.attempt > 1 else {}
         attempt = AttemptLog(state.session, entry.step, entry.attempt, notes)
         job: jobs.Job | jobs.Result
-        if isinstance(earlier := notes.get(LATE_RESULT), e.Finished):
+        if isinstance(earlier := notes.get(LATE_RESULT), e.Finished) and late.is_usable(state, earlier):
             job = {name: item for name, item in earlier if name not in ("type", *e.Ended.model_fields)}
             attempt.entries += filter(None, [late.entry_for(state, earlier, settles=True)])
         else:
@@ -180,6 +180,13 @@ def _ended(prepared: Prepared, started: datetime, result: jobs.Result) -> e.Fini
 
 
 def _fault(error: BaseException) -> Fault:
+    try:
+        return _read_fault(error)
+    except Exception:  # the error's own methods have failed
+        return Fault(type=type(error).__name__, message=clean(f"{type(error).__name__}, which can't be printed"))
+
+
+def _read_fault(error: BaseException) -> Fault:
     if isinstance(error, ModelFailure):
         return error.fault
     if isinstance(error, Misfit | DefinitionError | ToolError):
@@ -188,7 +195,7 @@ def _fault(error: BaseException) -> Fault:
     return Fault(
         type=type(error).__name__,
         remedy="none" if getattr(error, "non_retryable", None) is True else "retry",
-        retry_after=delay.total_seconds() if isinstance(delay, timedelta) else None,
+        retry_after=max(delay.total_seconds(), 0) if isinstance(delay, timedelta) else None,
         message=clean(explain(error))[:4000],
         traceback=clean("".join(traceback.format_exception(error, limit=-8)))[-4000:],
     )

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from shlex import quote
 
 from threadline.edges.store import removal
 from threadline.edges.store.store import Head, Store, reserve_in
@@ -15,6 +16,10 @@ from threadline.logic.state import State, fold
 _TRIES = 5
 
 Chain = list[EncodedCheckpoint]
+
+
+class AnotherJournal(DamagedJournal):
+    """The store and history each have a session of this id, from its start."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,10 @@ def _mended_state(
     formats.require(max(item.document()["format"] for item in chain), f'Session "{session}" is')
     own = saved.get(first.seq)
     if (source or first.seq == 1) and own and own.whole and own.key("run") != first.document()["run"]:
-        raise DamagedJournal(
+        raise AnotherJournal(
             f'The store has another journal for session "{session}" than history has.',
-            "Check that every worker uses one store. Nothing was changed.",
+            "Nothing was changed. Check that every worker uses one store. If the id was deleted and used again "
+            f"since this store was backed up, run: threadline rebuild {quote(session)} --replace",
         )
     state = fold(store.scan(session if head else source or session, until=first.seq - 1))
     if state.seq != first.seq - 1:

@@ -26,8 +26,8 @@ from threadline.edges.temporal.checked_calls import CheckedCalls
 from threadline.edges.temporal.connection import payload
 from threadline.edges.temporal.hand_back import HandBack
 from threadline.edges.temporal.heartbeats import Beat, Heartbeats
-from threadline.edges.temporal.late_results import deliver_late
-from threadline.errors import DamagedJournal, NewerFormat, StoreError, StoreUnavailable, WrongStore
+from threadline.edges.temporal.late_results import LateResults
+from threadline.errors import NewerFormat, StoreError, StoreUnavailable, WrongStore
 from threadline.journal import entries as e
 from threadline.journal.packing import LARGE_BYTES
 from threadline.journal.values import dumps
@@ -43,6 +43,7 @@ class Activities:
     def __init__(self, recorder: Recorder, runner: Runner, temporal: Client, options: Options) -> None:
         self._recorder, self._runner, self._temporal = recorder, runner, temporal
         self._calls = CheckedCalls(recorder, temporal, options)
+        self._late = LateResults(recorder, self._calls, temporal)
         self._hand_back = HandBack(temporal, recorder.newer)
         self._heartbeats: Heartbeats | None = None
         self.interrupts = Interrupts(recorder.store, self._calls.unwanted)
@@ -104,7 +105,7 @@ class Activities:
         if prepared is None:
             return {}
         beat.abandon = prepared.entry.idempotent
-        on_late = partial(deliver_late, self._recorder, self._temporal, run, prepared.trace_id)
+        on_late = partial(self._late.deliver, run, request, prepared.trace_id)
         with self.interrupts.allowed(run.session, request["attempt"], prepared.entry.idempotent):
             outcome = await self._runner.run(prepared, on_late)
         if outcome is None:
@@ -131,16 +132,13 @@ class Activities:
                     return {"fact": await when_available(pack)}
 
     async def _patiently(self, run: Run, function: Callable[..., T], *args: Any) -> T | None:
-        """None if the session was deleted meanwhile."""
         deadline = time.monotonic() + _STORE_PATIENCE
         while True:
             try:
-                return await self._calls.call(run, function, *args)
+                return await self._calls.for_step(run, function, *args)
             except _HANDS_BACK:
                 raise
             except StoreError as error:
-                if isinstance(error, DamagedJournal) and await self._calls.is_gone(run):
-                    return None
                 report(run.session, error)
                 if time.monotonic() > deadline:
                     raise

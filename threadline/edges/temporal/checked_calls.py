@@ -41,14 +41,14 @@ class CheckedCalls:
                 origins = await asyncio.wait_for(self._origins(run, signals), _GLANCE)
         while True:
             try:
-                return await self.call(run, self._recorder.advance, request, origins, run.id in self._checked)
+                return await self._call(run, self._recorder.advance, request, origins, run.id in self._checked)
             except Unchecked as unchecked:
                 await self._restore(run, unchecked.since)
                 self._checked.append(run.id)
             except NeedsOrigins:
                 origins = await self._origins(run, signals)
 
-    async def call(self, run: Run, function: Callable[..., T], *args: Any) -> T:
+    async def _call(self, run: Run, function: Callable[..., T], *args: Any) -> T:
         """If the store turns out not to continue the workflow's chain, it is mended from history first."""
         call = partial(function, run, *args)
         with suppress(Behind):
@@ -61,10 +61,15 @@ class CheckedCalls:
                 f"{error} History doesn't have it either.", "Restore the store from a backup."
             ) from None
 
-    async def is_gone(self, run: Run) -> bool:
-        with suppress(RPCError):
-            return await history.describe(self._temporal, run.session, run.id) is None
-        return False
+    async def for_step(self, run: Run, function: Callable[..., T], *args: Any) -> T | None:
+        """None if the session was deleted while the step ran."""
+        try:
+            return await self._call(run, function, *args)
+        except DamagedJournal:
+            with _reading(run):
+                if await history.describe(self._temporal, run.session, run.id):
+                    raise
+            return None
 
     async def unwanted(self, session: str, attempts: Mapping[str, bool]) -> list[str]:
         return await self._deciding.call(session, partial(self._recorder.unwanted, session, attempts))

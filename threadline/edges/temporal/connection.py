@@ -70,11 +70,8 @@ def reaching(target: str) -> Iterator[None]:
 
 
 async def signal_with_start(
-    temporal: "Client", session: str, program: str, task_queue: str, name: str, text: str, store: str | None = None
+    temporal: "Client", session: str, program: str, task_queue: str, name: str, text: str, start: m.Start
 ) -> None:
-    start = m.Start(threadline=1)
-    if store:
-        start["store"] = store
     await temporal.start_workflow(
         program,
         start,

@@ -58,9 +58,16 @@ async def fork_source(temporal: Client, session: str) -> str | None:
 
 async def runs(temporal: Client, session: str) -> list[str]:
     """The session's runs that Temporal lists, newest first. The listing can be a moment behind."""
-    quoted = session.replace("\\", "\\\\").replace('"', '\\"')
-    listed = [found async for found in temporal.list_workflows(f'WorkflowId = "{quoted}"')]
+    listed = [found async for found in temporal.list_workflows(f"WorkflowId = {_quoted(session)}")]
     return [found.run_id for found in sorted(listed, key=lambda found: found.start_time, reverse=True)]
+
+
+async def ids(temporal: Client, workflow_type: str) -> set[str]:
+    return {found.id async for found in temporal.list_workflows(f"WorkflowType = {_quoted(workflow_type)}")}
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def workflow_context(temporal: Client, session: str) -> WorkflowSerializationContext:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -9,24 +10,33 @@ from temporalio.service import RPCError
 from threadline.edges.steps import intake, messages as m
 from threadline.edges.steps.recorder import Recorder, Run
 from threadline.edges.store.outages import report, when_available
+from threadline.edges.temporal.checked_calls import CheckedCalls
 from threadline.edges.temporal.connection import signal_with_start
-from threadline.errors import NewerFormat, StoreError
+from threadline.errors import NewerFormat, StoreError, WrongStore
 from threadline.journal.entries import Finished
 
 _PAUSE = 2.0  # seconds
 
 
-async def deliver_late(recorder: Recorder, temporal: Client, run: Run, trace_id: str, end: Finished) -> None:
-    """It keeps trying for as long as the worker lives."""
-    store, wanted = recorder.store, True
-    while True:
-        try:
-            with suppress(NewerFormat):  # a newer worker will judge
-                wanted = await when_available(recorder.keep_late, run, end, trace_id)
-            if wanted:
-                text = await when_available(intake.late_signal, store, run.session, trace_id, end)
-                await signal_with_start(temporal, run.session, run.workflow_type, run.task_queue, m.LATE, text)
-            return
-        except (RPCError, StoreError) as error:
-            report(run.session, f"A late result can't be delivered yet: {error}")
-            await asyncio.sleep(_PAUSE)
+@dataclass(frozen=True)
+class LateResults:
+    recorder: Recorder
+    calls: CheckedCalls
+    temporal: Client
+
+    async def deliver(self, run: Run, request: m.StepRequest, trace_id: str, end: Finished) -> None:
+        """It keeps trying for as long as the worker lives."""
+        while True:
+            try:
+                return await self._deliver(run, request, trace_id, end)
+            except (RPCError, StoreError) as error:
+                report(run.session, f"A late result can't be delivered yet: {error}")
+                await asyncio.sleep(_PAUSE)
+
+    async def _deliver(self, run: Run, request: m.StepRequest, trace_id: str, end: Finished) -> None:
+        with suppress(NewerFormat, WrongStore):  # another worker will judge
+            if not await self.calls.for_step(run, self.recorder.keep_late, end, request, trace_id):
+                return
+        text = await when_available(intake.late_signal, self.recorder.store, run.session, trace_id, end)
+        start = m.Start(threadline=1, once=True)  # a run that stayed open would be in the way of `run_session`
+        await signal_with_start(self.temporal, run.session, run.workflow_type, run.task_queue, m.LATE, text, start)

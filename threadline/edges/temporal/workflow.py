@@ -49,7 +49,7 @@ class SessionWorkflow:
         self._cancelled = False  # through Temporal
         self._holding = False  # history is full, so attempts should wait for the next run
         self._store = ""  # its id
-        self._follows = False  # the run before handed over its last checkpoint
+        self._follows = False  # its input says how the history of earlier runs ends
         self._task_bytes = 0
 
     @workflow.signal(dynamic=True)
@@ -101,7 +101,8 @@ class SessionWorkflow:
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
         self._inbox[:0] = start.get("inbox", [])
         info, self._store = workflow.info(), start.get("store", "")
-        self._follows = "hash" in start and info.original_execution_run_id == info.run_id  # a reset keeps the former
+        was_reset = info.original_execution_run_id != info.run_id
+        self._follows = ("hash" in start or start.get("new", False)) and not was_reset
 
     async def _serve(self) -> _End:
         end = None

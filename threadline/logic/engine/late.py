@@ -18,11 +18,18 @@ def entry_for(state: State, end: e.Finished, settles: bool) -> e.Late | None:
     )
 
 
+def is_usable(state: State, end: e.Finished) -> bool:
+    attempt = state.cut_off.get((end.step, end.attempt))
+    return attempt is None or not attempt.outdated
+
+
 def take(draft: Draft, end: e.Finished) -> None:
     state = draft.state
     step = state.unfinished.get(end.step)
     # Where it is about to run again, its next attempt finds the result in the store, and gives that.
-    settles = step is not None and not step.running and not freshness.guards(state, step)
+    waits = step is not None and not step.running and not freshness.guards(state, step)
+    # One that has failed its session may be meant to run on an edited state.
+    settles = waits and is_usable(state, end) and not (step and step.gave_up and step.idempotent)
     entry = entry_for(state, end, settles)
     if entry is None or state.cut_off[end.step, end.attempt].returned:
         return

@@ -47,7 +47,8 @@ class Shape:
                 raise DefinitionError(f"{model.__name__}.{name} has {len(found)} reducers. Keep one.")
             if found:
                 self.reducers[name] = _checked(f"{model.__name__}.{name}", found[0], field.annotation)
-        self._logs = _logs(model)
+        self.runs_code = _runs_code(model)
+        self._logs = set() if self.runs_code else _logs(model)  # its code could look at their old items
         schemas = list(_schemas(model.__pydantic_core_schema__)) if model.__pydantic_complete__ else []
         records = [schema for schema in schemas if schema["type"] in ("model", "dataclass", "typed-dict")]
         self._nests = len(records) != 1 or any(schema["type"] == "definition-ref" for schema in schemas)
@@ -227,10 +228,7 @@ def _carried(sources: Sequence[Source], written: Any) -> Any:
 
 
 def _logs(model: type[BaseModel]) -> set[str]:
-    """The lists that are only added to, in a model with no code of its own that could look at their old items."""
-    hooked = model.__pydantic_post_init__ or model.__pydantic_custom_init__
-    if hooked or not model.__pydantic_complete__ or _runs_code(model.__pydantic_core_schema__):
-        return set()
+    """The lists that are only added to."""
     return {
         name
         for name, field in model.model_fields.items()
@@ -238,8 +236,11 @@ def _logs(model: type[BaseModel]) -> set[str]:
     }
 
 
-def _runs_code(schema: Any) -> bool:
-    return any(part["type"].startswith("function-") for part in _schemas(schema))
+def _runs_code(model: type[BaseModel]) -> bool:
+    """Whether checking values may call a function of the user's."""
+    if model.__pydantic_post_init__ or model.__pydantic_custom_init__ or not model.__pydantic_complete__:
+        return True
+    return any(part["type"].startswith("function-") for part in _schemas(model.__pydantic_core_schema__))
 
 
 def _schemas(schema: Any) -> Iterator[dict[str, Any]]:
