@@ -57,7 +57,7 @@ BREAKS = {
     "restored-once": Break(
         "threadline.edges.temporal.restore.read_trail",
         _no_history,
-        {"faults": 1, "only": ("store restored from a backup",), "programs": ("order",), "sessions_at_once": 12},
+        {"faults": 1, "only": ("store restored from a backup",), "programs": ("order",), "sessions_at_once": 3},
     ),
     "only-busy": Break(
         "threadline.edges.store.sqlite.Sqlite.locked",

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from tests.chaos import ledger
 from tests.chaos.people import patiently
 from tests.chaos.story import Story
 from tests.chaos.world import World
@@ -49,15 +48,12 @@ async def _all_exported(world: World) -> None:
 
 
 async def _show_kept_fields(world: World) -> None:
-    """An order that ended under rolled-back code hides the newer field until newer code touches it, as an edit does."""
-    releases: dict[str, set[str]] = {}
-    for execution in ledger.read(world.folder):
-        if execution.ref.startswith("draft"):
-            releases.setdefault(execution.story, set()).add(f"drafts_{execution.release}")
+    """A write that rolled-back code kept aside is merged when newer code touches the order, as an edit does."""
 
     def hides(story: Story) -> bool:
-        written = releases.get(story.name, set()) | releases.get(story.source.name if story.source else "", set())
-        return bool(story.end and story.end.state and written - story.end.state.keys())
+        state = (story.end and story.end.state) or {}
+        held = sum(len(value) for name, value in state.items() if name.startswith("drafts_"))
+        return held < sum(token.startswith("draft") for token in state.get("log", ()))
 
     if hiding := [story for story in world.people.stories if hides(story)]:
         await asyncio.gather(*(world.move(worker, world.workers.newest) for worker in world.workers.behind))

@@ -3,6 +3,7 @@
 No other file in this folder imports the engine's internals.
 """
 
+import asyncio
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import count
@@ -166,7 +167,7 @@ class Session:
             fault = Fault(type="definition_changed", message=str(stop), remedy="deploy")
             self._end(Ending(attempt, fault="not started"), e.Faulted, fault=fault)
             return
-        result = _complete(job(SimpleNamespace(session_id=self.id, idempotency_key=attempt.step), None))
+        result = asyncio.run(job(SimpleNamespace(session_id=self.id, idempotency_key=attempt.step), None))
         if attempt.kind == "tool":
             self._end(Ending(attempt, received=result["value"], value=value), e.Finished, value=value)
         else:
@@ -250,15 +251,6 @@ class Session:
     def read_afresh(self):
         """The journal, from the stored text alone."""
         return [self._read(encoded) for encoded in self.stored]
-
-
-def _complete(coroutine):
-    """The programs' functions never wait, so they need no event loop."""
-    try:
-        coroutine.send(None)
-    except StopIteration as stop:
-        return stop.value
-    raise AssertionError("A tool or step waited for something.")
 
 
 def is_signal(fact):

@@ -33,7 +33,7 @@ async def repeat_signal(world: World, rng: random.Random) -> bool:
 
 
 async def skew_clients(world: World, rng: random.Random) -> bool:
-    async with world.take("clock"):
+    async with world.take("collector"):  # its gRPC server, in this process, hangs if it restarts under a wrong clock
         with afflictions.skewed(rng.choice(SKEWS)):
             await asyncio.sleep(rng.uniform(1, 3))
     return True
