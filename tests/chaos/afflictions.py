@@ -14,9 +14,9 @@ HOG_SECONDS = 5  # longer than it takes to notice a dead worker
 _BUSY_THREADS = 6
 
 
-def skewed(seconds: float) -> time_machine.travel:
-    """The wall clock of this whole process, so many seconds fast."""
-    return time_machine.travel(time.time() + seconds, tick=True)
+def skew(seconds: float) -> None:
+    """Make the wall clock of this whole process so many seconds fast, for good."""
+    time_machine.travel(time.time() + seconds, tick=True).start()
 
 
 def _spin(until: float) -> None:
@@ -38,4 +38,4 @@ def in_step() -> None:
 
 def install() -> None:
     if seconds := float(os.environ["CHAOS_SKEW"]):
-        skewed(seconds).start()
+        skew(seconds)

@@ -7,12 +7,12 @@ from threadline.testing import call
 
 APP = """
     import ctypes, os
-    from tests.chaos.afflictions import skewed
+    from tests.chaos.afflictions import skew
     from tests.support import gate, note
     from threadline import Agent, Threadline, tool
 
     if "SKEW" in os.environ:
-        skewed(float(os.environ["SKEW"])).start()
+        skew(float(os.environ["SKEW"]))
 
     @tool(idempotent=False)
     async def crunch() -> str:

@@ -1,19 +1,23 @@
 """Faults from the clients' side: repeated signals, resets, wrong clocks and ids that are used again."""
 
 import asyncio
+import itertools
 import json
 import random
+import sys
+import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client as Temporal
 from temporalio.service import RPCError
 
-from tests.chaos import afflictions
 from tests.chaos.faults.workers import SKEWS
 from tests.chaos.people import patiently
 from tests.chaos.settling import read_memories
@@ -22,6 +26,8 @@ from tests.chaos.world import World, happens
 from threadline.edges.temporal.connection import payload
 from threadline.errors import NotFound, StoreUnavailable
 from threadline.journal.records import OpenAsk
+
+_CLIENT = ("threadline.api.", "threadline.edges.")
 
 
 async def repeat_signal(world: World, rng: random.Random) -> bool:
@@ -33,8 +39,21 @@ async def repeat_signal(world: World, rng: random.Random) -> bool:
 
 
 async def skew_clients(world: World, rng: random.Random) -> bool:
-    async with world.take("collector"):  # its gRPC server, in this process, hangs if it restarts under a wrong clock
-        with afflictions.skewed(rng.choice(SKEWS)):
+    """Only for the client's code, since this process also holds the collector and keeps the checker's times."""
+    seconds = rng.choice(SKEWS)
+
+    class Skewed(datetime):
+        @classmethod
+        def now(cls, zone: Any = None) -> Any:
+            return datetime.now(zone) + timedelta(seconds=seconds)
+
+    wrong = {"datetime": Skewed, "time": SimpleNamespace(**vars(time) | {"time": lambda: time.time() + seconds})}
+    modules = [found for name, found in sys.modules.copy().items() if name.startswith(_CLIENT)]
+    async with world.take("clock"):
+        with ExitStack() as stack:
+            for module, name in itertools.product(modules, wrong):
+                if vars(module).get(name) in (time, datetime):
+                    stack.enter_context(patch.object(module, name, wrong[name]))
             await asyncio.sleep(rng.uniform(1, 3))
     return True
 
