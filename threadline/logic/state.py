@@ -10,6 +10,7 @@ from threadline.journal import changes, entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
 from threadline.journal.values import fingerprint
+from threadline.logic.programs import spelling
 from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Thread, estimate
 from threadline.logic.turns import Turns
@@ -106,6 +107,11 @@ class State:
         if found := self.steps.get(step):
             return found.attempts >= attempt and not self.running(step, attempt)
         return int(step.removeprefix("s")) <= self.step_count
+
+    def answer_type(self, ask: OpenAsk) -> str | None:
+        """The type of the field that an ask's answer goes in."""
+        spelled = self.field_types.get(ask.into or "")
+        return spelled and spelling.type_of(spelled)
 
     def open_calls(self, thread: str | None) -> list[Step]:
         """The planned calls of a thread's last reply that have no result."""

@@ -42,7 +42,7 @@ def cards(story: Story) -> list[Card]:
                 ask,
                 story.facts[ask.id],
                 values=values,
-                answer_type=state.field_types.get(ask.into or ""),
+                answer_type=state.answer_type(ask),
                 changeable=bool(step and step.planned.call_id is not None and ask.cause != "breakpoint"),
             )
         )

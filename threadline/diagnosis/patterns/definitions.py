@@ -9,6 +9,7 @@ from threadline.diagnosis.journal import Journal, excerpt
 from threadline.journal import entries as e
 from threadline.journal.records import Definition, StepSpec, ToolSpec
 from threadline.journal.values import brief
+from threadline.logic.programs import spelling
 
 Change = tuple[str, dict[str, Any]]  # in words, and as evidence
 
@@ -37,8 +38,9 @@ def _changes(old: Definition, new: Definition, prefix: str = "") -> Iterator[Cha
         yield f"{prefix}instructions changed", {"what": f"{prefix}instructions", "diff": excerpt("\n".join(diff))}
     if old.model != new.model:
         yield f"{prefix}model {old.model} became {new.model}", _evidence(f"{prefix}model", old.model, new.model)
+    respelled = spelling.may_be_respelled(old.fields, new.fields)
     for name, what in (("settings", "settings"), ("output", "output type"), ("fields", "state fields")):
-        if (before := getattr(old, name)) != (after := getattr(new, name)):
+        if (before := getattr(old, name)) != (after := getattr(new, name)) and not (name == "fields" and respelled):
             yield f"{prefix}{what} changed", _evidence(prefix + what, before, after)
     yield from _parts(f"{prefix}tool", old.tools, new.tools)
     yield from _parts(f"{prefix}step", old.steps, new.steps)

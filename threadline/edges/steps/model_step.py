@@ -27,7 +27,8 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
     id = step.planned.thread or e.MAIN
     agent, thread = code.agent(step.planned.agent), code.state.threads[id]
     model = agent.fallback if step.fallback and agent.fallback else agent.model
-    computed = thread.instructions if code.program.version == code.state.version else None
+    current = code.state.version in (code.program.version, code.program.short_version)
+    computed = thread.instructions if current else None
     summary = thread.summary_prompt(step.arguments or {}) if step.traits.summarises else None
     messages = thread.visible()
 

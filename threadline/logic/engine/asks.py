@@ -101,8 +101,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
 
 def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
     """For a question whose field is a bool, approve and reject are its two answers."""
-    kind = draft.state.field_types.get(ask.into or "")
-    if kind in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
+    if draft.state.answer_type(ask) in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision
 

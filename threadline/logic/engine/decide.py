@@ -13,6 +13,7 @@ from threadline.journal.values import clean
 from threadline.logic.engine import agent, asks, graph, invariants, late, lost_values, signals, steps
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
+from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
 
@@ -54,9 +55,8 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
         return decision
     if new:
         _open(draft, facts[0], moment)
-    if program and program.kind == state.kind and program.version != state.version:
-        draft.emit(e.Defined(version=program.version, definition=program.definition))
-        draft.fitted = False
+    if program and program.kind == state.kind:
+        _define(draft, program)
 
     for fact in facts:
         if isinstance(fact, Outcome):
@@ -122,6 +122,16 @@ def _open(draft: Draft, first: Fact, moment: Moment) -> None:
     else:
         kind = draft.found.kind if draft.found else "graph" if first.name == "start" else "agent"
         draft.emit(e.Opened(session=moment.session, program=moment.program, kind=kind, trace_id=trace))
+
+
+def _define(draft: Draft, program: Program) -> None:
+    """Beside a worker of release 1.0 it takes that one's spelling, or each would keep undoing the other's."""
+    version, definition = program.version, program.definition
+    if draft.format < spelling.FORMAT and draft.state.version != version:
+        version, definition = program.short_version, program.short_definition
+    if draft.state.version != version:
+        draft.emit(e.Defined(version=version, definition=definition))
+        draft.fitted = False
 
 
 def _take_outcome(draft: Draft, outcome: Outcome) -> None:

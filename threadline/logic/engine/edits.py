@@ -28,13 +28,13 @@ def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
 def _graph_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
     state, shape = draft.state, draft.graph.shape
     wanted = _without_hidden(draft, given)
-    migrates = state.fields != shape.fields
+    migrates = not shape.matches(state.fields)
     migrate: migration.Migrate = partial(migration.migrated, draft) if migrates else dict
     values = state.values
     with suppress(Stop):  # an edit may be the repair for a state that no migration fits
         values = migrate(values)
     kept = migration.to_keep(draft, migrate, state.values, values, wanted)
-    entries: list[e.Entry] = [e.Migrated(fields=shape.fields)] if migrates else []
+    entries: list[e.Entry] = [e.Migrated(fields=fitting.defined_fields(draft))] if migrates else []
     entries += shape.assign(state.values, values | wanted, "edit", kept)
     entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, wanted)]
     if replaced := _replaced_writes(draft, given):
@@ -83,7 +83,7 @@ def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
     with refusing(f'Session "{state.session}" can\'t take this input'):
         shape, given = draft.graph.shape, _without_hidden(draft, given)
         if not state.values:
-            return [e.Migrated(fields=shape.fields), *shape.assign({}, given, "input")]
+            return [e.Migrated(fields=fitting.defined_fields(draft)), *shape.assign({}, given, "input")]
         fitting.fit(draft)
         return list(shape.merge(state.values, [Write("input", given, _saved_keys(draft, given))]))
 

@@ -9,19 +9,29 @@ from threadline.journal import changes, entries as e
 from threadline.logic.engine import migration
 from threadline.logic.engine.draft import Code, Draft, user_code
 from threadline.logic.programs.shape import Misfit, Write
+from threadline.logic.programs.spelling import Fields
 
 
 def fit(draft: Draft) -> None:
     """By the graph's migration, then by defaults, and then with the writes that waited for their fields."""
-    if not draft.fitted or draft.state.fields != draft.graph.shape.fields:
+    state, shape = draft.state, draft.graph.shape
+    if not draft.fitted or not shape.matches(state.fields):
         draft.emit_all(_fitting(draft)[0])
         draft.fitted = True
+    if state.fields != shape.fields == defined_fields(draft):  # only the spelling is new
+        draft.emit(e.Migrated(fields=shape.fields))
+
+
+def defined_fields(code: Code) -> Fields:
+    """Today's fields, spelled as the session's definition spells them."""
+    definition, shape = code.state.definition, code.graph.shape
+    return shape.short_fields if definition and definition.fields == shape.short_fields else shape.fields
 
 
 def fitted_values(code: Code) -> dict[str, Any]:
     """The values as `fit` will leave them. A step may be planned by one deploy, and run by the next."""
     state = code.state
-    if state.fields == code.graph.shape.fields and not state.kept_writes:
+    if code.graph.shape.matches(state.fields) and not state.kept_writes:
         return dict(state.values)
     return _fitting(code)[1]
 
@@ -31,7 +41,7 @@ def _fitting(code: Code) -> tuple[list[e.Entry], dict[str, Any]]:
     state, shape = code.state, code.graph.shape
     entries: list[e.Entry] = []
     values = changes.detached(state.values)
-    if state.fields != shape.fields or not _valid(code):
+    if not shape.matches(state.fields) or not _valid(code):
         with user_code("The saved state can't be used"):
             after = migration.migrated(code, values)
             kept = migration.to_keep(code, partial(migration.migrated, code), values, after, {})
@@ -41,7 +51,7 @@ def _fitting(code: Code) -> tuple[list[e.Entry], dict[str, Any]]:
                 made = shape.assign(values, after, "migration", kept)
             except Misfit as misfit:
                 raise Misfit(f"{misfit}. Give the field a default, or the graph a `migrate` function") from None
-        entries += [e.Migrated(fields=shape.fields), *_applied(values, made)]
+        entries += [e.Migrated(fields=defined_fields(code)), *_applied(values, made)]
     return entries + _merge_kept_writes(code, values), values
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Final, Generic, Never, TypeVar
 
 from pydantic import BaseModel
@@ -205,6 +206,10 @@ class Graph(Program, Generic[S]):
             for step in self.steps.values()
         ]
         return Definition(name=self.name, kind="graph", steps=steps, fields=self.shape.fields)
+
+    @cached_property
+    def short_definition(self) -> Definition:
+        return self.definition.model_copy(update={"fields": self.shape.short_fields})
 
 
 def _takes_context(name: str, function: Callable[..., Any]) -> bool:

@@ -63,10 +63,23 @@ class Program(ABC):
 
     @cached_property
     def version(self) -> str:
-        # Defaults are left out, so that a field added in a later release changes no version.
-        return fingerprint(self.definition.model_dump(mode="json", exclude_defaults=True))[:12]
+        return _version(self.definition)
+
+    @cached_property
+    def short_definition(self) -> Definition:
+        """As release 1.0 spells it."""
+        return self.definition
+
+    @cached_property
+    def short_version(self) -> str:
+        return _version(self.short_definition)
 
     def changed(self) -> None:
         """Forget what was derived from the program's parts."""
-        for name in ("agents", "definition", "version"):
+        for name in ("agents", "definition", "version", "short_definition", "short_version"):
             vars(self).pop(name, None)
+
+
+def _version(definition: Definition) -> str:
+    # Defaults are left out, so that a field added in a later release changes no version.
+    return fingerprint(definition.model_dump(mode="json", exclude_defaults=True))[:12]

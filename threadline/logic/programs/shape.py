@@ -3,7 +3,6 @@
 import inspect
 import operator
 import re
-import types
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from threadline.errors import DefinitionError, ThreadlineError, explain
 from threadline.journal.entries import Changed
 from threadline.journal.values import fingerprint, plain, revive, same
-from threadline.logic.programs import hidden
+from threadline.logic.programs import hidden, spelling
 from threadline.logic.programs.hidden import Path, Pattern
 
 Reducer = Callable[[Any, Any], Any]
@@ -36,22 +35,28 @@ class Shape:
     def __init__(self, model: type[BaseModel]) -> None:
         self.model = model
         self.reducers: dict[str, Reducer] = {}
-        self.fields = {name: _type_name(field.annotation) for name, field in model.model_fields.items()}
+        self.fields: spelling.Fields = {}
+        self.short_fields = {name: spelling.short(field.annotation) for name, field in model.model_fields.items()}
         for name, field in model.model_fields.items():
             found = [item for item in field.metadata if callable(item)]
             if field.exclude:
                 raise DefinitionError(f"{model.__name__}.{name} has exclude=True, so it couldn't be saved.")
-            if re.search(r"\bSecret(Str|Bytes)\b", self.fields[name]):
+            if re.search(r"\bSecret(Str|Bytes)\b", self.short_fields[name]):
                 raise DefinitionError(f"{model.__name__}.{name} is a secret. Keep secrets out of the state.")
             if len(found) > 1:
                 raise DefinitionError(f"{model.__name__}.{name} has {len(found)} reducers. Keep one.")
             if found:
                 self.reducers[name] = _checked(f"{model.__name__}.{name}", found[0], field.annotation)
+            self.fields[name] = spelling.full(field.annotation, self.reducers.get(name))
         self._logs = _logs(model)
         schemas = list(_schemas(model.__pydantic_core_schema__)) if model.__pydantic_complete__ else []
         records = [schema for schema in schemas if schema["type"] in ("model", "dataclass", "typed-dict")]
         self._nests = len(records) != 1 or any(schema["type"] == "definition-ref" for schema in schemas)
         self._typed_dicts = [set(schema["fields"]) for schema in records if schema["type"] == "typed-dict"]
+
+    def matches(self, fields: spelling.Fields | None) -> bool:
+        """Whether these are this model's fields, in either spelling."""
+        return fields in (self.fields, self.short_fields)
 
     def _known(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name in self.fields}
@@ -215,9 +220,7 @@ class Shape:
             raise RuntimeError(f'the reducer of "{name}" raised {explain(error)}') from error
 
     def as_update(self, name: str, answer: Any) -> Any:
-        """One answer to a list that is added to is one item."""
-        adds = self.reducers.get(name) is operator.add and self.fields[name].startswith("list")
-        return [answer] if adds and not isinstance(answer, list) else answer
+        return spelling.as_update(self.fields.get(name, ""), answer)
 
 
 def _carried(sources: Sequence[Source], written: Any) -> Any:
@@ -279,21 +282,3 @@ def _checked(field: str, reducer: Any, annotation: Any) -> Reducer:
     except TypeError:
         raise DefinitionError(f"The reducer of {field} must take two values: the current one and the update.") from None
     return typing.cast(Reducer, reducer)
-
-
-def _type_name(annotation: Any, seen: tuple[type, ...] = ()) -> str:
-    """Without modules or addresses, so that every worker gives the same name. Nested models are spelled out."""
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is typing.Annotated:
-        return _type_name(arguments[0], seen)
-    if origin is typing.Literal:
-        return " | ".join(map(repr, arguments))
-    if origin in (typing.Union, types.UnionType):
-        return " | ".join(_type_name(argument, seen) for argument in arguments)
-    if origin is not None:
-        return f"{_type_name(origin)}[{', '.join(_type_name(argument, seen) for argument in arguments)}]"
-    name: str = "None" if annotation is type(None) else getattr(annotation, "__name__", "...")
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in seen:
-        inner = (f"{k}: {_type_name(f.annotation, (*seen, annotation))}" for k, f in annotation.model_fields.items())
-        return f"{name}({', '.join(inner)})"
-    return name
