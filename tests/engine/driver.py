@@ -158,15 +158,16 @@ class Session:
         reply = Reply(message=message, usage=Usage(input_tokens=9, output_tokens=3), model="m", provider="p")
         self._end(Ending(attempt, calls=calls), e.Finished, reply=reply)
 
-    def run(self, attempt, value="done"):
+    def run(self, attempt, value="done", meanwhile=lambda: None):
         """Run a tool, graph step or hook with the deployed code. A tool's result is `value`."""
         try:
-            job = jobs.prepare(Code(self.state, self._code), self.state.steps[attempt.step])
+            job = jobs.prepare(Code(self.state, self._code, format=self.world.format), self.state.steps[attempt.step])
         except Stop as stop:
             fault = Fault(type="definition_changed", message=str(stop), remedy="deploy")
             self._end(Ending(attempt, fault="not started"), e.Faulted, fault=fault)
             return
         result = _complete(job(SimpleNamespace(session_id=self.id, idempotency_key=attempt.step), None))
+        meanwhile()
         if attempt.kind == "tool":
             self._end(Ending(attempt, received=result["value"], value=value), e.Finished, value=value)
         else:

@@ -1,59 +1,18 @@
 """What today's model lacks is kept and hidden, through a rollback or the removal of a field."""
 
+import copy
 import operator
 import uuid
 from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from typing_extensions import TypedDict
 
-from tests.engine.driver import Session, World, readers
-from threadline import Ask, Graph
-
-
-class Deploys:
-    """One session of a graph whose steps `a` and `b` run side by side, and then `c`."""
-
-    def __init__(self):
-        self.session, self.seen, self.returns = Session(World({}, ""), "s", "g"), [], {}
-
-    def deploy(self, model, migrate=None):
-        graph = Graph("g", model, migrate=migrate)
-        for name, after in (("a", []), ("b", []), ("c", ["a", "b"])):
-
-            async def step(state, *, name=name):
-                self.seen.append(state.model_dump())
-                returned = self.returns.pop(name, None)
-                return returned(state) if callable(returned) else returned
-
-            graph.step(name=name, after=after)(step)
-        self.session.world.versions[""] = {"g": graph}
-        self.session.restart_worker()
-        return self
-
-    def send(self, name, **payload):
-        self.session.send(name, **payload)
-        self.session.advance()
-        ignored = [entry.reason for entry in self.session.journal[-1].entries if entry.type == "ignored"]
-        return ignored[0] if ignored else None
-
-    def step(self, name, returned=None):
-        self.returns[name] = returned
-        self.session.run(next(attempt for attempt in self.session.attempts if attempt.name == name))
-
-    def finish(self):
-        while self.session.attempts:
-            self.session.run(self.session.attempts[0])
-        assert (self.session.view.status, self.session.view.error) == ("done", None)
-        assert readers.state(self.session.read_afresh()) == self.session.state
-        return self.session.values
-
-    def run(self, input=None, **returns):
-        self.returns |= returns
-        assert self.send("start", input=input or {}) is None
-        return self.finish()
+from tests.engine.driver import readers
+from tests.logic.deploys import Deploys
+from threadline import Ask
 
 
 @pytest.fixture
@@ -211,7 +170,7 @@ def test_an_object_that_a_step_replaces_does_not_pass_on_its_hidden_keys(app):
 
 @pytest.mark.parametrize("by", ["migration", "validator"])
 def test_a_nested_key_that_was_copied_is_not_copied_again(by, app):
-    def copy(line):
+    def recode(line):
         return line | {"code": line["sku"]} if isinstance(line, dict) and "sku" in line else line
 
     class Coded(BaseModel):
@@ -220,9 +179,9 @@ def test_a_nested_key_that_was_copied_is_not_copied_again(by, app):
         @model_validator(mode="before")
         @classmethod
         def rename(cls, line):
-            return copy(line) if by == "validator" else line
+            return recode(line) if by == "validator" else line
 
-    migrate = (lambda state: state | {"lines": list(map(copy, state["lines"]))}) if by == "migration" else None
+    migrate = (lambda state: state | {"lines": list(map(recode, state["lines"]))}) if by == "migration" else None
     app.deploy(order(NewLine)).run({"lines": [HELD]})
     assert app.deploy(order(Coded), migrate).run()["lines"] == [{"code": "h", "held": True}]
 
@@ -231,6 +190,89 @@ def test_nested_keys_follow_a_field_that_is_renamed(app):
     app.deploy(order(NewLine)).run({"first": HELD})
     renamed = create_model("Renamed", main=(Line, ...))
     assert app.deploy(renamed, lambda state: {"main": state["first"]}).run() == {"main": HELD}
+
+
+@pytest.mark.parametrize(
+    ("change", "held"),
+    [
+        (lambda lines: lines[1:], [False, True]),
+        (lambda lines: [*lines[1:], lines[0]], [False, True, False]),
+        (lambda lines: [Line(sku="new"), *lines], [False, True, False, True]),
+        (lambda lines: [*lines[:2], Line(sku="new")], [True, False, False]),
+    ],
+)
+def test_an_item_never_gets_the_hidden_key_of_one_that_looks_like_it(change, held, app):
+    app.deploy(order(NewLine)).run({"lines": [HELD, HELD | {"held": False}, FREE | {"held": True}]})
+    app.deploy(order(Line)).run(a=lambda state: {"lines": change(state.lines)})
+    assert [line["held"] for line in app.deploy(order(NewLine)).run()["lines"]] == held
+
+
+def test_what_a_reducer_adds_comes_after_the_items_that_look_like_it(app):
+    app.deploy(order(NewLine)).run({"log": [HELD]})
+    checked = create_model("Checked", log=(Annotated[list[Line], Field(max_length=9), operator.add], []))
+    assert app.deploy(checked).run(a={"log": [{"sku": "h"}]})["log"] == [HELD, {"sku": "h"}]
+
+
+def compares(state):
+    if "name" in state:
+        state["vip"] = state["name"] == "gold"
+
+
+def compares_in_a_copy(state):
+    state = copy.deepcopy(state)
+    return state | {"vip": state["name"].startswith("gold")} if "name" in state else state
+
+
+@pytest.mark.parametrize("migrate", [compares, compares_in_a_copy])
+def test_a_field_that_a_migration_looks_at_is_dropped_though_it_changed_nothing(migrate, app):
+    today = create_model("Today", vip=(bool, False))
+    app.deploy(create_model("Before", __base__=New, vip=(bool, False))).run({"name": "basic"})
+    app.deploy(today, migrate).run(a={"vip": True})
+    assert app.deploy(grown(today), migrate).run() == {"blocked": False, "notes": [], "vip": True, "more": 0}
+
+
+def test_a_migration_that_looks_at_every_field_alike_uses_none_up(app):
+    app.deploy(New).run({"blocked": True})
+    assert app.deploy(Old, lambda state: {k: v for k, v in state.items() if v != "?"}).run()["blocked"]
+
+
+def publish_to_approved(state):
+    if "publish" in state:
+        state["approved"] = state.pop("publish")
+
+
+@pytest.mark.parametrize("by", ["start", "edit"])
+@pytest.mark.parametrize("written", [{}, {"publish": False}])
+def test_a_renamed_field_outlives_a_rollback_unless_the_old_one_is_written(written, by, app):
+    before = create_model("Before", __base__=Old, publish=(bool, False))
+    after = create_model("After", __base__=Old, approved=(bool, False))
+    app.deploy(before).run({"publish": True})
+    app.deploy(after, publish_to_approved).run()
+    app.deploy(before).send("edit", set={"name": ""}) if by == "edit" else app.deploy(before)
+    app.run(a=written)
+    assert app.seen[-1]["publish"] is False
+    app.deploy(after, publish_to_approved)
+    if by == "edit":
+        app.send("edit", set={"name": ""})
+    assert app.run() == {"name": "", "approved": not written}
+
+
+def test_a_renamed_nested_key_outlives_a_rollback(app):
+    def migrate(state):
+        if "mail" in state["first"]:
+            state["first"]["email"] = state["first"].pop("mail")
+
+    before, after = (order(create_model("User", **{key: (str, "")})) for key in ("mail", "email"))
+    app.deploy(after, migrate).run({"first": {"email": "a@x"}})
+    app.deploy(before).run()
+    assert app.deploy(after, migrate).run()["first"] == {"email": "a@x"}
+
+
+def test_a_default_that_replaces_nothing_is_migrated(app):
+    app.deploy(New).run()
+    app.deploy(create_model("Before", publish=(bool, True))).run()
+    after = create_model("After", __base__=New, approved=(bool, False))
+    assert app.deploy(after, publish_to_approved).run()["approved"]
 
 
 # Writes that the code which merges them has no field for
@@ -301,7 +343,7 @@ def test_an_edit_of_its_field_replaces_a_kept_write_and_the_whole_state_does_not
 def test_a_kept_write_that_no_longer_fits_fails_by_name_until_an_edit(app):
     rolled_back_in_a_round(app, {"notes": ["a"]}, input={}).finish()
     app.deploy(create_model("Numbers", __base__=Old, remarks=(list[int], [])), rename)
-    assert "The write that was kept for notes can't be merged" in app.send("start")
+    assert 'An `edit` of "remarks" replaces the write' in app.send("start")
     app.send("edit", set={"remarks": [1]})
     assert app.run()["remarks"] == [1]
 

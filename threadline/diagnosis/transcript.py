@@ -41,6 +41,8 @@ class Writers:
 
     def outside(self, entry: e.Entry) -> str | None:
         """Give it every entry. Returns the writer of a change that no step made."""
+        if isinstance(entry, e.Changed) and entry.writer == e.DEFAULT:
+            return "migration"
         if isinstance(entry, e.Changed):
             return entry.writer if entry.writer in self._expected else None
         if isinstance(entry, e.Migrated):

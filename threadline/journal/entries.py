@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError
 from threadline.journal.kinds import TRAITS, StepKind, Traits
 from threadline.journal.records import Definition, Fault, Message, OpenAsk, Record, Reply
 
+DEFAULT = "default value"  # the writer of a default that was filled in beside something hidden
 MAIN = ""  # the thread of a session's own agent. An agent used as a tool or step has that step's id.
 
 
@@ -151,6 +152,7 @@ class Edited(Signalled):
     """A person made the changes that follow."""
 
     type: Literal["edited"] = "edited"
+    replaces: list[str] = []  # fields of the round's updates that couldn't be merged, and now won't be
 
 
 class Migrated(Record):
@@ -174,7 +176,7 @@ class Changed(Record):
     field: str
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
-    writer: str  # a step's name, or "input", "edit" or "migration"
+    writer: str  # a step's name, or "input", "edit", "migration" or DEFAULT
     delta: Any = None  # as stored, in place of a value that repeats much of the field. See `changes.whole`.
 
     def embedded(self) -> Sequence[Record]:
@@ -278,6 +280,7 @@ class Finished(Ended):
     goto: list[str] | None = None  # empty ends the graph
     question: Question | None = None
     delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
+    fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's
 
 
 class Faulted(Ended):

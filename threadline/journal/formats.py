@@ -30,7 +30,12 @@ class Format:
 
 FORMATS: dict[int, Format] = {
     1: Format(),
-    2: Format(adds=frozenset({"Changed.delta", "Finished.delta", "WriteKept", "KeptWritesMerged", "Late"})),
+    2: Format(
+        adds=frozenset(
+            {"Changed.delta", "Finished.delta", "WriteKept", "KeptWritesMerged", "Late"}
+            | {"Edited.replaces", "Finished.fields"}
+        )
+    ),
 }
 
 

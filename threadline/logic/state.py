@@ -11,6 +11,9 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
 from threadline.journal.values import fingerprint
 from threadline.logic.programs import spelling
+from threadline.logic.programs.hidden import Path
+from threadline.logic.programs.spelling import Fields
+from threadline.logic.snapshots import Snapshot, added_keys
 from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Thread, estimate
 from threadline.logic.turns import Turns
@@ -52,6 +55,8 @@ class State:
     values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
     fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
     field_types: dict[str, str] = field(default_factory=dict)  # the latest of every field that it has ever had
+    snapshots: list[Snapshot] = field(default_factory=list)  # for writes from before a migration, while any may wait
+    defaults: dict[str, list[Path]] = field(default_factory=dict)  # by field: filled in, and not written since
     kept_writes: list[e.WriteKept] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)  # invariants
     threads: dict[str, Thread] = field(default_factory=dict)
@@ -69,9 +74,10 @@ class State:
 
     asks: dict[str, OpenAsk] = field(default_factory=dict)
     ask_count: int = 0
-    questions: list[tuple[str, e.Question]] = field(default_factory=list)  # from merged steps, to be asked
-    asking: dict[str, tuple[str, e.Question]] = field(default_factory=dict)
+    questions: list[Step] = field(default_factory=list)  # merged steps whose question is to be asked
+    asking: dict[str, Step] = field(default_factory=dict)
     answers: dict[str, tuple[OpenAsk, Any]] = field(default_factory=dict)  # given, and not yet written
+    ask_fields: dict[str, Fields] = field(default_factory=dict)  # the state model that each was asked under
     reminded: set[str] = field(default_factory=set)
     breakpoints: e.BreakpointsSet = field(default_factory=e.BreakpointsSet)
     pause_after: list[str] = field(default_factory=list)  # finished steps whose breakpoint is still to open
@@ -109,9 +115,12 @@ class State:
         return int(step.removeprefix("s")) <= self.step_count
 
     def answer_type(self, ask: OpenAsk) -> str | None:
-        """The type of the field that an ask's answer goes in."""
-        spelled = self.field_types.get(ask.into or "")
+        """The type of the field that an ask's answer goes in, as the code that asked has it."""
+        spelled = (self.field_types | self.ask_fields.get(ask.id, {})).get(ask.into or "")
         return spelled and spelling.type_of(spelled)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.fields, dict(self.field_types), changes.detached(self.values))
 
     def open_calls(self, thread: str | None) -> list[Step]:
         """The planned calls of a thread's last reply that have no result."""
@@ -153,9 +162,6 @@ class State:
         self.unfinished, self.cut_off = {id: step for id, step in self.steps.items() if not step.result}, {}
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
-        if self.definition and self.definition.fields != entry.definition.fields:
-            for step in self.steps.values():
-                step.redefined = True
         self.definition, self.version = entry.definition, entry.version
         self._forget_instructions()
 
@@ -182,6 +188,7 @@ class State:
         self.senders.cancel()
         self.steps, self.unfinished, self.round, self.next, self.joins = {}, {}, [], [], {}
         self.questions, self.answers, self.pause_after = [], {}, []
+        self._forget_models()
         self.threads = {id: thread for id, thread in self.threads.items() if id == e.MAIN}
         while self.queue:  # they get no turn of their own, but the model sees them in the next
             self.threads[e.MAIN].add(self.queue.popleft())
@@ -209,6 +216,7 @@ class State:
 
     def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
         self.active, self.output = False, entry.output
+        self._forget_models()
         if thread := self.threads.get(e.MAIN):
             self.reply = thread.messages[-1].content
         self.senders.end(self.reply, self.output)
@@ -236,11 +244,20 @@ class State:
     # State
 
     def _edited(self, entry: e.Edited, at: datetime, run: str) -> None:
-        pass
+        for id in self.round:
+            self.steps[id].replaced |= set(entry.replaces)
 
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
+        if self.round or self.questions or self.asking or self.answers or self.kept_writes:
+            self.snapshots = [*(s for s in self.snapshots if s.fields != self.fields), self.snapshot()]
         self.fields = entry.fields
         self.field_types |= entry.fields
+
+    def _forget_models(self) -> None:
+        """Call this where every update and answer so far has been written."""
+        self.ask_fields = {}
+        if not self.kept_writes:
+            self.snapshots = []
 
     def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
         del self.answers[entry.ask]
@@ -252,6 +269,13 @@ class State:
             return
         if self.kind == "agent":
             self._forget_instructions()
+        if entry.writer == e.DEFAULT:
+            added = added_keys(self.values, {entry.field: entry.value}, ())
+            self.defaults[entry.field] = [*self.defaults.get(entry.field, ()), *added]
+        elif entry.op == "append" and entry.field in self.defaults:  # the items that it had are as they were
+            self.defaults[entry.field] = [path for path in self.defaults[entry.field] if len(path) > 1]
+        else:
+            self.defaults.pop(entry.field, None)
         changes.apply(self.values, entry)
 
     def _write_kept(self, entry: e.WriteKept, at: datetime, run: str) -> None:
@@ -269,7 +293,7 @@ class State:
     def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
         for step in map(self.steps.pop, self.round):
             if isinstance(step.result, e.Finished) and step.result.question:
-                self.questions.append((step.name, step.result.question))
+                self.questions.append(step)
         self.routed, self.round, self.next, self.joins = True, [], list(entry.next), entry.joins
 
     # Steps
@@ -281,6 +305,8 @@ class State:
             if entry.name == "deadline_near" and entry.arguments:
                 self.reminded.add(entry.arguments["id"])
         elif entry.thread is None:
+            if not self.round:
+                self._forget_models()
             self.round.append(entry.step)
             self.next.remove(entry.name)
             self.graph_steps += 1
@@ -365,6 +391,8 @@ class State:
 
     def _resolve(self, step: Step, result: e.Finished | e.Settled) -> None:
         step.result = result
+        if step.traits.returns_update and self.definition:
+            step.fields = (isinstance(result, e.Finished) and result.fields) or self.definition.fields
         self.unfinished.pop(step.id, None)
         if step.traits.background or step.traits.replies:
             del self.steps[step.id]
@@ -402,6 +430,7 @@ class State:
                 step.approved, step.arguments, step.differences = False, ask.arguments, ask.differences
         elif ask.cause == "step":
             self.asking[ask.id] = self.questions.pop(0)
+            self.ask_fields[ask.id] = self.asking[ask.id].fields or {}
         elif ask.cause == "breakpoint":
             self.pause_after.pop(0)
 

@@ -38,7 +38,8 @@ class Step:
     rechecked: bool = False  # since the last approval
     rechecked_at: datetime | None = None
     differences: list[Difference] = field(default_factory=list)  # those that its approver was shown
-    redefined: bool = False  # the state's model has changed since it was planned
+    fields: dict[str, str] | None = None  # the state model that its result was made under
+    replaced: frozenset[str] = frozenset()  # fields of its update that an edit has replaced
     result: Finished | Settled | None = None
 
     @property

@@ -16,6 +16,7 @@ from threadline.journal.records import OpenAsk
 from threadline.journal.values import clean, dumps, plain
 from threadline.logic.engine.draft import Code, user_code
 from threadline.logic.engine.fitting import fitted_values
+from threadline.logic.programs import spelling
 from threadline.logic.programs.context import Context
 from threadline.logic.programs.graph import NO_DEFAULT, Ask, Goto, Graph
 from threadline.logic.programs.options import Notice, optional_seconds
@@ -74,11 +75,12 @@ def _graph_job(code: Code, step: Step) -> Job:
             raise TypeError("the step has become an agent")
         values = fitted_values(code)  # they don't change until every step of the round has ended
         state = graph.shape.parse(values)
+    fields = graph.shape.fields if code.format >= spelling.FORMAT else None  # another deploy may record the result
 
     async def job(context: Context, services: AttemptServices) -> Result:
         returned = await call(declared.function, state, *([context] if declared.takes_context else []))
         try:
-            return _graph_result(graph, values, returned)
+            return _graph_result(graph, values, returned) | {"fields": fields}
         except ValueError as error:
             raise Misfit(f"what it returned can't be saved ({error})") from None
 

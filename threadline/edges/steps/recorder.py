@@ -113,7 +113,8 @@ class Recorder:
             running = state.running(*split_attempt_id(request["attempt"]))
             if running is None or running.run != run.id:
                 return None
-            return prepare(Code(state, self._own_program(run, state, state.program)), running.entry)
+            program = self._own_program(run, state, state.program)
+            return prepare(Code(state, program, format=self.newer.common_format(run.task_queue)), running.entry)
 
         return self._with_state(run, request, begin)
 

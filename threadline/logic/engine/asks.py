@@ -8,9 +8,10 @@ from threadline.errors import Refused
 from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
-from threadline.logic.engine import cancel, fitting, limits
+from threadline.logic.engine import cancel, fitting, limits, writes
 from threadline.logic.engine.draft import Draft, Stop, refusing
 from threadline.logic.engine.facts import DecisionPayload
+from threadline.logic.engine.old_writes import Stranded
 from threadline.logic.engine.watch import watched
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.state import State
@@ -112,12 +113,10 @@ def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
         fitting.fit(draft)
         try:
             with watched(f"The answer to ask {ask.id} can't be written"):
-                fitting.answer_changes(draft, ask.id, ask.into or "", value, "answer")
-        except Misfit as misfit:
-            if ask.into in draft.graph.shape.fields:
-                raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {misfit}.') from None
-        except Exception:
-            return
+                writes.entries(draft, [writes.of_answer(draft, ask, value)])
+        except Exception as error:
+            if isinstance(cause := error.cause if isinstance(error, Stranded) else error, Misfit):
+                raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {cause}.') from None
 
 
 def _act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:

@@ -48,7 +48,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     A session's first decision takes one fact. For a fork, `state` is the source's at the fork's checkpoint.
     If that first fact is refused there is no checkpoint, and `state` must be thrown away.
     """
-    draft = Draft(state, program, moment.now, moment.run, moment.format, moment.max_parallel)
+    draft = Draft(state, program, moment.now, moment.run, moment.max_parallel, format=moment.format)
     decision = Decision()
     new = state.session != moment.session
     if new and not facts:

@@ -11,6 +11,7 @@ from threadline.journal import changes, entries as e, formats
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
 from threadline.logic.engine.watch import Abandoned, watched
+from threadline.logic.programs import spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
 from threadline.logic.programs.program import Program
@@ -54,6 +55,7 @@ class Code:
 
     state: State
     found: Program | None
+    format: int = field(default_factory=formats.latest, kw_only=True)  # the highest that every live worker reads
 
     @property
     def program(self) -> Program:
@@ -101,7 +103,6 @@ class Draft(Code):
 
     now: datetime
     run: str
-    format: int = field(default_factory=formats.latest)  # the highest that every live worker reads
     max_parallel: int = MAX_PARALLEL
     entries: list[e.Entry] = field(default_factory=list)
     fitted: bool = True  # False where a graph's values should be checked against its model again
@@ -113,6 +114,10 @@ class Draft(Code):
         self.entries.append(entry)
 
     def _as_stored(self, entry: e.Entry) -> e.Entry:
+        if isinstance(entry, e.Finished) and entry.fields is not None:
+            defined = self.state.definition and self.state.definition.fields
+            if self.format < spelling.FORMAT or entry.fields == defined:
+                entry = entry.model_copy(update={"fields": None})
         if self.format < changes.FORMAT or not isinstance(entry, e.Changed | e.Finished):
             return entry
         writes = isinstance(entry, e.Changed) or self.state.steps[entry.step].traits.returns_update

@@ -10,49 +10,75 @@ from pydantic import ValidationError
 from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
-from threadline.logic.engine import fitting, migration
+from threadline.logic.engine import fitting, migration, writes
 from threadline.logic.engine.draft import Draft, Stop, refusing
+from threadline.logic.engine.old_writes import Carrier, Stranded
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit, Write
 
 
-def edit_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
-    """The entries that set these fields, with no reducer. Raises Refused."""
+def edit_entries(draft: Draft, edited: e.Edited, wanted: dict[str, Any]) -> list[e.Entry]:
+    """`edited`, and the entries that set these fields with no reducer. Raises Refused."""
     state = draft.state
     with refusing(f'Session "{state.session}" can\'t take this edit'):
         if state.kind == "agent":
-            return [_agent_change(draft, name, value) for name, value in wanted.items()]
-        return _graph_changes(draft, wanted)
+            return [edited, *(_agent_change(draft, name, value) for name, value in wanted.items())]
+        return _graph_entries(draft, edited, wanted)
 
 
-def _graph_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
+def _graph_entries(draft: Draft, edited: e.Edited, given: dict[str, Any]) -> list[e.Entry]:
     state, shape = draft.state, draft.graph.shape
     wanted = _without_hidden(draft, given)
     migrates = not shape.matches(state.fields)
     migrate: migration.Migrate = partial(migration.migrated, draft) if migrates else dict
-    values = state.values
+    values = before = migration.without_defaults(draft, state.values) if migrates else state.values
     with suppress(Stop):  # an edit may be the repair for a state that no migration fits
         values = migrate(values)
-    kept = migration.to_keep(draft, migrate, state.values, values, wanted)
-    entries: list[e.Entry] = [e.Migrated(fields=fitting.defined_fields(draft))] if migrates else []
-    entries += shape.assign(state.values, values | wanted, "edit", kept)
-    entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, wanted)]
-    if replaced := _replaced_writes(draft, given):
+    kept = migration.to_keep(draft, migrate, before, values, wanted)
+    entries: list[e.Entry] = [edited.model_copy(update={"replaces": _stranded_updates(draft, values, wanted)})]
+    if migrates:
+        entries.append(e.Migrated(fields=fitting.defined_fields(draft)))
+        entries += fitting.assignments(draft, values | wanted, "edit", kept)
+    else:
+        entries += shape.assign(state.values, values | wanted, "edit", kept)
+    entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
+    if replaced := _replaced_writes(draft, values, given):
         entries.append(e.KeptWritesMerged(fields=replaced))
     return entries
 
 
-def _replaced_writes(draft: Draft, given: dict[str, Any]) -> list[str]:
+def _stranded_updates(draft: Draft, values: dict[str, Any], fields: Collection[str]) -> list[str]:
+    """The fields of the round's updates that have failed the session, and that this edit is the way out for."""
+    state, replaced = draft.state, list[str]()
+    if not state.error or not all(state.steps[id].result for id in state.round):
+        return replaced
+    while True:
+        try:
+            writes.merge(draft, values, [w for w in writes.of_round(draft) if w.field not in replaced])
+        except Stranded as stranded:
+            if stranded.is_replaced_by(fields):
+                replaced.append(stranded.field)
+                continue
+        except Exception:  # a fault of today's code, which a deploy mends
+            pass
+        return replaced
+
+
+def _replaced_writes(draft: Draft, values: dict[str, Any], given: dict[str, Any]) -> list[str]:
     """An edit of a field replaces the writes that were kept for it. The whole state does so only where it differs."""
     saved, replaced = draft.state.values, []
     whole = given.keys() >= saved.keys()
     edited = {name for name, value in given.items() if not (whole and value == saved.get(name))}
-    for write in draft.state.kept_writes:
-        update = {write.field: write.value}
-        with suppress(Stop):
-            update, _ = migration.redirected(draft, saved, update)
-        if edited & update.keys() & draft.graph.shape.fields.keys():
-            replaced.append(write.field)
+    for write in writes.of_kept(draft):
+        carrier = Carrier(draft, values, [write])
+        try:
+            carrier.carry()
+        except Stranded as stranded:
+            if stranded.is_replaced_by(edited):
+                replaced.append(write.field)
+        else:
+            if edited & carrier.targets[write.field]:
+                replaced.append(write.field)
     return list(dict.fromkeys(replaced))
 
 
@@ -64,15 +90,21 @@ def _without_hidden(draft: Draft, given: dict[str, Any]) -> dict[str, Any]:
     return known
 
 
-def _unwritable_answers(draft: Draft, fields: Collection[str]) -> Iterator[str]:
+def _unwritable_answers(draft: Draft, values: dict[str, Any], fields: Collection[str]) -> Iterator[str]:
     """An answer that was taken unchecked, or before a deploy, may not fit its field. An edit then replaces it."""
     shape = draft.graph.shape
     for ask, value in draft.state.answers.values():
-        if ask.into and ask.into in fields:
-            try:
-                shape.check_update(draft.state.values, {ask.into: shape.as_update(ask.into, value)})
-            except Misfit:
+        write = writes.of_answer(draft, ask, value)
+        try:
+            if not shape.matches(write.model):
+                Carrier(draft, values, [write]).carry()
+            elif write.field in fields:
+                shape.check_update(values, {write.field: shape.as_update(write.field, value)})
+        except Stranded as stranded:
+            if stranded.is_replaced_by(fields):
                 yield ask.id
+        except Misfit:
+            yield ask.id
 
 
 def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 from threadline.journal import changes, entries as e
-from threadline.logic.engine import migration
+from threadline.journal.values import same
+from threadline.logic.engine import migration, writes
 from threadline.logic.engine.draft import Code, Draft, user_code
-from threadline.logic.programs.shape import Misfit, Write
+from threadline.logic.programs.hidden import Path
+from threadline.logic.programs.shape import Misfit
 from threadline.logic.programs.spelling import Fields
 
 
@@ -43,16 +44,31 @@ def _fitting(code: Code) -> tuple[list[e.Entry], dict[str, Any]]:
     values = changes.detached(state.values)
     if not shape.matches(state.fields) or not _valid(code):
         with user_code("The saved state can't be used"):
-            after = migration.migrated(code, values)
-            kept = migration.to_keep(code, partial(migration.migrated, code), values, after, {})
+            given = migration.without_defaults(code, values)
+            after = migration.migrated(code, given)
+            kept = migration.to_keep(code, partial(migration.migrated, code), given, after, {})
             if state.fields is None:  # an input that was taken unchecked, whose nested keys may be mistakes
                 kept = [path for path in kept if len(path) == 1]
             try:
-                made = shape.assign(values, after, "migration", kept)
+                made = assignments(code, after, "migration", kept)
             except Misfit as misfit:
                 raise Misfit(f"{misfit}. Give the field a default, or the graph a `migrate` function") from None
         entries += [e.Migrated(fields=defined_fields(code)), *_applied(values, made)]
     return entries + _merge_kept_writes(code, values), values
+
+
+def assignments(code: Code, wanted: Mapping[str, Any], writer: str, kept: Collection[Path]) -> list[e.Changed]:
+    """Defaults that are filled in beside something hidden are marked: they may stand where a renamed key was."""
+    saved, holders = code.state.values, {path[0] for path in kept if len(path) > 1}
+    hides = any(len(path) == 1 for path in kept)
+
+    def only_defaults(name: str) -> bool:
+        if name in wanted:
+            return name in holders and name in saved and same(wanted[name], saved[name])
+        return hides and name not in saved
+
+    made = code.graph.shape.assign(saved, wanted, writer, kept)
+    return [c.model_copy(update={"writer": e.DEFAULT}) if only_defaults(c.field) else c for c in made]
 
 
 def _valid(code: Code) -> bool:
@@ -71,49 +87,14 @@ def _applied(values: dict[str, Any], made: list[e.Changed]) -> list[e.Changed]:
 
 
 def _merge_kept_writes(code: Code, values: dict[str, Any]) -> list[e.Entry]:
-    """Those whose fields today's model has, in the order in which they were made. `values` takes them in."""
-    kept = [
-        (write, *migration.redirected(code, values, {write.field: write.value})) for write in code.state.kept_writes
-    ]
-    waiting = {write.field for write, _, left in kept if left}
-    due = [(write, update) for write, update, _ in kept if write.field not in waiting]
-    if not due:
-        return []
-    fields = list(dict.fromkeys(write.field for write, _ in due))
-    entries: list[e.Entry] = [e.KeptWritesMerged(fields=fields)]
-    for ask, together in groupby(due, key=lambda pair: pair[0].ask):
-        writes = [Write(write.writer, _as_update(code, update) if ask else update) for write, update in together]
-        with user_code(
-            f"The write that was kept for {', '.join(fields)} can't be merged, and an edit would replace it"
-        ):
-            entries += _applied(values, code.graph.shape.merge(values, writes))
-    return entries
-
-
-def _as_update(code: Code, answers: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: code.graph.shape.as_update(name, answer) for name, answer in answers.items()}
-
-
-def _keep(left: Mapping[str, Any], writer: str, ask: str | None = None) -> list[e.WriteKept]:
-    return [e.WriteKept(field=name, value=value, writer=writer, ask=ask) for name, value in left.items()]
-
-
-def answer_changes(code: Code, ask: str, into: str, value: Any, writer: str) -> list[e.Entry]:
-    update, left = migration.redirected(code, code.state.values, {into: value})
-    made = code.graph.shape.merge(code.state.values, [Write(writer, _as_update(code, update))])
-    return [*made, *_keep(left, writer, ask)]
-
-
-def update_changes(code: Code, updates: Mapping[str, Mapping[str, Any]], foreign: Collection[str]) -> list[e.Entry]:
-    """The effects of a round's updates, by step. `foreign` are the steps that may have run with another model."""
-    values, writes, kept = code.state.values, [], []
-    for writer, given in updates.items():
-        update, left = migration.redirected(code, values, given)
-        paths = []
-        if writer in foreign:
-            written = values | update
-            found = migration.to_keep(code, partial(migration.migrated, code), written, written, {})
-            paths = [path for path in found if path[0] in update]
-        writes.append(Write(writer, update, paths))
-        kept += _keep(left, writer)
-    return [*code.graph.shape.merge(values, writes), *kept]
+    """Those whose fields today's model has. `values` takes them in."""
+    fields: list[str] = []
+    made: list[e.Changed] = []
+    pending = writes.of_kept(code)
+    for name in dict.fromkeys(write.field for write in pending):
+        with user_code(f"The write that was kept for {name} can't be merged, and an edit would replace it"):
+            merged, waiting = writes.merge(code, values, [write for write in pending if write.field == name])
+        if not waiting:
+            fields.append(name)
+            made += _applied(values, merged)
+    return [e.KeptWritesMerged(fields=fields), *made] if fields else []

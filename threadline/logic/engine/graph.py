@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from threadline.journal import entries as e
-from threadline.logic.engine import fitting, limits
+from threadline.logic.engine import fitting, limits, writes
 from threadline.logic.engine.draft import Draft, Stop, user_code
 from threadline.logic.programs.graph import Graph
 from threadline.logic.step import Step
@@ -29,7 +29,7 @@ def proceed(draft: Draft) -> None:
     _ask_questions(draft)
     for ask, value in list(state.answers.values()):
         with user_code(f"The answer to ask {ask.id} can't be written"):
-            changes = fitting.answer_changes(draft, ask.id, ask.into or "", value, ask.tool or "answer")
+            changes = writes.entries(draft, [writes.of_answer(draft, ask, value)])
         draft.emit_all([e.AnswerWritten(ask=ask.id), *changes])
     if state.asking:
         return
@@ -41,19 +41,9 @@ def proceed(draft: Draft) -> None:
 
 
 def _merge(draft: Draft, finished: list[Step]) -> None:
-    graph, updates = draft.graph, {}
-    for step in finished:
-        assert step.result is not None
-        update = step.result.value or {}
-        if step.traits.opens_thread:
-            into = draft.graph_step(step.name).into
-            if into is None:
-                raise Stop(f'Step "{step.name}" was an agent when it ran, and is not one now.')
-            update = {into: graph.shape.as_update(into, step.result.value)}
-        updates[step.name] = update
-    routed = _route(draft, graph, finished)
+    pending, routed = writes.of_round(draft), _route(draft, draft.graph, finished)
     with user_code(f"The update of {' and '.join(step.name for step in finished)} can't be merged"):
-        changes = fitting.update_changes(draft, updates, [step.name for step in finished if step.redefined])
+        changes = writes.entries(draft, pending)
     draft.emit_all([*changes, routed])
 
 
@@ -80,11 +70,13 @@ def _route(draft: Draft, graph: Graph[Any], finished: list[Step]) -> e.Routed:
 
 
 def _ask_questions(draft: Draft) -> None:
-    for name, question in list(draft.state.questions):
+    for step in list(draft.state.questions):
+        assert isinstance(step.result, e.Finished) and step.result.question
+        question = step.result.question
         draft.ask(
             kind="question",
             cause="step",
-            tool=name,
+            tool=step.name,
             question=question.text,
             into=question.into,
             within=question.deadline,

@@ -1,11 +1,12 @@
 """Running a graph's migration, and finding out what it does with the keys that today's model lacks.
 
 A migration may copy an old field and leave it in place. Were that field kept, the next migration would copy its
-stale value again. So each such key is taken out, and then changed, to see whether today's fields depend on it.
+stale value again. So each such key is taken out, and then changed, to see whether today's fields depend on it. Since
+both may happen to change nothing, it is also swapped for an object that notices being looked at.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ from threadline.journal.values import plain, revive, same
 from threadline.logic.engine.draft import Code, Stop, user_code
 from threadline.logic.programs import hidden
 from threadline.logic.programs.hidden import Path, Pattern
+from threadline.logic.programs.shape import Misfit
 
 Values = dict[str, Any]
 Migrate = Callable[[Mapping[str, Any]], Values]
@@ -50,36 +52,76 @@ def to_keep(code: Code, migrate: Migrate, before: Values, after: Values, given: 
     trial = _Trial(code, migrate, [*kept, *saved])
     # A key that the migration moved is only in `after`. One may also stand in for another that is used up.
     for values in (before,) if same(before, after) else (before, after):
-        while used := [key for key, paths in groups.items() if trial.dependants(values, paths)]:
+        while used := [key for key, paths in groups.items() if trial.uses(values, paths)]:
             values = hidden.without(values, [path for key in used for path in groups.pop(key)])
     return [path for path, pattern in kept.items() if pattern in groups]
 
 
-def redirected(code: Code, values: Values, update: Mapping[str, Any]) -> tuple[Values, Values]:
-    """An update under today's names, and the part of it for which today's model has no field.
+def without_defaults(code: Code, values: Values) -> Values:
+    """What `migrate` gets. A rollback fills in a renamed field's default, which must not replace the real value."""
+    shape, filled = code.graph.shape, [path for paths in code.state.defaults.values() for path in paths]
+    if not (filled and code.graph.migrate):
+        return values
+    lacking = shape.hidden_keys(values)
+    bare: Values = hidden.without(values, [path for path in filled if path in lacking])
+    with suppress(Stop):
+        usual, seen = migrated(code, values), hidden.without(values, lacking)
+        differing = set(_differences(usual, migrated(code, bare))) - set(_differences(usual, migrated(code, values)))
+        if any(hidden.has(seen, path) for path in differing):
+            return bare
+    return values
 
-    The migration shows where a write to a renamed field goes. One to a field that it drops is dropped.
+
+def dependants(code: Code, values: Values, name: str) -> set[str]:
+    """Today's fields that the migration makes from this one."""
+    return set(map(str, _Trial(code, partial(migrated, code), []).dependants(values, [(name,)])))
+
+
+def looks_at(code: Code, values: Values, paths: Collection[Path]) -> bool:
+    """Whether the migration examines what is at these paths, and not merely as it would any key beside them."""
+
+    def trips(places: Iterable[Path]) -> bool:
+        given = revive(values)
+        hidden.put(given, places, _Tripwire())
+        try:
+            with user_code("The graph's migration failed"):
+                migrate(given)
+        except Stop:
+            return True
+        return False
+
+    migrate, present = code.graph.migrate or dict, [path for path in paths if hidden.has(values, path)]
+    return trips(present) and not trips((*path[:-1], "no such key") for path in present)
+
+
+class _Tripwire:
+    """It can be moved or copied. Anything else raises."""
+
+    def _trip(self, *_: object) -> Any:
+        raise LookupError
+
+    __eq__ = __bool__ = __hash__ = __str__ = _trip
+    __class__ = property(_trip)  # for `isinstance`
+
+    def __deepcopy__(self, memo: object) -> "_Tripwire":
+        return self
+
+
+def comparer(code: Code, current: Values, *given: Values) -> Callable[[Values, Values], set[str]]:
+    """A function that gives the fields in which two migrated states differ, as today's model reads them.
+
+    It passes over what differs each time that one of `given` is migrated, such as a new id.
     """
-    fields = code.graph.shape.fields
-    known = {name: value for name, value in update.items() if name in fields}
-    unknown = {name: value for name, value in update.items() if name not in fields}
-    if not unknown:
-        return known, unknown
+    shape = code.graph.shape
 
-    trial = _Trial(code, partial(migrated, code), [])
-    after = migrated(code, values | unknown)
-    moved: Values = {}
-    left: Values = {}
-    for name, value in unknown.items():
-        targets = trial.dependants(values | unknown, [(name,)])
-        moved |= {
-            field: new
-            for field, new in after.items()
-            if field in targets and (same(new, value) or not same(new, values.get(field)))
-        }
-        if name in after and not targets:
-            left[name] = value
-    return moved | known, left
+    def differences(a: Values, b: Values) -> set[Path]:
+        for repairs in ({}, current):  # an edit may have supplied what the migration doesn't
+            with suppress(Misfit):
+                return set(_differences(plain(shape.parse(repairs | a)), plain(shape.parse(repairs | b))))
+        return {path for path in _differences(a, b) if path[0] in shape.fields}
+
+    noise = {path for values in given for path in differences(migrated(code, values), migrated(code, values))}
+    return lambda a, b: {str(path[0]) for path in differences(a, b) - noise}
 
 
 @dataclass(frozen=True)
@@ -87,6 +129,9 @@ class _Trial:
     code: Code
     migrate: Migrate
     unseen: Collection[Path]  # nested keys that are no part of the outcome
+
+    def uses(self, values: Values, paths: Collection[Path]) -> bool:
+        return bool(self.dependants(values, paths)) or (self.migrate is not dict and looks_at(self.code, values, paths))
 
     def dependants(self, values: Values, paths: Collection[Path]) -> set[str | int]:
         """Today's fields that depend on what is at these paths."""

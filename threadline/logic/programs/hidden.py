@@ -81,8 +81,14 @@ def replaced(value: Any, paths: Iterable[Path], change: Callable[[Any], Any]) ->
 def put_back(saved: Any, paths: Iterable[Path], into: Any) -> None:
     """Undo `without`, in a copy of the value that has been through the model."""
     for path in paths:
+        put(into, [path], _get(saved, path))
+
+
+def put(into: Any, paths: Iterable[Path], item: Any) -> None:
+    """Set the key at each path whose object exists."""
+    for path in paths:
         if isinstance(holder := _get(into, path[:-1]), dict):
-            holder[path[-1]] = _get(saved, path)
+            holder[path[-1]] = item
 
 
 def carried(saved: Any, seen: Any, written: Any) -> Any:
@@ -99,15 +105,27 @@ def carried(saved: Any, seen: Any, written: Any) -> Any:
         }
     if not all(isinstance(value, list) for value in (saved, seen, written)) or len(saved) != len(seen):
         return written
-    places: dict[str, deque[int]] = defaultdict(deque)
-    for index, item in enumerate(seen):
-        places[repr(item)].append(index)
-    # An item that is still in its place first, since another may look the same.
-    stayed = {index for index, (old, new) in enumerate(zip(seen, written, strict=False)) if same(old, new)}
-    items = []
-    for index, item in enumerate(written):
-        left = places[repr(item)]
-        while left and left[0] in stayed:
-            left.popleft()
-        items.append(saved[index] if index in stayed else saved[left.popleft()] if left else item)
+    return _carried_items(saved, seen, written)
+
+
+def _carried_items(saved: list[Any], seen: list[Any], written: list[Any]) -> list[Any]:
+    """Items that look alike and hide different keys get them only where it is plain which is which."""
+    old, new = list(map(repr, seen)), list(map(repr, written))
+    starts = [at for at, look in enumerate(new) if [look] == old[:1] and new[at : at + len(old)] == old]
+    if len(starts) == 1:  # the list is there whole, with more around it
+        return [*written[: starts[0]], *saved, *written[starts[0] + len(old) :]]
+    items, were = list(written), _places(old)
+    for look, places in _places(new).items():
+        originals = [saved[index] for index in were.get(look, ())]
+        alike = len(places) <= len(originals) and all(same(item, originals[0]) for item in originals)
+        if alike or places == were.get(look):
+            for index, item in zip(places, originals, strict=False):
+                items[index] = item
     return items
+
+
+def _places(looks: list[str]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for index, look in enumerate(looks):
+        places[look].append(index)
+    return places

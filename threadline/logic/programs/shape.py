@@ -142,11 +142,13 @@ class Shape:
         # For each field with hidden keys: its values that have them, each beside what the model sees of it.
         sources: dict[str, list[Source]] = defaultdict(list)
         merged: dict[str, Any] = revive(values)
+        seen: dict[str, Any] = {}
         if paths := self.hidden_keys(values):
             parsed = self.parse(values)
             for name in {str(path[0]) for path in paths}:
-                sources[name].append((values[name], seen := plain(getattr(parsed, name))))
-                merged[name] = revive(seen)
+                seen[name] = plain(getattr(parsed, name))
+                sources[name].append((values[name], seen[name]))
+                merged[name] = revive(seen[name])
         owners: dict[str, str] = {}
         changes: list[Changed] = []
         written: list[tuple[str, str, Any, list[Source]]] = []  # with the field's value after each write
@@ -174,7 +176,13 @@ class Shape:
                     changes.append(Changed(field=name, op="append", value=new, writer=writer))
                 lengths[name] = len(value)
                 continue
-            after = _carried(sources[name], plain(typed if index == last[name] else value))
+            after = plain(typed if index == last[name] else value)
+            before = seen.get(name)
+            if self.reducers.get(name) is operator.add and isinstance(before, list) and after[: len(before)] == before:
+                # What is added comes last, however much it looks like what is there.
+                seen[name], after = after, known[name] + _carried(own, after[len(before) :])
+            else:
+                after = _carried(sources[name], after)
             if change := _effect(name, known.get(name), after, writer, name in self.reducers):
                 changes.append(change)
             known[name] = after

@@ -1,0 +1,256 @@
+"""Carrying writes that were made under another state model over to today's.
+
+They are applied, by that model's rules, to the state as that model left it, and the result is migrated. Where the
+migration only moves a field, its writes go on as they are. Otherwise the fields that come out differently are assigned.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from threadline.errors import explain
+from threadline.journal import changes, entries as e
+from threadline.journal.values import same
+from threadline.logic.engine import migration
+from threadline.logic.engine.draft import Code, Stop
+from threadline.logic.engine.migration import Values
+from threadline.logic.programs import hidden, spelling
+from threadline.logic.programs.shape import Misfit, Write
+from threadline.logic.programs.spelling import ADD, OR, REPLACED, Fields
+from threadline.logic.snapshots import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Pending:
+    """A write of one field that is still to be merged."""
+
+    writer: str
+    field: str
+    value: Any
+    model: Fields | None  # that of the code which made it. None for one that was kept aside.
+    ask: str | None = None  # if the value is an answer
+
+
+class Stranded(Stop):
+    """A write has no certain meaning under today's model. An edit of one of `targets` replaces it."""
+
+    def __init__(self, field: str, targets: Collection[str], cause: Exception) -> None:
+        edit = " or ".join(f'"{target}"' for target in sorted(targets)) or "any field"
+        super().__init__(
+            f'A write to "{field}" was made under another state model, and can\'t be merged under this one: '
+            f"{explain(cause).rstrip('.')}. An `edit` of {edit} replaces the write."
+        )
+        self.field, self.targets, self.cause = field, set(targets), cause
+
+    def is_replaced_by(self, edited: Collection[str]) -> bool:
+        return bool(self.targets.intersection(edited) if self.targets else edited)
+
+
+class Carrier:
+    """Takes the writes of one model. Raises Stranded."""
+
+    def __init__(self, code: Code, values: Values, pending: Sequence[Pending]) -> None:
+        self.kept: list[Pending] = []  # today's model has no field for them
+        self.passed: dict[Pending, list[Write]] = defaultdict(list)  # to be merged like any of today's
+        self.targets: dict[str, set[str]] = {}  # for each field that was written, today's fields that depend on it
+        self._code, self._shape, self._values = code, code.graph.shape, values
+        self._migrate = partial(migration.migrated, code)
+        self._writes: dict[str, list[Pending]] = defaultdict(list)
+        for write in pending:
+            self._writes[write.field].append(write)
+        snapshot = _snapshot(code, pending[0].model, self._writes)
+        self._base, self._types = snapshot.values, snapshot.types | (pending[0].model or {})
+        self._base_types = snapshot.types
+        self._rules: dict[str, str] = {}
+
+    def carry(self, taken: Collection[str] = ()) -> list[e.Changed]:
+        """The assignments. None may be to a field that is `taken` by another write."""
+        written = dict(self._base)
+        for name in self._writes:
+            with self._blaming(name):
+                if self._is_used(name):
+                    written[name] = self._applied(name)
+        if not self._rules:
+            return []
+        with self._blaming(next(iter(self._rules))):
+            before, after = self._migrate(self._base), self._migrate(written)
+            differing = migration.comparer(self._code, self._values, self._base, written)
+        changed, moved, rest = differing(before, after), set[str](), []
+        for name in self._rules:
+            with self._blaming(name):
+                self.targets[name] |= migration.dependants(self._code, written, name)
+                homes = {home for home in self.targets[name] if self._only_moves(name, home, written, before, after)}
+                writes = self._writes[name][-1:] if self._rules[name] == REPLACED else self._writes[name]
+                for home in sorted(homes):
+                    for write in writes:
+                        self.passed[write].append(self._write(write.writer, home, self._update(write)))
+            moved |= homes
+            rest += [] if homes else [name]
+        # A write of the value that a field held already still overrides what has been written there since.
+        again = {target for name in rest if self._rules[name] == REPLACED for target in self.targets[name]}
+        overtaken, assigned = differing(before, self._values), {}
+        for target in (name for name in self._shape.fields if name in (changed | (again & overtaken)) - moved):
+            sources = [name for name in self._rules if target in self.targets[name]] or list(self._rules)
+            self.targets[sources[0]].add(target)
+            with self._blaming(sources[0]):
+                if target in taken:
+                    raise Stop(f'another step wrote "{target}" too')
+                if target not in overtaken or not self._adds(sources, target, before, after, written):
+                    assigned[target] = self._writes[sources[0]][-1]
+        return self._checked(assigned, after)
+
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise Stranded(name, self.targets.get(name, ()), error) from error
+
+    def _is_used(self, name: str) -> bool:
+        """Otherwise its writes are kept aside, or dropped with a field that the migration drops."""
+        code, base = self._code, {name: self._writes[name][-1].value} | self._base
+        self.targets[name] = {name} & self._shape.fields.keys()
+        try:
+            stays = name in self._migrate(base)
+        except Stop:  # an edit has repaired what the migration couldn't
+            if self._types.get(name) not in (self._shape.fields.get(name, ""), self._shape.short_fields.get(name, "")):
+                raise
+            for write in self._writes[name]:
+                value = self._shape.as_update(name, write.value) if write.ask else write.value
+                self.passed[write].append(Write(write.writer, {name: value}))
+            return False
+        self.targets[name] |= migration.dependants(code, base, name)
+        if self.targets[name] or migration.looks_at(code, base, [(name,)]):
+            return True
+        if stays:
+            self.kept += self._writes[name]
+        elif name not in self._base:
+            raise Stop("the migration drops the field, and the state has never had it")
+        return False
+
+    def _applied(self, name: str) -> Any:
+        """The field after its writes, as the old model would have left it."""
+        shape, writes, spelled = self._shape, self._writes[name], self._types.get(name, "")
+        if self._code.graph.migrate and self._base_types.get(name, spelled) != spelled:
+            raise Stop("the state was never saved under that model")
+        rule = spelling.rule_of(spelled)
+        # Release 1.0 recorded no rule. And where two steps wrote one field, today's reducer is the fix for that.
+        if rule is None or (rule == REPLACED and len({write.writer for write in writes}) > 1 and writes[0].model):
+            homes = {name} & self.targets[name] or self.targets[name]
+            rules = {spelling.rule_of(shape.fields[home]) or REPLACED for home in homes} or {REPLACED}
+            if len(rules) > 1 or (rules == {REPLACED} and len(writes) > 1 and writes[0].model):
+                raise Stop("it isn't known how to combine it with the field's other writes")
+            (rule,) = rules
+        self._rules[name] = rule
+        kind, updates = spelling.type_of(spelled), list(map(self._update, writes))
+        if rule == REPLACED:
+            return float(updates[-1]) if type(updates[-1]) is int and kind in _FLOATS else updates[-1]
+        twin = next((home for home in sorted(self.targets[name]) if self._reduces_alike(name, home, kind)), None)
+        if twin is None and name not in self._base:
+            raise Stop("the value that it was added to isn't known")
+        if twin is None:
+            value = self._base[name]
+            for update in updates:
+                value = _reduced(rule, kind, value, update)
+            return value
+        values = changes.detached(self._values | ({twin: self._base[name]} if name in self._base else {}))
+        for change in shape.merge(values, [self._write(name, twin, update) for update in updates]):
+            changes.apply(values, change)
+        return values[twin]
+
+    def _update(self, write: Pending) -> Any:
+        kind = spelling.type_of(self._types.get(write.field, "list"))
+        return spelling.as_update(f"{kind} ({self._rules[write.field]})", write.value) if write.ask else write.value
+
+    def _reduces_alike(self, name: str, home: str, kind: str) -> bool:
+        """Whether one of today's fields can stand in for the old one, whose reducer is gone with its code."""
+        shape, rule = self._shape, self._rules[name]
+        if spelling.rule_of(shape.fields[home]) != rule:
+            return False
+        if kind in (spelling.type_of(shape.fields[home]), shape.short_fields[home]):
+            return True
+        with suppress(Stop):  # its type has changed, but perhaps in no way that concerns the migration
+            given = [self._base.get(name), *map(self._update, self._writes[name])]
+            left = all(same(self._migrate(self._base | {name: value}).get(home), value) for value in given)
+            return left and rule not in (ADD, OR)
+        return False
+
+    def _only_moves(self, name: str, home: str, written: Values, before: Values, after: Values) -> bool:
+        rule = self._rules[name]
+        return (
+            spelling.rule_of(self._shape.fields[home]) == rule
+            and home in after
+            and same(after[home], written[name])
+            and (rule == REPLACED or name not in self._base or same(before.get(home), self._base[name]))
+        )
+
+    def _write(self, writer: str, name: str, value: Any) -> Write:
+        """With the nested keys that today's model lacks and the migration doesn't use up."""
+        written = self._values | {name: value}
+        kept = migration.to_keep(self._code, self._migrate, written, written, {})
+        return Write(writer, {name: value}, [path for path in kept if path[0] == name])
+
+    def _adds(self, sources: list[str], target: str, before: Values, after: Values, written: Values) -> bool:
+        """For a field that has changed since the migration: pass on what was added. False if it may be assigned."""
+        rules, old, new = {self._rules[name] for name in sources}, before.get(target), after.get(target)
+        others = (name for name in written if name not in sources)
+        if rules == {REPLACED} and not any(target in migration.dependants(self._code, written, o) for o in others):
+            return False
+        added: Any = None
+        if isinstance(old, list) and isinstance(new, list) and same(new[: len(old)], old):
+            added = new[len(old) :]
+        elif isinstance(old, int | float) and isinstance(new, int | float):
+            added = new - old
+        if added is None or rules | {spelling.rule_of(self._shape.fields[target])} != {ADD}:
+            raise Stop(f'"{target}" has changed since, and the write would undo that')
+        last = self._writes[sources[0]][-1]
+        self.passed[last].append(self._write(last.writer, target, added))
+        return True
+
+    def _checked(self, assigned: dict[str, Pending], after: Values) -> list[e.Changed]:
+        """The assignments, once they and each field's other writes are known to fit."""
+        values, made = self._values, []
+        if assigned:
+            wanted = {name: value for name, value in values.items() if name not in assigned}
+            wanted |= {name: after[name] for name in assigned if name in after}
+            kept = migration.to_keep(self._code, self._migrate, wanted, wanted, {})
+            with self._blaming(next(iter(assigned.values())).field):
+                found = self._shape.assign(values, wanted, "", kept)
+            made = [c.model_copy(update={"writer": assigned[c.field].writer}) for c in found if c.field in assigned]
+        for name in self._rules:
+            with self._blaming(name):
+                for write in (write for pending in self._writes[name] for write in self.passed[pending]):
+                    self._shape.check_update(values, hidden.without(dict(write.update), write.kept))
+        return made
+
+
+_FLOATS = ("float", "float | None")
+
+
+def _snapshot(code: Code, model: Fields | None, names: Collection[str]) -> Snapshot:
+    """The state as that model left it. Failing that, the latest that has these fields as the model spells them."""
+    latest_first = [code.state.snapshot(), *reversed(code.state.snapshots)]
+    found = [s for s in latest_first if all(name in s.values for name in names)]
+    if model is None:  # they were kept aside, so the model of that time lacked them
+        found = [s for s in found if not any(name in (s.fields or ()) for name in names)]
+    else:
+        alike = [s for s in found if all(s.types.get(name) == model[name] for name in names if name in model)]
+        found = [s for s in found if s.fields == model] or alike
+    return (found or latest_first)[0]
+
+
+def _reduced(rule: str, kind: str, value: Any, update: Any) -> Any:
+    """Only for types whose saved form works as the value does: a Decimal's, for one, is text."""
+    outer = kind.partition("[")[0]
+    if rule == ADD and outer in ("list", "tuple", "str", "int", "float"):
+        if isinstance(value, list) and not isinstance(update, list):
+            raise Misfit("the field is a list, so what is added to it must be a list")
+        return value + update
+    if rule == OR and outer in ("set", "frozenset"):
+        return value + [item for item in update if item not in value]
+    if rule == OR and outer in ("dict", "bool", "int"):
+        return value | update
+    raise Stop(f"its {rule} for {kind} is gone")

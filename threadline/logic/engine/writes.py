@@ -1,0 +1,68 @@
+"""The writes that wait to be merged into a graph's state: a round's updates, answers, and those kept aside."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from threadline.journal import changes, entries as e
+from threadline.journal.records import OpenAsk
+from threadline.logic.engine.draft import Code, Stop
+from threadline.logic.engine.migration import Values
+from threadline.logic.engine.old_writes import Carrier, Pending
+from threadline.logic.programs.shape import Write
+
+
+def of_round(code: Code) -> list[Pending]:
+    """Call this once every step of the round has its result."""
+    shape, pending = code.graph.shape, []
+    for step in (code.state.steps[id] for id in code.state.round):
+        assert step.result is not None
+        if step.traits.opens_thread:
+            if (into := code.graph_step(step.name).into) is None:
+                raise Stop(f'Step "{step.name}" was an agent when it ran, and is not one now.')
+            pending.append(Pending(step.name, into, shape.as_update(into, step.result.value), shape.fields))
+            continue
+        update = {name: value for name, value in (step.result.value or {}).items() if name not in step.replaced}
+        pending += [Pending(step.name, name, value, step.fields or shape.fields) for name, value in update.items()]
+    return pending
+
+
+def of_answer(code: Code, ask: OpenAsk, value: Any) -> Pending:
+    model = code.state.ask_fields.get(ask.id) or code.graph.shape.fields
+    return Pending(ask.tool or "answer", ask.into or "", value, model, ask.id)
+
+
+def of_kept(code: Code) -> list[Pending]:
+    return [Pending(write.writer, write.field, write.value, None, write.ask) for write in code.state.kept_writes]
+
+
+def entries(code: Code, pending: Sequence[Pending]) -> list[e.Entry]:
+    """Those that merge the writes into the state, or keep them aside."""
+    made, kept = merge(code, code.state.values, pending)
+    return [*made, *(e.WriteKept(field=w.field, value=w.value, writer=w.writer, ask=w.ask) for w in kept)]
+
+
+def merge(code: Code, values: Values, pending: Sequence[Pending]) -> tuple[list[e.Changed], list[Pending]]:
+    """The effects on values that fit today's model, and the writes for which it has no field."""
+    shape = code.graph.shape
+    writes: dict[Pending, list[Write]] = {}
+    by_model: dict[str, list[Pending]] = defaultdict(list)
+    for write in pending:
+        if shape.matches(write.model) and write.field in shape.fields:
+            value = shape.as_update(write.field, write.value) if write.ask else write.value
+            writes[write] = [Write(write.writer, {write.field: value})]
+        else:
+            by_model[repr(write.model or write.field)].append(write)
+    made: list[e.Changed] = []
+    kept: list[Pending] = []
+    for group in by_model.values():
+        values = changes.detached(values)
+        taken = {write.field for write in writes if write.field not in shape.reducers}
+        carrier = Carrier(code, values, group)
+        for change in carrier.carry(taken | {change.field for change in made if group[0].model}):
+            changes.apply(values, change)
+            made.append(change)
+        writes |= carrier.passed
+        kept += carrier.kept
+    in_order = [write for given in pending for write in writes.get(given, ())]
+    return made + shape.merge(values, in_order), kept

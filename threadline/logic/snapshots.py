@@ -1,0 +1,27 @@
+"""What the fold remembers of a graph's earlier state models."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from threadline.logic.programs.hidden import Path
+from threadline.logic.programs.spelling import Fields
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The state just before a migration."""
+
+    fields: Fields | None  # the model that it was fitted to
+    types: Fields  # those of its hidden fields too
+    values: dict[str, Any]
+
+
+def added_keys(before: Any, after: Any, path: Path) -> Iterator[Path]:
+    """At any depth, the keys that only `after` has."""
+    if isinstance(before, list) and isinstance(after, list):
+        for index, (old, new) in enumerate(zip(before, after, strict=False)):
+            yield from added_keys(old, new, (*path, index))
+    elif isinstance(before, dict) and isinstance(after, dict):
+        for key, item in after.items():
+            yield from added_keys(before[key], item, (*path, key)) if key in before else [(*path, key)]
