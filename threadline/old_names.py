@@ -55,7 +55,7 @@ OLD_NAMES = {
     "journal.packing:MOST": "journal.packing:MAX_VALUE_BYTES",
     "logic.compare": "diagnosis.compare",
     "logic.compare:compare": "diagnosis.compare:compare_journals",
-    "logic.engine.graph:answer_changes": "logic.engine.fitting:answer_changes",
+    "logic.engine.graph:answer_changes": "logic.engine.writes:answer_changes",
     "logic.engine.graph:fit": "logic.engine.fitting:fit",
     "logic.engine.graph:migrated": "logic.engine.migration:migrated",
     "logic.forks:ForkWarning": "errors:ForkWarning",

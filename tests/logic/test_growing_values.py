@@ -98,7 +98,7 @@ def everything(state, new):
     return {name: value for way in WAYS.values() for name, value in way(state, new).items()}
 
 
-def test_every_reader_gives_the_same_for_the_short_form():
+def test_every_reader_gives_the_same_for_the_short_form(monkeypatch):
     def readings(session):
         journal, story = session.read_afresh(), Story()
         for checkpoint in journal:
@@ -121,7 +121,9 @@ def test_every_reader_gives_the_same_for_the_short_form():
             "fork": dumps(readers.state(fork.read_afresh()).values),
         }
 
-    short, long = run(everything, 8, size=800), run(everything, 8, format=1, size=800)
+    short = run(everything, 8, size=800)
+    monkeypatch.setattr("threadline.journal.changes.MIN_SAVING", 10**9)
+    long = run(everything, 8, size=800)
     assert size(short) < size(long) / 2
     assert readings(short) == readings(long)
 

@@ -139,6 +139,19 @@ def test_an_old_write_outlives_two_deploys():
     assert app.finish() == {"cents": 800, "more": 0}
 
 
+def test_an_old_answer_builds_on_the_old_writes_before_it():
+    def migrate(state):
+        if "price" in state:
+            state["total"] = state.pop("price") * state.pop("count") + state.pop("fee")
+
+    app = started(model(price=(int, 0), count=(int, 0), fee=(int, 0)))
+    app.step("a", Ask("?", into="count", update={"price": 5}))
+    app.step_across_a_deploy("b", Ask("?", into="fee"), model(total=(int, 0)), migrate)
+    app.send("answer", ask="a1", value=2)
+    app.send("answer", ask="a2", value=1)
+    assert app.finish() == {"total": 11}
+
+
 def test_a_migration_that_makes_ids_is_no_obstacle():
     app = started(model(notes=(LOG, ["a"]), name=(str, "")))
     app.step("a", {"name": "a"})

@@ -1,11 +1,22 @@
 """What the fold remembers of a graph's earlier state models."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.spelling import Fields
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A write of one field, as it was made."""
+
+    writer: str
+    field: str
+    value: Any
+    model: Fields | None  # that of the code which made it. None for one that was kept aside.
+    ask: str | None = None  # if the value is an answer
 
 
 @dataclass(frozen=True)
@@ -15,6 +26,7 @@ class Snapshot:
     fields: Fields | None  # the model that it was fitted to
     types: Fields  # those of its hidden fields too
     values: dict[str, Any]
+    since: list[Pending] = field(default_factory=list)  # that model's writes which were merged after the migration
 
 
 def added_keys(before: Any, after: Any, path: Path) -> Iterator[Path]:

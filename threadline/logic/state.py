@@ -13,7 +13,7 @@ from threadline.journal.values import fingerprint
 from threadline.logic.programs import spelling
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.spelling import Fields
-from threadline.logic.snapshots import Snapshot, added_keys
+from threadline.logic.snapshots import Pending, Snapshot, added_keys
 from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Thread, estimate
 from threadline.logic.turns import Turns
@@ -260,7 +260,13 @@ class State:
             self.snapshots = []
 
     def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
-        del self.answers[entry.ask]
+        ask, value = self.answers.pop(entry.ask)
+        self._note_merged(Pending(ask.tool or "", ask.into or "", value, self.ask_fields.get(ask.id), ask.id))
+
+    def _note_merged(self, write: Pending) -> None:
+        for snapshot in self.snapshots:
+            if snapshot.fields == write.model != self.fields:
+                snapshot.since.append(write)
 
     def _changed(self, entry: e.Changed, at: datetime, run: str) -> None:
         if self.kind == "agent" and entry.field == "messages":
@@ -292,6 +298,8 @@ class State:
 
     def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
         for step in map(self.steps.pop, self.round):
+            for write in step.writes() if self.snapshots else ():
+                self._note_merged(write)
             if isinstance(step.result, e.Finished) and step.result.question:
                 self.questions.append(step)
         self.routed, self.round, self.next, self.joins = True, [], list(entry.next), entry.joins

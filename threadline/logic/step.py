@@ -8,6 +8,7 @@ from threadline.journal.entries import MAIN, Attempted, Finished, Planned, Settl
 from threadline.journal.kinds import StepKind, Traits
 from threadline.journal.records import Difference, Fault
 from threadline.journal.values import as_text, dumps
+from threadline.logic.snapshots import Pending
 
 
 @dataclass
@@ -62,6 +63,13 @@ class Step:
     def replies_to_user(self) -> bool:
         """What other agents write is their caller's business."""
         return self.traits.replies and self.planned.thread == MAIN
+
+    def writes(self) -> list[Pending]:
+        """A graph step's update, without what an edit has replaced."""
+        update = self.result.value if self.result and self.traits.returns_update else None
+        if not isinstance(update, dict):  # or the sentence that stands for a lost value
+            return []
+        return [Pending(self.name, k, v, self.fields or {}) for k, v in update.items() if k not in self.replaced]
 
     def content(self) -> str:
         """The result, as the model reads it."""

@@ -113,7 +113,7 @@ def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
         fitting.fit(draft)
         try:
             with watched(f"The answer to ask {ask.id} can't be written"):
-                writes.entries(draft, [writes.of_answer(draft, ask, value)])
+                writes.answer_changes(draft, ask, value)
         except Exception as error:
             if isinstance(cause := error.cause if isinstance(error, Stranded) else error, Misfit):
                 raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {cause}.') from None

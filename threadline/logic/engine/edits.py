@@ -17,16 +17,16 @@ from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit, Write
 
 
-def edit_entries(draft: Draft, edited: e.Edited, wanted: dict[str, Any]) -> list[e.Entry]:
+def edit_changes(draft: Draft, edited: e.Edited, wanted: dict[str, Any]) -> list[e.Entry]:
     """`edited`, and the entries that set these fields with no reducer. Raises Refused."""
     state = draft.state
     with refusing(f'Session "{state.session}" can\'t take this edit'):
         if state.kind == "agent":
             return [edited, *(_agent_change(draft, name, value) for name, value in wanted.items())]
-        return _graph_entries(draft, edited, wanted)
+        return _graph_changes(draft, edited, wanted)
 
 
-def _graph_entries(draft: Draft, edited: e.Edited, given: dict[str, Any]) -> list[e.Entry]:
+def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any]) -> list[e.Entry]:
     state, shape = draft.state, draft.graph.shape
     wanted = _without_hidden(draft, given)
     migrates = not shape.matches(state.fields)

@@ -29,7 +29,7 @@ def proceed(draft: Draft) -> None:
     _ask_questions(draft)
     for ask, value in list(state.answers.values()):
         with user_code(f"The answer to ask {ask.id} can't be written"):
-            changes = writes.entries(draft, [writes.of_answer(draft, ask, value)])
+            changes = writes.answer_changes(draft, ask, value)
         draft.emit_all([e.AnswerWritten(ask=ask.id), *changes])
     if state.asking:
         return

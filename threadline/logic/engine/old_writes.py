@@ -7,7 +7,6 @@ migration only moves a field, its writes go on as they are. Otherwise the fields
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,18 +19,7 @@ from threadline.logic.engine.migration import Values
 from threadline.logic.programs import hidden, spelling
 from threadline.logic.programs.shape import Misfit, Write
 from threadline.logic.programs.spelling import ADD, OR, REPLACED, Fields
-from threadline.logic.snapshots import Snapshot
-
-
-@dataclass(frozen=True, eq=False)
-class Pending:
-    """A write of one field that is still to be merged."""
-
-    writer: str
-    field: str
-    value: Any
-    model: Fields | None  # that of the code which made it. None for one that was kept aside.
-    ask: str | None = None  # if the value is an answer
+from threadline.logic.snapshots import Pending, Snapshot
 
 
 class Stranded(Stop):
@@ -54,7 +42,7 @@ class Carrier:
 
     def __init__(self, code: Code, values: Values, pending: Sequence[Pending]) -> None:
         self.kept: list[Pending] = []  # today's model has no field for them
-        self.passed: dict[Pending, list[Write]] = defaultdict(list)  # to be merged like any of today's
+        self.passed: dict[int, list[Write]] = defaultdict(list)  # by a write's id: to be merged like today's
         self.targets: dict[str, set[str]] = {}  # for each field that was written, today's fields that depend on it
         self._code, self._shape, self._values = code, code.graph.shape, values
         self._migrate = partial(migration.migrated, code)
@@ -63,16 +51,17 @@ class Carrier:
             self._writes[write.field].append(write)
         snapshot = _snapshot(code, pending[0].model, self._writes)
         self._base, self._types = snapshot.values, snapshot.types | (pending[0].model or {})
-        self._base_types = snapshot.types
+        self._base_types, self._since = snapshot.types, snapshot.since if pending[0].model else []
         self._rules: dict[str, str] = {}
 
     def carry(self, taken: Collection[str] = ()) -> list[e.Changed]:
         """The assignments. None may be to a field that is `taken` by another write."""
-        written = dict(self._base)
-        for name in self._writes:
-            with self._blaming(name):
-                if self._is_used(name):
-                    written[name] = self._applied(name)
+        for write in self._since:
+            earlier = Carrier(self._code, self._values, [write])
+            earlier._base = self._base
+            with suppress(Stranded):  # an edit replaced it
+                self._base = earlier._written()
+        written = self._written()
         if not self._rules:
             return []
         with self._blaming(next(iter(self._rules))):
@@ -86,7 +75,7 @@ class Carrier:
                 writes = self._writes[name][-1:] if self._rules[name] == REPLACED else self._writes[name]
                 for home in sorted(homes):
                     for write in writes:
-                        self.passed[write].append(self._write(write.writer, home, self._update(write)))
+                        self.passed[id(write)].append(self._write(write.writer, home, self._update(write)))
             moved |= homes
             rest += [] if homes else [name]
         # A write of the value that a field held already still overrides what has been written there since.
@@ -101,6 +90,15 @@ class Carrier:
                 if target not in overtaken or not self._adds(sources, target, before, after, written):
                     assigned[target] = self._writes[sources[0]][-1]
         return self._checked(assigned, after)
+
+    def _written(self) -> Values:
+        """The old state after the writes."""
+        written = dict(self._base)
+        for name in self._writes:
+            with self._blaming(name):
+                if self._is_used(name):
+                    written[name] = self._applied(name)
+        return written
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:
@@ -120,7 +118,7 @@ class Carrier:
                 raise
             for write in self._writes[name]:
                 value = self._shape.as_update(name, write.value) if write.ask else write.value
-                self.passed[write].append(Write(write.writer, {name: value}))
+                self.passed[id(write)].append(Write(write.writer, {name: value}))
             return False
         self.targets[name] |= migration.dependants(code, base, name)
         if self.targets[name] or migration.looks_at(code, base, [(name,)]):
@@ -147,7 +145,8 @@ class Carrier:
         self._rules[name] = rule
         kind, updates = spelling.type_of(spelled), list(map(self._update, writes))
         if rule == REPLACED:
-            return float(updates[-1]) if type(updates[-1]) is int and kind in _FLOATS else updates[-1]
+            to_float = type(updates[-1]) is int and kind in ("float", "float | None")  # as the old model would
+            return float(updates[-1]) if to_float else updates[-1]
         twin = next((home for home in sorted(self.targets[name]) if self._reduces_alike(name, home, kind)), None)
         if twin is None and name not in self._base:
             raise Stop("the value that it was added to isn't known")
@@ -207,7 +206,7 @@ class Carrier:
         if added is None or rules | {spelling.rule_of(self._shape.fields[target])} != {ADD}:
             raise Stop(f'"{target}" has changed since, and the write would undo that')
         last = self._writes[sources[0]][-1]
-        self.passed[last].append(self._write(last.writer, target, added))
+        self.passed[id(last)].append(self._write(last.writer, target, added))
         return True
 
     def _checked(self, assigned: dict[str, Pending], after: Values) -> list[e.Changed]:
@@ -222,12 +221,9 @@ class Carrier:
             made = [c.model_copy(update={"writer": assigned[c.field].writer}) for c in found if c.field in assigned]
         for name in self._rules:
             with self._blaming(name):
-                for write in (write for pending in self._writes[name] for write in self.passed[pending]):
+                for write in (write for pending in self._writes[name] for write in self.passed[id(pending)]):
                     self._shape.check_update(values, hidden.without(dict(write.update), write.kept))
         return made
-
-
-_FLOATS = ("float", "float | None")
 
 
 def _snapshot(code: Code, model: Fields | None, names: Collection[str]) -> Snapshot:

@@ -133,7 +133,7 @@ def _decide(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp, **fields
 
 def _edit(draft: Draft, payload: facts.EditPayload, stamp: Stamp) -> None:
     check(draft.state, "edit")
-    draft.emit_all(edits.edit_entries(draft, e.Edited(**stamp), payload.set))
+    draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set))
 
 
 def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
@@ -141,7 +141,7 @@ def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
         raise Refused(f'Session "{draft.state.session}" exists already. A fork needs an id that is not in use.')
     pauses = _breakpoints(draft, payload)
     if payload.set:
-        draft.emit_all(edits.edit_entries(draft, e.Edited(**stamp), payload.set))
+        draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set))
     if pauses.before or pauses.after:
         draft.emit(pauses)
     if _unanswered(draft.state) and not draft.state.cancelled:

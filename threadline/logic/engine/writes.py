@@ -8,8 +8,9 @@ from threadline.journal import changes, entries as e
 from threadline.journal.records import OpenAsk
 from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.migration import Values
-from threadline.logic.engine.old_writes import Carrier, Pending
+from threadline.logic.engine.old_writes import Carrier
 from threadline.logic.programs.shape import Write
+from threadline.logic.snapshots import Pending
 
 
 def of_round(code: Code) -> list[Pending]:
@@ -21,9 +22,8 @@ def of_round(code: Code) -> list[Pending]:
             if (into := code.graph_step(step.name).into) is None:
                 raise Stop(f'Step "{step.name}" was an agent when it ran, and is not one now.')
             pending.append(Pending(step.name, into, shape.as_update(into, step.result.value), shape.fields))
-            continue
-        update = {name: value for name, value in (step.result.value or {}).items() if name not in step.replaced}
-        pending += [Pending(step.name, name, value, step.fields or shape.fields) for name, value in update.items()]
+        else:
+            pending += step.writes()
     return pending
 
 
@@ -42,27 +42,31 @@ def entries(code: Code, pending: Sequence[Pending]) -> list[e.Entry]:
     return [*made, *(e.WriteKept(field=w.field, value=w.value, writer=w.writer, ask=w.ask) for w in kept)]
 
 
+def answer_changes(code: Code, ask: OpenAsk, value: Any) -> list[e.Entry]:
+    return entries(code, [of_answer(code, ask, value)])
+
+
 def merge(code: Code, values: Values, pending: Sequence[Pending]) -> tuple[list[e.Changed], list[Pending]]:
     """The effects on values that fit today's model, and the writes for which it has no field."""
     shape = code.graph.shape
-    writes: dict[Pending, list[Write]] = {}
+    writes: dict[int, list[Write]] = {}  # by id, since two may be equal
     by_model: dict[str, list[Pending]] = defaultdict(list)
     for write in pending:
         if shape.matches(write.model) and write.field in shape.fields:
             value = shape.as_update(write.field, write.value) if write.ask else write.value
-            writes[write] = [Write(write.writer, {write.field: value})]
+            writes[id(write)] = [Write(write.writer, {write.field: value})]
         else:
             by_model[repr(write.model or write.field)].append(write)
     made: list[e.Changed] = []
     kept: list[Pending] = []
     for group in by_model.values():
         values = changes.detached(values)
-        taken = {write.field for write in writes if write.field not in shape.reducers}
+        taken = {name for given in writes.values() for write in given for name in write.update} - shape.reducers.keys()
         carrier = Carrier(code, values, group)
         for change in carrier.carry(taken | {change.field for change in made if group[0].model}):
             changes.apply(values, change)
             made.append(change)
         writes |= carrier.passed
         kept += carrier.kept
-    in_order = [write for given in pending for write in writes.get(given, ())]
+    in_order = [write for given in pending for write in writes.get(id(given), ())]
     return made + shape.merge(values, in_order), kept
