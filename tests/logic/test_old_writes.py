@@ -8,8 +8,10 @@ from typing import Annotated
 import pytest
 from pydantic import create_model
 
+from tests.engine.driver import Ending
 from tests.logic.deploys import Deploys
 from threadline import Ask
+from threadline.journal.entries import Finished
 
 LOG, SUM = Annotated[list[str], operator.add], Annotated[int, operator.add]
 
@@ -122,6 +124,27 @@ def test_so_does_one_whose_result_the_next_deploy_records(case):
     app.step_across_a_deploy("a", update, new, migrate)
     assert app.finish() == expected
     assert [entry.fields is not None for entry in app.entries("finished")] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("new", "migrate", "update", "expected"),
+    [
+        (model(log=(LOG, ["a"])), converts("notes", "log"), {"notes": ["b"]}, {"log": ["a", "b"]}),
+        (BLOCKED, lambda state: {"blocked": state["blocked"]}, {"gone": 1}, {"blocked": False}),
+        (BLOCKED, sets_default, {"hold": True}, None),
+        (CENTS, TO_CENTS, {"dollars": 1}, None),
+    ],
+)
+def test_a_write_to_a_field_that_the_state_never_had_is_moved_or_fails(new, migrate, update, expected):
+    """As in a replay, or where release 1.0 ran the step."""
+    app = Deploys().deploy(new, migrate)
+    app.send("start")
+    app.session._end(Ending(app.session.attempts[0]), Finished, value=update)
+    app.step("b")
+    if expected:
+        assert app.finish() == expected
+    else:
+        assert f'An `edit` of "{next(iter(new.model_fields))}"' in app.session.view.error
 
 
 def test_old_and_new_writes_merge_in_one_round():

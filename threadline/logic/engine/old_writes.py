@@ -72,6 +72,8 @@ class Carrier:
             with self._blaming(name):
                 self.targets[name] |= migration.dependants(self._code, written, name)
                 homes = {home for home in self.targets[name] if self._only_moves(name, home, written, before, after)}
+                if not homes and name not in self._base and self._rules[name] != REPLACED:
+                    raise Stop("the value that it was added to isn't known")
                 writes = self._writes[name][-1:] if self._rules[name] == REPLACED else self._writes[name]
                 for home in sorted(homes):
                     for write in writes:
@@ -125,8 +127,9 @@ class Carrier:
             return True
         if stays:
             self.kept += self._writes[name]
-        elif name not in self._base:
-            raise Stop("the migration drops the field, and the state has never had it")
+        elif name not in self._base and (targets := migration.dependants(code, {name: base[name]}, name)):
+            self.targets[name] = targets
+            raise Stop("the migration passes over it, and the state was never saved with it")
         return False
 
     def _applied(self, name: str) -> Any:
@@ -147,15 +150,15 @@ class Carrier:
         if rule == REPLACED:
             to_float = type(updates[-1]) is int and kind in ("float", "float | None")  # as the old model would
             return float(updates[-1]) if to_float else updates[-1]
+        if name not in self._base:
+            return updates[-1]  # which is enough to see whether the migration only moves it
         twin = next((home for home in sorted(self.targets[name]) if self._reduces_alike(name, home, kind)), None)
-        if twin is None and name not in self._base:
-            raise Stop("the value that it was added to isn't known")
         if twin is None:
             value = self._base[name]
             for update in updates:
                 value = _reduced(rule, kind, value, update)
             return value
-        values = changes.detached(self._values | ({twin: self._base[name]} if name in self._base else {}))
+        values = changes.detached(self._values | {twin: self._base[name]})
         for change in shape.merge(values, [self._write(name, twin, update) for update in updates]):
             changes.apply(values, change)
         return values[twin]
