@@ -8,6 +8,7 @@ from threadline.journal.entries import MAIN, Attempted, Finished, Planned, Settl
 from threadline.journal.kinds import StepKind, Traits
 from threadline.journal.records import Difference, Fault
 from threadline.journal.values import as_text, dumps
+from threadline.logic.snapshots import Pending
 
 
 @dataclass
@@ -38,7 +39,8 @@ class Step:
     rechecked: bool = False  # since the last approval
     rechecked_at: datetime | None = None
     differences: list[Difference] = field(default_factory=list)  # those that its approver was shown
-    redefined: bool = False  # the state's model has changed since it was planned
+    fields: dict[str, str] | None = None  # the state model that its result was made under
+    replaced: frozenset[str] = frozenset()  # fields of its update that an edit has replaced
     result: Finished | Settled | None = None
 
     @property
@@ -61,6 +63,13 @@ class Step:
     def replies_to_user(self) -> bool:
         """What other agents write is their caller's business."""
         return self.traits.replies and self.planned.thread == MAIN
+
+    def writes(self) -> list[Pending]:
+        """A graph step's update, without what an edit has replaced."""
+        update = self.result.value if self.result and self.traits.returns_update else None
+        if not isinstance(update, dict):  # or the sentence that stands for a lost value
+            return []
+        return [Pending(self.name, k, v, self.fields or {}) for k, v in update.items() if k not in self.replaced]
 
     def content(self) -> str:
         """The result, as the model reads it."""
