@@ -352,3 +352,9 @@ def test_a_step_that_was_planned_before_a_rename_sees_the_migrated_state(app):
     app.deploy(New).send("start", input={"notes": ["input"]})
     app.deploy(Renamed, rename).step("a")
     assert app.seen == [{"name": "", "remarks": ["input"]}]
+
+
+def test_a_migration_that_comes_late_leaves_a_newer_value_alone(app):
+    app.deploy(create_model("Titled", title=(str, ""))).run({"title": "stale"})
+    app.deploy(Old).run(a={"name": "newer"})
+    assert app.deploy(grown(Old), copies).run() == {"name": "newer", "more": 0}

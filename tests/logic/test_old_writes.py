@@ -4,9 +4,10 @@ import operator
 import uuid
 from decimal import Decimal
 from typing import Annotated
+from unittest.mock import ANY
 
 import pytest
-from pydantic import create_model
+from pydantic import BaseModel, create_model, model_validator
 
 from tests.engine.driver import Ending
 from tests.logic.deploys import Deploys
@@ -85,8 +86,14 @@ CASES = {
         *(model(a=(MONEY, Decimal("1.5"))), model(b=(MONEY, Decimal(0))), converts("a", "b")),
         *({"a": "2"}, {"b": "3.5"}),
     ),
+    "text for a bool": (HOLD, BLOCKED, converts("hold", "blocked", operator.not_), {"hold": "no"}, {"blocked": True}),
+    "text for a number": (DOLLARS, CENTS, TO_CENTS, {"dollars": "6"}, {"cents": 1100}),
 }
 NEW_RULES = {
+    "named": (
+        *(model(a=(Annotated[str, lambda a, b: max(a, b, key=len)], "long")), model(a=(Annotated[str, longest], ""))),
+        *(None, {"a": "x"}, {"a": "long"}),
+    ),
     "added": (model(log=(list[str], ["a"])), model(log=(LOG, [])), None, {"log": ["a", "b"]}, {"log": ["a", "b"]}),
     "removed": (model(log=(LOG, ["a"])), model(log=(list[str], [])), None, {"log": ["b"]}, {"log": ["a", "b"]}),
 }
@@ -252,3 +259,77 @@ def test_a_reducer_that_is_deployed_for_two_writes_of_one_field_merges_them():
     assert "both wrote" in app.session.view.error
     app.deploy(model(log=(LOG, []))).send("resume")
     assert app.finish() == {"log": ["a", "b"]}
+
+
+class Paired(BaseModel):
+    items: LOG = []
+    scores: Annotated[list[int], operator.add] = []
+
+    @model_validator(mode="after")
+    def has_a_score_for_each(self):
+        assert len(self.items) == len(self.scores)
+        return self
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_fields_that_a_deploy_leaves_alone_are_checked_together(format):
+    app = started(Paired, format)
+    app.step("a", {"items": ["a"], "scores": [1]})
+    upgraded(app, create_model("Grown", __base__=Paired, more=(int, 0)), None).step("b")
+    assert app.finish() == {"items": ["a"], "scores": [1], "more": 0}
+
+
+def test_an_old_item_keeps_its_own_default_and_others_keep_the_ids_that_they_were_given():
+    def migrate(state):
+        for line in state["lines"]:
+            line.setdefault("id", uuid.uuid4().hex)
+            line.setdefault("count", line.pop("quantity", 0))
+
+    def lines(**fields):
+        return model(lines=(Annotated[list[create_model("Line", **fields)], operator.add], [{}]))
+
+    app = started(lines(quantity=(int, 1)))
+    app.step("a", {"lines": [{}]})
+    app.deploy(lines(id=(str, ""), count=(int, 0)), migrate).session.advance()
+    (first,) = app.session.values["lines"]
+    app.step("b")
+    assert app.finish()["lines"] == [first, {"id": ANY, "count": 1}]
+
+
+@pytest.mark.parametrize(("kind", "first", "write", "expected"), [(bool, False, True, True), (SUM, 5, 6, 11)])
+def test_a_write_outlives_the_rollback_of_its_fields_rename(kind, first, write, expected):
+    old, new = model(a=(kind, first)), model(b=(kind, first))
+    app = started(new)
+    app.step("a", {"b": write})
+    app.deploy(old).step("b")
+    assert app.deploy(new, converts("a", "b")).finish() == {"b": expected}
+
+
+def test_a_nested_write_outlives_the_rollback_of_its_keys_rename():
+    app = started(user("email"))
+    app.step("a", {"user": {"email": "n"}})
+    app.deploy(user("mail")).step("b")
+    assert app.deploy(user("email"), renames_nested).finish() == {"user": {"email": "n"}}
+
+
+def test_an_answer_outlives_a_deploy_its_rollback_and_the_deploy_again():
+    def splits(state):
+        if "name" in state:
+            state["first"], _, state["last"] = state.pop("name").partition(" ")
+
+    old, new = model(name=(str, "")), model(first=(str, ""), last=(str, ""))
+    app = Deploys().deploy(old)
+    app.send("start", input={"name": "a b"})
+    app.step("a", Ask("?", into="name"))
+    app.deploy(new, splits).step("b")
+    app.deploy(old).session.advance()
+    app.deploy(new, splits).send("answer", ask="a1", value="x")
+    assert app.finish() == {"first": "x", "last": ""}
+
+
+def test_a_write_from_the_first_release_is_not_added_by_the_rule_of_another_type():
+    app = started(model(score=(int, 3)), format=1)
+    app.step("a", {"score": 4})
+    new = model(scores=(Annotated[list[int], operator.add], []))
+    upgraded(app, new, converts("score", "scores", lambda score: [score])).step("b")
+    assert 'An `edit` of "scores" replaces the write' in app.session.view.error

@@ -13,7 +13,7 @@ from threadline.journal.values import fingerprint
 from threadline.logic.programs import spelling
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.spelling import Fields
-from threadline.logic.snapshots import Pending, Snapshot, added_keys
+from threadline.logic.snapshots import Pending, Snapshot, defaults_after
 from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Thread, estimate
 from threadline.logic.turns import Turns
@@ -57,6 +57,7 @@ class State:
     field_types: dict[str, str] = field(default_factory=dict)  # the latest of every field that it has ever had
     snapshots: list[Snapshot] = field(default_factory=list)  # for writes from before a migration, while any may wait
     defaults: dict[str, list[Path]] = field(default_factory=dict)  # by field: filled in, and not written since
+    written_since_hidden: dict[str, set[str]] = field(default_factory=dict)  # for each field that the model lacks
     kept_writes: list[e.WriteKept] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)  # invariants
     threads: dict[str, Thread] = field(default_factory=dict)
@@ -120,7 +121,8 @@ class State:
         return spelled and spelling.type_of(spelled)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.fields, dict(self.field_types), changes.detached(self.values))
+        defaults = [path for paths in self.defaults.values() for path in paths]
+        return Snapshot(self.fields, dict(self.field_types), changes.detached(self.values), defaults)
 
     def open_calls(self, thread: str | None) -> list[Step]:
         """The planned calls of a thread's last reply that have no result."""
@@ -252,6 +254,8 @@ class State:
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
         if self.round or self.questions or self.asking or self.answers or self.kept_writes:
             self.snapshots = [*(s for s in self.snapshots if s.fields != self.fields), self.snapshot()]
+        hiding = self.values.keys() - entry.fields.keys()
+        self.written_since_hidden = {name: self.written_since_hidden.get(name, set()) for name in hiding}
         self.fields = entry.fields
         self.field_types |= entry.fields
 
@@ -277,13 +281,11 @@ class State:
             return
         if self.kind == "agent":
             self._forget_instructions()
-        if entry.writer == e.DEFAULT:
-            added = added_keys(self.values, {entry.field: entry.value}, ())
-            self.defaults[entry.field] = [*self.defaults.get(entry.field, ()), *added]
-        elif entry.op == "append" and entry.field in self.defaults:  # the items that it had are as they were
-            self.defaults[entry.field] = [path for path in self.defaults[entry.field] if len(path) > 1]
-        else:
-            self.defaults.pop(entry.field, None)
+        if marks := defaults_after(self.defaults.pop(entry.field, []), self.values, entry):
+            self.defaults[entry.field] = marks
+        if entry.writer not in (e.DEFAULT, "migration"):
+            for written in self.written_since_hidden.values():
+                written.add(entry.field)
         changes.apply(self.values, entry)
 
     def _write_kept(self, entry: e.WriteKept, at: datetime, run: str) -> None:

@@ -99,6 +99,7 @@ def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object
     if (size := len(dumps(result["value"]).encode())) > MAX_VALUE_BYTES:
         raise Misfit(f"its update of {size} bytes is over the limit of {MAX_VALUE_BYTES}")
     graph.shape.check_update(values, result["value"])
+    result["value"] = graph.shape.written_out(values, result["value"])
     if isinstance(returned, Goto):
         result["goto"] = [] if returned.step is None else graph.names(returned.step)
         if unknown := [name for name in result["goto"] if name not in graph.steps]:

@@ -31,7 +31,7 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any]) -> lis
     wanted = _without_hidden(draft, given)
     migrates = not shape.matches(state.fields)
     migrate: migration.Migrate = partial(migration.migrated, draft) if migrates else dict
-    values = before = migration.without_defaults(draft, state.values) if migrates else state.values
+    values = before = migration.to_migrate(draft, state.values) if migrates else state.values
     with suppress(Stop):  # an edit may be the repair for a state that no migration fits
         values = migrate(values)
     kept = migration.to_keep(draft, migrate, before, values, wanted)
@@ -117,6 +117,8 @@ def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
         if not state.values:
             return [e.Migrated(fields=fitting.defined_fields(draft)), *shape.assign({}, given, "input")]
         fitting.fit(draft)
+        unwritten = {name for name, paths in state.defaults.items() if (name,) in paths} - shape.reducers.keys()
+        given = {name: value for name, value in given.items() if name not in unwritten or value != state.values[name]}
         return list(shape.merge(state.values, [Write("input", given, _saved_keys(draft, given))]))
 
 

@@ -44,7 +44,7 @@ def _fitting(code: Code) -> tuple[list[e.Entry], dict[str, Any]]:
     values = changes.detached(state.values)
     if not shape.matches(state.fields) or not _valid(code):
         with user_code("The saved state can't be used"):
-            given = migration.without_defaults(code, values)
+            given = migration.to_migrate(code, values)
             after = migration.migrated(code, given)
             kept = migration.to_keep(code, partial(migration.migrated, code), given, after, {})
             if state.fields is None:  # an input that was taken unchecked, whose nested keys may be mistakes

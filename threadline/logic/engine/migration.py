@@ -20,6 +20,7 @@ from threadline.logic.programs.shape import Misfit
 
 Values = dict[str, Any]
 Migrate = Callable[[Mapping[str, Any]], Values]
+Comparer = Callable[[Values, Values], set[str]]
 
 
 def migrated(code: Code, values: Mapping[str, Any]) -> Values:
@@ -57,8 +58,21 @@ def to_keep(code: Code, migrate: Migrate, before: Values, after: Values, given: 
     return [path for path, pattern in kept.items() if pattern in groups]
 
 
-def without_defaults(code: Code, values: Values) -> Values:
-    """What `migrate` gets. A rollback fills in a renamed field's default, which must not replace the real value."""
+def to_migrate(code: Code, values: Values) -> Values:
+    """What `migrate` gets: the state, without anything that it would copy over a better value."""
+    values = _without_defaults(code, values)
+
+    def is_stale(name: str, written: set[str]) -> bool:
+        targets = dependants(code, values, name) & written
+        return any(target not in dependants(code, values, target) for target in targets)
+
+    hidden_ones = code.state.written_since_hidden.items() if code.graph.migrate else ()
+    stale = {name for name, written in hidden_ones if name not in code.graph.shape.fields and is_stale(name, written)}
+    return {name: value for name, value in values.items() if name not in stale}
+
+
+def _without_defaults(code: Code, values: Values) -> Values:
+    """A rollback fills in a renamed field's default, which must not replace the real value."""
     shape, filled = code.graph.shape, [path for paths in code.state.defaults.values() for path in paths]
     if not (filled and code.graph.migrate):
         return values
@@ -107,7 +121,7 @@ class _Tripwire:
         return self
 
 
-def comparer(code: Code, current: Values, *given: Values) -> Callable[[Values, Values], set[str]]:
+def comparer(code: Code, current: Values, *given: Values) -> Comparer:
     """A function that gives the fields in which two migrated states differ, as today's model reads them.
 
     It passes over what differs each time that one of `given` is migrated, such as a new id.

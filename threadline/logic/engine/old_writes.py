@@ -7,19 +7,27 @@ migration only moves a field, its writes go on as they are. Otherwise the fields
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from threadline.errors import explain
 from threadline.journal import changes, entries as e
-from threadline.journal.values import same
+from threadline.journal.values import plain, same
 from threadline.logic.engine import migration
 from threadline.logic.engine.draft import Code, Stop
-from threadline.logic.engine.migration import Values
+from threadline.logic.engine.migration import Comparer, Values
 from threadline.logic.programs import hidden, spelling
 from threadline.logic.programs.shape import Misfit, Write
 from threadline.logic.programs.spelling import ADD, OR, REPLACED, Fields
 from threadline.logic.snapshots import Pending, Snapshot
+
+_PLAIN_TYPES: dict[str, TypeAdapter[Any]] = {
+    kind.__name__: TypeAdapter(kind) for kind in (bool, int, float, str, Decimal, date, datetime)
+}
 
 
 class Stranded(Stop):
@@ -50,7 +58,7 @@ class Carrier:
         for write in pending:
             self._writes[write.field].append(write)
         snapshot = _snapshot(code, pending[0].model, self._writes)
-        self._base, self._types = snapshot.values, snapshot.types | (pending[0].model or {})
+        self._base, self._types = _as_seen(snapshot, pending[0].model), snapshot.types | (pending[0].model or {})
         self._base_types, self._since = snapshot.types, snapshot.since if pending[0].model else []
         self._rules: dict[str, str] = {}
 
@@ -67,7 +75,7 @@ class Carrier:
         with self._blaming(next(iter(self._rules))):
             before, after = self._migrate(self._base), self._migrate(written)
             differing = migration.comparer(self._code, self._values, self._base, written)
-        changed, moved, rest = differing(before, after), set[str](), []
+        changed, moved = differing(before, after), set[str]()
         for name in self._rules:
             with self._blaming(name):
                 self.targets[name] |= migration.dependants(self._code, written, name)
@@ -79,9 +87,8 @@ class Carrier:
                     for write in writes:
                         self.passed[id(write)].append(self._write(write.writer, home, self._update(write)))
             moved |= homes
-            rest += [] if homes else [name]
         # A write of the value that a field held already still overrides what has been written there since.
-        again = {target for name in rest if self._rules[name] == REPLACED for target in self.targets[name]}
+        again = {target for name, rule in self._rules.items() if rule == REPLACED for target in self.targets[name]}
         overtaken, assigned = differing(before, self._values), {}
         for target in (name for name in self._shape.fields if name in (changed | (again & overtaken)) - moved):
             sources = [name for name in self._rules if target in self.targets[name]] or list(self._rules)
@@ -89,6 +96,8 @@ class Carrier:
             with self._blaming(sources[0]):
                 if target in taken:
                     raise Stop(f'another step wrote "{target}" too')
+                if self._appends(sources, target, before, after, differing):
+                    continue
                 if target not in overtaken or not self._adds(sources, target, before, after, written):
                     assigned[target] = self._writes[sources[0]][-1]
         return self._checked(assigned, after)
@@ -98,7 +107,9 @@ class Carrier:
         written = dict(self._base)
         for name in self._writes:
             with self._blaming(name):
-                if self._is_used(name):
+                if self._is_unaffected(name):
+                    self._pass_on(name)
+                elif self._is_used(name):
                     written[name] = self._applied(name)
         return written
 
@@ -108,6 +119,32 @@ class Carrier:
             yield
         except Exception as error:
             raise Stranded(name, self.targets.get(name, ()), error) from error
+
+    def _is_unaffected(self, name: str) -> bool:
+        """Whether today's model has the field as it was, and the migration neither changes it nor reads it."""
+        old, shape = self._types.get(name, ""), self._shape
+        if name not in self._base or name not in shape.fields:
+            return False
+        new, rule = shape.fields[name], spelling.rule_of(old)
+        renamed = {rule, spelling.rule_of(new)}.isdisjoint((REPLACED, ADD, OR))  # one reducer of the user's, or two
+        if old not in (new, shape.short_fields[name]) and not (
+            renamed and spelling.type_of(old) == spelling.type_of(new)
+        ):
+            return False
+        given = [self._base[name], *(self._own_update(write) for write in self._writes[name])]
+        with suppress(Stop):
+            left = all(same(self._migrate(self._base | {name: value}).get(name), value) for value in given)
+            return left and migration.dependants(self._code, self._base, name) <= {name}
+        return False
+
+    def _own_update(self, write: Pending) -> Any:
+        return self._shape.as_update(write.field, write.value) if write.ask else write.value
+
+    def _pass_on(self, name: str) -> None:
+        self.targets[name] = {name}
+        for write in self._writes[name]:
+            self.passed[id(write)].append(passed := self._write(write.writer, name, self._own_update(write)))
+            self._shape.check_update(self._values, hidden.without(dict(passed.update), passed.kept))
 
     def _is_used(self, name: str) -> bool:
         """Otherwise its writes are kept aside, or dropped with a field that the migration drops."""
@@ -119,8 +156,7 @@ class Carrier:
             if self._types.get(name) not in (self._shape.fields.get(name, ""), self._shape.short_fields.get(name, "")):
                 raise
             for write in self._writes[name]:
-                value = self._shape.as_update(name, write.value) if write.ask else write.value
-                self.passed[id(write)].append(Write(write.writer, {name: value}))
+                self.passed[id(write)].append(Write(write.writer, {name: self._own_update(write)}))
             return False
         self.targets[name] |= migration.dependants(code, base, name)
         if self.targets[name] or migration.looks_at(code, base, [(name,)]):
@@ -142,14 +178,15 @@ class Carrier:
         if rule is None or (rule == REPLACED and len({write.writer for write in writes}) > 1 and writes[0].model):
             homes = {name} & self.targets[name] or self.targets[name]
             rules = {spelling.rule_of(shape.fields[home]) or REPLACED for home in homes} or {REPLACED}
-            if len(rules) > 1 or (rules == {REPLACED} and len(writes) > 1 and writes[0].model):
-                raise Stop("it isn't known how to combine it with the field's other writes")
+            kinds = {spelling.outer(text) for text in (spelled, *(shape.fields[home] for home in homes)) if text}
+            retyped = len(kinds) > 1 and not kinds <= {"int", "float", "Decimal"}
+            if len(rules) > 1 or (retyped if rules != {REPLACED} else len(writes) > 1 and writes[0].model):
+                raise Stop("it isn't known how the field combined its writes")
             (rule,) = rules
         self._rules[name] = rule
         kind, updates = spelling.type_of(spelled), list(map(self._update, writes))
         if rule == REPLACED:
-            to_float = type(updates[-1]) is int and kind in ("float", "float | None")  # as the old model would
-            return float(updates[-1]) if to_float else updates[-1]
+            return updates[-1]
         if name not in self._base:
             return updates[-1]  # which is enough to see whether the migration only moves it
         twin = next((home for home in sorted(self.targets[name]) if self._reduces_alike(name, home, kind)), None)
@@ -165,7 +202,9 @@ class Carrier:
 
     def _update(self, write: Pending) -> Any:
         kind = spelling.type_of(self._types.get(write.field, "list"))
-        return spelling.as_update(f"{kind} ({self._rules[write.field]})", write.value) if write.ask else write.value
+        rule = self._rules[write.field]
+        value = spelling.as_update(f"{kind} ({rule})", write.value) if write.ask else write.value
+        return _converted(kind, value) if rule in (REPLACED, ADD, OR) else value
 
     def _reduces_alike(self, name: str, home: str, kind: str) -> bool:
         """Whether one of today's fields can stand in for the old one, whose reducer is gone with its code."""
@@ -195,17 +234,25 @@ class Carrier:
         kept = migration.to_keep(self._code, self._migrate, written, written, {})
         return Write(writer, {name: value}, [path for path in kept if path[0] == name])
 
+    def _appends(self, sources: list[str], target: str, before: Values, after: Values, differing: Comparer) -> bool:
+        """Pass on a list's new items alone, since the migration may have given the others ids."""
+        old, new = before.get(target), after.get(target)
+        rules = {self._rules[name] for name in sources} | {spelling.rule_of(self._shape.fields[target])}
+        if rules != {ADD} or not (isinstance(old, list) and isinstance(new, list)):
+            return False
+        if target in differing(before, after | {target: new[: len(old)]}):
+            return False
+        last = self._writes[sources[0]][-1]
+        self.passed[id(last)].append(self._write(last.writer, target, new[len(old) :]))
+        return True
+
     def _adds(self, sources: list[str], target: str, before: Values, after: Values, written: Values) -> bool:
         """For a field that has changed since the migration: pass on what was added. False if it may be assigned."""
         rules, old, new = {self._rules[name] for name in sources}, before.get(target), after.get(target)
         others = (name for name in written if name not in sources)
         if rules == {REPLACED} and not any(target in migration.dependants(self._code, written, o) for o in others):
             return False
-        added: Any = None
-        if isinstance(old, list) and isinstance(new, list) and same(new[: len(old)], old):
-            added = new[len(old) :]
-        elif isinstance(old, int | float) and isinstance(new, int | float):
-            added = new - old
+        added = new - old if isinstance(old, int | float) and isinstance(new, int | float) else None
         if added is None or rules | {spelling.rule_of(self._shape.fields[target])} != {ADD}:
             raise Stop(f'"{target}" has changed since, and the write would undo that')
         last = self._writes[sources[0]][-1]
@@ -241,9 +288,28 @@ def _snapshot(code: Code, model: Fields | None, names: Collection[str]) -> Snaps
     return (found or latest_first)[0]
 
 
+def _as_seen(snapshot: Snapshot, model: Fields | None) -> Values:
+    """Without what a rollback left there: the newer model's fields, or the older one's defaults."""
+    if model is None:
+        seen: Values = hidden.without(snapshot.values, snapshot.defaults)
+        return seen
+    return {name: value for name, value in snapshot.values.items() if name in model}
+
+
+def _converted(kind: str, value: Any) -> Any:
+    """As the old model would have saved it. Only the plainest types are known by their spelling alone."""
+    adapter = _PLAIN_TYPES.get(kind.removesuffix(" | None"))
+    if adapter is None or value is None:
+        return value
+    try:
+        return plain(adapter.validate_python(value))
+    except ValidationError as error:
+        raise Misfit(explain(error)) from None
+
+
 def _reduced(rule: str, kind: str, value: Any, update: Any) -> Any:
     """Only for types whose saved form works as the value does: a Decimal's, for one, is text."""
-    outer = kind.partition("[")[0]
+    outer = spelling.outer(kind)
     if rule == ADD and outer in ("list", "tuple", "str", "int", "float"):
         if isinstance(value, list) and not isinstance(update, list):
             raise Misfit("the field is a list, so what is added to it must be a list")

@@ -118,6 +118,16 @@ class Shape:
                     place = ".".join(map(str, problem["loc"]))
                     raise Misfit(f"it doesn't fit {self.model.__name__} ({place}: {problem['msg']})") from None
 
+    def written_out(self, values: Mapping[str, Any], update: dict[str, Any]) -> dict[str, Any]:
+        """An update with its nested defaults, which a later model may not know. Not where a validator would run."""
+        nesting = [name for name in update if not self.runs_code and "(" in spelling.type_of(self.fields[name])]
+        alone = {name: update[name] for name in nesting if self.reducers.get(name, operator.add) is operator.add}
+        with suppress(Misfit):  # the merge reports it
+            if alone:
+                typed = self._validate(revive(self._without_past(values) | alone))
+                return update | {name: plain(getattr(typed, name)) for name in alone}
+        return update
+
     def assign(
         self, values: Mapping[str, Any], wanted: Mapping[str, Any], writer: str, kept: Collection[Path] = ()
     ) -> list[Changed]:
@@ -195,9 +205,7 @@ class Shape:
         paths = [path[1:] for path in kept if path[0] == name]
         if not paths or not (typed := self._tolerating({**values, name: update[name]})):
             return []
-        seen, full = plain(getattr(typed, name)), plain(getattr(typed, name))
-        hidden.put_back(update[name], paths, full)
-        return [(full, seen)]
+        return [(update[name], plain(getattr(typed, name)))]  # with no default, which may stand for a renamed key
 
     def _only_grows(self, name: str, value: Any, typed: Any) -> bool:
         validators = self.model.__pydantic_decorators__

@@ -37,6 +37,11 @@ def type_of(spelled: str) -> str:
     return _RULE.sub("", spelled)
 
 
+def outer(spelled: str) -> str:
+    """`list`, for a list of anything."""
+    return type_of(spelled).partition("[")[0]
+
+
 def rule_of(spelled: str) -> str | None:
     """None for a short spelling."""
     return found[1] if (found := _RULE.search(spelled)) else None
