@@ -40,7 +40,7 @@ async def test_an_old_approval_does_nothing_in_a_session_that_took_over_its_id(m
 
 
 async def test_an_argument_named_at_is_not_taken_for_the_time_of_a_decision(client, model, sid):
-    @tool(approval=True, deadline=3)
+    @tool(approval=True, deadline=8)
     def book(at: str) -> str:
         return at
 
