@@ -11,6 +11,7 @@ from threadline.edges.models.wire import (
     enforced_output,
     native_data,
     received_calls,
+    sendable,
     sent_call,
     sent_instructions,
     sent_tool,
@@ -41,7 +42,7 @@ def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
     native_names: set[str] = set()
     messages = [{"role": "system", "content": instructions}] if instructions else []
     longest_id = 40 if at_openai else None
-    messages += [_sent(message, request.model.name, longest_id, native_names) for message in request.messages]
+    messages += [_sent(message, request.model.name, longest_id, native_names) for message in sendable(request.messages)]
     return body | {"messages": messages}, native_names
 
 

@@ -15,7 +15,7 @@ import httpx2
 import openai
 
 from threadline.edges.models import chat, responses
-from threadline.edges.models.faults import ModelFailure, failed_calls, failure, refused, scrubbed
+from threadline.edges.models.faults import ModelFailure, check_finish, failed_calls, failure, refused, scrubbed
 from threadline.edges.models.prices import host_at
 from threadline.edges.models.settings import OUTPUT_CAPS, with_settings
 from threadline.edges.models.wire import Json, ReplyBuilder, Request
@@ -31,7 +31,6 @@ _TIMEOUT = httpx2.Timeout(None, connect=30.0)  # the step's own timeout bounds t
 _LINGER = 1.0  # seconds to wait for the end of a finished stream, so that its connection can be used again
 _CREDENTIAL = re.compile(r"auth|key|token|secret|cookie|sig|pass|code", re.IGNORECASE)
 _EVENT_STREAM = (b"data:", b"event:", b"id:", b"retry:", b":")
-_BROKEN_OFF = ("error", "abort", "cancelled", "insufficient_system_resource")
 
 
 class Exchange:
@@ -70,7 +69,7 @@ class Exchange:
             await response.aclose()
         if self._builder.error:
             return self._from_error(self._builder.error, response)
-        self._check_finish()
+        check_finish(self._builder.finish, self._filled_window())
         message = self._builder.message(self._request.model.name)
         if self._builder.finish == "tool_calls" and not message.tool_calls and not message.content:
             raise failure("malformed_reply", "The model's server announced tool calls and sent none.")
@@ -123,30 +122,12 @@ class Exchange:
             return self._reply(Message(role="assistant", content=self._builder.text(), tool_calls=calls))
         raise refused(error, response.status_code, response.headers, self._native_names)
 
-    def _check_finish(self) -> None:
-        finish = self._builder.finish and self._builder.finish.lower()
-        if finish is None:
-            raise failure("cut_off", "The model's reply ended before it was finished.")
-        if finish in _BROKEN_OFF or "malformed" in finish:
-            raise failure("cut_off", f'The model\'s server broke off the reply ("{finish}").')
-        if finish.startswith("content_filter") or finish in ("safety", "recitation"):
-            raise failure("content_filter", "The provider's content filter stopped the reply.", "none")
-        if finish == "model_length" or (finish == "length" and self._filled_window()):
-            raise failure("length", "The model's window filled up before its reply was finished.", "trim")
-        if finish in ("length", "max_tokens"):
-            raise failure(
-                "length",
-                "The model reached its limit on output tokens before its reply was finished. "
-                "Raise `max_output_tokens` in the model's settings, or ask for less.",
-                "none",
-            )
-
     def _filled_window(self) -> bool:
         """Local servers say "length" for a full window too. No default cap is as low as 1,000 tokens."""
         usage, window = self._usage(), self._host.window(*self._names())
         if window:
             return usage.tokens >= 0.98 * window
-        cap = next((self._body[name] for name in OUTPUT_CAPS if name in self._body), 1000)
+        cap = next((cap for name in OUTPUT_CAPS if isinstance(cap := self._body.get(name), int)), 1000)
         return bool(usage.input_tokens >= 1000 and usage.output_tokens < min(cap // 2, 1000))
 
     def _names(self) -> tuple[str, str]:

@@ -30,6 +30,17 @@ _NATIVE_REFUSED = re.compile(
     re.IGNORECASE,
 )
 _NATIVE_WANTED = re.compile(r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE)
+# Servers have many words for a normal end, so it is the failures that are listed, by their stems.
+_ENDED_BY_WINDOW = re.compile(r"context|model_length|error_limit")
+_ENDED_BY_CAP = re.compile(r"length|max_?\w*tokens|token_limit|truncat|^continuation$")
+_ENDED_BY_FILTER = re.compile(
+    r"filter|safety|recitation|block(ed|list)|blacklist|prohibited|sensitive|guardrail|moderat|toxic|policy|armor"
+    r"|^(spii|language|escalation)$"
+)
+_ENDED_BY_FAULT = re.compile(
+    r"error|fail|abort|cancel|interrupt|time_?(d_)?out|time_limit|rate_limit|overload|insufficient|incomplete"
+    r"|malformed|invalid|unexpected|missing|too_many|repetition|^(other|image_other|no_image|pause_turn)$"
+)
 _KEY = re.compile(r"\b(?:sk-|gsk_|xai-|AIza)[\w*.-]{6,}|[\w-]*\*{4,}[\w-]*|(?<=://)[^/\s@]+(?=@)")
 _TAGGED_CALL = re.compile(r"<function=([\w.-]+)[>= ]*(.*?)>?(?:</function>|$)", re.DOTALL)
 _MAX_WAIT = 86_400.0
@@ -45,6 +56,31 @@ class ModelFailure(ThreadlineError):
 
 def failure(kind: str, message: str, remedy: Remedy = "retry") -> ModelFailure:
     return ModelFailure(Fault(type=kind, message=message, remedy=remedy))
+
+
+def check_finish(reason: str | None, window_full: bool = False) -> None:
+    """Raise ModelFailure if the reason for a reply's end, in any provider's words, means that it isn't whole.
+
+    Args:
+        reason: as the provider gave it. None if it never said that the reply had ended.
+        window_full: the counts show a full window, which many servers report as they do the cap on output.
+    """
+    if reason is None:
+        raise failure("cut_off", "The model's reply ended before it was finished.")
+    word = re.sub(r"[\s-]", "_", str(reason).lower().rpartition(".")[2])  # an enum prints with its class
+    if _ENDED_BY_WINDOW.search(word) or (window_full and _ENDED_BY_CAP.search(word)):
+        raise failure("length", "The model's window filled up before its reply was finished.", "trim")
+    if _ENDED_BY_FILTER.search(word):
+        raise failure("content_filter", f'The provider\'s content filter stopped the reply ("{word}").', "none")
+    if _ENDED_BY_FAULT.search(word):
+        raise failure("cut_off", f'The model\'s server broke off the reply ("{word}").')
+    if _ENDED_BY_CAP.search(word):
+        raise failure(
+            "length",
+            "The model reached its limit on output tokens before its reply was finished. "
+            "Raise `max_output_tokens` in the model's settings, or ask for less.",
+            "none",
+        )
 
 
 def scrubbed(fault: Fault, keys: Iterable[str]) -> Fault:

@@ -13,6 +13,7 @@ from threadline.edges.models.wire import (
     enforced_output,
     native_data,
     received_calls,
+    sendable,
     sent_call,
     sent_instructions,
     sent_tool,
@@ -43,7 +44,7 @@ def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
         body["text"] = {"format": {"type": "json_schema", **output_format(schema)}}
     items: list[Json] = []
     native_names: set[str] = set()
-    for message in request.messages:
+    for message in sendable(request.messages):
         if native := native_data(message, "responses", model.name):
             items += _restored(message, native["items"])
             native_names.update(*map(_provider_names, native["items"]))
@@ -61,7 +62,7 @@ def _plain_items(message: Message) -> Iterator[Json]:
         text = [{"type": "input_text", "text": content}] if content else []
         images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
         yield {"role": "user", "content": text + images}
-    elif content or not message.tool_calls:
+    elif content:
         yield {"role": message.role, "content": content}
     for call in message.tool_calls:
         yield {"type": "function_call", "call_id": call.id, **sent_call(call)}

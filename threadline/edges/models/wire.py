@@ -9,12 +9,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from threadline.edges.models.schemas import is_strict
+from threadline.edges.models.schemas import is_strict, tool_schema
 from threadline.journal.records import Api, Call, Message, Native, ToolSpec
 from threadline.journal.values import clean, dumps, fingerprint, plain
 from threadline.logic.programs.options import Model
 
 Json = dict[str, Any]
+
+NO_REPLY = Message(role="assistant", content="(no reply)")
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -71,6 +73,28 @@ class ReplyBuilder:
         return "".join(self._pieces)
 
 
+def sendable(messages: Iterable[Message]) -> list[Message]:
+    """The conversation with no empty message, for which some servers refuse all of it.
+
+    A note takes its place, since others insist that the roles take turns. A tool's result may be empty.
+    """
+    return [message if message.content.strip() or message.role == "tool" else _filled(message) for message in messages]
+
+
+def _filled(message: Message) -> Message:
+    if not (message.tool_calls or message.images):
+        return NO_REPLY if message.role == "assistant" else message.model_copy(update={"content": "(empty message)"})
+    if not message.content:
+        return message
+    bare, native = (
+        message.model_copy(update={"content": "", "native": None}),
+        message.native,
+    )  # blank text is refused too
+    if native and (data := native_data(message, native.api, native.model)):
+        return with_native(bare, native.api, native.model, data)
+    return bare
+
+
 def received_calls(found: Iterable[tuple[Any, Any, Any]]) -> list[Call]:
     """Calls from each one's id, name and arguments. An id that is empty or repeated is replaced."""
     calls: dict[str, Call] = {}
@@ -117,7 +141,7 @@ def sent_tool(spec: ToolSpec) -> Json:
     return {
         "name": spec.name,
         "description": spec.description,
-        "parameters": spec.parameters,
+        "parameters": tool_schema(spec.parameters),
         "strict": is_strict(spec.parameters),
     }
 
