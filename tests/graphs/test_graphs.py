@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from tests.support import entries, gate, is_open, note, notes, open_gate, ran, until
+from tests.support import cli_json, entries, gate, is_open, note, notes, open_gate, ran, until
 from threadline import Agent, Ask, Context, Goto, Graph, Limits, Retry, tool
 from threadline.errors import Refused
 from threadline.testing import call, worker
@@ -241,6 +241,20 @@ async def test_breakpoints_pause_before_and_after_and_an_edit_reaches_the_next_s
         assert (await session.resume()).state["items"] == ["a", "b saw 9"] and ran() == ["a"]
         assert (await session.resume()).status == "waiting"
         assert (await session.resume()).status == "done"
+
+
+async def test_an_empty_list_clears_breakpoints_from_the_client_and_the_command_line(sid, model):
+    model.script = ["One.", "Two."]
+    graph, agent = Graph("g", Log), Agent("talker", model="m")
+    adding(graph, "a")
+    adding(graph, "b", after="a")
+    async with worker(graph, agent) as client:
+        assert (await client.session(sid, graph).start(pause_before=["a", "b"])).status == "waiting"
+        assert (await cli_json("resume", sid, "--pause-before", ""))["status"] == "done"
+        talk = client.session(f"{sid}-talk", agent)
+        assert (await talk.send("One", pause_before=["model"])).status == "waiting"
+        assert (await talk.resume()).status == "idle"
+        assert (await talk.send("Two", pause_before=[])).status == "idle"
 
 
 async def test_an_edit_while_a_step_runs_is_refused(sid):

@@ -72,7 +72,7 @@ LOOK_UPS = """
 diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py edges/steps/intake.py
 edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py edges/store/memories.py edges/store/scratch.py
 edges/store/mending.py edges/temporal/activities.py logic/engine/decide.py
-logic/engine/graph.py logic/engine/signals.py logic/engine/window.py logic/prompts.py
+logic/engine/graph.py logic/engine/routing.py logic/engine/signals.py logic/engine/window.py logic/prompts.py
 logic/step.py web/readings.py journal/changes.py logic/engine/draft.py
 """
 

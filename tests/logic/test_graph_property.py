@@ -72,7 +72,7 @@ def declare(steps):
             update, goto, asks = behave(name, step, state.model_dump())
             return Goto(goto, update) if goto else Ask("?", into="log", update=update) if asks else update
 
-        graph.step(name=name, after=step["after"])(function)
+        graph.step(name=name, after=step["after"], goes_to=step["loops_to"] or name)(function)
     return graph
 
 
@@ -99,18 +99,37 @@ class Plain:
 
     def run(self):
         while self.next and not self.questions:
-            before, chosen = copy.deepcopy(self.values), set()
+            before = copy.deepcopy(self.values)
             for name in self.next:
                 update, goto, asks = behave(name, self.steps[name], before)
                 self.write(update)
                 self.questions += asks
-                chosen |= {goto} if goto else set()
-                for follower in (f for f, step in self.steps.items() if name in step["after"] and not goto):
-                    self.arrived.setdefault(follower, set()).add(name)
-            chosen |= {name for name, arrived in self.arrived.items() if arrived == set(self.steps[name]["after"])}
-            chosen = chosen or set(sorted(self.arrived)[:1])
-            self.arrived = {name: arrived for name, arrived in self.arrived.items() if name not in chosen}
-            self.next = sorted(chosen)
+                for target in [goto] if goto else self.followers(name):
+                    self.arrived.setdefault(target, set()).add(name)
+            self.next = sorted(name for name in self.arrived if not self.waits(name))
+            self.arrived = {name: arrived for name, arrived in self.arrived.items() if name not in self.next}
+
+    def followers(self, name):
+        return [other for other, step in self.steps.items() if name in step["after"]]
+
+    def reach(self, name, loops):
+        found = {name}
+        for _ in self.steps:
+            found |= {to for at in found for to in [*self.followers(at), loops.get(at, at)]}
+        return found
+
+    def waits(self, join):
+        after = set(self.steps[join]["after"])
+        ways = loops = {name: step["loops_to"] or name for name, step in self.steps.items()}
+        if after <= self.arrived[join]:  # what would run them all again is the next pass
+            back = {name: to for name, to in loops.items() if name in self.reach(to, loops)}
+            onward = {name: to for name, to in loops.items() if name not in back}
+            ways = onward | {name: to for name, to in back.items() if not after <= self.reach(to, onward)}
+        for live in self.arrived.keys() - {join} if len(after) > 1 else ():
+            later_in_loop = len(self.steps[live]["after"]) > 1 and live > join and live in self.reach(join, loops)
+            if join in self.reach(live, ways) and not later_in_loop:
+                return True
+        return False
 
 
 def run_until_rest(rig, rng):

@@ -62,8 +62,8 @@ class Session:
         message_id: str | None = None,
         images: Sequence[str] = (),
         context: Mapping[str, Any] | None = None,
-        pause_before: Sequence[str] = (),
-        pause_after: Sequence[str] = (),
+        pause_before: Sequence[str] | None = None,
+        pause_after: Sequence[str] | None = None,
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
@@ -91,8 +91,8 @@ class Session:
         input: Mapping[str, Any] | BaseModel | None = None,
         *,
         message_id: str | None = None,
-        pause_before: Sequence[str] = (),
-        pause_after: Sequence[str] = (),
+        pause_before: Sequence[str] | None = None,
+        pause_after: Sequence[str] | None = None,
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
@@ -177,9 +177,17 @@ class Session:
             raise Refused("An edit needs at least one field to set.")
         return await self._deliver(await self._known(), OutgoingSignal.of("edit", by, set=set), wait)
 
-    async def resume(self, *, by: str | None = None, wait: bool = True) -> SessionView:
-        """Go on after a failure or a breakpoint. Only what hasn't finished runs."""
-        return await self._deliver(await self._known(), OutgoingSignal.of("resume", by), wait)
+    async def resume(
+        self,
+        *,
+        pause_before: Sequence[str] | None = None,
+        pause_after: Sequence[str] | None = None,
+        by: str | None = None,
+        wait: bool = True,
+    ) -> SessionView:
+        """Go on after a failure or a breakpoint. Only what hasn't finished runs. `pause_before=[]` clears those."""
+        signal = OutgoingSignal.of("resume", by, **_pauses(pause_before, pause_after))
+        return await self._deliver(await self._known(), signal, wait)
 
     async def cancel(self, reason: str | None = None, *, by: str | None = None, wait: bool = True) -> SessionView:
         """End the turn. The session can be sent a new message, or started again."""
@@ -191,8 +199,8 @@ class Session:
         at: At | None = None,
         set: Mapping[str, Any] | None = None,
         *,
-        pause_before: Sequence[str] = (),
-        pause_after: Sequence[str] = (),
+        pause_before: Sequence[str] | None = None,
+        pause_after: Sequence[str] | None = None,
         by: str | None = None,
         wait: bool = True,
     ) -> "Session":
@@ -390,9 +398,11 @@ class Session:
         return shown.model_copy(update={"status": status, "reply": None, "output": None})
 
 
-def _pauses(before: Sequence[str], after: Sequence[str]) -> dict[str, list[str]]:
+def _pauses(before: Sequence[str] | None, after: Sequence[str] | None) -> dict[str, list[str]]:
+    """An empty list is sent, since it clears. An empty name stands for one on the command line."""
     given = {"pause_before": before, "pause_after": after}
-    return {key: [names] if isinstance(names, str) else list(names) for key, names in given.items() if names}
+    listed = {key: [names] if isinstance(names, str) else names for key, names in given.items() if names is not None}
+    return {key: [name for name in names if name != ""] for key, names in listed.items()}
 
 
 def _object(what: str, value: object) -> Mapping[str, Any]:

@@ -20,8 +20,8 @@ By = Annotated[str | None, typer.Option(metavar="WHO", help="For the journal.", 
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once.")]
 MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT")]
-Before = Annotated[list[str], typer.Option(metavar="STEP", help="Pause before this step, until `resume`.")]
-After = Annotated[list[str], typer.Option(metavar="STEP", help="Pause after this step, until `resume`.")]
+Before = Annotated[list[str] | None, typer.Option(metavar="STEP", help="Pause before this step. '' clears.")]
+After = Annotated[list[str] | None, typer.Option(metavar="STEP", help="Pause after this step. '' clears.")]
 _JSON = "JSON, @FILE or - for standard input."
 
 
@@ -64,8 +64,8 @@ def send(
     message_id: MessageId = None,
     image: Annotated[list[str], typer.Option(metavar="FILE|URL", help="Attach an image.")] = [],
     context: Annotated[str | None, typer.Option(metavar="JSON", help="For tools, as ctx.context.")] = None,
-    pause_before: Before = [],
-    pause_after: After = [],
+    pause_before: Before = None,
+    pause_after: After = None,
     by: By = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -112,8 +112,8 @@ def start(
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="The graph's name.")],
     input: Annotated[str, typer.Option(metavar="JSON", help=f"Fields of the state: {_JSON}")] = "{}",
     message_id: MessageId = None,
-    pause_before: Before = [],
-    pause_after: After = [],
+    pause_before: Before = None,
+    pause_after: After = None,
     by: By = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -188,8 +188,8 @@ def fork(
     new: Annotated[str, typer.Argument(metavar="NEW", help="The fork's id.")],
     at: Annotated[str | None, typer.Option(metavar="CHECKPOINT", show_default="the last")] = None,
     set: Annotated[str | None, typer.Option(metavar="JSON", help=f"Fields to set first: {_JSON}")] = None,
-    pause_before: Before = [],
-    pause_after: After = [],
+    pause_before: Before = None,
+    pause_after: After = None,
     by: By = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -207,9 +207,21 @@ def fork(
     )
 
 
-def resume(id: Id, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:
+def resume(
+    id: Id,
+    pause_before: Before = None,
+    pause_after: After = None,
+    by: By = None,
+    no_wait: NoWait = False,
+    json: Json = False,
+) -> None:
     """Go on after a failure or a breakpoint."""
-    _act(id, lambda session: session.resume(by=by, wait=False), json, no_wait)
+    _act(
+        id,
+        lambda session: session.resume(pause_before=pause_before, pause_after=pause_after, by=by, wait=False),
+        json,
+        no_wait,
+    )
 
 
 def cancel(id: Id, reason: Reason = None, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:

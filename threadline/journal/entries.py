@@ -15,6 +15,7 @@ from threadline.journal.kinds import TRAITS, StepKind, Traits
 from threadline.journal.records import Definition, Fault, Message, OpenAsk, Record, Reply
 
 DEFAULT = "default value"  # the writer of a default that was filled in beside something hidden
+BRANCH_END = "(end of branch)"  # where `Goto([])` goes. No step can have this name.
 MAIN = ""  # the thread of a session's own agent. An agent used as a tool or step has that step's id.
 
 
@@ -277,7 +278,7 @@ class Finished(Ended):
     value: Any = None  # a tool's result, or a graph step's update
     error: bool = False  # the value is a ToolError's message
     reply: Reply | None = None
-    goto: list[str] | None = None  # empty ends the graph
+    goto: list[str | Literal["(end of branch)"]] | None = None  # empty ends the graph
     question: Question | None = None
     delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
     fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's

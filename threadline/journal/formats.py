@@ -33,6 +33,7 @@ FORMATS: dict[int, Format] = {
     2: Format(
         adds=frozenset(
             {"Changed.delta", "Finished.delta", "WriteKept", "KeptWritesMerged", "Late"}
+            | {"Finished.goto=(end of branch)", "signal resume.pause_before", "signal resume.pause_after"}
             | {"Edited.replaces", "Finished.fields"}
         )
     ),

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from threadline.edges.steps.calling import call
+from threadline.edges.steps.goto import destinations
 from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import ToolError
@@ -101,9 +102,7 @@ def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object
     graph.shape.check_update(values, result["value"])
     result["value"] = graph.shape.written_out(values, result["value"])
     if isinstance(returned, Goto):
-        result["goto"] = [] if returned.step is None else graph.names(returned.step)
-        if unknown := [name for name in result["goto"] if name not in graph.steps]:
-            raise Misfit(f'it goes to "{unknown[0]}", which is not a step of graph "{graph.name}"')
+        result["goto"] = destinations(graph, returned)
     elif isinstance(returned, Ask):
         result["question"] = _question(graph, values, returned)
     return result

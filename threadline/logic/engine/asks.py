@@ -70,7 +70,7 @@ def _expire(draft: Draft, ask: OpenAsk) -> None:
         sent_at=ask.deadline,
         expired=True,
     )
-    _act(draft, ask, _as_answer(draft, ask, decision))
+    _act(draft, ask, decision)
 
 
 def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
@@ -101,7 +101,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
 
 
 def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
-    """For a question whose field is a bool, approve and reject are its two answers."""
+    """For a question whose field is a bool, a person's approve and reject are its two answers."""
     if draft.state.answer_type(ask) in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision

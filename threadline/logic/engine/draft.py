@@ -114,6 +114,8 @@ class Draft(Code):
         self.entries.append(entry)
 
     def _as_stored(self, entry: e.Entry) -> e.Entry:
+        if isinstance(entry, e.Finished) and entry.goto == [e.BRANCH_END] and self.format == 1:
+            entry = entry.model_copy(update={"goto": self._first_branch_end(self.state.steps[entry.step].name)})
         if isinstance(entry, e.Finished) and entry.fields is not None:
             defined = self.state.definition and self.state.definition.fields
             if self.format < spelling.FORMAT or entry.fields == defined:
@@ -122,6 +124,14 @@ class Draft(Code):
             return entry
         writes = isinstance(entry, e.Changed) or self.state.steps[entry.step].traits.returns_update
         return changes.shortened(entry, self.state.values) if writes else entry
+
+    def _first_branch_end(self, name: str) -> list[str] | None:
+        """Format 1 can't end one branch. Use what it has, if that comes to the same, so that its workers can go on."""
+        state = self.state
+        if len(state.round) == 1 and not state.joins:
+            return []
+        followed = state.definition is None or any(name in step.after for step in state.definition.steps)
+        return [e.BRANCH_END] if followed else None
 
     def emit_all(self, entries: Iterable[e.Entry]) -> None:
         for entry in entries:

@@ -1,12 +1,10 @@
 """A graph's rounds: steps run side by side on one state, then their updates merge and the next are chosen."""
 
 from contextlib import suppress
-from typing import Any
 
 from threadline.journal import entries as e
-from threadline.logic.engine import fitting, limits, writes
+from threadline.logic.engine import fitting, limits, routing, writes
 from threadline.logic.engine.draft import Draft, Stop, user_code
-from threadline.logic.programs.graph import Graph
 from threadline.logic.step import Step
 
 
@@ -41,32 +39,10 @@ def proceed(draft: Draft) -> None:
 
 
 def _merge(draft: Draft, finished: list[Step]) -> None:
-    pending, routed = writes.of_round(draft), _route(draft, draft.graph, finished)
+    pending, routed = writes.of_round(draft), routing.route(draft, finished)
     with user_code(f"The update of {' and '.join(step.name for step in finished)} can't be merged"):
         changes = writes.entries(draft, pending)
     draft.emit_all([*changes, routed])
-
-
-def _route(draft: Draft, graph: Graph[Any], finished: list[Step]) -> e.Routed:
-    joins = {name: list(arrived) for name, arrived in draft.state.joins.items()}
-    chosen: list[str] = []
-    for step in finished:
-        goto = step.result.goto if isinstance(step.result, e.Finished) else None
-        if goto == []:
-            return e.Routed()
-        if goto:
-            chosen += goto
-            continue
-        for follower in graph.followers(draft.graph_step(step.name).name):
-            joins[follower.name] = list(dict.fromkeys([*joins.get(follower.name, []), step.name]))
-    chosen += [name for name, arrived in joins.items() if set(draft.graph_step(name).after) <= set(arrived)]
-    order = {name: index for index, name in enumerate(graph.steps)}
-    if joins and not chosen:  # the steps that a join still lacks were routed around, and won't come
-        chosen.append(min(joins, key=order.__getitem__))
-    return e.Routed(
-        next=sorted(dict.fromkeys(chosen), key=lambda name: order.get(name, len(order))),
-        joins={name: arrived for name, arrived in joins.items() if name not in chosen},
-    )
 
 
 def _ask_questions(draft: Draft) -> None:

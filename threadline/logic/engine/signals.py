@@ -81,6 +81,7 @@ def _unanswered(state: State) -> bool:
 
 
 def _breakpoints(draft: Draft, payload: facts.Breakpoints) -> e.BreakpointsSet:
+    """Those that the payload names, and no others."""
     if (definition := draft.state.definition) is not None:
         known = [step.name for step in definition.steps]
         for agent in (definition, *definition.agents):
@@ -93,17 +94,25 @@ def _breakpoints(draft: Draft, payload: facts.Breakpoints) -> e.BreakpointsSet:
     return e.BreakpointsSet(before=payload.pause_before, after=payload.pause_after)
 
 
+def _changed_breakpoints(draft: Draft, payload: facts.Breakpoints) -> list[e.BreakpointsSet]:
+    """Naming a step replaces them all. Otherwise an empty list clears its own kind, and the rest stay."""
+    current, wanted = draft.state.breakpoints, _breakpoints(draft, payload)
+    if not (wanted.before or wanted.after):
+        cleared = [kind for kind in ("before", "after") if f"pause_{kind}" in payload.model_fields_set]
+        wanted = current.model_copy(update={kind: [] for kind in cleared})
+    return [] if wanted == current else [wanted]
+
+
 def _message(draft: Draft, payload: facts.MessagePayload, stamp: Stamp) -> None:
     check(draft.state, "message")
     if not payload.text.strip() and not payload.images:
         raise Refused("The message is empty.")
-    pauses = _breakpoints(draft, payload)
+    pauses = _changed_breakpoints(draft, payload)
     draft.emit(e.Received(message=Message(role="user", content=payload.text, images=payload.images), **stamp))
     context = draft.state.values.get("context", {})
     if payload.context and context | payload.context != context:
         draft.emit(e.Changed(field="context", op="set", value=context | payload.context, writer="input"))
-    if pauses.before or pauses.after:
-        draft.emit(pauses)
+    draft.emit_all(pauses)
 
 
 def _start(draft: Draft, payload: facts.StartPayload, stamp: Stamp) -> None:
@@ -148,9 +157,9 @@ def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
         draft.emit(e.TurnStarted())
 
 
-def _resume(draft: Draft, payload: facts.Payload, stamp: Stamp) -> None:
+def _resume(draft: Draft, payload: facts.Breakpoints, stamp: Stamp) -> None:
     check(draft.state, "resume")
-    draft.emit(e.Resumed(**stamp))
+    draft.emit_all([e.Resumed(**stamp), *_changed_breakpoints(draft, payload)])
     for id in _pauses(draft.state):
         draft.emit(e.Decided(ask=id, verdict="approve", by=stamp["by"], sent_at=stamp["sent_at"]))
     if _unanswered(draft.state):
@@ -170,6 +179,6 @@ SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None
     "answer": (facts.AnswerPayload, _answer),
     "edit": (facts.EditPayload, _edit),
     "fork": (facts.ForkPayload, _fork),
-    "resume": (facts.Payload, _resume),
+    "resume": (facts.Breakpoints, _resume),
     "cancel": (facts.CancelPayload, _cancel),
 }

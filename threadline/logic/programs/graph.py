@@ -25,7 +25,10 @@ NO_DEFAULT: Final[Any] = object()
 
 @dataclass(frozen=True)
 class Goto:
-    """Run these steps next, instead of those that come `after` this one. `Goto(None)` ends the graph."""
+    """Run these steps next, instead of those that come `after` this one.
+
+    `Goto([])` ends this branch, and `Goto(None)` the whole graph.
+    """
 
     step: StepRef | Sequence[StepRef] | None
     update: Mapping[str, Any] | None = None
