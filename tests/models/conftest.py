@@ -4,8 +4,9 @@ import httpx2
 import openai
 import pytest
 
-from threadline import Agent, Retry
-from threadline.edges.models import Models
+from tests.models.conversations import HELLO
+from threadline import Agent, Model, Retry
+from threadline.edges.models import ModelFailure, Models, Request
 from threadline.testing import worker
 
 
@@ -63,3 +64,28 @@ async def client_for(scripted):
 
     async with httpx2.AsyncClient(transport=ToLoopback(verify=False), trust_env=False) as http:
         yield lambda url: openai.AsyncOpenAI(base_url=url, api_key="test-key", http_client=http)
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def each_way(request, api):
+    return Model("gpt-5.4-mini", api=api, stream=request.param)
+
+
+@pytest.fixture
+def ask(models, scripted):
+    async def ask(reply, model=None, messages=(HELLO,), on_text=None, **fields):
+        scripted.script = [reply]
+        request = Request(model or Model("local"), fields.pop("instructions", None), messages, **fields)
+        return await models.call(request, on_text)
+
+    return ask
+
+
+@pytest.fixture
+def fault_of(ask):
+    async def fault_of(*args, **kwargs):
+        with pytest.raises(ModelFailure) as raised:
+            await ask(*args, **kwargs)
+        return raised.value.fault
+
+    return fault_of

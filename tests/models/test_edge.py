@@ -12,53 +12,11 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
-from threadline.edges.models import ModelFailure, Request
-from threadline.journal.records import Call, Message, ToolSpec, Usage
+from tests.models.conversations import HELLO, LOOK, OPENAI, answered, delta, events
+from threadline.journal.records import Call, Message, Usage
 from threadline.logic.programs.options import Model
 from threadline.logic.programs.tool import tool
 from threadline.testing import Answer, HttpError, Raw, ToolCall, call
-
-HELLO = Message(role="user", content="Hello")
-LOOK = ToolSpec(name="look", description="Look.", parameters={"type": "object", "properties": {}})
-OPENAI = "https://api.openai.com/v1"
-
-
-@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
-def each_way(request, api):
-    return Model("gpt-5.4-mini", api=api, stream=request.param)
-
-
-@pytest.fixture
-def ask(models, scripted):
-    async def ask(reply, model=None, messages=(HELLO,), on_text=None, **fields):
-        scripted.script = [reply]
-        request = Request(model or Model("local"), fields.pop("instructions", None), messages, **fields)
-        return await models.call(request, on_text)
-
-    return ask
-
-
-@pytest.fixture
-def fault_of(ask):
-    async def fault_of(*args, **kwargs):
-        with pytest.raises(ModelFailure) as raised:
-            await ask(*args, **kwargs)
-        return raised.value.fault
-
-    return fault_of
-
-
-def answered(message):
-    results = [Message(role="tool", tool_call_id=made.id, content="ok") for made in message.tool_calls]
-    return [HELLO, message, *(results or [HELLO])]
-
-
-def events(*payloads, end="\n\n"):
-    return Raw("".join(f"data: {json.dumps(p)}{end}" for p in payloads), content_type="text/event-stream")
-
-
-def delta(finish=None, **fields):
-    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
 async def test_text_and_calls_arrive_whole(ask, each_way, scripted):
@@ -338,7 +296,7 @@ async def test_settings_pass_through_in_each_apis_words(ask, fault_of, api, scri
     settings |= {"tool_choice": "auto", "stream_options": None, "extra_body": {"seed": 1}}
     await ask("Hi", Model("m", api, settings))
     body = scripted.requests[0].body
-    worded = {"max_completion_tokens": 9, "reasoning_effort": "low"}
+    worded = {"max_tokens": 9, "reasoning_effort": "low"}
     if api == "responses":
         worded = {"max_output_tokens": 9, "reasoning": {"effort": "low"}}
     assert body.items() >= {"temperature": 0, "top_k": 5, "seed": 1, **worded}.items()

@@ -59,11 +59,25 @@ class Thread:
         """Exactly the messages that the next model call sends."""
         trim = self._trim
         indexes = [*([] if trim.pinned is None else [trim.pinned]), *range(trim.start, len(self.messages))]
-        shown = [self._shown(index) for index in indexes]
+        shown = [self._shown(index) for index in indexes if not self._asked_again(index)]
         if trim.summary is not None:
             summary = f"Summary of the conversation so far:\n{trim.summary}"
             shown.insert(0, Message(role="user", content=summary))
         return shown
+
+    @property
+    def wants_another_reply(self) -> bool:
+        """Whether the last message is an empty reply, and the first of its kind. A second one stands."""
+        return is_empty_reply(self.messages[-1]) and not any(map(is_empty_reply, self.messages[-2:-1]))
+
+    def _asked_again(self, index: int) -> bool:
+        if not is_empty_reply(self.messages[index]):
+            return False
+        return (
+            self.wants_another_reply
+            if index + 1 == len(self.messages)
+            else self.messages[index + 1].role == "assistant"
+        )
 
     def shown_length(self, index: int) -> int:
         length, clip = len(self.messages[index].content), self._trim.clip
@@ -90,6 +104,10 @@ class Thread:
         transcript = "\n".join([*earlier, *(line[:most] for line in lines)])
         words = min(summary_length(cut["tokens"]) // 8, 1000)
         return _SUMMARISE.format(words=words), [Message(role="user", content=transcript)]
+
+
+def is_empty_reply(message: Message) -> bool:
+    return message.role == "assistant" and not message.tool_calls and not message.content.strip()
 
 
 def estimate(message: Message) -> int:

@@ -1,66 +1,89 @@
 """Chat Completions, as OpenAI and the servers that copy it speak it."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from threadline.edges.models.schemas import output_format
+from threadline.edges.models.profiles import Profile
 from threadline.edges.models.wire import (
+    NO_REPLY,
+    CallIds,
     Json,
     ReplyBuilder,
     Request,
-    enforced_output,
     native_data,
+    output_mode,
     received_calls,
     sendable,
     sent_call,
     sent_instructions,
     sent_tool,
-    short_id,
     with_native,
 )
 from threadline.journal.records import Message
 from threadline.journal.values import clean
+from threadline.logic.thinking import split_thought
 
 # Any other field of a message or a call is the provider's own, and goes back with it.
 _MESSAGE_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call"}
 _STREAM_FIELDS = {"index", "channel", "token_id"}
 _CALL_FIELDS = {"id", "type", "function", "index"}
+_SIGNED = re.compile(r"thought_signature|reasoning_details|__thought__")  # by Google, OpenRouter and LiteLLM
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Google's word for another's call
 
 
-def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
+def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
     """The body, and the names of the provider fields in it."""
     body: Json = {"model": request.model.name, "stream": request.model.stream}
-    instructions = sent_instructions(request, at_openai)
-    if request.model.stream:
+    instructions = sent_instructions(request, profile)
+    if request.model.stream and profile.usage_option:
         body["stream_options"] = {"include_usage": True}
     if request.tools:
         body["tools"] = [{"type": "function", "function": sent_tool(spec)} for spec in request.tools]
-    if schema := enforced_output(request, at_openai):
-        body["response_format"] = {"type": "json_schema", "json_schema": output_format(schema)}
-    if at_openai:
+    if mode := output_mode(request, profile):
+        kind = mode.pop("type")
+        body["response_format"] = {"type": kind, kind: mode} if mode else {"type": kind}
+    if profile.stores:
         body["store"] = False
     native_names: set[str] = set()
-    messages = [{"role": "system", "content": instructions}] if instructions else []
-    longest_id = 40 if at_openai else None
-    messages += [_sent(message, request.model.name, longest_id, native_names) for message in sendable(request.messages)]
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
+    ids, previous = CallIds(profile.call_id, profile.distinct_ids), ""
+    for message in sendable(request.messages):
+        if profile.reply_after_results and previous == "tool" and message.role == "user":  # a turn was cancelled
+            messages.append({"role": "assistant", "content": NO_REPLY.content})
+        messages.append(_sent(message, request.model.name, ids, native_names))
+        previous = message.role
+    _stand_in_for_reasoning([sent for sent in messages if sent["role"] == "assistant"], profile)
     return body | {"messages": messages}, native_names
 
 
-def _sent(message: Message, model: str, longest_id: int | None, native_names: set[str]) -> Json:
+def _stand_in_for_reasoning(replies: list[Json], profile: Profile) -> None:
+    """Some servers want their own reasoning back with each call, and another model's calls have none."""
+    calling = [reply for reply in replies if "tool_calls" in reply]
+    for reply in replies if calling and profile.reasoned_calls else ():
+        reply["reasoning_content"] = reply.get("reasoning_content") or " "
+    for reply in calling if profile.signed_calls else ():
+        first = reply["tool_calls"][0]
+        if not _SIGNED.search(str([list(reply), first | {"function": None}])):
+            first["extra_content"] = _UNSIGNED
+
+
+def _sent(message: Message, model: str, ids: CallIds, native_names: set[str]) -> Json:
     sent: Json = {"role": message.role, "content": clean(message.content)}
     if message.role == "tool":
-        sent["tool_call_id"] = short_id(message.tool_call_id or "", longest_id)
+        sent["tool_call_id"] = ids.of_result(message.tool_call_id or "")
     elif message.role == "user" and message.images:
         text = [{"type": "text", "text": sent["content"]}] if message.content else []
         sent["content"] = [*text, *({"type": "image_url", "image_url": {"url": u}} for u in message.images)]
     elif message.tool_calls:
         sent["content"] = sent["content"] or None
         sent["tool_calls"] = [
-            {"id": short_id(call.id, longest_id), "type": "function", "function": sent_call(call)}
-            for call in message.tool_calls
+            {"id": ids.of_call(call.id), "type": "function", "function": sent_call(call)} for call in message.tool_calls
         ]
     if native := native_data(message, "chat", model):
         sent |= native["fields"]
+        if message.tool_calls and native.get("thought"):  # the model goes on from it
+            sent["content"] = native["thought"] + (sent["content"] or "")
         native_names.update(native["fields"], *native["calls"])
         for call, fields in zip(sent.get("tool_calls", ()), native["calls"], strict=False):
             call |= fields
@@ -134,9 +157,12 @@ class ChatReplyBuilder(ReplyBuilder):
 
     def message(self, model: str) -> Message:
         calls = received_calls((call.id, call.name, call.arguments) for call in self._calls)
-        message = Message(role="assistant", content=self.text(), tool_calls=calls)
-        data = {"fields": self._fields, "calls": [call.fields for call in self._calls]}
-        return with_native(message, "chat", model, data) if self._fields or any(data["calls"]) else message
+        thought, answer = split_thought(self.text())
+        message = Message(role="assistant", content=answer, tool_calls=calls)
+        data: Json = {"fields": self._fields, "calls": [call.fields for call in self._calls]}
+        if thought:
+            data["thought"] = thought
+        return with_native(message, "chat", model, data) if thought or self._fields or any(data["calls"]) else message
 
 
 def _function(part: Json) -> Json:

@@ -10,18 +10,31 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import httpx2
 import openai
 
 from threadline.edges.models import chat, responses
-from threadline.edges.models.faults import ModelFailure, check_finish, failed_calls, failure, refused, scrubbed
+from threadline.edges.models.dropping import check_all_was_read, loaded_window
+from threadline.edges.models.faults import (
+    ModelFailure,
+    check_finish,
+    complaint,
+    failed_calls,
+    failure,
+    refused,
+    scrubbed,
+)
 from threadline.edges.models.prices import host_at
-from threadline.edges.models.settings import OUTPUT_CAPS, with_settings
+from threadline.edges.models.profiles import Profile, Row, adjusted, called_for, profile_for
+from threadline.edges.models.proxies import proxy_note
+from threadline.edges.models.settings import OUTPUT_CAPS, setting_to_change, with_settings
 from threadline.edges.models.wire import Json, ReplyBuilder, Request
 from threadline.errors import explain
 from threadline.journal.records import Api, Message, Reply, Usage
 from threadline.journal.values import clean
+from threadline.logic.thinking import split_thought
 
 _APIS = {
     "chat": ("/chat/completions", chat.request_body, chat.ChatReplyBuilder),
@@ -31,19 +44,32 @@ _TIMEOUT = httpx2.Timeout(None, connect=30.0)  # the step's own timeout bounds t
 _LINGER = 1.0  # seconds to wait for the end of a finished stream, so that its connection can be used again
 _CREDENTIAL = re.compile(r"auth|key|token|secret|cookie|sig|pass|code", re.IGNORECASE)
 _EVENT_STREAM = (b"data:", b"event:", b"id:", b"retry:", b":")
+# For each client and model, the rows that its server's refusals called for and that cured them.
+_LEARNED: WeakKeyDictionary[openai.AsyncOpenAI, dict[str, list[Row]]] = WeakKeyDictionary()
+
+
+class _Refusal(Exception):
+    """An error that the server sent, under an error status or inside a 200."""
+
+    def __init__(self, body: Any, response: httpx2.Response) -> None:
+        self.body, self.response = body, response
 
 
 class Exchange:
     def __init__(self, client: openai.AsyncOpenAI, request: Request, on_text: Callable[[str], None] | None):
-        self._client, self._request = client, request
+        self._client, self._request, self._on_text = client, request, on_text
         self._url = client.base_url
         self._host = host_at(str(self._url))
-        self._api: Api = request.model.api or ("responses" if self._host.id == "openai" else "chat")
-        self._path, self._build, make_builder = _APIS[self._api]
-        self._builder: ReplyBuilder = make_builder(on_text)
+        self._learned = _LEARNED.setdefault(client, {}).setdefault(request.model.name, [])
+        self._profile = adjusted(profile_for(self._host.id, str(self._url), request.model.name), self._learned)
+        self._api: Api = request.model.api or self._profile.api
+        self._path, self._build, self._make_builder = _APIS[self._api]
+        self._builder: ReplyBuilder = self._make_builder(on_text)
         self._body: Json = {}
         self._native_names: set[str] = set()
         self._sent: httpx2.Request | None = None
+        self._reached = False  # the answer is known to be the model server's, and no proxy's
+        self._window: int | None = None
 
     async def run(self) -> Reply:
         try:
@@ -53,32 +79,77 @@ class Exchange:
         except Exception as error:
             fault = self._explained(error).fault
         usage = self._usage() if "usage" in self._builder.envelope else None
-        fault = fault.model_copy(update={"provider": self._host.provider, "usage": usage})
+        note = None if self._reached or not self._sent else proxy_note(self._client)
+        message = f"{note} {fault.message}" if note else fault.message
+        fault = fault.model_copy(update={"message": message, "provider": self._host.provider, "usage": usage})
         raise ModelFailure(scrubbed(fault, self._keys()))  # out here, so that no cause with a key is chained
 
     async def _run(self) -> Reply:
+        """A request that was refused for its form alone goes again at once, in the form that was asked for."""
+        tried: list[Row] = []
+        while True:
+            self._body, self._native_names = self._made(self._profile)
+            try:
+                await self._exchange()
+                break
+            except _Refusal as refusal:
+                if calls := failed_calls(refusal.body):
+                    text = split_thought(self._builder.text())[1]
+                    return self._reply(Message(role="assistant", content=text, tool_calls=calls))
+                if not (row := self._cure(refusal, tried)):
+                    raise self._refused(refusal) from None
+                tried.append(row)
+                self._profile, self._builder = adjusted(self._profile, [row]), self._make_builder(self._on_text)
+        self._learned[:] = [row for row in self._learned if row not in tried] + tried
+        return await self._whole_reply()
+
+    def _made(self, profile: Profile) -> tuple[Json, set[str]]:
+        body, native_names = self._build(self._request, profile)
+        return with_settings(body, self._request.model.settings, self._api, profile), native_names
+
+    def _cure(self, refusal: _Refusal, tried: list[Row]) -> Row | None:
+        if "usage" in self._builder.envelope or self._builder.begun:
+            return None
+        rows = (row for row in called_for(refusal=complaint(refusal.body)) if row not in tried)
+        return next((row for row in rows if self._made(adjusted(self._profile, [row]))[0] != self._body), None)
+
+    def _refused(self, refusal: _Refusal) -> ModelFailure:
+        response = refusal.response
+        self._reached = self._url.scheme == "https" and isinstance(refusal.body, dict | list)
+        fault = refused(refusal.body, response.status_code, response.headers, self._native_names).fault
+        if fault.remedy == "none" and response.status_code in (400, 422):
+            advice = setting_to_change(complaint(refusal.body), self._body, self._request.model.settings)
+            fault = fault.model_copy(update={"message": f"{fault.message} {advice}".rstrip()})
+        return ModelFailure(fault)
+
+    async def _exchange(self) -> None:
         try:
             response = await self._post()
         except openai.APIStatusError as error:
             self._sent = error.request
-            return self._from_error(error.body, error.response)
+            raise _Refusal(error.body, error.response) from None
         self._sent = response.request
         try:
             await self._read(response)
         finally:
             await response.aclose()
         if self._builder.error:
-            return self._from_error(self._builder.error, response)
-        check_finish(self._builder.finish, self._filled_window())
-        message = self._builder.message(self._request.model.name)
-        if self._builder.finish == "tool_calls" and not message.tool_calls and not message.content:
+            raise _Refusal(self._builder.error, response)
+
+    async def _whole_reply(self) -> Reply:
+        builder, self._reached = self._builder, True
+        fingerprint = str(builder.envelope.get("system_fingerprint", ""))
+        if adjusted(self._profile, called_for(fingerprint=fingerprint)).drops_messages:
+            self._window = await loaded_window(self._client, *self._names())
+            check_all_was_read(self._request, self._usage().input_tokens, self._window)
+        check_finish(builder.finish, self._filled_window())
+        message = builder.message(self._request.model.name)
+        if builder.finish == "tool_calls" and not message.tool_calls and not message.content:
             raise failure("malformed_reply", "The model's server announced tool calls and sent none.")
         return self._reply(message)
 
     async def _post(self) -> httpx2.Response:
         settings = self._request.model.settings
-        body, self._native_names = self._build(self._request, self._host.id in ("openai", "azure"))
-        self._body = with_settings(body, settings, self._api)
         options: openai.RequestOptions = {
             "max_retries": 0,
             "timeout": settings.get("timeout", _TIMEOUT),
@@ -110,6 +181,8 @@ class Exchange:
                 async for data in _events(start, chunks):
                     if data != b"[DONE]":
                         draft.take_event(_parsed(data))
+                    elif not self._profile.finish_reasons:
+                        draft.finish = draft.finish or "stop"
                     if data == b"[DONE]" or draft.error or (draft.finish and self._api == "responses"):
                         patience.reschedule(asyncio.get_running_loop().time() + _LINGER)
         except Exception as error:
@@ -117,14 +190,9 @@ class Exchange:
             if not (draft.finish or draft.error or isinstance(error, TimeoutError)):
                 raise
 
-    def _from_error(self, error: Any, response: httpx2.Response) -> Reply:
-        if calls := failed_calls(error):
-            return self._reply(Message(role="assistant", content=self._builder.text(), tool_calls=calls))
-        raise refused(error, response.status_code, response.headers, self._native_names)
-
     def _filled_window(self) -> bool:
         """Local servers say "length" for a full window too. No default cap is as low as 1,000 tokens."""
-        usage, window = self._usage(), self._host.window(*self._names())
+        usage, window = self._usage(), self._window or self._host.window(*self._names())
         if window:
             return usage.tokens >= 0.98 * window
         cap = next((cap for name in OUTPUT_CAPS if isinstance(cap := self._body.get(name), int)), 1000)
@@ -138,13 +206,14 @@ class Exchange:
         return self._host.usage(self._builder.envelope, *self._names())
 
     def _reply(self, message: Message) -> Reply:
+        refusal = self._builder.refused or self._builder.finish == "refusal"
         return Reply(
             message=message,
             usage=self._usage(),
             model=self._names()[0],
             provider=self._host.provider,
-            finish="tool_calls" if message.tool_calls else "refusal" if self._builder.refused else "stop",
-            window=self._host.window(*self._names()),
+            finish="tool_calls" if message.tool_calls else "refusal" if refusal else "stop",
+            window=self._window or self._host.window(*self._names()),
         )
 
     def _explained(self, error: Exception) -> ModelFailure:

@@ -6,17 +6,35 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from threadline.edges.models.wire import received_calls
-from threadline.edges.retry_after import retry_after
+from threadline.edges.retry_after import retry_after, wait_in_words
 from threadline.errors import ThreadlineError
 from threadline.journal.records import Call, Fault, Remedy
 from threadline.journal.values import as_text, brief, clean, plain
 
+# No small library keeps these wordings. They cover those that LiteLLM and the pi agent toolkit list.
+_WINDOW = r"(context[_ ](length|window|size|limit)|max(imum)?[_ ](allowed )?(model|prompt|input|seq(uence)?)[_ ]len)"
 _TOO_LONG = re.compile(
-    r"context[_ ](length|window|size|limit)|maximum (model|prompt) length|max_model_len|request_too_large"
-    r"|(prompt|input) is too long|input token count.{0,40}exceeds|too many (input )?tokens"
-    r"|reduce the length of the messages|exceeded model token limit|`inputs` (tokens|must have)"
-    r"|too large for model|string_above_max_length|array_above_max_length",
+    rf"(exceed|(longer|greater|larger|more) than|too (long|large) for|over(flow)?s? the|reach|fit).{{0,60}}{_WINDOW}"
+    rf"|{_WINDOW}.{{0,30}}(exceed|overflow|too (long|small)|is full)"
+    rf"|{_WINDOW}\w* (is|of) (only )?\d|maximum context (length|limit)"
+    r"|context.?(window.?exceeded|overflow)|request_too_large|too large for model"
+    r"|(prompt|input|conversation) (is |was )?too (long|large)"
+    r"|(prompt|input|message)s? (tokens?( count)?|length).{0,40}exceed|prompt exceeds max|range of input length"
+    r"|too many (input |prompt )?tokens|(exceeded model|input) token limit|token limit exceeded|tokens_limit_reached"
+    r"|exceeds? (the )?max(imum)? (number of |message )?tokens|current length is \d+ while limit"
+    r"|max_tokens must be at least 1, got -"
+    r"|reduce the length of the (messages|prompt|input)|`inputs` (tokens|must have)"
+    r"|(messages|input)(\[\d+\]\.(content|output)[\w.\[\]]*)?'?: (string|array) too long",
     re.IGNORECASE,
+)
+_CAP_TOO_HIGH = re.compile(  # whatever the length of the conversation
+    r"^(?!.*\b(inputs?|prompt|messages|requested|context_length_exceeded)\b)"
+    r".*max_(completion_|output_|new_)?tokens(?! must be at least)",
+    re.IGNORECASE | re.DOTALL,
+)
+_CONVERSATION = re.compile(r"(messages|input)(\[\d+\]\.(content|output).*)?")
+_RATE_LIMIT = re.compile(
+    r"rate.?limit|too.many.requests|throttl|resource.exhausted|tokens (per|a) (min|hour|day)|please wait", re.IGNORECASE
 )
 _OVER_RATE = re.compile(r"request too large for", re.IGNORECASE)  # more than a whole minute's allowance
 _NO_CREDIT = re.compile(
@@ -67,13 +85,11 @@ def check_finish(reason: str | None, window_full: bool = False) -> None:
     """
     if reason is None:
         raise failure("cut_off", "The model's reply ended before it was finished.")
-    word = re.sub(r"[\s-]", "_", str(reason).lower().rpartition(".")[2])  # an enum prints with its class
+    word = re.sub(r"[\s:-]+", "_", str(reason).lower().rpartition(".")[2])  # an enum prints with its class
     if _ENDED_BY_WINDOW.search(word) or (window_full and _ENDED_BY_CAP.search(word)):
         raise failure("length", "The model's window filled up before its reply was finished.", "trim")
     if _ENDED_BY_FILTER.search(word):
         raise failure("content_filter", f'The provider\'s content filter stopped the reply ("{word}").', "none")
-    if _ENDED_BY_FAULT.search(word):
-        raise failure("cut_off", f'The model\'s server broke off the reply ("{word}").')
     if _ENDED_BY_CAP.search(word):
         raise failure(
             "length",
@@ -81,6 +97,8 @@ def check_finish(reason: str | None, window_full: bool = False) -> None:
             "Raise `max_output_tokens` in the model's settings, or ask for less.",
             "none",
         )
+    if _ENDED_BY_FAULT.search(word):
+        raise failure("cut_off", f'The model\'s server broke off the reply ("{word}").')
 
 
 def scrubbed(fault: Fault, keys: Iterable[str]) -> Fault:
@@ -104,29 +122,54 @@ def error_in(body: Any) -> dict[str, Any]:
     return {"message": body}
 
 
+def _said(error: dict[str, Any]) -> str:
+    said = _without_echo(error.get("message") or error.get("error") or error.get("detail") or "")
+    metadata = error.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None  # OpenRouter puts the real cause here
+    return as_text(said) + (f": {as_text(raw)}" if raw else "")
+
+
+def _without_echo(said: Any) -> Any:
+    """A validation error repeats the request, whose words must not be taken for the server's."""
+    if isinstance(said, dict):
+        return {key: _without_echo(value) for key, value in said.items() if key != "input"}
+    return [_without_echo(item) for item in said] if isinstance(said, list) else said
+
+
+def complaint(body: Any) -> str:
+    """What an error says, with the parameter that it blames."""
+    error = plain(error_in(body))
+    return f"{error.get('param') or ''} {_said(error)[:4000]}"
+
+
 def refused(body: Any, status: int, headers: Mapping[str, str], native_names: Collection[str]) -> ModelFailure:
     """The failure for an error that a server sent, under an error status or inside a 200."""
     error = plain(error_in(body))
-    said = as_text(error.get("message") or error.get("error") or error.get("detail") or "")
-    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
-        said += f": {as_text(metadata['raw'])}"  # OpenRouter puts the real cause here
+    said = _said(error)
     codes = [code for name in ("code", "type", "status") if isinstance(code := error.get(name), str) and code]
     inside = status < 300
-    if inside and isinstance(error.get("code"), int):
-        status = error["code"]
+    if inside and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+        status = int(error["code"])
     cause = " ".join([*codes, said[:4000]])
+    limited = status == 429 or bool(
+        _RATE_LIMIT.search(" ".join(codes)) or (status != 400 and _RATE_LIMIT.search(cause))
+    )
     remedy: Remedy
     if status in (401, 402) or _NO_CREDIT.search(cause):
         remedy = "none"
-    elif status == 413 or (_OVER_RATE if status == 429 else _TOO_LONG).search(cause):
+    elif status == 413 or (_OVER_RATE.search(cause) if limited else _blames_length(cause, error.get("param"))):
         remedy = "trim"
-    elif (inside or status in (400, 404, 422)) and _blames_native(cause, error.get("param"), native_names):
+    elif (
+        (inside or status in (400, 404, 422))
+        and not limited
+        and _blames_native(cause, error.get("param"), native_names)
+    ):
         remedy = "bare"
     elif (advice := headers.get("x-should-retry")) in ("true", "false"):
         remedy = "retry" if advice == "true" else "none"
     else:
-        remedy = "retry" if inside or status in (408, 409, 429) or status >= 500 else "none"
-    wait = retry_after(headers) if remedy == "retry" else None
+        remedy = "retry" if inside or limited or status in (408, 409) or status >= 500 else "none"
+    wait = _wait(error, said, headers) if remedy == "retry" else None
     lead = "The model's server sent an error" if inside else f"The model's server answered {status}"
     return ModelFailure(
         Fault(
@@ -136,6 +179,21 @@ def refused(body: Any, status: int, headers: Mapping[str, str], native_names: Co
             retry_after=wait and min(wait, _MAX_WAIT),
         )
     )
+
+
+def _wait(error: dict[str, Any], said: str, headers: Mapping[str, str]) -> float | None:
+    """A stream's headers went out before its error, and some servers never use them."""
+    inner = error.get("headers")
+    inner = {name.lower(): str(value) for name, value in inner.items()} if isinstance(inner, dict) else {}
+    waits = retry_after(headers), retry_after(inner), wait_in_words(f"{said[:4000]} {error.get('details')}")
+    return next((wait for wait in waits if wait is not None), None)
+
+
+def _blames_length(cause: str, parameter: object) -> bool:
+    """A trim loses messages for good, so an error that it can't cure must not cause one."""
+    if "_above_max_length" in cause and parameter:
+        return bool(_CONVERSATION.fullmatch(str(parameter)))
+    return bool(_TOO_LONG.search(cause)) and not (_CAP_TOO_HIGH.search(cause) or _RATE_LIMIT.search(cause))
 
 
 def _blames_native(cause: str, parameter: object, native_names: Collection[str]) -> bool:

@@ -1,47 +1,46 @@
 """The Responses API, used with nothing kept at the provider."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from threadline.edges.models.schemas import output_format
+from threadline.edges.models.profiles import Profile
 from threadline.edges.models.wire import (
+    CallIds,
     Json,
     ReplyBuilder,
     Request,
-    enforced_output,
     native_data,
+    output_mode,
     received_calls,
     sendable,
     sent_call,
     sent_instructions,
     sent_tool,
-    short_id,
     with_native,
 )
 from threadline.journal.records import Message
 from threadline.journal.values import clean
+from threadline.logic.thinking import split_thought
 
-_NO_REASONING = re.compile(r"(ft:)?(gpt-[34]|chatgpt-)")  # these may refuse a request for encrypted reasoning
+_CALL_ID = r"(?s).{0,64}"
 _BETWEEN_MESSAGES = "\n\n"
 _TEXT_FIELD = {"output_text": "text", "refusal": "refusal"}
 _CALL_FIELDS = ("call_id", "name", "arguments")
 _ORDINARY_FIELDS = {"type", "id", "status", "role", "content"}
 
 
-def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
+def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
     """The body, and the names of the provider's own items and fields in it."""
     model = request.model
     body: Json = {"model": model.name, "stream": model.stream, "store": False}
-    if not _NO_REASONING.match(model.name):
+    if profile.encrypts_reasoning:
         body["include"] = ["reasoning.encrypted_content"]
-    if instructions := sent_instructions(request, at_openai):
+    if instructions := sent_instructions(request, profile):
         body["instructions"] = instructions
     if request.tools:
         body["tools"] = [{"type": "function", **sent_tool(spec)} for spec in request.tools]
-    if schema := enforced_output(request, at_openai):
-        body["text"] = {"format": {"type": "json_schema", **output_format(schema)}}
+    if mode := output_mode(request, profile):
+        body["text"] = {"format": mode}
     items: list[Json] = []
     native_names: set[str] = set()
     for message in sendable(request.messages):
@@ -50,7 +49,7 @@ def request_body(request: Request, at_openai: bool) -> tuple[Json, set[str]]:
             native_names.update(*map(_provider_names, native["items"]))
         else:
             items += _plain_items(message)
-    _distinguish_calls(items)
+    _fit_call_ids(items)
     return body | {"input": items}, native_names
 
 
@@ -76,7 +75,9 @@ def _restored(message: Message, items: list[Json]) -> Iterator[Json]:
             call = next(calls)
             yield item | {"call_id": call.id, **sent_call(call)}
         elif item["type"] == "message":
-            yield item | {"content": [_filled(part, message.content) for part in item["content"]]}
+            parts = [_filled(part, message.content) for part in item["content"]]
+            if any(part[_TEXT_FIELD[part["type"]]].strip() if part["type"] in _TEXT_FIELD else part for part in parts):
+                yield item | {"content": parts}
         else:
             yield item
 
@@ -92,14 +93,13 @@ def _provider_names(item: Json) -> set[str]:
     return {item["type"]}
 
 
-def _distinguish_calls(items: list[Json]) -> None:
-    """Calls are paired with results across the whole input, so an id that a model reused gets a suffix."""
-    uses: Counter[str] = Counter()
+def _fit_call_ids(items: list[Json]) -> None:
+    ids = CallIds(_CALL_ID, distinct=True)
     for item in items:
-        if item.get("type") in ("function_call", "function_call_output"):
-            call_id = item["call_id"]
-            uses[call_id] += item["type"] == "function_call"
-            item["call_id"] = short_id(f"{call_id}_{uses[call_id]}" if uses[call_id] > 1 else call_id, 64)
+        if item.get("type") == "function_call":
+            item["call_id"] = ids.of_call(item["call_id"])
+        elif item.get("type") == "function_call_output":
+            item["call_id"] = ids.of_result(item["call_id"])
 
 
 @dataclass
@@ -132,8 +132,7 @@ class ResponsesReplyBuilder(ReplyBuilder):
         if status == "completed":
             self._items = body["output"] or self._items  # some servers give items only as events
         reason = (body.get("incomplete_details") or {}).get("reason")
-        known = {"max_output_tokens": "length", "content_filter": "content_filter"}
-        self.finish = "stop" if status == "completed" else known.get(reason or "", "error")
+        self.finish = "stop" if status == "completed" else f"incomplete: {reason or status}"
 
     def message(self, model: str) -> Message:
         """Native items hold where their text is in the message, so that it isn't stored twice."""
@@ -146,13 +145,19 @@ class ResponsesReplyBuilder(ReplyBuilder):
             elif item["type"] == "message":
                 text, item["content"] = self._moved_text(text, item.get("content", []))
             kept.append(item)
-        if text.startswith(shown := self.text()):
+        if text.startswith(shown := "".join(self._pieces)):
+            self._held = ""
             self.write(text[len(shown) :])
+        thought, answer = split_thought(text)
+        self._stream.end()
+        for part in (part for item in kept if item["type"] == "message" for part in item["content"]):
+            if name := _TEXT_FIELD.get(part["type"]):
+                part[name] = [max(index - len(thought), 0) for index in part[name]]
         while kept and kept[-1]["type"] == "reasoning":  # one with nothing after it is refused as input
             kept.pop()
-        message = Message(role="assistant", content=text, tool_calls=received_calls(found))
-        if any(map(_provider_names, kept)):
-            return with_native(message, "responses", model, {"items": kept})
+        message = Message(role="assistant", content=answer, tool_calls=received_calls(found))
+        if thought or any(map(_provider_names, kept)):
+            return with_native(message, "responses", model, {"items": kept} | ({"thought": thought} if thought else {}))
         return message
 
     def _moved_text(self, text: str, parts: list[Json]) -> tuple[str, list[Json]]:

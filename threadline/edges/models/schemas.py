@@ -29,12 +29,16 @@ def tool_schema(schema: dict[str, Any]) -> dict[str, Any]:
     if moved:
         mended["$defs"] = mended.get("$defs", {}) | moved
     flat = _flattened(mended, mended)
-    rule = {key: mended[key] for key in _NOT_AT_THE_TOP if key in mended} or {
-        key: value for key, value in _target(mended, mended.get("$ref")).items() if key in _NOT_AT_THE_TOP
-    }
+    rule = {key: value for key, value in unreferenced(mended).items() if key in _NOT_AT_THE_TOP}
     if rule and len(text := dumps(rule)) <= _MAX_RULE:
         flat["description"] = f"{flat.get('description', '')} The arguments must also fit: {text}".strip()
     return flat | {"type": "object", "properties": flat.get("properties", {})}
+
+
+def unreferenced(schema: dict[str, Any]) -> dict[str, Any]:
+    """The schema without a reference at its top, where pydantic puts one for a recursive model."""
+    target = _target(schema, schema.get("$ref"))
+    return target | {key: value for key, value in schema.items() if key != "$ref"} if target else schema
 
 
 def _target(root: dict[str, Any], reference: object) -> dict[str, Any]:
@@ -76,13 +80,13 @@ def _flattened(schema: Any, root: dict[str, Any], following: tuple[Any, ...] = (
     if not isinstance(schema, dict):
         return {}
     flat = {key: value for key, value in schema.items() if key not in (*_NOT_AT_THE_TOP, "$ref")}
-    parts = [_flattened(part, root, following) for part in schema.get("allOf", ())]
+    parts = [_flattened(part, root, following) for part in _listed(schema, "allOf")]
     if (reference := schema.get("$ref")) and reference not in following:
         parts.append(_flattened(_target(root, reference), root, (*following, reference)))
         flat = parts[-1] | flat
     for key in ("anyOf", "oneOf"):
-        choices = [_flattened(choice, root, following) for choice in schema.get(key, ())]
-        if objects := [choice for choice in choices if "object" in choice.get("type", "object")]:
+        choices = [_flattened(choice, root, following) for choice in _listed(schema, key)]
+        if objects := [choice for choice in choices if "object" in str(choice.get("type", "object"))]:
             parts.append(_either(objects))
     for part in parts:
         properties = flat["properties"] = dict(flat.get("properties", {}))
@@ -90,9 +94,13 @@ def _flattened(schema: Any, root: dict[str, Any], following: tuple[Any, ...] = (
             known = properties.setdefault(name, described)
             if isinstance(known, dict) and isinstance(described, dict):
                 properties[name] = described | known
-        if required := [*flat.get("required", ()), *part.get("required", ())]:
+        if required := _listed(flat, "required") + _listed(part, "required"):
             flat["required"] = list(dict.fromkeys(required))
     return flat
+
+
+def _listed(schema: dict[str, Any], key: str) -> list[Any]:
+    return value if isinstance(value := schema.get(key), list) else []
 
 
 def _either(choices: list[dict[str, Any]]) -> dict[str, Any]:
@@ -102,7 +110,7 @@ def _either(choices: list[dict[str, Any]]) -> dict[str, Any]:
         for name, described in choice.get("properties", {}).items():
             if described not in forms.setdefault(name, []):
                 forms[name].append(described)
-    required = [choice.get("required", ()) for choice in choices]
+    required = [_listed(choice, "required") for choice in choices]
     return {
         "properties": {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in forms.items()},
         "required": [name for name in required[0] if all(name in names for names in required)],

@@ -3,16 +3,19 @@
 import re
 import secrets
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import from_json
 
-from threadline.edges.models.schemas import is_strict, tool_schema
+from threadline.edges.models.profiles import Profile
+from threadline.edges.models.schemas import is_strict, output_format, tool_schema, unreferenced
 from threadline.journal.records import Api, Call, Message, Native, ToolSpec
 from threadline.journal.values import clean, dumps, fingerprint, plain
 from threadline.logic.programs.options import Model
+from threadline.logic.thinking import AnswerStream
 
 Json = dict[str, Any]
 
@@ -35,12 +38,19 @@ class ReplyBuilder:
     """A reply as it arrives. Each API fills one in, from a stream's events or from a whole body."""
 
     on_text: Callable[[str], None] | None = None
-    envelope: Json = field(default_factory=dict)  # the latest `model`, `usage` and `service_tier`
+    envelope: Json = field(default_factory=dict)  # the latest of each field that `note` keeps
     error: Any = None
-    finish: str | None = None  # in Chat Completions' words; None until the server says that it is done
+    finish: str | None = None  # None until the server says that it is done
     refused: bool = False
     _pieces: list[str] = field(default_factory=list)
     _held: str = ""
+
+    def __post_init__(self) -> None:
+        self._stream = AnswerStream(self.on_text or (lambda _: None))
+
+    @property
+    def begun(self) -> bool:
+        return bool(self._pieces)
 
     def take_event(self, event: Json) -> None:
         raise NotImplementedError
@@ -52,7 +62,7 @@ class ReplyBuilder:
         raise NotImplementedError
 
     def note(self, part: Json) -> None:
-        for name in ("model", "usage", "service_tier"):
+        for name in ("model", "usage", "service_tier", "system_fingerprint"):
             if part.get(name):
                 self.envelope[name] = part[name]
         self.error = self.error or part.get("error")
@@ -63,13 +73,14 @@ class ReplyBuilder:
             piece, self._held = piece[:-1], piece[-1]
         if piece:
             self._pieces.append(piece := clean(piece))
-            if self.on_text:
-                self.on_text(piece)
+            self._stream.write(piece)
 
     def text(self) -> str:
+        """All that was written, reasoning included. Call it when the reply has ended."""
         if self._held:
             self._held = ""
             self.write("\ufffd")
+        self._stream.end()
         return "".join(self._pieces)
 
 
@@ -119,22 +130,44 @@ def sent_call(call: Call) -> Json:
     return {"name": _NOT_IN_A_NAME.sub("_", call.name)[:64] or "_", "arguments": arguments}
 
 
-def short_id(call_id: str, limit: int | None) -> str:
-    """Another provider's call id may be longer than this one takes."""
-    return call_id if limit is None or len(call_id) <= limit else f"call_{fingerprint(call_id)[:24]}"
+class CallIds:
+    """The ids of one request's calls, in order, in a form that its server takes. Another provider made some.
+
+    Args:
+        form: a pattern for the ids that the server takes. Nine letters and digits must fit it.
+        distinct: the server pairs calls and results across the conversation, so a reused id gets a suffix.
+    """
+
+    def __init__(self, form: str, distinct: bool) -> None:
+        self._form, self._distinct = re.compile(form), distinct
+        self._uses: Counter[str] = Counter()
+
+    def of_call(self, call_id: str) -> str:
+        self._uses[call_id] += self._distinct
+        return self.of_result(call_id)
+
+    def of_result(self, call_id: str) -> str:
+        if (uses := self._uses[call_id]) > 1:
+            call_id = f"{call_id}_{uses}"
+        return call_id if self._form.fullmatch(call_id) else fingerprint(call_id)[:9]
 
 
-def sent_instructions(request: Request, at_openai: bool) -> str:
-    """Other servers than OpenAI's don't show the output's schema to the model, or ignore it altogether."""
+def sent_instructions(request: Request, profile: Profile) -> str:
+    """Most servers don't show the output's schema to the model, or ignore it altogether."""
     parts = [clean(request.instructions or "")]
-    if request.output and not at_openai:
+    if request.output and not (profile.output == "native" and output_mode(request, profile)):
         parts.append(f"Give your final answer as JSON alone, fitting this schema: {dumps(request.output)}")
     return "\n\n".join(filter(None, parts))
 
 
-def enforced_output(request: Request, at_openai: bool) -> Json | None:
-    """Other servers hold the whole reply to the schema, which rules out calls."""
-    return request.output if at_openai or not request.tools else None
+def output_mode(request: Request, profile: Profile) -> Json | None:
+    """The format to hold the reply to. On most servers any format rules out calls."""
+    if not request.output or profile.output == "words" or (request.tools and profile.output != "native"):
+        return None
+    schema = unreferenced(request.output)
+    if schema.get("type") != "object" and profile.output != "schema":
+        return None
+    return {"type": "json_object"} if profile.output == "json" else {"type": "json_schema", **output_format(schema)}
 
 
 def sent_tool(spec: ToolSpec) -> Json:

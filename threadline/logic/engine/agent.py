@@ -32,7 +32,7 @@ def _proceed(draft: Draft, id: str, thread: Thread) -> None:
         draft.agent(thread.agent)  # without its code, a call to another agent would be planned as a plain tool
         # No more than can run, so that a decision costs the same however many calls are still to come.
         plan_calls(draft, id, draft.max_parallel - sum(not step.ask for step in draft.state.open_calls(id)))
-    elif last.role == "assistant":
+    elif last.role == "assistant" and not thread.wants_another_reply:
         _conclude(draft, id, thread)
     elif limits.allow(draft, thread.model_calls, draft.agent(thread.agent).limits.steps or limits.MODEL_CALLS):
         draft.plan("model", "model", thread=id, agent=thread.agent)

@@ -3,7 +3,8 @@
 from threadline.journal import entries as e
 from threadline.logic.engine.draft import Draft
 from threadline.logic.step import Step
-from threadline.logic.thread import Thread, estimate, fair_share, summary_length
+from threadline.logic.thinking import split_thought
+from threadline.logic.thread import Thread, estimate, fair_share, is_empty_reply, summary_length
 
 _HEADROOM = 0.85  # of a model's own window, since the reply needs room too
 
@@ -16,9 +17,14 @@ def fit(draft: Draft, step: Step) -> None:
         if summary.result:
             cut = dict(summary.arguments or {})
             reply = summary.result.reply if isinstance(summary.result, e.Finished) else None
-            text = reply.message.content if reply and reply.finish == "stop" else ""
-            text = text[: summary_length(cut.pop("tokens"))].strip()
-            draft.emit(e.Trimmed(thread=id, summary=text or thread.trim.summary, **cut))
+            text = split_thought(reply.message.content)[1].strip() if reply and reply.finish == "stop" else None
+            if text == "" and not cut.get("again"):
+                draft.emit(thread.trim.model_copy(update={"thread": id}))  # cuts nothing, and ends that step
+                draft.plan("summary", "summary", thread=id, agent=thread.agent, arguments=cut | {"again": True})
+                return
+            text = (text or "")[: summary_length(cut["tokens"])].strip()
+            kept = {name: cut[name] for name in ("start", "pinned", "clip")}
+            draft.emit(e.Trimmed(thread=id, summary=text or thread.trim.summary, **kept))
         return
     budget = draft.agent(thread.agent).window.tokens or int((thread.window or 0) * _HEADROOM)
     if budget and thread.tokens > budget:
@@ -71,7 +77,7 @@ def _cut(thread: Thread, earliest: int, target: int) -> int:
         total += estimate(thread.messages[index])
         if total > target and fitting:
             break
-        if thread.messages[index].role != "tool":
+        if thread.messages[index].role != "tool" and not is_empty_reply(thread.messages[index]):
             fitting.append(index)
     turns = (index for index in fitting if thread.messages[index].role == "user")
     return min(turns, default=min(fitting, default=earliest))
