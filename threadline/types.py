@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from threadline.edges.mcp import MCPServer as MCPServer
     from threadline.edges.memory.embeddings import EmbeddingFailed as EmbeddingFailed
     from threadline.edges.models.faults import ModelFailure as ModelFailure
+    from threadline.edges.models.provider import Provider as Provider, ProviderReply as ProviderReply
+    from threadline.edges.models.wire import Request as Request
     from threadline.edges.store.cipher import WrongKey as WrongKey
     from threadline.edges.store.memories import MemoryUse as MemoryUse
     from threadline.edges.temporal.child import SessionResult as SessionResult
@@ -175,6 +177,8 @@ _HOMES = {
     "edges.mcp": "MCPServer",
     "edges.memory.embeddings": "EmbeddingFailed",
     "edges.models.faults": "ModelFailure",
+    "edges.models.provider": "Provider ProviderReply",
+    "edges.models.wire": "Request",
     "edges.store.cipher": "WrongKey",
     "edges.store.memories": "MemoryUse",
     "edges.temporal.child": "SessionResult",

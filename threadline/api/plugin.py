@@ -17,10 +17,12 @@ from threadline.edges.export.settings import trace_options
 from threadline.edges.housekeeping.schedule import PruneWorkflow, VersionedPruneWorkflow, prune_activity
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
+from threadline.edges.models import Models
+from threadline.edges.models.providers import require_installed
 from threadline.edges.steps.calling import contain_exits
 from threadline.edges.steps.options import Options
+from threadline.edges.steps.pacing import PacedRunner
 from threadline.edges.steps.recorder import Recorder
-from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Store, open_store
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.presence import Presence
@@ -29,8 +31,8 @@ from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.dead_workers import DeadWorkers, identity
 from threadline.edges.temporal.workflow import SessionWorkflow, VersionedSessionWorkflow
 from threadline.errors import DefinitionError, StoreUnavailable
-from threadline.logic.programs.agent import connect_toolsets
-from threadline.logic.programs.options import Duration, seconds
+from threadline.logic.programs.agent import Agent, connect_toolsets
+from threadline.logic.programs.options import Duration, Model, seconds
 from threadline.logic.programs.program import Program
 
 log = logging.getLogger("threadline")
@@ -41,6 +43,7 @@ _SDK_STICKY = timedelta(seconds=10)
 @dataclasses.dataclass
 class _Parts:
     store: Store
+    models: Models
     presence: Presence
     exporter: Exporter | None
     activities: Activities
@@ -102,6 +105,8 @@ class Threadline(Plugin):
         return "threadline"
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        for model in self._models():
+            require_installed(model)
         store = open_store(self._store_url)
         search = MemorySearch(store.memory, Embedder.from_env())
         temporal = config["client"] = client_with(config["client"], store.cipher)
@@ -115,7 +120,8 @@ class Threadline(Plugin):
         except StoreUnavailable as error:
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None, options)
-        runner = Runner(store, search, trace_options(), options.max_threads)
+        models = Models(store.rates.book)
+        runner = PacedRunner(store, search, trace_options(), options.max_threads, models)
         activities = Activities(recorder, runner, temporal, options)
         config["activities"] = [
             *config.get("activities", ()),
@@ -130,7 +136,7 @@ class Threadline(Plugin):
             config["graceful_shutdown_timeout"] = timedelta(seconds=25)  # so that a deploy cuts no step off
         dead = DeadWorkers(store, temporal, queue, presence, options.recover_within)
         grace = config["graceful_shutdown_timeout"].total_seconds()
-        parts = _Parts(store, presence, exporter, activities, dead, options.ordered, grace)
+        parts = _Parts(store, models, presence, exporter, activities, dead, options.ordered, grace)
         self._parts.setdefault(queue, []).append(parts)
         return config
 
@@ -138,6 +144,7 @@ class Threadline(Plugin):
         parts = self._parts[worker.task_queue].pop(0)
         async with AsyncExitStack() as stack:
             stack.callback(parts.store.close)
+            await parts.models.check(self._models())
             await connect_toolsets(stack, self.programs.values())
             await stack.enter_async_context(parts.presence.kept_up(parts.ordered))
             if parts.exporter:
@@ -147,6 +154,11 @@ class Threadline(Plugin):
             for watch in (parts.dead_workers.watch, parts.activities.interrupts.watch):
                 stack.callback(asyncio.create_task(watch()).cancel)
             await next(worker)
+
+    def _models(self) -> list[Model]:
+        programs = (found for program in self.programs.values() for found in (program, *program.agents.values()))
+        agents = (found for found in programs if isinstance(found, Agent))
+        return [model for agent in agents for model in (agent.model, agent.fallback) if model]
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config["data_converter"] = converter_with(config["data_converter"], Cipher.from_env())

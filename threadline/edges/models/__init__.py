@@ -1,4 +1,4 @@
-"""Model calls over both OpenAI APIs. Importing this loads neither `openai` nor the price list."""
+"""Model calls, over both OpenAI APIs or a provider. Importing this loads no SDK, and not the price list."""
 
 from threadline.edges.models.caller import Models
 from threadline.edges.models.faults import ModelFailure

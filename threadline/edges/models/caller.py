@@ -3,49 +3,110 @@
 import asyncio
 import importlib
 import inspect
+import math
 import os
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from threadline.edges.models.faults import ModelFailure, failure, scrubbed
+from threadline.edges.models.provider import ask, secrets_near
+from threadline.edges.models.providers import Providers
+from threadline.edges.models.turns import Book, Turns
 from threadline.edges.models.wire import Request
-from threadline.errors import explain
+from threadline.errors import StoreError, explain
 from threadline.journal.records import Reply
 from threadline.logic.programs.options import Model
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+_Send = Callable[[Request, Callable[[str], None] | None], Awaitable[Reply]]
+
+
+@dataclass
+class _Turn:
+    """One that was taken ahead of its attempt."""
+
+    model: Model
+    lapses_at: float  # by `time.monotonic`. Used later, it could fall together with other calls' turns.
+
+
+_turn: ContextVar[_Turn | None] = ContextVar("threadline.turn", default=None)
+
 
 class Models:
-    """One for each worker. It closes the clients that it made, and leaves the application's own open."""
+    """One for each worker. It closes the clients that it made, and leaves the application's own open.
 
-    def __init__(self) -> None:
+    book: takes turns at models with a limited rate, in the store. Without it, rates hold for this process alone.
+    """
+
+    def __init__(self, book: Book | None = None) -> None:
         self._clients: dict[Hashable, AsyncOpenAI] = {}
+        self._providers = Providers()
+        self._turns = Turns(book)
         self._making = asyncio.Lock()
         self._loaded = False
 
+    async def check(self, models: Iterable[Model]) -> None:
+        """Load the SDKs that these models' providers need, and raise DefinitionError for a wrong setting."""
+        for model in models:
+            await self._providers.check(model)
+
     async def call(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         """One attempt, never retried here. `on_text` gets the reply's text as it arrives."""
-        if not self._loaded:
-            await self._load()
-        from threadline.edges.models.exchange import Exchange
+        model = request.model
+        provider, send = await self._reach(model)
+        if model.per_second:
+            if (turn := _turn.get()) and turn.model is model and time.monotonic() < turn.lapses_at:
+                turn.lapses_at = -math.inf
+            else:
+                await self._turns.take(f"{provider}/{model.name}", model.per_second)
+        return await send(request, on_text)
 
-        try:
-            client = await self._client(request.model)
-        except ModelFailure:
-            raise
-        except Exception as error:
-            message = f'The client of model "{request.model.name}" could not be made: {explain(error)}'
-            fault = failure("bad_client", message, "none").fault
-            raise ModelFailure(scrubbed(fault, [os.environ.get("OPENAI_API_KEY", "")])) from None
-        return await Exchange(client, request, on_text).run()
+    async def wait_ahead(self, model: Model, since: float, patience: float) -> bool:
+        """Take a turn for the next call in this context, if the model has a rate. False if none came in time."""
+        if not model.per_second:
+            return True
+        with suppress(ModelFailure, StoreError, TimeoutError):  # the call will meet it again, and record it
+            async with asyncio.timeout(patience):
+                provider, _ = await self._reach(model)
+            try:
+                await self._turns.take(f"{provider}/{model.name}", model.per_second, since, patience)
+            except TimeoutError:
+                return False
+            _turn.set(_Turn(model, time.monotonic() + max(1 / model.per_second, 1.0)))
+        return True
 
     async def aclose(self) -> None:
         clients, self._clients = self._clients, {}
         for source, client in clients.items():
             if isinstance(source, tuple):  # a factory may hand out a client that others use too
                 await client.close()
+        await self._providers.aclose()
+
+    async def _reach(self, model: Model) -> tuple[str, _Send]:
+        """The provider's name, and how to send it a request."""
+        if not self._loaded:
+            await self._load()
+        from threadline.edges.models.exchange import Exchange
+
+        try:
+            if model.provider is not None:
+                provider = await self._providers.of(model)
+                return provider.name, partial(ask, provider)
+            client = await self._client(model)
+            return "openai", lambda request, on_text: Exchange(client, request, on_text).run()
+        except ModelFailure as failed:
+            fault = failed.fault
+        except Exception as error:
+            message = f'The client of model "{model.name}" could not be made: {explain(error)}'
+            fault = failure("bad_client", message, "none").fault
+        raise ModelFailure(scrubbed(fault, secrets_near(model)))
 
     async def _load(self) -> None:
         """The imports take about a second, in which the loop must go on sending heartbeats."""

@@ -27,6 +27,7 @@ class Database(Protocol):
     """Raises StoreUnavailable where waiting can help, and StoreError where it can't."""
 
     dialect: Literal["sqlite", "postgresql"]
+    clock: str  # the query behind `now`, for use in a transaction
     name: str  # for messages, with no password
     place: str  # the same for processes that reach one database by one URL, on whichever machine
 

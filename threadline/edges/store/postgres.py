@@ -69,6 +69,7 @@ class _Lock:
 
 class Postgres:
     dialect: Literal["sqlite", "postgresql"] = "postgresql"
+    clock = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
     def __init__(self, url: str, check: Check) -> None:
         try:
@@ -102,7 +103,7 @@ class Postgres:
             yield self._first(stack, lambda connection: connection.raw.execute(_BEGIN))[0]
 
     def now(self) -> float:
-        return float(self.query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
+        return float(self.query(self.clock)[0][0])
 
     def lock(self, id: str) -> _Lock:
         with self._pooled(), ExitStack() as undo:

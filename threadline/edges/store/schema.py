@@ -105,6 +105,8 @@ _WORKERS = [
     )""",
 ]
 
+_RATES = ["CREATE TABLE threadline_rates (model TEXT PRIMARY KEY, turn_at DOUBLE PRECISION NOT NULL)"]
+
 # What pattern detection keeps between runs.
 _FINDINGS = [
     # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
@@ -147,6 +149,10 @@ _FINDINGS = [
 ]
 
 MIGRATIONS: dict[Part, list[Migration]] = {
-    "journal": [Migration(_SESSIONS_AND_MEMORIES, usable_from=1), Migration(_WORKERS, usable_from=1)],
+    "journal": [
+        Migration(_SESSIONS_AND_MEMORIES, usable_from=1),
+        Migration(_WORKERS, usable_from=1),
+        Migration(_RATES, usable_from=1),
+    ],
     "diagnosis": [Migration(_FINDINGS, usable_from=1)],
 }

@@ -61,6 +61,7 @@ class _Lock:
 
 class Sqlite:
     dialect: Literal["sqlite", "postgresql"] = "sqlite"
+    clock = "SELECT (julianday('now') - 2440587.5) * 86400"
 
     def __init__(self, path: Path, check: Check) -> None:
         self.path, self.name, self._check = path, str(path), check
@@ -94,7 +95,7 @@ class Sqlite:
             self._writing.release()
 
     def now(self) -> float:
-        return float(self.query("SELECT (julianday('now') - 2440587.5) * 86400")[0][0])
+        return float(self.query(self.clock)[0][0])
 
     def lock(self, id: str) -> _Lock:
         with self._translating():

@@ -10,6 +10,7 @@ from threadline.edges.store.database import Database, Transaction
 from threadline.edges.store.identity import Identity
 from threadline.edges.store.memories import Memories
 from threadline.edges.store.programs import Programs
+from threadline.edges.store.rates import Rates
 from threadline.edges.store.scratch import Scratch
 from threadline.edges.store.versions import Versions
 from threadline.edges.store.workers import Workers
@@ -41,6 +42,7 @@ class Store:
         self.programs = Programs(db, cipher)
         self.workers = Workers(db)
         self.versions = Versions(db)
+        self.rates = Rates(db)
         self.identity = Identity(db)
         self.scratch = Scratch(db, cipher)
         self.memory = Memories(db, cipher)

@@ -1,5 +1,7 @@
 """Settings that tools, agents and graphs share."""
 
+import inspect
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from threadline.journal.records import Api, OpenAsk
 Duration = timedelta | float  # a number is seconds
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_PROVIDERS = ("anthropic", "google", "gemini", "bedrock")
 
 
 def check_name(what: str, name: object) -> str:
@@ -86,14 +89,53 @@ class Model:
     name: str
     api: Api | None = None  # default: Responses for OpenAI itself, Chat Completions for other servers
     settings: Mapping[str, Any] = field(default_factory=dict)  # request fields, such as `temperature`
-    client: Any = field(default=None, repr=False)  # an `openai.AsyncOpenAI`, or a function that makes one
+    client: Any = field(default=None, repr=False)  # an `openai.AsyncOpenAI` or the provider's, or a function for one
     stream: bool = True
+    # "anthropic", "gemini" (or "google"), "bedrock", a Pydantic AI provider or model, or a `threadline.types.Provider`
+    provider: Any = field(default=None, repr=False)
+    per_second: float | None = None  # requests, from all workers together
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
             raise DefinitionError(f"A model needs a name, not {self.name!r}.")
         if self.api not in (None, "chat", "responses"):
             raise DefinitionError(f'`api` is "chat" or "responses", not {self.api!r}.')
+        rate = self.per_second
+        if rate is not None and (
+            isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf
+        ):
+            raise DefinitionError(f'`per_second` of model "{self.name}" must be a number above zero, not {rate!r}.')
+        if self.provider is not None and (problem := self._provider_problem()):
+            raise DefinitionError(f'Model "{self.name}" {problem}')
+
+    def _provider_problem(self) -> str | None:
+        provider = self.provider
+        if self.api:
+            return "has both `provider` and `api`, which is for the openai client. Take one out."
+        if not isinstance(self.settings, Mapping):
+            return f"needs a dict as its `settings`, not a {type(self.settings).__name__}."
+        if isinstance(provider, str):
+            choices = f"Use one of {', '.join(_PROVIDERS)}, or leave it out for OpenAI and servers like it."
+            return None if provider in _PROVIDERS else f'has the unknown provider "{provider}". {choices}'
+        if self.client is not None:
+            return "has both a provider object and a `client`. Give the client to the provider."
+        if is_pydantic_ai(provider):
+            other = getattr(provider, "model_name", self.name)
+            return None if other == self.name else f'was given Pydantic AI\'s model "{other}". Use one name for both.'
+        name, reply = getattr(provider, "name", None), getattr(provider, "reply", None)
+        if name and isinstance(name, str) and inspect.iscoroutinefunction(reply) and not isinstance(provider, type):
+            return None
+        given = f"the class {provider.__name__}" if isinstance(provider, type) else f"a {type(provider).__name__}"
+        return (
+            f"was given {given} as its provider. Give a provider's name, a Pydantic AI provider, or an object with a "
+            '`name` and an `async def reply`. An SDK\'s client goes in `client`, as in provider="anthropic", client=...'
+        )
+
+
+def is_pydantic_ai(provider: object) -> bool:
+    """Whether it is one of Pydantic AI's providers or models, which are too slow to import for `isinstance`."""
+    homes = ("pydantic_ai.providers", "pydantic_ai.models")
+    return any(kind.__module__.startswith(homes) for kind in type(provider).__mro__)
 
 
 def as_model(model: Model | str) -> Model:

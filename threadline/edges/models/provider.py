@@ -1,0 +1,116 @@
+"""`Provider`: a way to reach models other than the `openai` client, and one request through it."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from threadline.edges.models.faults import ModelFailure, failure, scrubbed
+from threadline.edges.models.wire import ReplyBuilder, Request, native_data, received_calls, sendable, with_native
+from threadline.errors import explain
+from threadline.journal.records import Api, Call, Fault, Message, Native, Reply, Usage
+from threadline.journal.values import clean, plain
+from threadline.logic.programs.options import Model
+
+# Release 1.0 can't read a third value of `Native.api`. No model has this name, so it never sends such data anywhere.
+_FILED_UNDER: tuple[Api, str] = ("chat", "")
+
+_SECRET_VARIABLE = re.compile(r"(KEY|KEY_ID|TOKEN|SECRET|PASSWORD)$|BEARER_TOKEN")
+
+
+@dataclass(frozen=True)
+class ProviderReply:
+    """One whole answer from a provider.
+
+    calls: an id that is empty or repeated is replaced.
+    usage: with no `cost`, the price list's for the model's name, or else unknown.
+    native: JSON to keep with the message, such as signatures. Later requests to the same provider and model have
+        it as `message.native.data`, unless the message was edited.
+    model: as the provider reported it.
+    window: the model's context window in tokens. Default: the price list's.
+    refused: the text is a refusal.
+    """
+
+    text: str = ""
+    calls: Sequence[Call] = ()
+    usage: Usage | None = None
+    native: Any = None
+    model: str | None = None
+    window: int | None = None
+    refused: bool = False
+
+
+class Provider(Protocol):
+    """What `Model(provider=...)` takes. If it has `secrets`, those strings are kept out of recorded errors."""
+
+    @property
+    def name(self) -> str:
+        """The spans' `gen_ai.provider.name`."""
+
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> ProviderReply:
+        """Make one attempt, and give `on_text` each piece of the text if it comes in pieces.
+
+        Raise `ModelFailure` to say what could cure a failure. Any other exception is retried.
+        """
+
+
+async def ask(provider: Provider, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+    owner = [provider.name, request.model.name]
+    shown = dataclasses.replace(request, messages=[_shown(message, owner) for message in sendable(request.messages)])
+    try:
+        return _recorded(await provider.reply(shown, ReplyBuilder(on_text).write), owner)
+    except ModelFailure as failed:
+        fault = failed.fault
+    except Exception as error:
+        fault = Fault(type=type(error).__name__, message=f'Provider "{provider.name}" failed: {explain(error)}')
+    fault = fault.model_copy(update={"provider": provider.name})
+    # Out here, so that no cause with a key is chained.
+    raise ModelFailure(scrubbed(fault, [*secrets_near(request.model), *getattr(provider, "secrets", ())]))
+
+
+def secrets_near(model: Model) -> Iterator[str]:
+    """What may be a credential, in the environment and in the model's headers."""
+    yield from (value.strip() for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
+    if isinstance(headers := model.settings.get("extra_headers"), dict):
+        for value in map(str, headers.values()):
+            yield from (value, *value.split()[-1:])  # with and without "Bearer"
+
+
+def _shown(message: Message, owner: list[str]) -> Message:
+    """With the provider's own native data as it gave it, and nobody else's."""
+    if message.native is None:
+        return message
+    data = native_data(message, *_FILED_UNDER) or {}
+    own = Native(api=message.native.api, model=owner[1], data=data["data"]) if data.get("for") == owner else None
+    return message.model_copy(update={"native": own})
+
+
+def _recorded(given: object, owner: list[str]) -> Reply:
+    from threadline.edges.models.prices import Host
+
+    try:
+        if not isinstance(given, ProviderReply):
+            raise TypeError(f"it is a {type(given).__name__}, not a threadline.types.ProviderReply")
+        if not isinstance(given.text, str):
+            raise TypeError(f"its text is a {type(given.text).__name__}")
+        calls = received_calls((call.id, call.name, call.arguments) for call in given.calls)
+        message = Message(role="assistant", content=clean(given.text), tool_calls=calls)
+        if given.native is not None:
+            message = with_native(message, *_FILED_UNDER, {"for": owner, "data": plain(given.native)})
+        names, usage = (clean(given.model or owner[1]), owner[1]), given.usage or Usage(cost=None)
+        if "cost" not in usage.model_fields_set:  # its default is 0, which would pass for free
+            counts = usage.model_dump() | {"input_tokens_details": {"cached_tokens": usage.cached_tokens}}
+            usage = usage.model_copy(update={"cost": Host(None).usage({"usage": counts}, *names).cost})
+        return Reply(
+            message=message,
+            usage=usage,
+            model=names[0],
+            provider=owner[0],
+            finish="tool_calls" if calls else "refusal" if given.refused else "stop",
+            window=given.window or Host(None).window(*names),
+        )
+    except (TypeError, ValueError, AttributeError) as error:
+        problem = f'The reply of provider "{owner[0]}" can\'t be recorded: {explain(error)}.'
+        raise failure("bad_provider", problem, "none") from None
