@@ -14,6 +14,7 @@ from tests.support import ROOT
 LAYERS = {
     "lazy": 0,
     "old_names": 0,
+    "credentials": 0,
     "errors": 0,
     "journal": 1,
     "logic": 2,

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
+from threadline.credentials import masked
+
 
 class ThreadlineError(Exception):
     """The root of the tree. The command line prints these as one message, with no traceback."""
@@ -74,7 +76,11 @@ class ForkWarning(UserWarning):
 
 
 def explain(error: BaseException) -> str:
-    """One line that says what went wrong."""
+    """One line that says what went wrong, without the credentials of any URL that it quotes."""
+    return masked(_in_words(error))
+
+
+def _in_words(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         problems = (
             f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" if problem["loc"] else problem["msg"]

@@ -11,6 +11,7 @@ from typing import Any
 
 from opentelemetry import trace
 
+from threadline.credentials import masked
 from threadline.edges import clock
 from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
@@ -174,6 +175,8 @@ class Runner:
 
 
 def _ended(prepared: Prepared, started: datetime, result: jobs.Result) -> e.Finished | e.Faulted:
+    if result.get("error"):  # a ToolError, which often quotes the exception that it was made from
+        result = result | {"value": masked(result["value"])}
     end = e.Faulted if "fault" in result else e.Finished
     entry = prepared.entry
     return end(step=entry.step, attempt=entry.attempt, started_at=started, ended_at=max(clock.now(), started), **result)
@@ -188,14 +191,14 @@ def _fault(error: BaseException) -> Fault:
 
 def _read_fault(error: BaseException) -> Fault:
     if isinstance(error, ModelFailure):
-        return error.fault
+        return error.fault.model_copy(update={"message": masked(error.fault.message)})
     if isinstance(error, Misfit | DefinitionError | ToolError):
-        return Fault(type=type(error).__name__, message=clean(str(error))[:4000], remedy="none")
+        return Fault(type=type(error).__name__, message=clean(masked(str(error)))[:4000], remedy="none")
     delay = getattr(error, "next_retry_delay", None)  # Temporal's ApplicationError says whether to retry, and when
     return Fault(
         type=type(error).__name__,
         remedy="none" if getattr(error, "non_retryable", None) is True else "retry",
         retry_after=max(delay.total_seconds(), 0) if isinstance(delay, timedelta) else None,
         message=clean(explain(error))[:4000],
-        traceback=clean("".join(traceback.format_exception(error, limit=-8)))[-4000:],
+        traceback=clean(masked("".join(traceback.format_exception(error, limit=-8))))[-4000:],
     )
