@@ -9,13 +9,15 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from threadline.errors import DefinitionError, InvalidArguments, SettingError, ThreadlineError, ToolError, explain
+from threadline.errors import DefinitionError, InvalidArguments, SettingError, ToolError, explain
 from threadline.journal.values import as_text, brief, clean, fingerprint, plain
 from threadline.logic.programs.options import Duration, Retry, as_retry, optional_seconds, seconds
 from threadline.logic.programs.tool import ApprovalRule, Tool
 
 if TYPE_CHECKING:
     import mcp
+
+    from threadline.edges.mcp_refusals import Refusal
 
 T = TypeVar("T")
 
@@ -89,7 +91,7 @@ class MCPServer:
             raise SettingError(f'{self._label} needs an extra: pip install "threadline[mcp]"') from None
         link = _Link(self._label, self._client)
         try:
-            offered = await _list_tools(await link.ready())
+            offered = await link.tools()
             self._check_names({described.name for described in offered})
             yield [self._tool(link, d) for d in offered if _option(self._include or {}, d.name, self._include is None)]
         finally:
@@ -101,10 +103,16 @@ class MCPServer:
         import mcp
         from mcp.client.streamable_http import streamable_http_client
 
+        from threadline.edges.mcp_refusals import raise_refusal
+
         async with contextlib.AsyncExitStack() as stack:
             transport: Any
             if self._remote:
-                http = httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(None, connect=30))
+                http = httpx2.AsyncClient(
+                    headers=self._headers,
+                    timeout=httpx2.Timeout(None, connect=30),
+                    event_hooks={"response": [raise_refusal]},
+                )
                 transport = streamable_http_client(
                     self._server,
                     http_client=await stack.enter_async_context(http),
@@ -134,12 +142,11 @@ class MCPServer:
         async def function(**arguments: Any) -> Any:
             context = arguments.pop(_CONTEXT, None)
             try:
-                client = await link.ready()
-            except ThreadlineError as error:
-                if idempotent:
+                return await link.call(name, arguments, context and context.idempotency_key)
+            except _NotMade as error:
+                if idempotent and error.may_pass:
                     raise
                 raise ToolError(f"The call was not made. {error}") from None  # so nobody need be asked
-            return await _call(client, name, arguments, context and context.idempotency_key)
 
         shown = re.sub(r"[^A-Za-z0-9_-]", "_", self._prefix + name)
         return Tool(
@@ -168,6 +175,21 @@ def _option(values: Mapping[str | None, T], name: str, default: T) -> T:
     return values.get(name, values.get(None, default))
 
 
+class _NotMade(SettingError):
+    """The server can't have acted on a call."""
+
+    def __init__(self, message: str, refusal: "Refusal | None" = None) -> None:
+        super().__init__(message)
+        self.may_pass = refusal is None or refusal.status == 429
+        self.next_retry_delay = refusal.wait if refusal else None  # the runner reads this
+
+
+def _refusal(error: BaseException | None) -> "Refusal | None":
+    from threadline.edges.mcp_refusals import refusal_in
+
+    return refusal_in(error)
+
+
 class _Link:
     """A connection that is made again when it is found dead.
 
@@ -181,6 +203,35 @@ class _Link:
         self._release = asyncio.Event()
         self._lock = asyncio.Lock()
 
+    async def tools(self) -> list["mcp.Tool"]:
+        import mcp
+
+        client = await self.ready()
+        try:
+            page = await client.list_tools()
+            tools = list(page.tools)
+            while page.next_cursor:
+                page = await client.list_tools(cursor=page.next_cursor)
+                tools += page.tools
+        except mcp.MCPError as error:
+            raise SettingError(f"{self._label} doesn't list its tools ({_refusal(error) or error.message}).") from None
+        return tools
+
+    async def call(self, name: str, arguments: dict[str, Any], key: str | None) -> Any:
+        """It is sent a second time only if it was refused by a server that has restarted since `ready`."""
+        import mcp
+
+        client, resent = await self.ready(), False
+        while True:
+            try:
+                return await _call(client, name, arguments, key)
+            except mcp.MCPError as error:
+                if not (refusal := _refusal(error)):
+                    raise
+            if resent or not refusal.may_be_restart or (fresh := await self.ready()) is client:
+                raise _NotMade(f"{self._label} refused it ({refusal}).", refusal)
+            client, resent = fresh, True
+
     async def ready(self) -> "mcp.Client":
         """A client whose server just answered. A call sent to a dead one would have an unknown outcome."""
         import mcp
@@ -189,10 +240,11 @@ class _Link:
             try:
                 await client.list_tools()  # the protocol no longer has a ping
                 return client
-            except (mcp.ConnectionClosedError, mcp.SessionNotFoundError):
-                pass
+            except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
+                if (refusal := _refusal(error)) and not refusal.may_be_restart:
+                    raise _NotMade(f"{self._label} refuses requests ({refusal}).", refusal) from None
             except mcp.MCPError as error:
-                raise ThreadlineError(f"{self._label} is not answering: {error.message}") from None
+                raise _NotMade(f"{self._label} is not answering: {error.message}") from None
         async with self._lock:
             if self._client is None or self._client is client:
                 await self.close()
@@ -210,8 +262,10 @@ class _Link:
         await self.close()
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        cause = error and (getattr(error, "message", None) or explain(error))
-        raise SettingError(f"{self._label} can't be reached ({cause}). Check its command or URL, and its log.")
+        if (refusal := _refusal(error)) and not refusal.may_be_restart:
+            raise _NotMade(f"{self._label} refuses to connect ({refusal}). Check its `headers`.", refusal)
+        cause = refusal or (error and (getattr(error, "message", None) or explain(error)))
+        raise _NotMade(f"{self._label} can't be reached ({cause}). Check its command or URL, and its log.")
 
     async def _hold(self, opened: "asyncio.Future[None]") -> None:
         try:
@@ -230,15 +284,6 @@ class _Link:
             await asyncio.wait([holder])
             if not holder.cancelled():
                 holder.exception()  # how a dead connection ended is of no more use
-
-
-async def _list_tools(client: "mcp.Client") -> list["mcp.Tool"]:
-    page = await client.list_tools()
-    tools = list(page.tools)
-    while page.next_cursor:
-        page = await client.list_tools(cursor=page.next_cursor)
-        tools += page.tools
-    return tools
 
 
 async def _call(client: "mcp.Client", name: str, arguments: dict[str, Any], key: str | None) -> Any:
