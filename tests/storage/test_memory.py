@@ -10,7 +10,7 @@ from tests.support import cli, cli_json
 from threadline import Client
 from threadline.edges.devserver.processes import free_port
 from threadline.edges.memory.embeddings import EmbeddingFailed
-from threadline.edges.memory.matching import matcher, words
+from threadline.edges.memory.matching import matcher
 from threadline.edges.store.cipher import new_key
 from threadline.errors import MemoryConflict, Refused
 
@@ -139,11 +139,6 @@ async def test_search_by_meaning_under_encryption_catches_up_on_what_has_no_vect
 )
 def test_filters(filter, matches):
     assert matcher(filter)({"n": 1, "on": True, "name": "b", "deep": {"x": 2}}) is matches
-
-
-def test_words_meet_across_endings_and_scripts():
-    assert words("Allergies, invoiced, ADDRESSES") == words("allergy invoice address")
-    assert set(words("电话")) < set(words("喜欢电话联系"))
 
 
 async def test_bad_input_is_refused_and_writes_nothing(offline):

@@ -1,7 +1,9 @@
-"""Counts, durations and verdicts in words, for messages, the terminal and the web page."""
+"""Counts, durations and verdicts in words, for messages, the terminal and the web page. And text as searches see it."""
 
 import re
+import unicodedata
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,6 +29,36 @@ _UNITS = (
     _Unit(1, "s", "s", "seconds"),
 )
 _TYPED_UNITS = {unit.letter: unit.seconds for unit in _UNITS} | {"w": 7 * 86400}
+
+# Letters that people type for one another, and that Unicode doesn't decompose.
+_SAME_LETTER = {
+    **dict(zip("ıłøđðħ", "iloddh", strict=True)),
+    "æ": "ae",
+    "œ": "oe",
+    "þ": "th",
+    **dict(zip("ךםןףץ", "כמנפצ", strict=True)),  # Hebrew's final forms
+    **dict(zip("ٱىیکة", "اييكه", strict=True)),  # Arabic and Persian
+    **{chr(code): chr(code - 0x60) for code in range(0x30A1, 0x30F7)},  # katakana as hiragana
+    **dict.fromkeys("\u0640\u00ad\u200d\u2060", ""),  # what only stretches, hyphenates or joins
+    **dict.fromkeys(map(chr, range(0xFE00, 0xFE10)), ""),  # variation selectors
+}
+_SPELLING_MARK = re.compile("[\u0900-\u109f\u1780-\u17ff\u3099\u309a]")  # of South and South-East Asia, and of kana
+_NUKTA = 7  # the combining class of a dot that Indian scripts often leave out
+
+
+def folded(text: str) -> str:
+    """Without case, accents, width or the choice of normal form."""
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", "".join(map(_folded_character, decomposed)))
+
+
+@lru_cache(maxsize=65536)
+def _folded_character(char: str) -> str:
+    if (mark := unicodedata.combining(char)) and (mark == _NUKTA or not _SPELLING_MARK.match(char)):
+        return ""
+    return str(unicodedata.decimal(char)) if char.isdecimal() else _SAME_LETTER.get(char, char)
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,18 +1,12 @@
-"""How words and filters match a memory."""
+"""What a search sees of a memory, and how a filter matches one."""
 
 import operator
-import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
 from threadline.edges.memory.values import as_value
 from threadline.errors import Refused
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han put no spaces between words
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
-_ENDING = re.compile(r"(?<=\w{3})(ies|ied|ing|ed|es|(?<!s)s|e|y)$")
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS = ("$eq", "$ne", "$in", *_ORDERS)
 
@@ -32,18 +26,6 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(item)
     elif value is not None:
         yield str(value)
-
-
-def words(text: str) -> list[str]:
-    """Without case, accents or the commonest English endings."""
-    if not text.isascii():
-        text = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
-    return list(map(_stem, _WORD.findall(text.casefold())))
-
-
-@lru_cache(maxsize=65536)
-def _stem(word: str) -> str:
-    return _ENDING.sub("", word)
 
 
 def matcher(filter: Mapping[str, Any] | None) -> Callable[[Any], bool]:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from threadline.edges import clock
 from threadline.edges.memory.embeddings import Embedder
-from threadline.edges.memory.matching import text_of, words
+from threadline.edges.memory.matching import text_of
+from threadline.edges.memory.terms import terms
 from threadline.edges.store.memories import Memories, Saved, Vector
 from threadline.logic.programs.context import MemoryItem
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 _MAX_CACHED = 250_000  # memories over all indexes, beyond which the least recently searched go
 _MAX_INDEXES = 1000
-_BATCH = 64  # texts in one request for embeddings
+_BATCH = 64  # texts that are embedded, and saved, at a time
 
 Ranking = Iterable[tuple[int, float | None]]  # positions and scores, best first
 
@@ -146,14 +147,14 @@ class _Words:
 
     def add(self, position: int, row: Saved) -> None:
         if row.key is not None:
-            found = words(text_of(row.key, row.value))
+            found = terms(text_of(row.key, row.value))
             self._lengths[position] = len(found)
             for word, count in Counter(found).items():
                 self._postings[word][position] = count
 
     def remove(self, position: int, row: Saved) -> None:
         if self._lengths.pop(position, None):
-            for word in set(words(text_of(row.key or "", row.value))):
+            for word in set(terms(text_of(row.key or "", row.value))):
                 del self._postings[word][position]
                 if not self._postings[word]:
                     del self._postings[word]
@@ -162,7 +163,7 @@ class _Words:
         scores: defaultdict[int, float] = defaultdict(float)
         lengths = self._lengths
         per_word = 0.9 * len(lengths) / (sum(lengths.values()) or 1)  # k1 = 1.2 and b = 0.75
-        for word in dict.fromkeys(words(query)):
+        for word in dict.fromkeys(terms(query, asked=True)):
             holders = self._postings.get(word, {})
             weight = 2.2 * math.log(1 + (len(lengths) - len(holders) + 0.5) / (len(holders) + 0.5))
             for position, count in holders.items():

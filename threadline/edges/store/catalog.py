@@ -1,9 +1,8 @@
 """Listings across sessions, from the summary that is saved with each checkpoint. None reads a journal."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Row
@@ -12,8 +11,11 @@ from threadline.journal import formats
 from threadline.journal.values import dumps
 from threadline.logic.state import State
 from threadline.logic.views import SessionAsk, SessionView, summary
+from threadline.logic.words import folded
 
 _COLUMNS = "SELECT id, program, status, created_at, summary FROM sessions"
+_NOT_ASCII = {"sqlite": "id GLOB '*[^ -~]*'", "postgresql": "id ~ '[^ -~]'"}
+_SEARCHED = 2000  # rows at a time
 
 
 class Catalog:
@@ -39,17 +41,27 @@ class Catalog:
         limit: int = 50,
     ) -> list[SessionView]:
         """Newest first. `after` is the last id of the page before, and `search` is part of an id."""
-        pattern = search and "%" + search.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
-        wanted: dict[str, Any] = {
-            "status = ?": status,
-            "program = ?": program,
-            "LOWER(id) LIKE ? ESCAPE '!'": pattern,
-            "(created_at, id) < (SELECT created_at, id FROM sessions WHERE id = ?)": after,
-        }
-        given = {condition: value for condition, value in wanted.items() if value}
+        wanted = {"status = ?": status, "program = ?": program}
+        if not search:
+            return [self._view(row) for row in self._newest(wanted, after, limit)]
+        # Databases fold only ASCII alike, so they pass on every other id, to be judged here.
+        part, found = folded(search), list[Row]()
+        pattern = "%" + part.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+        wanted[f"(LOWER(id) LIKE ? ESCAPE '!' OR {_NOT_ASCII[self._db.dialect]})"] = pattern
+        size = limit
+        while len(found) < limit:
+            rows = self._newest(wanted, after, size)
+            found += [row for row in rows if part in folded(row[0])]
+            if len(rows) < size:
+                break
+            after, size = rows[-1][0], _SEARCHED
+        return [self._view(row) for row in found[:limit]]
+
+    def _newest(self, wanted: Mapping[str, str | None], after: str | None, limit: int) -> list[Row]:
+        older = {"(created_at, id) < (SELECT created_at, id FROM sessions WHERE id = ?)": after}
+        given = {condition: value for condition, value in {**wanted, **older}.items() if value}
         where = f"WHERE {' AND '.join(given)}" if given else ""
-        rows = self._db.query(f"{_COLUMNS} {where} ORDER BY created_at DESC, id DESC LIMIT ?", (*given.values(), limit))
-        return [self._view(row) for row in rows]
+        return self._db.query(f"{_COLUMNS} {where} ORDER BY created_at DESC, id DESC LIMIT ?", (*given.values(), limit))
 
     def asks(self, limit: int | None = None) -> list[SessionAsk]:
         """The open asks of the `limit` oldest sessions that have any, oldest ask first."""
