@@ -12,6 +12,8 @@ from tests.support import ROOT, cli, cli_json, entries, notes, until
 from threadline.errors import Refused
 from threadline.journal.formats import FORMATS
 
+THREAD_ID = "langsmith.metadata.thread_id"
+
 # Short histories, so that sessions also continue as new under one release and go on under the other.
 APP = """
     from tests.compatibility.ledger import form, payer
@@ -45,10 +47,18 @@ def releases(released, deploy, model, tmp_path):
     return {"released": Release(released, deploy, tmp_path), "today": Release(ROOT, deploy, tmp_path)}
 
 
+def without_thread_ids(value):
+    """The release gave one only to a trace's root."""
+    if isinstance(value, list):
+        kept = (item for item in value if not isinstance(item, dict) or item.get("key") != THREAD_ID)
+        return list(map(without_thread_ids, kept))
+    return {key: without_thread_ids(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
 async def assert_both_read_the_same(releases, session):
     for command in ("show", "history", "trace", "verify"):
         old, new = await asyncio.gather(*(release.json(command, session) for release in releases.values()))
-        assert old == new
+        assert without_thread_ids(old) == without_thread_ids(new)
     assert new["findings"] == [] and new["in_history"] == new["checkpoints"]
 
 

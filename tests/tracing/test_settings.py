@@ -93,3 +93,12 @@ def test_reading_a_trace_loads_no_exporting_package():
         "print(sorted({'opentelemetry', 'grpc', 'requests', 'google.protobuf'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("value", "least", "most"),
+    [("", 10, 10), ("10", 10, 10), ("2.5", 2.5, 2.5), ("500", 0.5, 500), ("1000", 1, 1), ("0", None, None)],
+)
+def test_a_timeout_is_read_in_the_unit_that_makes_sense(given, value, least, most):
+    given(ENDPOINT="http://127.0.0.1:4318", TIMEOUT=value)
+    assert (settings.destination().timeout, settings.destination().max_timeout) == (least, most)

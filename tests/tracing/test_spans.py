@@ -151,6 +151,19 @@ def test_a_sub_agent_nests_in_each_leg_that_it_worked_in():
     assert named(spans, "invoke_agent support")[1].attributes["threadline.total.cost"] == 0.5
 
 
+def test_a_threads_usage_adds_up_once_over_agents_retries_and_calls_in_steps():
+    nested = Journal().send().fail("model", "length", usage=reply().usage).advance(seconds=60)
+    nested.say("", ("clerk", {"request": "Refund"})).say("", "refund").signal("approve", ask="a1")
+    nested.finish("refund", value="done").say("Done.").say("Refunded.").chat()
+    for journal in (nested, joke()):
+        for spans in (journal.spans(), journal.spans(per_turn=True)):
+            assert {span.attributes["langsmith.metadata.thread_id"] for span in spans} == {journal.id}
+            for count in ("input_tokens", "output_tokens"):
+                calls = sum(span.attributes.get(f"gen_ai.usage.{count}", 0) for span in spans)
+                legs = sum(span.attributes.get(f"threadline.total.{count}", 0) for span in spans if span.role == "leg")
+                assert calls == legs == getattr(journal.state.usage, count) > 0
+
+
 def test_a_hook_that_runs_during_a_pause_hangs_from_the_root():
     hooked = Agent("support", model="big", tools=[refund], on_ask=lambda notice: None)
     journal = Journal(program=hooked).send().say("", "refund").finish("opened")

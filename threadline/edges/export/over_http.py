@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from threadline.edges.export.settings import Destination
-from threadline.edges.export.transport import Answer, Verdict, accepted
+from threadline.edges.export.transport import Answer, Timeout, Verdict, accepted
 from threadline.edges.retry_after import retry_after
 
 _VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused", 500: "failed"}
@@ -17,6 +17,7 @@ _VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused",
 class HttpTransport:
     def __init__(self, destination: Destination) -> None:
         self._to = destination
+        self._timeout = Timeout(destination.timeout, destination.max_timeout)
         self._session = requests.Session()
         self._session.headers.update({"user-agent": "threadline", **destination.headers})
         json = destination.protocol == "http/json"
@@ -33,11 +34,13 @@ class HttpTransport:
             response = self._session.post(
                 self._to.endpoint,
                 data=gzip.compress(body, 3, mtime=0) if self._to.gzip else body,
-                timeout=self._to.timeout,
+                timeout=self._timeout.seconds,
                 verify=self._to.certificate or True,
                 allow_redirects=False,
             )
         except OSError as error:
+            if isinstance(_innermost(error), TimeoutError):
+                self._timeout.ran_out()
             return Answer("unavailable", _cause(error))
         status, content_type = response.status_code, response.headers.get("content-type", "")
         if not 200 <= status < 300:
@@ -62,9 +65,14 @@ class HttpTransport:
         self._session.close()
 
 
-def _cause(error: BaseException) -> str:
-    """The innermost error. The outer ones quote the URL, which can hold a secret."""
+def _innermost(error: BaseException) -> BaseException:
     while inner := error.__cause__ or error.__context__:
         error = inner
+    return error
+
+
+def _cause(error: BaseException) -> str:
+    """The outer errors quote the URL, which can hold a secret."""
+    error = _innermost(error)
     name = type(error).__name__
     return name if isinstance(error, requests.RequestException) else f"{name}: {error}"

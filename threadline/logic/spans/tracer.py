@@ -299,14 +299,13 @@ class Tracer:
         attributes: dict[str, Value] = {
             "session.id": session.id,
             "gen_ai.conversation.id": session.id,
+            "langsmith.metadata.thread_id": session.id,  # it leaves a span without one out of the thread's totals
             "threadline.role": builder.role,
             "threadline.program": self._program,
             "threadline.checkpoint": seq,
         }
         if span.turn:
             attributes["threadline.turn"] = span.turn
-        if span.parent is None:
-            attributes["langsmith.metadata.thread_id"] = session.id
         attributes.update((key, value) for key, value in builder.attributes.items() if value is not None)
         self._spans.append(
             Span(
