@@ -9,6 +9,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 from tests.providers.servers import KEY, SESSION_TOKEN, Fails, Says, signature
+from threadline import Agent, Model
+from threadline.errors import DefinitionError
+from threadline.testing import worker
 from threadline.types import Call, Message, ModelFailure, ToolSpec
 
 HELLO = Message(role="user", content="Hello")
@@ -165,6 +168,23 @@ async def test_a_refused_signature_is_left_out_next_time_but_a_wrong_thinking_se
     own = signature("gemini", api.model) if api.provider == "gemini" else signature(api.provider, api.model, "Hm.")
     stale = Message.model_validate_json(said.model_dump_json().replace(own, signature("stale")))
     assert (await fault_of(ask(api, HELLO, stale, HELLO))).remedy == "bare"
+
+
+async def test_reasoning_in_tags_is_neither_streamed_nor_recorded_as_the_answer(api, ask):
+    api.script, pieces = [Says(["<think>Let me", " see.</think>\nI will", " pay."], thinking="Hm."), Says("Bye")], []
+    said = (await ask(api, HELLO, on_text=pieces.append)).message
+    await ask(api, HELLO, said, HELLO)
+    assert said.content == "".join(pieces) == "I will pay." and '"I will pay."' in json.dumps(api.requests[-1])
+
+
+async def test_a_session_asks_again_after_an_empty_reply_and_trims_after_an_overflow(apis, env, sid):
+    api, agent = apis["anthropic"], Agent("helper", model=Model(apis["anthropic"].model, provider="anthropic"), retry=1)
+    too_long = Fails(400, api.invalid, "input length and `max_tokens` exceed context limit: 197000 + 64000 > 200000")
+    api.script = [Says(), Says(thinking="Hm."), Says("word " * 500), too_long, Says("Short.")]
+    async with worker(agent) as client:
+        replies = [(await client.session(sid, agent).send(text)).reply for text in ("One", "Two", "Three")]
+    assert (replies, api.refusals) == (["", "word " * 500, "Short."], [])
+    assert [len(body["messages"]) for body in api.requests] == [1, 1, 3, 5, 1]
 
 
 async def test_an_image_is_sent_in_the_providers_form(api, ask):
@@ -330,17 +350,14 @@ def own_provider(api):
     return kind(**{argument: own_client(api)})
 
 
-@pytest.mark.parametrize("given", ["environment", "client", "provider", "model"])
+@pytest.mark.parametrize("given", ["environment", "client", "provider"])
 async def test_however_it_is_configured_the_sdk_does_not_retry_and_no_credential_is_recorded(
     api, ask, given, monkeypatch
 ):
-    from pydantic_ai.models import infer_model
-
     options = {
         "environment": dict,
         "client": lambda: {"client": lambda: own_client(api)},
         "provider": lambda: {"provider": own_provider(api)},
-        "model": lambda: {"provider": infer_model(f"{(made := own_provider(api)).name}:{api.model}", lambda _: made)},
     }[given]()
     if given != "environment":  # so that the secrets are known from the client alone
         for name in ("ANTHROPIC_API_KEY", "GEMINI_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"):
@@ -351,6 +368,17 @@ async def test_however_it_is_configured_the_sdk_does_not_retry_and_no_credential
     fault = await fault_of(ask(api, HELLO, **options))
     assert (fault.remedy, len(api.requests)) == ("retry", 1) and "Can't serve [key] now." in fault.message
     assert (await ask(api, HELLO, **options)).message.content == "Hi"
+
+
+async def test_a_pydantic_ai_model_brings_its_own_settings_and_must_have_the_same_name(apis, ask):
+    from pydantic_ai.models.anthropic import AnthropicModel
+
+    api = apis["anthropic"]
+    api.script, own = [Says("Hi")], AnthropicModel(api.model, provider=own_provider(api), settings={"max_tokens": 99})
+    await ask(api, HELLO, provider=own)
+    assert api.requests[0]["max_tokens"] == 99
+    with pytest.raises(DefinitionError, match="Use one name for both"):
+        Model("claude-other", provider=own)
 
 
 async def test_a_boto3_client_keeps_its_retries_for_the_applications_own_calls(apis, ask):

@@ -120,11 +120,9 @@ async def test_retries_fallbacks_summaries_and_calls_inside_steps_each_take_a_tu
 @pytest.mark.store("postgresql")
 async def test_worker_processes_share_one_rate_and_a_killed_one_holds_nothing(deploy, client, model, sid):
     source = """
-        import os
-        from threadline import Agent, Model, Threadline
+        from threadline import Agent, Model
 
-        limited = Model("gpt-5.4-mini", per_second=5, settings={"user": str(os.getpid())})
-        plugin = Threadline(Agent("helper", model=limited, retry=1), recover_within=3)
+        helper = Agent("helper", model=Model("gpt-5.4-mini", per_second=5), retry=1)
     """
     queues = [client.task_queue, f"{client.task_queue}-other"]  # so that both are sure to have work
     workers = await asyncio.gather(
@@ -135,9 +133,11 @@ async def test_worker_processes_share_one_rate_and_a_killed_one_holds_nothing(de
     with closing(await connect(task_queue=queues[1])) as other:
         kept = [client.session(f"{sid}-{n}", "helper") for n in range(8)]
         lost = [other.session(f"{sid}-other-{n}", "helper") for n in range(12)]
+        await asyncio.gather(kept[0].send("Load the SDK"), lost[0].send("Load the SDK"))
+        arrived.clear()
         began = time.monotonic()
         await asyncio.gather(*(session.send("Hello", wait=False) for session in kept + lost))
-        await until(lambda: len(model.requests) >= 10 and len({r.body["user"] for r in model.requests}) == 2)
+        await until(lambda: len(arrived) >= 12)
         workers[1].kill()
         assert [view.reply for view in await asyncio.gather(*(session.wait() for session in kept))] == ["Hi"] * 8
 

@@ -13,6 +13,7 @@ from threadline.errors import explain
 from threadline.journal.records import Api, Call, Fault, Message, Native, Reply, Usage
 from threadline.journal.values import clean, plain
 from threadline.logic.programs.options import Model
+from threadline.logic.thinking import split_thought
 
 # Release 1.0 can't read a third value of `Native.api`. No model has this name, so it never sends such data anywhere.
 _FILED_UNDER: tuple[Api, str] = ("chat", "")
@@ -96,7 +97,7 @@ def _recorded(given: object, owner: list[str]) -> Reply:
         if not isinstance(given.text, str):
             raise TypeError(f"its text is a {type(given.text).__name__}")
         calls = received_calls((call.id, call.name, call.arguments) for call in given.calls)
-        message = Message(role="assistant", content=clean(given.text), tool_calls=calls)
+        message = Message(role="assistant", content=split_thought(clean(given.text))[1], tool_calls=calls)
         if given.native is not None:
             message = with_native(message, *_FILED_UNDER, {"for": owner, "data": plain(given.native)})
         names, usage = (clean(given.model or owner[1]), owner[1]), given.usage or Usage(cost=None)

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from pydantic_ai import messages as ai
@@ -92,7 +91,9 @@ def _restored(parts: list[Json], text: str, calls: Iterator[ai.ToolCallPart]) ->
             yield ai.ThinkingPart(part["thinking"], **fields)
         elif "text" not in part:
             yield dataclasses.replace(next(calls), **fields)
-        elif (piece := blank + text[slice(*part["text"])]).strip() or "provider_details" in fields:
+        elif (
+            piece := blank + text[slice(*(max(len(text) - back, 0) for back in part["text"]))]
+        ).strip() or "provider_details" in fields:
             blank = ""
             yield ai.TextPart(piece, **fields)
         else:
@@ -103,7 +104,7 @@ def received(response: ai.ModelResponse) -> tuple[str, list[Call], Json | None]:
     """The text, the calls, and what must go back with them. That holds where its text is, not a second copy."""
     text, calls, parts = "", [], []
     for part in response.parts:
-        kept: dict[str, Any] = {name: value for name in _PART_FIELDS if (value := getattr(part, name, None))}
+        kept: Json = {name: value for name in _PART_FIELDS if (value := getattr(part, name, None))}
         if isinstance(part, ai.TextPart):
             start, text = len(text), text + clean(part.content)
             parts.append(kept | {"text": [start, len(text)]})
@@ -113,6 +114,9 @@ def received(response: ai.ModelResponse) -> tuple[str, list[Call], Json | None]:
             arguments = part.args if part.args and isinstance(part.args, str) else dumps(plain(part.args or {}))
             calls.append(Call(id=part.tool_call_id, name=part.tool_name, arguments=clean(arguments)))
             parts.append(kept)
+    for kept in parts:
+        if "text" in kept:  # counted from the end, since reasoning that the text begins with is cut off
+            kept["text"] = [len(text) - index for index in kept["text"]]
     if not any(part.keys() - {"text", "provider_name"} for part in parts):
         return text, calls, None
     # Anthropic's note that it dropped stale thinking, which spares the next request a refusal.
