@@ -223,6 +223,17 @@ async def test_schemas_that_are_no_plain_object_reach_openai(send, client_for, s
     assert '"array"' in scripted.requests[-1].instructions
 
 
+async def test_a_schema_that_is_not_enforced_is_given_in_words_for_that_request_alone(send, client_for, scripted):
+    def one_schema(request):
+        return "Tree" in str(request.body.get("response_format")) and HttpError(400, "Invalid schema: not permitted")
+
+    client = client_for(OPENAI)
+    for output, settings in [(Tree, {}), (Total, {}), (Total, {"response_format": None})]:
+        await send(one_schema, Model("gpt-5.4-mini", "chat", settings, client), output=output.model_json_schema())
+    forms = [("response_format" in sent.body, bool(sent.instructions)) for sent in scripted.requests]
+    assert forms == [(True, False), (False, True), (True, False), (False, True)]
+
+
 async def test_no_request_holds_an_empty_message(ask, api, scripted):
     model = Model("m", api)
     thought_only = (await ask(Answer(" ", reasoning="Hm.", fields={"phase": "final_answer"}), model)).message

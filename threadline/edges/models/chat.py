@@ -61,7 +61,7 @@ def _stand_in_for_reasoning(replies: list[Json], profile: Profile) -> None:
     """Some servers want their own reasoning back with each call, and another model's calls have none."""
     calling = [reply for reply in replies if "tool_calls" in reply]
     for reply in replies if calling and profile.reasoned_calls else ():
-        reply["reasoning_content"] = reply.get("reasoning_content") or " "
+        reply["reasoning_content"] = reply.get("reasoning_content") or reply.get("reasoning") or " "
     for reply in calling if profile.signed_calls else ():
         first = reply["tool_calls"][0]
         if not _SIGNED.search(str([list(reply), first | {"function": None}])):

@@ -100,7 +100,8 @@ class Exchange:
                     raise self._refused(refusal) from None
                 tried.append(row)
                 self._profile, self._builder = adjusted(self._profile, [row]), self._make_builder(self._on_text)
-        self._learned[:] = [row for row in self._learned if row not in tried] + tried
+        self._learned[:] = [row for row in self._learned if row not in tried]
+        self._learned += (row for row in tried if row.lasting)
         return await self._whole_reply()
 
     def _made(self, profile: Profile) -> tuple[Json, set[str]]:

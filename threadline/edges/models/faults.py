@@ -14,7 +14,7 @@ from threadline.journal.values import as_text, brief, clean, plain
 # No small library keeps these wordings. They cover those that LiteLLM and the pi agent toolkit list.
 _WINDOW = r"(context[_ ](length|window|size|limit)|max(imum)?[_ ](allowed )?(model|prompt|input|seq(uence)?)[_ ]len)"
 _TOO_LONG = re.compile(
-    rf"(exceed|(longer|greater|larger|more) than|too (long|large) for|over(flow)?s? the|reach|fit).{{0,60}}{_WINDOW}"
+    rf"(exceed|(longer|greater|larger|more) than|too (long|large) for|over(flow)?s? the|reach|\bfit).{{0,60}}{_WINDOW}"
     rf"|{_WINDOW}.{{0,30}}(exceed|overflow|too (long|small)|is full)"
     rf"|{_WINDOW}\w* (is|of) (only )?\d|maximum context (length|limit)"
     r"|context.?(window.?exceeded|overflow)|request_too_large|too large for model"

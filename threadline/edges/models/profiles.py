@@ -33,14 +33,15 @@ class Profile:
 
 @dataclass(frozen=True)
 class Row:
-    """Traits, and the signs that call for them. Each sign is a pattern."""
+    """Traits, and the signs that call for them. Each sign is a pattern, and any one is enough."""
 
     traits: dict[str, Any]
-    host: str = ""  # the price list's name for the host, or a part of its URL
-    model: str = ""  # the model's name, behind a gateway or on a server of one's own; with `at`, there instead
-    at: str = r"^(openrouter)? "
+    host: str = ""  # sought in the price list's name for the host (if any), a space and the URL
+    model: str = ""  # the model's name
+    at: str = r"^(openrouter)? "  # the hosts where that name counts: by default gateways and unknown ones
     refusal: str = ""  # an error's text, which tells where neither name does
     fingerprint: str = ""  # a reply's `system_fingerprint`
+    lasting: bool = True  # the refusal is about the server, and not just about one request
 
 
 def _refuses(field: str) -> str:
@@ -101,6 +102,7 @@ TABLE = (
     ),
     Row({"output_caps": _NEW_CAP_FIRST[:1]}, refusal=_refuses("max_tokens") + r"|use .max_completion_tokens"),
     Row({"output_caps": _NEW_CAP_FIRST[1:]}, refusal=_refuses("max_completion_tokens")),
+    Row({"output": "words"}, refusal=r"invalid (json.)?schema(?! for function)", lasting=False),
     Row({"output": "words"}, refusal=_refuses("response.format|json.schema|json.mode|structured.output")),
     Row({"usage_option": False}, refusal=_refuses("stream_options")),
     Row({"signed_calls": False, "reasoned_calls": False}, refusal=_refuses("extra_content|reasoning_content")),

@@ -164,6 +164,8 @@ def output_mode(request: Request, profile: Profile) -> Json | None:
     """The format to hold the reply to. On most servers any format rules out calls."""
     if not request.output or profile.output == "words" or (request.tools and profile.output != "native"):
         return None
+    if request.model.settings.get("response_format", True) is None:
+        return None
     schema = unreferenced(request.output)
     if schema.get("type") != "object" and profile.output != "schema":
         return None
