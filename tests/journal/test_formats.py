@@ -12,7 +12,7 @@ from tests.compatibility.next_release import NEXT
 from tests.journal.test_readers import TYPES
 from tests.support import ROOT
 from threadline.errors import DamagedJournal, NewerFormat
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import (
     Checkpoint,
     EncodedCheckpoint,
@@ -46,6 +46,7 @@ def test_whatever_was_added_since_the_first_release_belongs_to_a_format():
     added = [feature for format in FORMATS.values() for feature in format.adds]
     whole = [feature for feature in added if "=" not in feature]  # a new record or field covers its own parts
     today = records.features().keys() - FIRST.keys() - {"Checkpoint.format", "Checkpoint.lost"}  # always, never stored
+    today.add(tags.FEATURE)
     assert {name for name in today if not any(re.match(rf"{re.escape(new)}[.=]", name) for new in whole)} == set(added)
 
 

@@ -15,7 +15,7 @@ class Deploys:
         for name, after in (("a", []), ("b", []), ("c", ["a", "b"])):
 
             async def step(state, *, name=name):
-                self.seen.append(state.model_dump())
+                self.note(state)
                 returned = self.returns.pop(name, None)
                 return returned(state) if callable(returned) else returned
 
@@ -23,6 +23,9 @@ class Deploys:
         self.session.world.versions[""] = {"g": graph}
         self.session.restart_worker()
         return self
+
+    def note(self, state):
+        self.seen.append(state.model_dump())
 
     def send(self, name, **payload):
         self.session.send(name, **payload)

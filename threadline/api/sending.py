@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -15,16 +15,18 @@ from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import RPC_TIMEOUT, reaching, signal_with_start
 from threadline.errors import Refused
-from threadline.journal import formats
+from threadline.journal import formats, tags
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, plain
 from threadline.logic.engine.facts import SEALED, signal_id
+from threadline.logic.typed import sent
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal, WorkflowExecutionDescription
 
 
 _RECEIPTED = ("message", "start", "edit", "fork")
+_TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
 _AT_ONCE = 8
 
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
@@ -45,6 +47,7 @@ class OutgoingSignal:
     large: dict[str, bytes]
     sent: Sent
     features: dict[str, int]  # those that it uses of formats after the first, each with its format
+    untyped: "OutgoingSignal | None" = None  # the same with its JSON alone, which is all that release 1.0 takes
 
     @classmethod
     def of(cls, name: str, by: str | None, seal: str | None = None, /, **fields: Any) -> "OutgoingSignal":
@@ -53,12 +56,20 @@ class OutgoingSignal:
         given = {key: value for key, value in fields.items() if value is not None or key == "value"}
         try:
             document = plain(given | stamp | ({"receipt": True} if name in _RECEIPTED else {}))
+            exact = next(
+                (sent.exact_form(given[key], document[key], key != "value") for key in _TYPED if key in given), None
+            )
         except ValueError as error:
             raise Refused(f"The {name} can't be sent as JSON: {error}.") from None
         if (size := len(dumps(document).encode())) > MAX_VALUE_BYTES:
             raise Refused(
                 f"The {name} is {size} bytes, and the limit is {MAX_VALUE_BYTES} (32 MiB). Send a reference to it."
             )
+        untyped = cls._packed(name, document)
+        return replace(cls._packed(name, document | {"exact": exact}), untyped=untyped) if exact else untyped
+
+    @classmethod
+    def _packed(cls, name: str, document: dict[str, Any]) -> "OutgoingSignal":
         packed, large = pack(document)
         if features := formats.newer_features(formats.signal_features(name, document)):
             packed = packed | {formats.SIGNAL_STAMP: max(features.values())}
@@ -77,7 +88,10 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
     """new: history has just been found to hold no checkpoint of the session, so no worker need look."""
 
     def prepare(namespace: str) -> str:
+        nonlocal signal
         client.store.identity.require_namespace(namespace)
+        if signal.untyped and any(w.format < tags.FORMAT for w in client.store.workers.live(head.task_queue)):
+            signal = signal.untyped
         if signal.features:
             _require_readers(client, head.task_queue, signal)
         if signal.large:

@@ -21,6 +21,8 @@ from threadline.logic.forks import repeated_effects
 from threadline.logic.programs.program import Program
 from threadline.logic.prompts import ModelInput, model_inputs
 from threadline.logic.state import State, fold
+from threadline.logic.typed.hints import Dataclass
+from threadline.logic.typed.sent import as_input
 from threadline.logic.views import CheckpointView, SessionView
 
 if TYPE_CHECKING:
@@ -88,7 +90,7 @@ class Session:
 
     async def start(
         self,
-        input: Mapping[str, Any] | BaseModel | None = None,
+        input: Mapping[str, Any] | BaseModel | Dataclass | None = None,
         *,
         message_id: str | None = None,
         pause_before: Sequence[str] | None = None,
@@ -100,9 +102,7 @@ class Session:
 
         A start whose `message_id` the session has seen is dropped.
         """
-        if isinstance(input, BaseModel):
-            input = {name: getattr(input, name) for name in input.model_fields_set}
-        given = _object("The input", {} if input is None else input)
+        given = _object("The input", {} if input is None else as_input(input))
         signal = OutgoingSignal.of(
             "start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after)
         )

@@ -367,6 +367,7 @@ class MemoryUsed(Ended):
 class Asked(Record):
     type: Literal["asked"] = "asked"
     ask: OpenAsk
+    exact: dict[str, Any] = {}  # the saved forms of arguments that would change if those shown were validated again
 
 
 class Decided(Signalled):
@@ -374,6 +375,7 @@ class Decided(Signalled):
     ask: str
     verdict: Literal["approve", "reject", "answer", "withdraw"]
     arguments: dict[str, Any] | None = None  # only where the person changed them
+    exact: dict[str, Any] = {}  # as in `Asked`, for those arguments
     reason: str | None = None
     value: Any = None
     expired: bool = False  # the deadline decided

@@ -6,11 +6,13 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from threadline.errors import NewerFormat
+from threadline.journal import tags
 from threadline.journal.records import Record
 
 Document = dict[str, Any]
 
 SIGNAL_STAMP = "$format"  # the key in a signal's payload
+_VALUE_FIELDS = ("value", "delta", "default", "default_value")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ FORMATS: dict[int, Format] = {
         adds=frozenset(
             {"Changed.delta", "Finished.delta", "WriteKept", "KeptWritesMerged", "Late"}
             | {"Finished.goto=(end of branch)", "signal resume.pause_before", "signal resume.pause_after"}
-            | {"Edited.replaces", "Finished.fields"}
+            | {"Edited.replaces", "Finished.fields", "Asked.exact", "Decided.exact", tags.FEATURE}
+            | {f"signal {name}.exact" for name in ("start", "edit", "fork", "answer", "approve")}
         )
     ),
 }
@@ -46,7 +49,7 @@ def latest() -> int:
 
 
 def features(value: object) -> Iterator[str]:
-    """Those that a record, or a collection of records, uses. Users' own values are plain JSON, and use none."""
+    """Those that a record, or a collection of records, uses. Users' own values use none but tags."""
     for record in _members(value):
         if isinstance(record, Record):
             yield (owner := type(record).__name__)
@@ -56,6 +59,8 @@ def features(value: object) -> Iterator[str]:
                     yield f"{owner}.{name}"
                     yield from (f"{owner}.{name}={choice}" for choice in _members(item)) if has_choices else ()
                     yield from features(item) if has_records else ()
+                    if name in _VALUE_FIELDS and tags.has_tags(item):
+                        yield tags.FEATURE
 
 
 def signal_features(name: str, payload: Mapping[str, Any]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Python values as plain JSON. docs/concepts.md lists the stand-ins for what JSON can't hold."""
+"""Python values as plain JSON. docs/values.md lists the stand-ins for what JSON can't hold."""
 
 import base64
 import binascii
@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import re
+from collections import deque
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -16,9 +17,9 @@ from pydantic_core import to_jsonable_python
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BYTES = "$bytes"
-_ATOMS = frozenset({str, int, float, bool, type(None)})
+ATOMS = frozenset({str, int, float, bool, type(None)})
 _MAX_BITS = 14_000  # Python refuses to print integers of more than 4,300 digits
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
 
 
 def clean(text: str) -> str:
@@ -30,8 +31,8 @@ def clean(text: str) -> str:
 
 def plain(value: object, _depth: int = 0) -> Any:
     """A copy made of JSON types alone. Raises ValueError for a value that has no such form."""
-    if _depth > _MAX_DEPTH:
-        raise ValueError(f"the value is nested more than {_MAX_DEPTH} deep, or contains itself")
+    if _depth > MAX_DEPTH:
+        raise ValueError(f"the value is nested more than {MAX_DEPTH} deep, or contains itself")
     deeper = _depth + 1
     match value:
         case None | bool():
@@ -47,8 +48,8 @@ def plain(value: object, _depth: int = 0) -> Any:
         case bytes() | bytearray() | memoryview():
             return {_BYTES: base64.b64encode(value).decode()}
         case Mapping():
-            return {_key(key): plain(item, deeper) for key, item in value.items()}
-        case list() | tuple():
+            return {key_text(key): plain(item, deeper) for key, item in value.items()}
+        case list() | tuple() | deque():
             return [plain(item, deeper) for item in value]
         case set() | frozenset():
             return sorted((plain(item, deeper) for item in value), key=dumps)
@@ -59,7 +60,7 @@ def plain(value: object, _depth: int = 0) -> Any:
     return plain(to_jsonable_python(value), deeper)
 
 
-def _key(key: object) -> str:
+def key_text(key: object) -> str:
     converted = plain(key)
     return converted if isinstance(converted, str) else dumps(converted)
 
@@ -67,7 +68,7 @@ def _key(key: object) -> str:
 def revive(value: Any) -> Any:
     """A private copy of a plain value with its bytes restored, ready for pydantic to validate."""
     if isinstance(value, list):
-        return value.copy() if _ATOMS.issuperset(map(type, value)) else [revive(item) for item in value]
+        return value.copy() if ATOMS.issuperset(map(type, value)) else [revive(item) for item in value]
     if isinstance(value, dict):
         if len(value) == 1 and isinstance(value.get(_BYTES), str):
             try:

@@ -440,6 +440,7 @@ class State:
             step.ask, step.fault = ask.id, None
             if ask.kind == "approval":
                 step.approved, step.arguments, step.differences = False, ask.arguments, ask.differences
+                step.exact = entry.exact if ask.cause == "rule" else step.exact
         elif ask.cause == "step":
             self.asking[ask.id] = self.questions.pop(0)
             self.ask_fields[ask.id] = self.asking[ask.id].fields or {}
@@ -460,7 +461,7 @@ class State:
         elif entry.verdict == "approve":
             step.approved, step.rechecked = True, False
             if entry.arguments is not None:
-                step.arguments, step.amended = entry.arguments, True
+                step.arguments, step.exact, step.amended = entry.arguments, entry.exact, True
 
     def _rechecked(self, entry: e.Rechecked, at: datetime, run: str) -> None:
         self.steps[entry.step].rechecked, self.steps[entry.step].rechecked_at = True, at

@@ -22,6 +22,7 @@ class Running:
 class Step:
     planned: Planned
     arguments: dict[str, Any] | None  # what runs: the model's, the ask's, or the approver's own
+    exact: dict[str, Any] = field(default_factory=dict)  # as in `Asked`
     attempts: int = 0
     failures: int = 0  # since the last resume, or the switch to the fallback model
     losses: int = 0  # attempts that were cut off, which don't count as failures

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
@@ -121,7 +121,7 @@ def _values_after(turn: int | None, journal: Iterable[Checkpoint]) -> dict[str, 
 
 def values(state: State) -> dict[str, Any]:
     """A graph's fields, or an agent's `messages` and `context`, as a copy that `edit` takes back."""
-    copy: dict[str, Any] = _copy(state.values)
+    copy: dict[str, Any] = tags.untagged(state.values) if state.kind == "graph" else _copy(state.values)
     if state.kind == "graph" or e.MAIN not in state.threads:
         return copy
     return {"messages": _dump(state.threads[e.MAIN].messages), "context": copy.get("context", {})}
@@ -180,7 +180,8 @@ def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]
     if isinstance(entry, e.Changed) or main is None:
         state.apply(entry, checkpoint.at, checkpoint.run)
         if isinstance(entry, e.Changed):
-            return [Change(field=entry.field, op=entry.op, value=entry.value, writer=entry.writer)]
+            value = tags.untagged(entry.value) if state.kind == "graph" and tags.has_tags(entry.value) else entry.value
+            return [Change(field=entry.field, op=entry.op, value=value, writer=entry.writer)]
         return []
     known, tools = len(main.messages), [state.steps[id].name for id in main.calls]
     state.apply(entry, checkpoint.at, checkpoint.run)

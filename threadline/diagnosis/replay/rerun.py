@@ -10,7 +10,7 @@ from threadline.diagnosis.compare import Item, item
 from threadline.diagnosis.replay.judge import Judge
 from threadline.diagnosis.replay.recording import Input, Pasts, Recording
 from threadline.diagnosis.transcript import Line, Transcript
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, Record, Usage
 from threadline.journal.values import brief, fingerprint
@@ -176,7 +176,9 @@ class Rerun:
                 except Stop as stop:
                     self._refusal = str(stop)
                     return
-            payload = {key: {name: value for name, value in values.items() if name in self.program.shape.fields}}
+            known = {name: value for name, value in values.items() if name in self.program.shape.fields}
+            # The record has them as they were saved, and so as validation left them.
+            payload = {key: tags.untagged(known), "exact": {k: tags.wrapped(tags.SAVED, v) for k, v in known.items()}}
         if payload.get("set") != {}:
             self._signal(input.name, payload, self.now)
 
@@ -184,7 +186,10 @@ class Rerun:
         answer = self._pasts.decisions(ask).popleft()
         self.now, entry = max(self.now, answer.at), answer.entry
         assert isinstance(entry, e.Decided)
-        extra = {"approve": {"arguments": entry.arguments}, "answer": {"value": entry.value}}.get(entry.verdict, {})
+        extra = {
+            "approve": {"arguments": entry.arguments, "exact": entry.exact},
+            "answer": {"value": tags.untagged(entry.value), "exact": entry.value},
+        }.get(entry.verdict, {})
         self._signal(entry.verdict, {"ask": ask.id, "reason": entry.reason, **extra}, ask.asked_at)
 
     def _give_result(self, step: Step) -> None:

@@ -4,12 +4,16 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
+from itertools import islice
 from typing import Any, TypeVar
+
+from threadline.errors import ToolError
 
 T = TypeVar("T")
 
+MAX_ITEMS = 100_000  # that one call of a generator may yield
 GIVEN_UP = "threadline has given the attempt up"  # the message of that cancellation
 IN_STEP = contextvars.ContextVar("threadline.in_step", default=False)
 
@@ -50,6 +54,37 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         if cancel.args != (GIVEN_UP,) or inspect.isawaitable(result := await future):
             raise
     return await result if inspect.isawaitable(result) else result
+
+
+async def call_through(function: Callable[..., Any], /, **kwargs: Any) -> Any:
+    """As `call`. But a generator has done nothing yet, so it is run to its end, and gives a list of what it yields."""
+
+    def drained() -> Any:
+        returned = function(**kwargs)
+        return _listed(returned) if isinstance(returned, Iterator) else returned
+
+    returned = await (call(drained) if blocks(function) else function(**kwargs))
+    if isinstance(returned, Iterator):
+        return await call(_listed, returned)
+    if not isinstance(returned, AsyncIterator):
+        return returned
+    items = []
+    async for item in returned:
+        items.append(item)
+        _check_count(items)
+        if not len(items) % 1000:  # it may never wait for anything
+            await asyncio.sleep(0)
+    return items
+
+
+def _listed(items: Iterator[Any]) -> list[Any]:
+    _check_count(listed := list(islice(items, MAX_ITEMS + 1)))
+    return listed
+
+
+def _check_count(items: list[Any]) -> None:
+    if len(items) > MAX_ITEMS:
+        raise ToolError(f"the tool yielded more than {MAX_ITEMS} items, and was stopped.")
 
 
 def contain_exits() -> None:

@@ -130,6 +130,7 @@ def _payload(item: m.SignalFact) -> Any:
 def _signal(store: Store, session: str, item: m.SignalFact, origins: Origins) -> Signal:
     name, payload, gone = item["name"], _payload(item), list[str]()
     if isinstance(payload, dict):
+        payload |= {"exact": json.loads(item["exact"])} if "exact" in item else {}
         if type(payload.get(formats.SIGNAL_STAMP)) is int:
             formats.require(payload.pop(formats.SIGNAL_STAMP), f'Session "{session}" has been sent a signal')
         try:

@@ -4,9 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
-from threadline.edges.steps.calling import call
+from threadline.edges.steps.calling import call, call_through
 from threadline.edges.steps.goto import destinations
 from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.services import AttemptServices
@@ -23,6 +21,9 @@ from threadline.logic.programs.graph import NO_DEFAULT, Ask, Goto, Graph
 from threadline.logic.programs.options import Notice, optional_seconds
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.step import Step
+from threadline.logic.typed import hints
+from threadline.logic.typed.exact import tagged
+from threadline.logic.typed.outside import own_json
 
 Result = dict[str, Any]  # fields of `Finished`
 Job = Callable[[Context, AttemptServices], Awaitable[Result]]
@@ -46,7 +47,7 @@ def _tool_job(code: Code, step: Step) -> Job:
     async def job(context: Context, services: AttemptServices) -> Result:
         given = {tool.context_parameter: context} if tool.context_parameter else {}
         try:
-            returned = await call(tool.function, **arguments, **given)
+            returned = await call_through(tool.function, **arguments, **given)
         except ToolError as error:
             return {"value": clean(str(error)), "error": True}
         value = _as_result(returned)
@@ -63,7 +64,7 @@ def _tool_job(code: Code, step: Step) -> Job:
 def _as_result(returned: object) -> Any:
     """The tool has done its work, so a value with no JSON form must not look like a failure."""
     with suppress(Exception):
-        return plain(returned)
+        return own_json(returned)
     with suppress(Exception):
         return clean(repr(returned))
     return f"the tool ran, and returned a {type(returned).__name__} that can't be written down."
@@ -75,13 +76,13 @@ def _graph_job(code: Code, step: Step) -> Job:
         if declared.agent:
             raise TypeError("the step has become an agent")
         values = fitted_values(code)  # they don't change until every step of the round has ended
-        state = graph.shape.parse(values)
+        state = graph.shape.state(values)
     fields = graph.shape.fields if code.format >= spelling.FORMAT else None  # another deploy may record the result
 
     async def job(context: Context, services: AttemptServices) -> Result:
         returned = await call(declared.function, state, *([context] if declared.takes_context else []))
         try:
-            if not graph.shape.runs_code:
+            if not graph.shape.typed.runs_code:
                 return _graph_result(graph, values, returned) | {"fields": fields}
             result: Result = await call(_graph_result, graph, values, returned)  # a validator may block
             return result | {"fields": fields}
@@ -94,13 +95,13 @@ def _graph_job(code: Code, step: Step) -> Job:
 def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object) -> Result:
     update = returned.update if isinstance(returned, Goto | Ask) else returned
     if update is not None and not isinstance(update, Mapping):
-        hint = " Return only the fields that changed." if isinstance(update, BaseModel) else ""
+        hint = " Return only the fields that changed." if hints.is_record(type(update)) else ""
         raise Misfit(f"it returned a {type(update).__name__}, not a dict, a Goto, an Ask or None.{hint}")
     result: Result = {"value": plain(update or {})}
     if (size := len(dumps(result["value"]).encode())) > MAX_VALUE_BYTES:
         raise Misfit(f"its update of {size} bytes is over the limit of {MAX_VALUE_BYTES}")
-    graph.shape.check_update(values, result["value"])
-    result["value"] = graph.shape.written_out(values, result["value"])
+    exact = {name: tagged(value, result["value"].get(name)) for name, value in (update or {}).items()}
+    result["value"] = graph.shape.written_out(values, graph.shape.simplest(values, result["value"], exact))
     if isinstance(returned, Goto):
         result["goto"] = destinations(graph, returned)
     elif isinstance(returned, Ask):
@@ -114,6 +115,8 @@ def _question(graph: Graph[Any], values: Mapping[str, Any], ask: Ask) -> Questio
     if ask.into is not None:
         graph.shape.check_known({ask.into: None})
         if has_default:
+            exact = {ask.into: tagged(ask.default, default)}
+            default = graph.shape.simplest(values, {ask.into: default}, exact)[ask.into]
             graph.shape.check_update(values, {ask.into: graph.shape.as_update(ask.into, default)})
     return Question(
         text=clean(str(ask.question)),

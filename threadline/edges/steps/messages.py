@@ -41,6 +41,7 @@ class SignalFact(TypedDict):
     text: str  # the payload, unparsed, so that no payload can fail the workflow
     key: str  # stands in for an id where the sender gave none
     at: float
+    exact: NotRequired[str]  # the payload's key of that name, from a parent that can't know which releases are live
     number: NotRequired[int]  # its place among this run's signals
     origin: NotRequired[tuple[str, int]]  # the run and the place, for one that was carried over
 

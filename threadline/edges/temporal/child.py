@@ -10,6 +10,7 @@ from temporalio import workflow
 
 from threadline.edges.steps import messages as m
 from threadline.journal.values import plain
+from threadline.logic.typed.sent import exact_form
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ async def run_session(
         key=f"{m.CALLER}{workflow.uuid4()}",
         at=workflow.time(),
     )
+    if text is None and (exact := exact_form(payload["input"], plain(payload["input"]))):
+        signal["exact"] = json.dumps(exact)
     result = await workflow.execute_child_workflow(
         program,
         m.Start(threadline=1, inbox=[signal], once=True),

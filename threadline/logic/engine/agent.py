@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from threadline.errors import explain
 from threadline.journal import entries as e
 from threadline.journal.values import clean, loads, plain
 from threadline.logic.engine import limits
 from threadline.logic.engine.draft import Draft, Stop, user_code
-from threadline.logic.programs.output import parse_output, repair_request
+from threadline.logic.programs.output import as_output, parse_output, repair_request
 from threadline.logic.thread import Thread
+from threadline.logic.typed.exact import tagged
+from threadline.logic.typed.outside import own_json
 
 
 def proceed(draft: Draft) -> None:
@@ -70,7 +72,7 @@ def _conclude(draft: Draft, id: str, thread: Thread) -> None:
     if agent.output:
         with user_code(f'Checking the answer of agent "{agent.name}" failed'):
             try:
-                output = plain(parse_output(agent.output, text))
+                answer = parse_output(agent.output, text)
             except ValidationError as error:
                 draft.emit(e.Corrected(thread=id, text=repair_request(error)))  # where `resume` goes on
                 if thread.corrections > agent.repairs:
@@ -79,7 +81,17 @@ def _conclude(draft: Draft, id: str, thread: Thread) -> None:
                         f"{agent.repairs} repairs ({clean(explain(error))})."
                     ) from None
                 return
+            output = as_output(answer, text) if id == e.MAIN else _for_caller(draft, id, answer)
     if id == e.MAIN:
         draft.emit(e.TurnEnded(output=output))
     else:
         draft.emit(e.Settled(step=id, cause="agent", value=output if agent.output else text))
+
+
+def _for_caller(draft: Draft, id: str, answer: BaseModel) -> Any:
+    """An inner agent's typed answer, as a tool's result or as a write to a graph's state."""
+    step = draft.state.steps[id]
+    if step.planned.call_id is not None:
+        return own_json(answer)
+    into, bare = draft.graph_step(step.name).into or "", plain(answer)
+    return draft.graph.shape.simplest(draft.state.values, {into: bare}, {into: tagged(answer, bare)})[into]

@@ -14,6 +14,7 @@ from threadline.logic.engine.facts import DecisionPayload
 from threadline.logic.engine.old_writes import Stranded
 from threadline.logic.engine.watch import watched
 from threadline.logic.programs.shape import Misfit
+from threadline.logic.programs.signature import Fixed
 from threadline.logic.state import State
 
 _SENDER_SKEW = timedelta(seconds=1)  # how slow a sender's clock may be, where a decision has no seal
@@ -42,7 +43,7 @@ def decide(draft: Draft, decision: e.Decided, payload: DecisionPayload) -> None:
     if ask.deadline and decision.sent_at > ask.deadline:
         _expire(draft, ask)
         raise Refused(f"The deadline of ask {ask.id} had passed.")
-    _act(draft, ask, _checked(draft, ask, decision))
+    _act(draft, ask, _checked(draft, ask, decision, getattr(payload, "exact", None)))
 
 
 def check_seal(ask: OpenAsk, seal: str) -> None:
@@ -73,14 +74,16 @@ def _expire(draft: Draft, ask: OpenAsk) -> None:
     _act(draft, ask, decision)
 
 
-def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
+def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.Decided:
     step = draft.state.steps.get(ask.step or "")
     if decision.arguments is not None:
         if step is None or ask.cause == "breakpoint" or step.planned.call_id is None:
             raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
         with refusing(f"The arguments don't fit {step.name}"):
-            arguments = draft.tool(step).parameters.complete(decision.arguments)
-        return decision.model_copy(update={"arguments": None if arguments == ask.arguments else arguments})
+            earlier = Fixed(ask.arguments or {}, step.exact)
+            fixed = draft.tool(step).fix(decision.arguments, earlier, exact if isinstance(exact, dict) else None)
+        changed = {"arguments": None} if fixed == earlier else {"arguments": fixed.shown, "exact": fixed.exact}
+        return decision.model_copy(update=changed)
     if decision.verdict == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):
         raise Refused(f"Ask {ask.id} takes approve or reject, not an answer.")
     decision = _as_answer(draft, ask, decision)
@@ -91,12 +94,16 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
     if ask.cause == "limit":
         limits.answered(ask, decision.value)
     elif ask.into:
+        decision = decision.model_copy(update={"value": _simplest_answer(draft, ask, decision.value, exact)})
         _check_answer(draft, ask, decision.value)
     elif step and step.traits.returns_update and decision.value is not None:
         with refusing(f"The answer must be the update that {step.name} would have returned"):
             if not isinstance(decision.value, dict):
                 raise Misfit("a JSON object, or null")
-            draft.graph.shape.check_update(draft.state.values, decision.value)
+            shape, values = draft.graph.shape, draft.state.values
+            update = shape.simplest(values, shape.named(decision.value), exact)
+            shape.check_update(values, update)
+        return decision.model_copy(update={"value": update})
     return decision
 
 
@@ -105,6 +112,15 @@ def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
     if draft.state.answer_type(ask) in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision
+
+
+def _simplest_answer(draft: Draft, ask: OpenAsk, value: Any, exact: Any) -> Any:
+    try:
+        shape, into = draft.graph.shape, ask.into or ""
+    except Stop:  # it is checked once a worker has the graph
+        return value if exact is None else exact
+    with refusing(f'The answer to ask {ask.id} can\'t go in "{into}"'):
+        return shape.simplest(draft.state.values, {into: value}, None if exact is None else {into: exact})[into]
 
 
 def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:

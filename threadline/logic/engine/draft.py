@@ -15,6 +15,7 @@ from threadline.logic.programs import spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
 from threadline.logic.programs.program import Program
+from threadline.logic.programs.signature import Fixed
 from threadline.logic.programs.tool import Tool
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -83,9 +84,9 @@ class Code:
         return tool
 
     def arguments(self, step: Step) -> dict[str, Any]:
-        parameters = self.tool(step).parameters
+        tool = self.tool(step)
         with user_code(f'Tool "{step.name}" no longer takes the arguments that it is due to run with'):
-            return parameters.parse(step.arguments or {})
+            return tool.parse(Fixed(step.arguments or {}, step.exact))
 
     def declaration(self, step: Step) -> Tool | GraphStep:
         """For a step that runs a function."""
@@ -143,7 +144,7 @@ class Draft(Code):
     def plan(self, kind: StepKind, name: str, **details: Any) -> None:
         self.emit(e.Planned(step=f"s{self.state.step_count + 1}", kind=kind, name=name, **details))
 
-    def ask(self, *, within: float | None = None, **details: Any) -> None:
+    def ask(self, *, within: float | None = None, exact: dict[str, Any] | None = None, **details: Any) -> None:
         """Open an ask, with a deadline `within` so many seconds."""
         hooked = self.found is not None and self.found.on_ask is not None
         if within is not None:
@@ -152,6 +153,6 @@ class Draft(Code):
                 lead = self.program.remind_before
                 details["remind_at"] = self.later(within - (lead if lead and lead < within else within / 5))
         ask = OpenAsk(id=f"a{self.state.ask_count + 1}", asked_at=self.now, **details)
-        self.emit(e.Asked(ask=ask))
+        self.emit(e.Asked(ask=ask, exact=exact or {}))
         if hooked:
             self.plan("notify", "opened", arguments=ask.model_dump(mode="json"))

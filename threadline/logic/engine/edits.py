@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from threadline.errors import Refused, explain
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.records import Message
+from threadline.journal.values import same
 from threadline.logic.engine import fitting, migration, writes
 from threadline.logic.engine.draft import Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
@@ -17,16 +18,16 @@ from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit, Write
 
 
-def edit_changes(draft: Draft, edited: e.Edited, wanted: dict[str, Any]) -> list[e.Entry]:
+def edit_changes(draft: Draft, edited: e.Edited, wanted: dict[str, Any], exact: Any) -> list[e.Entry]:
     """`edited`, and the entries that set these fields with no reducer. Raises Refused."""
     state = draft.state
     with refusing(f'Session "{state.session}" can\'t take this edit'):
         if state.kind == "agent":
             return [edited, *(_agent_change(draft, name, value) for name, value in wanted.items())]
-        return _graph_changes(draft, edited, wanted)
+        return _graph_changes(draft, edited, draft.graph.shape.named(wanted), exact)
 
 
-def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any]) -> list[e.Entry]:
+def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact: Any) -> list[e.Entry]:
     state, shape = draft.state, draft.graph.shape
     wanted = _without_hidden(draft, given)
     migrates = not shape.matches(state.fields)
@@ -34,13 +35,18 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any]) -> lis
     values = before = migration.to_migrate(draft, state.values) if migrates else state.values
     with suppress(Stop):  # an edit may be the repair for a state that no migration fits
         values = migrate(values)
+    wanted = shape.simplest(values, wanted, exact)
+    # What comes back as `state()` gave it has been validated.
+    new = [name for name, form in wanted.items() if name not in values or not same(tags.untagged(values[name]), form)]
+    wanted |= {name: values[name] for name in wanted if name not in new}
     kept = migration.to_keep(draft, migrate, before, values, wanted)
     entries: list[e.Entry] = [edited.model_copy(update={"replaces": _stranded_updates(draft, values, wanted)})]
     if migrates:
         entries.append(e.Migrated(fields=fitting.defined_fields(draft)))
-        entries += fitting.assignments(draft, values | wanted, "edit", kept)
+        unchecked = values if state.fields is None else ()
+        entries += fitting.assignments(draft, values | wanted, "edit", kept, {*new, *unchecked})
     else:
-        entries += shape.assign(state.values, values | wanted, "edit", kept)
+        entries += shape.assign(state.values, values | wanted, "edit", kept, new)
     entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
     if replaced := _replaced_writes(draft, values, given):
         entries.append(e.KeptWritesMerged(fields=replaced))
@@ -66,7 +72,7 @@ def _stranded_updates(draft: Draft, values: dict[str, Any], fields: Collection[s
 
 def _replaced_writes(draft: Draft, values: dict[str, Any], given: dict[str, Any]) -> list[str]:
     """An edit of a field replaces the writes that were kept for it. The whole state does so only where it differs."""
-    saved, replaced = draft.state.values, []
+    saved, replaced = tags.untagged(draft.state.values), []
     whole = given.keys() >= saved.keys()
     edited = {name for name, value in given.items() if not (whole and value == saved.get(name))}
     for write in writes.of_kept(draft):
@@ -85,7 +91,7 @@ def _replaced_writes(draft: Draft, values: dict[str, Any], given: dict[str, Any]
 def _without_hidden(draft: Draft, given: dict[str, Any]) -> dict[str, Any]:
     """`state()` has the fields that today's model lacks, so they may come back, but only as they are."""
     shape, saved = draft.graph.shape, draft.state.values
-    known = {k: v for k, v in given.items() if k in shape.fields or k not in saved or v != saved[k]}
+    known = {k: v for k, v in given.items() if k in shape.fields or k not in saved or v != tags.untagged(saved[k])}
     shape.check_known(known)
     return known
 
@@ -107,18 +113,22 @@ def _unwritable_answers(draft: Draft, values: dict[str, Any], fields: Collection
             yield ask.id
 
 
-def input_changes(draft: Draft, given: dict[str, Any]) -> list[e.Entry]:
+def input_changes(draft: Draft, given: dict[str, Any], exact: Any) -> list[e.Entry]:
     """A first input fills the state. A later one is merged into it like a step's update."""
     state = draft.state
     if draft.found is None and not state.turns:  # kept as it is, and checked once a worker has the graph
-        return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in given.items()]
+        unchecked = exact if isinstance(exact, dict) else given
+        return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in unchecked.items()]
     with refusing(f'Session "{state.session}" can\'t take this input'):
-        shape, given = draft.graph.shape, _without_hidden(draft, given)
+        shape = draft.graph.shape
+        given = _without_hidden(draft, shape.named(given))
         if not state.values:
-            return [e.Migrated(fields=fitting.defined_fields(draft)), *shape.assign({}, given, "input")]
+            given = shape.simplest({}, given, exact)
+            return [e.Migrated(fields=fitting.defined_fields(draft)), *shape.assign({}, given, "input", (), given)]
         fitting.fit(draft)
         unwritten = {name for name, paths in state.defaults.items() if (name,) in paths} - shape.reducers.keys()
         given = {name: value for name, value in given.items() if name not in unwritten or value != state.values[name]}
+        given = shape.simplest(state.values, given, exact)
         return list(shape.merge(state.values, [Write("input", given, _saved_keys(draft, given))]))
 
 

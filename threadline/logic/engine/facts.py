@@ -60,7 +60,11 @@ class MessagePayload(Breakpoints):
     context: dict[str, Any] | None = None
 
 
-class StartPayload(Breakpoints):
+class Typed(Payload):
+    exact: Any = None  # its values again, with tags, where the sender's objects said more than their JSON does
+
+
+class StartPayload(Breakpoints, Typed):
     input: dict[str, Any] = {}
     message_id: str | None = None
 
@@ -75,19 +79,19 @@ class DecisionPayload(Payload):
         return (self.id or "").partition(SEALED)[2]
 
 
-class ApprovePayload(DecisionPayload):
+class ApprovePayload(DecisionPayload, Typed):
     arguments: dict[str, Any] | None = None
 
 
-class AnswerPayload(DecisionPayload):
+class AnswerPayload(DecisionPayload, Typed):
     value: Any
 
 
-class EditPayload(Payload):
+class EditPayload(Typed):
     set: dict[str, Any] = Field(min_length=1)
 
 
-class ForkPayload(Breakpoints):
+class ForkPayload(Breakpoints, Typed):
     source: str
     checkpoint: int
     set: dict[str, Any] = {}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from threadline.journal import changes, entries as e
+from threadline.journal import changes, entries as e, tags
 from threadline.journal.values import same
 from threadline.logic.engine import migration, writes
 from threadline.logic.engine.draft import Code, Draft, user_code
@@ -47,17 +47,20 @@ def _fitting(code: Code) -> tuple[list[e.Entry], dict[str, Any]]:
             given = migration.to_migrate(code, values)
             after = migration.migrated(code, given)
             kept = migration.to_keep(code, partial(migration.migrated, code), given, after, {})
-            if state.fields is None:  # an input that was taken unchecked, whose nested keys may be mistakes
-                kept = [path for path in kept if len(path) == 1]
             try:
-                made = assignments(code, after, "migration", kept)
+                if state.fields is None:  # an input that was taken unchecked, whose nested keys may be mistakes
+                    after = shape.simplest({}, shape.named(tags.untagged(after)), after)
+                    kept = [path for path in kept if len(path) == 1 and path[0] in after]
+                made = assignments(code, after, "migration", kept, after if state.fields is None else ())
             except Misfit as misfit:
                 raise Misfit(f"{misfit}. Give the field a default, or the graph a `migrate` function") from None
         entries += [e.Migrated(fields=defined_fields(code)), *_applied(values, made)]
     return entries + _merge_kept_writes(code, values), values
 
 
-def assignments(code: Code, wanted: Mapping[str, Any], writer: str, kept: Collection[Path]) -> list[e.Changed]:
+def assignments(
+    code: Code, wanted: Mapping[str, Any], writer: str, kept: Collection[Path], given: Collection[str]
+) -> list[e.Changed]:
     """Defaults that are filled in beside something hidden are marked: they may stand where a renamed key was."""
     saved, holders = code.state.values, {path[0] for path in kept if len(path) > 1}
     hides = any(len(path) == 1 for path in kept)
@@ -67,7 +70,7 @@ def assignments(code: Code, wanted: Mapping[str, Any], writer: str, kept: Collec
             return name in holders and name in saved and same(wanted[name], saved[name])
         return hides and name not in saved
 
-    made = code.graph.shape.assign(saved, wanted, writer, kept)
+    made = code.graph.shape.assign(saved, wanted, writer, kept, given)
     return [c.model_copy(update={"writer": e.DEFAULT}) if only_defaults(c.field) else c for c in made]
 
 

@@ -17,7 +17,7 @@ def check(draft: Draft) -> None:
     state = draft.state
     try:
         with user_code("Checking the saved state failed"):
-            subject = draft.graph.shape.parse(state.values) if state.kind == "graph" else values(state)
+            subject = draft.graph.shape.state(state.values) if state.kind == "graph" else values(state)
     except Stop:  # a state that doesn't fit its model is reported as the session's error
         return
     for number, invariant in enumerate(draft.found.invariants, 1):

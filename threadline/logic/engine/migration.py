@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from threadline.journal import tags
 from threadline.journal.values import plain, revive, same
 from threadline.logic.engine.draft import Code, Stop, user_code
 from threadline.logic.programs import hidden
@@ -27,10 +28,15 @@ def migrated(code: Code, values: Mapping[str, Any]) -> Values:
     if code.graph.migrate is None:
         return dict(values)
     with user_code("The graph's migration failed"):
-        given = revive(dict(values))
+        given = _as_given(values)
         returned = code.graph.migrate(given)
-        result: Values = plain(dict(given if returned is None else returned))
+        result: Values = plain(tags.rewrapped(dict(given if returned is None else returned)))
     return result
+
+
+def _as_given(values: Mapping[str, Any]) -> Values:
+    given: Values = tags.unwrapped(revive(dict(values))) if tags.has_tags(dict(values)) else revive(dict(values))
+    return given
 
 
 def to_keep(code: Code, migrate: Migrate, before: Values, after: Values, given: Mapping[str, Any]) -> list[Path]:
@@ -95,7 +101,7 @@ def looks_at(code: Code, values: Values, paths: Collection[Path]) -> bool:
     """Whether the migration examines what is at these paths, and not merely as it would any key beside them."""
 
     def trips(places: Iterable[Path]) -> bool:
-        given = revive(values)
+        given = _as_given(values)
         hidden.put(given, places, _Tripwire())
         try:
             with user_code("The graph's migration failed"):
@@ -131,7 +137,7 @@ def comparer(code: Code, current: Values, *given: Values) -> Comparer:
     def differences(a: Values, b: Values) -> set[Path]:
         for repairs in ({}, current):  # an edit may have supplied what the migration doesn't
             with suppress(Misfit):
-                return set(_differences(plain(shape.parse(repairs | a)), plain(shape.parse(repairs | b))))
+                return set(_differences(shape.as_read(repairs | a), shape.as_read(repairs | b)))
         return {path for path in _differences(a, b) if path[0] in shape.fields}
 
     noise = {path for values in given for path in differences(migrated(code, values), migrated(code, values))}
@@ -171,7 +177,7 @@ class _Trial:
         shape, seen, typed = self.code.graph.shape, hidden.without(after, self.unseen), {}
         if any(len(path) > 1 for path in self.unseen):
             with suppress(Exception):  # an edit may be the repair for a state that doesn't fit
-                typed = plain(shape.parse(after))
+                typed = shape.as_read(after)
         return {name: [seen[name], typed.get(name)] for name in shape.fields if name in seen}
 
 

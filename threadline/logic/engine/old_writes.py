@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from threadline.errors import explain
-from threadline.journal import changes, entries as e
+from threadline.journal import changes, entries as e, tags
 from threadline.journal.values import plain, same
 from threadline.logic.engine import migration
 from threadline.logic.engine.draft import Code, Stop
@@ -299,7 +299,7 @@ def _as_seen(snapshot: Snapshot, model: Fields | None) -> Values:
 def _converted(kind: str, value: Any) -> Any:
     """As the old model would have saved it. Only the plainest types are known by their spelling alone."""
     adapter = _PLAIN_TYPES.get(kind.removesuffix(" | None"))
-    if adapter is None or value is None:
+    if adapter is None or value is None or tags.has_tags(value):
         return value
     try:
         return plain(adapter.validate_python(value))
@@ -309,7 +309,7 @@ def _converted(kind: str, value: Any) -> Any:
 
 def _reduced(rule: str, kind: str, value: Any, update: Any) -> Any:
     """Only for types whose saved form works as the value does: a Decimal's, for one, is text."""
-    outer = spelling.outer(kind)
+    outer = "" if tags.is_wrapped(value) or tags.is_wrapped(update) else spelling.outer(kind)
     if rule == ADD and outer in ("list", "tuple", "str", "int", "float"):
         if isinstance(value, list) and not isinstance(update, list):
             raise Misfit("the field is a list, so what is added to it must be a list")

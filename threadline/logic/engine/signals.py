@@ -118,7 +118,7 @@ def _message(draft: Draft, payload: facts.MessagePayload, stamp: Stamp) -> None:
 def _start(draft: Draft, payload: facts.StartPayload, stamp: Stamp) -> None:
     check(draft.state, "start")
     pauses = _breakpoints(draft, payload)
-    changes = edits.input_changes(draft, payload.input)
+    changes = edits.input_changes(draft, payload.input, payload.exact)
     draft.emit_all([e.TurnStarted(**stamp), *changes])
     if pauses != draft.state.breakpoints:
         draft.emit(pauses)
@@ -142,7 +142,7 @@ def _decide(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp, **fields
 
 def _edit(draft: Draft, payload: facts.EditPayload, stamp: Stamp) -> None:
     check(draft.state, "edit")
-    draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set))
+    draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set, payload.exact))
 
 
 def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
@@ -150,7 +150,7 @@ def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
         raise Refused(f'Session "{draft.state.session}" exists already. A fork needs an id that is not in use.')
     pauses = _breakpoints(draft, payload)
     if payload.set:
-        draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set))
+        draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set, payload.exact))
     if pauses.before or pauses.after:
         draft.emit(pauses)
     if _unanswered(draft.state) and not draft.state.cancelled:

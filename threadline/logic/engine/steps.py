@@ -78,7 +78,7 @@ def _open_thread(draft: Draft, step: Step) -> None:
     else:
         declared = draft.graph_step(step.name)
         with user_code(f'The prompt for step "{step.name}" failed'):
-            agent, prompt = declared.agent, declared.function(draft.graph.shape.parse(fitted_values(draft)))
+            agent, prompt = declared.agent, declared.function(draft.graph.shape.state(fitted_values(draft)))
     with user_code(f'Step "{step.name}" can\'t start its agent'):
         if agent is None:
             raise TypeError("it is no longer an agent")

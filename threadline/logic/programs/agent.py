@@ -96,6 +96,8 @@ class Agent(Program):
         if not isinstance(item, Tool):
             name = getattr(item, "__name__", repr(item))
             raise DefinitionError(f'Agent "{self.name}" was given {name}, which is not a tool. Put @tool on it.')
+        if item.unbound:
+            raise DefinitionError(f'Tool "{item.name}" is a method. Give it as `an_instance.{item.name}`.')
         return item
 
     def bind(self, found: Iterable[Tool]) -> None:
@@ -131,14 +133,14 @@ class Agent(Program):
     def _uses(self) -> Iterator[Program]:
         return (item.agent for item in self.tools.values() if item.agent)
 
-    def _describe(self) -> Definition:
+    def _describe(self, short: bool) -> Definition:
         return Definition(
             name=self.name,
             kind="agent",
             model=self.model.name,
             instructions=self.instructions if isinstance(self.instructions, str) else _label(self.instructions),
             settings={k: _setting(v) for k, v in self.model.settings.items() if k not in _UNRECORDED},
-            tools=[item.spec for item in self.tools.values()],
+            tools=[item.short_spec if short else item.spec for item in self.tools.values()],
             output=self.output_schema,
         )
 

@@ -3,19 +3,18 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import Any, Final, Generic, Never, TypeVar
-
-from pydantic import BaseModel
 
 from threadline.errors import DefinitionError
 from threadline.journal.records import Definition, StepSpec
+from threadline.logic.programs import functions
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.options import Duration, Hook, Limits, Retry, as_retry, check_name, seconds
 from threadline.logic.programs.program import Invariant, Program
 from threadline.logic.programs.shape import Shape
+from threadline.logic.typed import states
 
-S = TypeVar("S", bound=BaseModel)
+S = TypeVar("S")
 F = TypeVar("F", bound=Callable[..., Any])
 StepRef = str | Callable[..., Any]  # a step's function, or its name
 Migration = Callable[[dict[str, Any]], Mapping[str, Any] | None]
@@ -65,7 +64,9 @@ class GraphStep:
 
 
 class Graph(Program, Generic[S]):
-    """Steps over a pydantic model. A field's reducer is given as `Annotated[list[str], operator.add]`.
+    """Steps over a pydantic model, a TypedDict or a dataclass.
+
+    A field's reducer is given as `Annotated[list[str], operator.add]`.
 
     migrate: gets the saved state as a dict when the model's fields have changed, and returns the new one.
     The other options are as for `Agent`.
@@ -85,8 +86,10 @@ class Graph(Program, Generic[S]):
         invariants: Sequence[Invariant] = (),
     ) -> None:
         super().__init__(name, limits, on_ask, remind_before, invariants)
-        if not (isinstance(state, type) and issubclass(state, BaseModel)):
-            raise DefinitionError(f'The state of graph "{name}" must be a pydantic model, not {state!r}.')
+        if not states.is_state(state):
+            raise DefinitionError(
+                f'The state of graph "{name}" must be a pydantic model, a TypedDict or a dataclass, not {state!r}.'
+            )
         self.shape = Shape(state)
         self.migrate = migrate
         self.steps: dict[str, GraphStep] = {}
@@ -113,7 +116,9 @@ class Graph(Program, Generic[S]):
             raise DefinitionError(f"Write @{self.name}.step() with its brackets, and give its options by name.")
 
         def add(function: F) -> F:
-            named = check_name("a step", name or getattr(function, "__name__", None))
+            named = check_name("a step", name or functions.name_of(function))
+            if functions.yields(function):
+                raise DefinitionError(f'Step "{named}" is a generator. It must return its update.')
             follows = self.names(after)
             self._add(
                 GraphStep(
@@ -196,7 +201,7 @@ class Graph(Program, Generic[S]):
     def _uses(self) -> Iterator[Agent]:
         return (step.agent for step in self.steps.values() if step.agent)
 
-    def _describe(self) -> Definition:
+    def _describe(self, short: bool) -> Definition:
         steps = [
             StepSpec(
                 name=step.name,
@@ -208,16 +213,12 @@ class Graph(Program, Generic[S]):
             )
             for step in self.steps.values()
         ]
-        return Definition(name=self.name, kind="graph", steps=steps, fields=self.shape.fields)
-
-    @cached_property
-    def short_definition(self) -> Definition:
-        return self.definition.model_copy(update={"fields": self.shape.short_fields})
+        fields = self.shape.short_fields if short else self.shape.fields
+        return Definition(name=self.name, kind="graph", steps=steps, fields=fields)
 
 
 def _takes_context(name: str, function: Callable[..., Any]) -> bool:
-    parameters = list(inspect.signature(function).parameters.values())
-    extra = parameters[1:2]
+    extra = functions.open_parameters(function)[1:2]
     wants = bool(extra) and (
         extra[0].default is extra[0].empty or extra[0].name == "ctx" or "Context" in str(extra[0].annotation)
     )

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, RootModel
 
-from threadline.journal.values import plain, same
+from threadline.journal import tags
+from threadline.journal.values import key_text, plain, same
 
 Path = tuple[str | int, ...]
 Pattern = tuple[str | None, ...]  # a path, with None for any item of a list or a dict
@@ -25,7 +26,7 @@ def find(
         for index, (item, typed_item) in enumerate(zip(saved, typed, strict=True)):
             if isinstance(item, list | dict):
                 yield from find(item, typed_item, typed_dicts, (*path, index), (*pattern, None))
-    if not isinstance(saved, dict):
+    if not isinstance(saved, dict) or tags.is_wrapped(saved):
         return
     if isinstance(typed, BaseModel):
         known = {name: getattr(typed, name) for name in type(typed).model_fields}
@@ -33,7 +34,7 @@ def find(
     elif dataclasses.is_dataclass(typed):
         known, closed = {field.name: getattr(typed, field.name) for field in dataclasses.fields(typed)}, True
     elif isinstance(typed, Mapping):
-        known = dict(zip(plain(dict.fromkeys(typed)), typed.values(), strict=False))
+        known = {key_text(key): item for key, item in typed.items()}
         closed = any(known.keys() <= keys for keys in typed_dicts)
     else:
         return
@@ -42,7 +43,9 @@ def find(
             if isinstance(item, list | dict):
                 step = None if isinstance(typed, Mapping) and not closed else key
                 yield from find(item, known[key], typed_dicts, (*path, key), (*pattern, step))
-        elif closed and not has(plain(typed), (key,)):  # a model's own serializer may write other keys
+        elif (
+            closed and key not in tags.KEYS and not has(plain(typed), (key,))
+        ):  # a model's own serializer may write other keys
             yield (*path, key), (*pattern, key)
 
 

@@ -38,7 +38,7 @@ class Program(ABC):
         """The agents that this program calls directly."""
 
     @abstractmethod
-    def _describe(self) -> Definition: ...
+    def _describe(self, short: bool) -> Definition: ...
 
     def check(self) -> None:
         """Raise DefinitionError if the program is wrong. A worker does this when it starts."""
@@ -58,8 +58,11 @@ class Program(ABC):
 
     @cached_property
     def definition(self) -> Definition:
-        agents = [self.agents[name]._describe() for name in sorted(self.agents)]
-        return self._describe().model_copy(update={"agents": agents})
+        return self._define(short=False)
+
+    def _define(self, short: bool) -> Definition:
+        agents = [self.agents[name]._describe(short) for name in sorted(self.agents)]
+        return self._describe(short).model_copy(update={"agents": agents})
 
     @cached_property
     def version(self) -> str:
@@ -68,7 +71,7 @@ class Program(ABC):
     @cached_property
     def short_definition(self) -> Definition:
         """As release 1.0 spells it."""
-        return self.definition
+        return self._define(short=True)
 
     @cached_property
     def short_version(self) -> str:

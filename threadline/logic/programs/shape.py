@@ -1,23 +1,27 @@
 """A graph's state model: checking values against it, and turning writes into effects."""
 
-import inspect
 import operator
 import re
 import typing
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 
-from threadline.errors import DefinitionError, ThreadlineError, explain
+from threadline.errors import DefinitionError, explain
+from threadline.journal import tags
 from threadline.journal.entries import Changed
 from threadline.journal.values import fingerprint, plain, revive, same
-from threadline.logic.programs import hidden, spelling
+from threadline.logic.programs import hidden, reducers, spelling
 from threadline.logic.programs.hidden import Path, Pattern
+from threadline.logic.typed import hints, hooks, states, unchanged
+from threadline.logic.typed.exact import Unsavable, inside
+from threadline.logic.typed.fields import Absent, Fields, Misfit as Misfit, Refusal
 
-Reducer = Callable[[Any, Any], Any]
+Values = Mapping[str, Any]
 Source = tuple[Any, Any]  # a value with its hidden keys, and without them
 
 
@@ -27,115 +31,183 @@ class Write(typing.NamedTuple):
     kept: Collection[Path] = ()  # nested keys in it that the model lacks, and that are not mistakes
 
 
-class Misfit(ThreadlineError):
-    """Values don't fit the state model."""
-
-
 class Shape:
-    def __init__(self, model: type[BaseModel]) -> None:
-        self.model = model
-        self.reducers: dict[str, Reducer] = {}
+    def __init__(self, declared: type) -> None:
+        self.declared = declared
+        found = {
+            name: reducers.rule_of(f"{declared.__name__}.{name}", hint)
+            for name, hint in hints.members(declared).items()
+        }
+        self._rules = {name: rule for name, rule in found.items() if rule}
+        self.reducers = {name: rule.reducer for name, rule in self._rules.items()}
+        try:
+            self.model = model = states.model_for(declared, self.reducers)
+        except (PydanticUserError, NameError, ValueError) as error:
+            raise DefinitionError(f"{declared.__name__} can't be a state: {str(error).splitlines()[0]}") from None
         self.fields: spelling.Fields = {}
         self.short_fields = {name: spelling.short(field.annotation) for name, field in model.model_fields.items()}
         for name, field in model.model_fields.items():
-            found = [item for item in field.metadata if callable(item)]
             if field.exclude:
                 raise DefinitionError(f"{model.__name__}.{name} has exclude=True, so it couldn't be saved.")
             if re.search(r"\bSecret(Str|Bytes)\b", self.short_fields[name]):
                 raise DefinitionError(f"{model.__name__}.{name} is a secret. Keep secrets out of the state.")
-            if len(found) > 1:
-                raise DefinitionError(f"{model.__name__}.{name} has {len(found)} reducers. Keep one.")
-            if found:
-                self.reducers[name] = _checked(f"{model.__name__}.{name}", found[0], field.annotation)
             self.fields[name] = spelling.full(field.annotation, self.reducers.get(name))
-        self.runs_code = _runs_code(model)
-        self._logs = set() if self.runs_code else _logs(model)  # its code could look at their old items
-        schemas = list(_schemas(model.__pydantic_core_schema__)) if model.__pydantic_complete__ else []
-        records = [schema for schema in schemas if schema["type"] in ("model", "dataclass", "typed-dict")]
-        self._nests = len(records) != 1 or any(schema["type"] == "definition-ref" for schema in schemas)
-        self._typed_dicts = [set(schema["fields"]) for schema in records if schema["type"] == "typed-dict"]
+
+    @cached_property
+    def typed(self) -> Fields:
+        self.model.model_rebuild(raise_errors=False)  # a name in quotes may be defined after the graph
+        return Fields(self.model)
+
+    @cached_property
+    def _logs(self) -> set[str]:
+        """The lists that are only added to, and whose validators, if any, are those of each item."""
+        return {
+            name
+            for name, hint in self.typed.hints.items()
+            for kind, metadata in [hints.split(hint)]
+            if metadata == [operator.add] and list in (kind, typing.get_origin(kind))
+            if not hooks.has_validator(self.model, name) and not hooks.serializes(self.model, name, hint)
+        }
+
+    @cached_property
+    def _records(self) -> list[type]:
+        classes = [kind for form in self.typed.forms.values() for kind in form.classes]
+        return [kind for kind in classes if hints.is_record(kind) or hints.is_typed_dict(kind)]
 
     def matches(self, fields: spelling.Fields | None) -> bool:
         """Whether these are this model's fields, in either spelling."""
         return fields in (self.fields, self.short_fields)
 
-    def _known(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _known(self, values: Values) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name in self.fields}
 
-    def _without_past(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def _without_past(self, values: Values) -> dict[str, Any]:
         """Today's fields, with each log emptied so that checking a write costs the same however long the log is."""
-        return {k: [] if k in self._logs and isinstance(v, list) else v for k, v in self._known(values).items()}
+        logs = () if self.typed.sees_whole else self._logs
+        return {k: [] if k in logs and isinstance(v, list) else v for k, v in self._known(values).items()}
 
-    def parse(self, values: Mapping[str, Any]) -> BaseModel:
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValidationError, Refusal) as error:
+            problem = str(error) if isinstance(error, Refusal) else explain(error)
+            raise Misfit(f"it doesn't fit {self.model.__name__} ({problem})") from None
+        except Unsavable as error:
+            raise Misfit(f"{self.model.__name__}.{error}") from None
+
+    # Reading
+
+    def parse(self, values: Values) -> BaseModel:
         """The typed state, sharing nothing with `values`. It has none of the saved keys that the model lacks."""
         known = self._known(values)
-        try:
-            return self._validate(revive(known))
-        except Misfit:
-            if paths := self.hidden_keys(known):  # a nested model may forbid them
-                return self._validate(revive(hidden.without(known, paths)))
-            raise
+        with self._fitting():
+            try:
+                return self.typed.load(known)
+            except ValidationError:
+                if paths := self.hidden_keys(known):  # a nested model may forbid them
+                    return self.typed.load(hidden.without(known, paths))
+                raise
 
-    def hidden_keys(self, values: Mapping[str, Any]) -> dict[Path, Pattern]:
+    def state(self, values: Values) -> Any:
+        """As steps get it."""
+        return states.as_declared(self.declared, self.parse(values))
+
+    def as_read(self, values: Values) -> dict[str, Any]:
+        """The values as today's model would save what it reads from them."""
+        return self._forms(self.parse(values), self.fields, values)
+
+    def _forms(self, state: BaseModel, names: Collection[str], values: Values) -> dict[str, Any]:
+        with self._fitting():
+            held = {name: value for name in names if (value := getattr(state, name)) is not Absent}
+            return {name: self.typed.save(name, value, self._known(values)) for name, value in held.items()}
+
+    def hidden_keys(self, values: Values) -> dict[Path, Pattern]:
         """The keys that the model lacks. Nested ones are found only where the values fit it otherwise."""
         found: dict[Path, Pattern] = {(name,): (name,) for name in values if name not in self.fields}
         known = self._known(values)
-        if self._nests and (typed := self._tolerating(known)):
+        if self._records and (typed := self._tolerating(known)):
+            typed_dicts = [set(hints.members(kind)) for kind in self._records if hints.is_typed_dict(kind)]
             for name, value in known.items():
-                found.update(hidden.find(value, getattr(typed, name), self._typed_dicts, (name,), (name,)))
+                found.update(hidden.find(value, getattr(typed, name), typed_dicts, (name,), (name,)))
         return found
 
     def _tolerating(self, values: dict[str, Any]) -> BaseModel | None:
-        for extra in (None, "ignore"):
-            with suppress(Exception):  # whoever goes on to use the values reports it
-                return self.model.model_validate(
-                    revive(values), strict=False, by_name=True, by_alias=False, extra=extra
-                )
+        with suppress(Exception):  # whoever goes on to use the values reports it
+            return self.typed.load(values)
+        with suppress(Exception):
+            bare = revive(tags.untagged(values))
+            return self.model.model_validate(bare, strict=False, by_name=True, by_alias=False, extra="ignore")
         return None
 
-    def _validate(self, values: dict[str, Any]) -> BaseModel:
-        try:
-            return self.model.model_validate(values, strict=False, by_name=True, by_alias=False)
-        except ValidationError as error:
-            raise Misfit(f"it doesn't fit {self.model.__name__} ({explain(error)})") from None
+    # Checking a write
 
-    def check_known(self, update: Mapping[str, Any]) -> None:
+    def named(self, given: Values) -> dict[str, Any]:
+        """Data from outside, with each field under its name though it came under an alias."""
+        names = {alias: name for name, aliases in self.typed.aliases.items() for alias in aliases}
+        found: dict[str, Any] = {}
+        for key, value in given.items():
+            if (name := key if key in self.fields else names.get(key, key)) in found:
+                raise Misfit(f'"{name}" is given twice, under its name or an alias')
+            found[name] = value
+        return found
+
+    def check_known(self, update: Values) -> None:
         if unknown := [name for name in update if name not in self.fields]:
             raise Misfit(f'{self.model.__name__} has no field "{unknown[0]}" (it has {", ".join(self.fields)})')
 
-    def check_update(self, values: Mapping[str, Any], update: Mapping[str, Any]) -> None:
-        """Refuse an update that no merge could take. It runs none of the user's reducers."""
-        self.check_known(update)
-        alone = {k: v for k, v in update.items() if self.reducers.get(k, operator.add) is operator.add}
-        updated = revive(self._without_past(values) | alone)
-        try:
-            self.model.model_validate(updated, strict=False, by_name=True, by_alias=False)
-        except ValidationError as error:
-            for problem in error.errors():
-                name, kind = (problem["loc"] or (None,))[0], problem["type"]
-                # A bound on an `add` field is about the total, which only the merge knows.
-                if name in alone and (name not in self.reducers or kind.endswith(("_type", "_parsing", "missing"))):
-                    place = ".".join(map(str, problem["loc"]))
-                    raise Misfit(f"it doesn't fit {self.model.__name__} ({place}: {problem['msg']})") from None
+    def simplest(self, values: Values, update: Values, exact: object) -> dict[str, Any]:
+        """The update to record. `exact` has its values with tags, and each is taken only where its tags matter."""
+        if name := next((name for name, form in update.items() if tags.has_tags(form)), None):
+            raise Misfit(f'"{name}" has the key "{tags.TAG}", which is reserved')
+        saved, tagged = self._without_past(values), self.named(exact) if isinstance(exact, dict) else {}
+        with self._fitting():
+            return {
+                name: self.typed.simplest(name, form, tagged.get(name, form), saved) if name in self.fields else form
+                for name, form in update.items()
+            }
 
-    def written_out(self, values: Mapping[str, Any], update: dict[str, Any]) -> dict[str, Any]:
-        """An update with its nested defaults, which a later model may not know. Not where a validator would run."""
-        nesting = [name for name in update if not self.runs_code and "(" in spelling.type_of(self.fields[name])]
-        alone = {name: update[name] for name in nesting if self.reducers.get(name, operator.add) is operator.add}
-        with suppress(Misfit):  # the merge reports it
-            if alone:
-                typed = self._validate(revive(self._without_past(values) | alone))
-                return update | {name: plain(getattr(typed, name)) for name in alone}
+    def check_update(self, values: Values, update: Values) -> dict[str, Any]:
+        """Refuse an update that no merge could take, and give the forms of its values. It runs no reducer."""
+        self.check_known(update)
+        saved, given = self._without_past(values), dict[str, Any]()
+        with self._fitting():
+            for name, form in update.items():
+                if self.reducers.get(name, operator.add) is operator.add:
+                    value, valid = self.typed.incoming(name, form, saved)
+                    given |= {} if valid else {name: value}
+            passed, problems = self.typed.check(given, saved) if given else ({}, [])
+            for problem in problems:
+                # A bound on an `add` field is about the total, which only the merge knows.
+                is_about_it = problem["type"].endswith(("_type", "_parsing", "missing"))
+                if problem["loc"][0] not in self.reducers or is_about_it:
+                    raise Refusal([problem])
+            return {name: self.typed.save(name, value, saved) for name, value in passed.items()}
+
+    def written_out(self, values: Values, update: dict[str, Any]) -> dict[str, Any]:
+        """Check an update, and add its nested defaults, which a later model may not know.
+
+        Not where a validator would then run on its own result.
+        """
+        for name, form in self.check_update(values, update).items():
+            if "(" in spelling.type_of(self.fields[name]) and not same(form, update[name]) and not tags.has_tags(form):
+                with suppress(Exception):
+                    if same(self.typed.outcome(name, form, self._without_past(values)), form):
+                        update = update | {name: form}
         return update
 
+    # Effects
+
     def assign(
-        self, values: Mapping[str, Any], wanted: Mapping[str, Any], writer: str, kept: Collection[Path] = ()
+        self, values: Values, wanted: Values, writer: str, kept: Collection[Path] = (), given: Collection[str] = ()
     ) -> list[Changed]:
         """The effects that make the state equal `wanted`, with defaults for the fields that it lacks.
 
-        Of the keys that the model lacks, only those that are `kept` stay.
+        Of the keys that the model lacks, only those that are `kept` stay. The fields that are `given` come from
+        outside. The others were saved, or made by a migration from what was.
         """
-        after = plain(self._validate(revive(self._known(hidden.without(dict(wanted), kept)))))
+        with self._fitting():
+            after = self._assigned(self._known(values), self._known(hidden.without(dict(wanted), kept)), given, values)
         hidden.put_back(dict(wanted), kept, after)
         # Putting a key back may move it, which is no change.
         holders = {str(path[0]) for path in kept} & values.keys() & after.keys()
@@ -147,49 +219,92 @@ class Shape:
             if name not in values or not (name in moved or same(values[name], after[name]))
         ]
 
-    def merge(self, values: Mapping[str, Any], writes: Sequence[Write]) -> list[Changed]:
+    def _assigned(self, before: Values, wanted: Values, given: Collection[str], everything: Values) -> dict[str, Any]:
+        typed = self.typed
+        saved, new = {name: form for name, form in wanted.items() if name not in given}, dict[str, Any]()
+        for name, form in wanted.items():
+            if name in given:
+                value, valid = typed.incoming(name, form, saved)
+                saved |= {name: typed.save(name, value, saved)} if valid else {}
+                new |= {} if valid else {name: value}
+            elif not any(same(form, other) for other in everything.values()) and self._settles(name, form, saved):
+                new[name] = typed.forms[name].restore(saved.pop(name))
+        for name, field in self.model.model_fields.items():
+            if name not in wanted and not field.is_required() and not field.default_factory:
+                default = field.get_default()
+                if default is not Absent and not typed.forms[name].holds(default):
+                    new[name] = default  # a validator may be there to convert it
+        state = typed.validate(new, saved)
+        after = saved | typed.save_all(state, [name for name in self.fields if name not in saved], saved)
+        for name in new.keys() & before.keys() & set(given):
+            after[name] = inside(name, self._edited, name, before[name], wanted[name], after[name], after)
+        return typed.save_all(typed.load(after), self.fields, after)
+
+    def _settles(self, name: str, form: Any, saved: Values) -> bool:
+        """Whether validating what a migration made is safe: it may be in the form that validation gives already."""
+        if tags.has_tags(form):
+            return False
+        with suppress(Exception):
+            once = self.typed.outcome(name, form, saved)
+            with suppress(Exception):
+                return same(self.typed.outcome(name, once, saved), once)
+            return False
+        return True  # so that the validator's refusal is reported
+
+    def _edited(self, name: str, saved: Any, given: Any, validated: Any, others: Values) -> Any:
+        if tags.has_tags(given) or not isinstance(given, list | dict):
+            return validated
+        try:
+            unedited = self.typed.outcome(name, tags.untagged(saved), others)
+        except Exception:  # so the edit has replaced whatever can't be validated twice
+            return validated
+        result = unchanged.with_unchanged(saved, unedited, validated)
+        unchanged.check_edit(saved, given, result)
+        return result
+
+    def merge(self, values: Values, writes: Sequence[Write]) -> list[Changed]:
         """The effects of updates that were made side by side, merged in order."""
-        values = self._without_past(values)
+        with self._fitting():
+            return self._merge(self._without_past(values), writes)
+
+    def _merge(self, values: dict[str, Any], writes: Sequence[Write]) -> list[Changed]:
         # For each field with hidden keys: its values that have them, each beside what the model sees of it.
         sources: dict[str, list[Source]] = defaultdict(list)
-        merged: dict[str, Any] = revive(values)
         seen: dict[str, Any] = {}
         if paths := self.hidden_keys(values):
-            parsed = self.parse(values)
-            for name in {str(path[0]) for path in paths}:
-                seen[name] = plain(getattr(parsed, name))
-                sources[name].append((values[name], seen[name]))
-                merged[name] = revive(seen[name])
+            seen = self._forms(self.parse(values), {str(path[0]) for path in paths}, values)
+            sources.update({name: [(values[name], form)] for name, form in seen.items()})
+        totals = reducers.Totals(self.typed, self._rules, values | seen)
         owners: dict[str, str] = {}
-        changes: list[Changed] = []
-        written: list[tuple[str, str, Any, list[Source]]] = []  # with the field's value after each write
+        written: list[tuple[str, str, Any, list[Source]]] = []  # with the field's value, or a log's new items
         for writer, update, kept in writes:
             self.check_known(update)
-            for name, value in hidden.without(dict(update), kept).items():
+            for name, form in hidden.without(dict(update), kept).items():
                 if name not in self.reducers and owners.setdefault(name, writer) != writer:
                     raise Misfit(
                         f'"{owners[name]}" and "{writer}" both wrote "{name}", which has no reducer. '
                         f"Give it one, as in Annotated[list[str], operator.add], or let one step write it"
                     )
-                merged[name] = self._reduce(name, merged, revive(value))
-                written.append((writer, name, merged[name], self._source(values, update, name, kept)))
-        state = self._validate(merged)
+                written.append(
+                    (writer, name, self._write(totals, name, form), self._source(values, update, name, kept))
+                )
+        final = self._final(totals)
+        changes: list[Changed] = []
         known = dict(values)  # each field as the effects so far leave it
-        lengths = {name: len(value) for name, value in values.items() if isinstance(value, list)}
         last = {name: index for index, (_, name, *_) in enumerate(written)}
-        for index, (writer, name, value, own) in enumerate(written):
+        for index, (writer, name, after, own) in enumerate(written):
             sources[name][:0] = own
-            typed = getattr(state, name)
-            if self._only_grows(name, value, typed) and name in lengths:
-                # Only the new items are converted, so that a write costs the same however long the list is.
-                if added := typed[lengths[name] : len(value)]:
-                    new = _carried(own, plain(added))
-                    changes.append(Changed(field=name, op="append", value=new, writer=writer))
-                lengths[name] = len(value)
+            if self._is_log(name, values):
+                changes += [Changed(field=name, op="append", value=_carried(own, after), writer=writer)] * bool(after)
                 continue
-            after = plain(typed if index == last[name] else value)
-            before = seen.get(name)
-            if self.reducers.get(name) is operator.add and isinstance(before, list) and after[: len(before)] == before:
+            adds, before = self.reducers.get(name) is operator.add, seen.get(name)
+            if index == last[name]:
+                after = final[name]
+            elif after is None:
+                continue
+            elif adds and isinstance(after, list) and isinstance(final[name], list):
+                after = final[name][: len(after)]
+            if adds and isinstance(before, list) and isinstance(after, list) and after[: len(before)] == before:
                 # What is added comes last, however much it looks like what is there.
                 seen[name], after = after, known[name] + _carried(own, after[len(before) :])
             else:
@@ -199,42 +314,35 @@ class Shape:
             known[name] = after
         return changes
 
-    def _source(
-        self, values: Mapping[str, Any], update: Mapping[str, Any], name: str, kept: Collection[Path]
-    ) -> list[Source]:
+    def _is_log(self, name: str, values: Values) -> bool:
+        return name in self._logs and isinstance(values.get(name), list)
+
+    def _write(self, totals: reducers.Totals, name: str, form: Any) -> Any:
+        """The field's form after the write. For a log, only its new items are validated, and given."""
+        if name not in totals.given and self._is_log(name, totals.saved):
+            if not isinstance(tags.untagged(form), list):
+                raise Misfit(f'"{name}" is a list, so what is added to it must be a list')
+            added = self.typed.outcome(name, form, totals.saved)
+            totals.saved[name] = totals.saved[name] + added
+            return added
+        totals.write(name, form)
+        if name not in totals.given:
+            return totals.saved[name]
+        with suppress(ValueError):  # it is recorded only as a step on the way to the last write's
+            return plain(totals.given[name]) if name in self.reducers else None
+        return None
+
+    def _final(self, totals: reducers.Totals) -> dict[str, Any]:
+        saved = {name: form for name, form in totals.saved.items() if name not in totals.given}
+        state = self.typed.validate(totals.given, saved)
+        return saved | self.typed.save_all(state, totals.given, saved)
+
+    def _source(self, values: Values, update: Values, name: str, kept: Collection[Path]) -> list[Source]:
         paths = [path[1:] for path in kept if path[0] == name]
         if not paths or not (typed := self._tolerating({**values, name: update[name]})):
             return []
-        return [(update[name], plain(getattr(typed, name)))]  # with no default, which may stand for a renamed key
-
-    def _only_grows(self, name: str, value: Any, typed: Any) -> bool:
-        validators = self.model.__pydantic_decorators__
-        return (
-            self.reducers.get(name) is operator.add
-            and isinstance(value, list)
-            and isinstance(typed, list)
-            and len(self.model.model_fields[name].metadata) == 1
-            and not any({name, "*"} & set(found.info.fields) for found in validators.field_validators.values())
-        )
-
-    def _reduce(self, name: str, merged: dict[str, Any], value: Any) -> Any:
-        reducer = self.reducers.get(name)
-        if reducer is None:
-            return value
-        if reducer is operator.add and isinstance(merged.get(name), list):
-            if not isinstance(value, list):
-                raise Misfit(f'"{name}" is a list, so what is added to it must be a list')
-            return merged[name] + value
-        current = getattr(self._validate(revive(plain(merged))), name)
-        try:
-            value = getattr(self._validate({**merged, name: value}), name)
-        except Misfit as misfit:  # a reducer may take another type than the field's, such as one item
-            if reducer in (operator.add, operator.or_) and type(value) is not type(current):
-                raise misfit from None
-        try:
-            return reducer(current, value)
-        except Exception as error:
-            raise RuntimeError(f'the reducer of "{name}" raised {explain(error)}') from error
+        # With no default, which may stand for a renamed key.
+        return [(update[name], self._forms(typed, [name], values)[name])]
 
     def as_update(self, name: str, answer: Any) -> Any:
         return spelling.as_update(self.fields.get(name, ""), answer)
@@ -246,35 +354,9 @@ def _carried(sources: Sequence[Source], written: Any) -> Any:
     return written
 
 
-def _logs(model: type[BaseModel]) -> set[str]:
-    """The lists that are only added to."""
-    return {
-        name
-        for name, field in model.model_fields.items()
-        if field.metadata == [operator.add] and list in (field.annotation, typing.get_origin(field.annotation))
-    }
-
-
-def _runs_code(model: type[BaseModel]) -> bool:
-    """Whether checking values may call a function of the user's."""
-    if model.__pydantic_post_init__ or model.__pydantic_custom_init__ or not model.__pydantic_complete__:
-        return True
-    return any(part["type"].startswith("function-") for part in _schemas(model.__pydantic_core_schema__))
-
-
-def _schemas(schema: Any) -> Iterator[dict[str, Any]]:
-    """A pydantic core schema, and all those inside it."""
-    if isinstance(schema, dict):
-        if isinstance(schema.get("type"), str):
-            yield schema
-        schema = [item for key, item in schema.items() if key != "default" or not isinstance(schema.get("type"), str)]
-    for item in schema if isinstance(schema, list | tuple) else ():
-        yield from _schemas(item)
-
-
 def _effect(name: str, before: Any, after: Any, writer: str, reduced: bool) -> Changed | None:
     """The smallest effect that turns one plain value into the other."""
-    if before and type(before) is type(after) and before != after:
+    if before and type(before) is type(after) and before != after and not tags.is_wrapped(after):
         grows = isinstance(after, list) or (isinstance(after, str) and reduced)
         if grows and same(after[: len(before)], before):
             return Changed(field=name, op="append", value=after[len(before) :], writer=writer)
@@ -284,18 +366,3 @@ def _effect(name: str, before: Any, after: Any, writer: str, reduced: bool) -> C
     if isinstance(after, list | dict) and same(before, after):
         return None
     return Changed(field=name, op="set", value=after, writer=writer)
-
-
-def _checked(field: str, reducer: Any, annotation: Any) -> Reducer:
-    origin = typing.get_origin(annotation) or annotation
-    if reducer is operator.add and isinstance(origin, type) and not hasattr(origin, "__add__"):
-        raise DefinitionError(f"The reducer of {field} is operator.add, but a {origin.__name__} can't be added to.")
-    if inspect.iscoroutinefunction(reducer):
-        raise DefinitionError(f"The reducer of {field} must not be async.")
-    try:
-        inspect.signature(reducer).bind(None, None)
-    except ValueError:  # built-ins such as `max` have no signature
-        pass
-    except TypeError:
-        raise DefinitionError(f"The reducer of {field} must take two values: the current one and the update.") from None
-    return typing.cast(Reducer, reducer)

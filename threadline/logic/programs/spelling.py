@@ -10,10 +10,12 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
+
+from threadline.journal import tags
+from threadline.logic.typed import hints
 
 Fields = dict[str, str]  # each field's spelling
 
@@ -64,7 +66,8 @@ def _outline(spelled: str) -> str:
 def as_update(spelled: str, answer: Any) -> Any:
     """One answer to a list that is added to is one item."""
     adds = rule_of(spelled) == ADD and spelled.startswith("list")
-    return [answer] if adds and not isinstance(answer, list) else answer
+    is_list = isinstance(answer, list) or (tags.is_wrapped(answer) and isinstance(answer[tags.VALUE], list))
+    return [answer] if adds and not is_list else answer
 
 
 def _type_name(annotation: Any, in_full: bool, seen: tuple[type, ...] = ()) -> str:
@@ -87,9 +90,9 @@ def _type_name(annotation: Any, in_full: bool, seen: tuple[type, ...] = ()) -> s
     elif in_full and issubclass(annotation, enum.Enum):
         return f"{name}({', '.join(_member(member) for member in annotation)})"
     elif in_full and dataclasses.is_dataclass(annotation):
-        parts = {field.name: _hints(annotation).get(field.name) for field in dataclasses.fields(annotation)}
+        parts = {field.name: _bare(annotation).get(field.name) for field in dataclasses.fields(annotation)}
     elif in_full and hasattr(annotation, "__required_keys__"):  # a TypedDict, of typing or of typing_extensions
-        parts = _hints(annotation)
+        parts = _bare(annotation)
     else:
         return name
     return f"{name}({', '.join(f'{k}: {_type_name(part, in_full, (*seen, annotation))}' for k, part in parts.items())})"
@@ -100,9 +103,9 @@ def _member(member: enum.Enum) -> str:
     return repr(member.value) if isinstance(member.value, str | int | float) else member.name
 
 
-def _hints(record: type) -> dict[str, Any]:
-    with suppress(NameError):  # a name in quotes that only a function's scope has
-        return typing.get_type_hints(record)
+def _bare(record: type) -> dict[str, Any]:
+    """A record's hints, with no `Required` or `NotRequired` round them."""
     return {
-        key: hint for base in reversed(record.__mro__) for key, hint in getattr(base, "__annotations__", {}).items()
+        key: typing.get_args(hint)[0] if typing.get_origin(hint) in hints.QUALIFIERS else hint
+        for key, hint in hints.resolved(record).items()
     }

@@ -1,21 +1,21 @@
 """`@tool`: a function that a model may call."""
 
+import dataclasses
 import inspect
-import typing
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal, Protocol, overload, runtime_checkable
+from types import MethodType
+from typing import Any, Literal, Protocol, overload, runtime_checkable
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
-
-from threadline.errors import DefinitionError, InvalidArguments, explain
+from threadline.errors import DefinitionError
 from threadline.journal.records import ToolSpec
-from threadline.journal.values import plain, revive
-from threadline.logic.programs.context import Context
+from threadline.journal.values import plain
+from threadline.logic.programs import functions
 from threadline.logic.programs.options import Duration, Retry, as_retry, check_name, optional_seconds, seconds
 from threadline.logic.programs.program import Program
+from threadline.logic.programs.signature import Fixed, Signature
 
 ApprovalRule = bool | Callable[[dict[str, Any]], object]
 
@@ -48,6 +48,7 @@ class Tool:
     retry: Retry = Retry()  # noqa: RUF009
     timeout: float = 600.0
     agent: Program | None = None  # set when the tool is an agent, which runs in the caller's session
+    unbound: bool = False  # it is a method, and becomes a tool as an attribute of an instance
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
@@ -67,6 +68,30 @@ class Tool:
         """Call the function itself, as in a unit test."""
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        if instance is None or not self.unbound:
+            return self
+        return dataclasses.replace(self, function=MethodType(self.function, instance), unbound=False)
+
+    def parse(self, call: Fixed) -> dict[str, Any]:
+        """The values to call the function with. Raises ValueError."""
+        if isinstance(self.parameters, Signature):
+            return self.parameters.parse(call.shown, call.exact)
+        return self.parameters.parse(call.shown)
+
+    def fix(self, arguments: dict[str, Any], earlier: Fixed | None = None, tagged: Any = None) -> Fixed:
+        """The arguments for an ask, or an approver's changes to `earlier`. Raises ValueError."""
+        if isinstance(self.parameters, Signature):
+            return self.parameters.fix(arguments, earlier, tagged)
+        return Fixed(self.parameters.complete(arguments))
+
+    @cached_property
+    def short_spec(self) -> ToolSpec:
+        """As release 1.0 gives it, with nothing from the docstring in the schema."""
+        if not isinstance(self.parameters, Signature):
+            return self.spec
+        return self.spec.model_copy(update={"parameters": plain(self.parameters.bare_schema)})
+
     @cached_property
     def spec(self) -> ToolSpec:
         return ToolSpec(
@@ -84,61 +109,6 @@ class Toolset(Protocol):
     """Tools that are known only once a worker connects to their source."""
 
     def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
-
-
-class Signature:
-    """Parameters taken from a function's type hints."""
-
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self.context_parameter: str | None = None
-        self._names: dict[str, str] = {}  # fields are numbered, since `json` or `_id` can't name one
-        fields: dict[str, Any] = {}
-        hints = type_hints(f'tool "{name}"', function)
-        for parameter in inspect.signature(function).parameters.values():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise DefinitionError(f'Tool "{name}" takes {parameter}. A model can give only named arguments.')
-            if parameter.name not in hints:
-                raise DefinitionError(
-                    f'Parameter "{parameter.name}" of tool "{name}" has no type hint. '
-                    f"Add one, such as `{parameter.name}: str`, so that the model knows what to send."
-                )
-            if hints[parameter.name] is Context:
-                self.context_parameter = parameter.name
-                continue
-            self._names[key := f"field{len(fields)}"] = parameter.name
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[key] = (Annotated[hints[parameter.name], Field(alias=parameter.name)], default)
-        try:
-            self._model: type[BaseModel] = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = self._model.model_json_schema()
-        except PydanticUserError as error:
-            raise DefinitionError(
-                f'Tool "{name}" has a parameter whose type JSON can\'t carry: {error.message.splitlines()[0]}'
-            ) from None
-        for described in (self.schema, *self.schema["properties"].values()):
-            described.pop("title", None)
-
-    def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        try:
-            parsed = self._model.model_validate(revive(arguments))
-        except ValidationError as error:
-            raise InvalidArguments(explain(error)) from None
-        return {name: getattr(parsed, key) for key, name in self._names.items()}
-
-    def complete(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        defaults = {name: plain(value) for name, value in self.parse(arguments).items() if name not in arguments}
-        try:
-            self.parse(arguments | defaults)
-        except ValueError:  # a default that its own type refuses, as in `note: str = None`
-            return arguments
-        return arguments | defaults
-
-
-def type_hints(what: str, function: Callable[..., Any]) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(function, include_extras=True)
-    except (NameError, TypeError) as error:
-        raise DefinitionError(f"The type hints of {what} can't be resolved: {error}.") from None
 
 
 @overload
@@ -174,7 +144,7 @@ def tool(
     retry: Retry | int = 3,
     timeout: Duration = 600.0,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
-    """Make a tool of a function, sync or async. Its docstring and type hints are what the model sees.
+    """Make a tool of any callable, sync or async. Its docstring and type hints are what the model sees.
 
     approval: True, or a function of the validated arguments, to ask a person first.
     idempotent: whether a call that was cut off may be retried unasked. Default: true without `approval`.
@@ -185,11 +155,17 @@ def tool(
     def declare(function: Callable[..., Any]) -> Tool:
         if not callable(function):
             raise DefinitionError(f"@tool goes on a function, not on {function!r}. Options take keywords.")
-        named = check_name("a tool", name or getattr(function, "__name__", None))
-        signature = Signature(named, function)
+        if isinstance(inner := functions.innermost(function), Tool):
+            raise DefinitionError(
+                f'"{inner.name}" is a tool already, and its options would be lost. Bind or wrap its `.function`.'
+            )
+        named = check_name("a tool", name or functions.name_of(function))
+        first = [given.name for given in functions.open_parameters(function)[:1]]
+        unbound = first == ["self"] and inspect.isfunction(function) and _is_in_a_class(function)
+        signature = Signature(named, function, unbound)
         return Tool(
             name=named,
-            description=description or inspect.getdoc(function) or "",
+            description=description or functions.docstring_of(function),
             parameters=signature,
             function=function,
             context_parameter=signature.context_parameter,
@@ -200,6 +176,12 @@ def tool(
             default=default,
             retry=as_retry(retry),
             timeout=seconds("timeout", timeout),
+            unbound=unbound,
         )
 
     return declare if function is None else declare(function)
+
+
+def _is_in_a_class(function: Callable[..., Any]) -> bool:
+    *outer, _ = function.__qualname__.split(".")
+    return bool(outer) and outer[-1] != "<locals>"

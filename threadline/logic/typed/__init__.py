@@ -1,0 +1,1 @@
+"""The boundary between users' typed values and the journal's JSON. docs/values.md has the rules."""
