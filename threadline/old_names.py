@@ -62,7 +62,7 @@ OLD_NAMES = {
     "logic.memories": "edges.memory.values",
     "logic.memories:matcher": "edges.memory.matching:matcher",
     "logic.memories:text_of": "edges.memory.matching:text_of",
-    "logic.memories:words": "edges.memory.matching:words",
+    "logic.memories:words": "edges.memory.terms:terms",
     "logic.patterns": "diagnosis.patterns",
     "logic.patterns.damage": "diagnosis.damage",
     "logic.patterns.definitions": "diagnosis.patterns.definitions",

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from tests.support import entries, until
 from threadline import Agent, Graph, Model, Retry, Window, connect
 from threadline.edges.models.turns import Turns
-from threadline.edges.steps import pacing
+from threadline.edges.steps import runner
 from threadline.edges.store import open_store
 from threadline.edges.store.rates import Rates
 from threadline.testing import HttpError, worker
@@ -74,7 +74,7 @@ async def test_the_longest_waiting_goes_next_and_one_that_gives_up_holds_nobody_
 async def test_a_wait_is_no_timeout_uses_no_attempt_and_ends_with_a_cancel(
     env, model, store, sid, bookings, monkeypatch
 ):
-    monkeypatch.setattr(pacing, "PATIENCE", 0.4)
+    monkeypatch.setattr(runner, "_TURN_WAIT", 0.4)
     agent = Agent("slow", model=Model("gpt-5.4-mini", per_second=HOURLY), retry=1, timeout=1.0)
     model.script = ["One", "Two"]
     async with worker(agent) as client:
@@ -86,7 +86,7 @@ async def test_a_wait_is_no_timeout_uses_no_attempt_and_ends_with_a_cancel(
         set_turn(store, -3600)
         assert (await session.wait()).reply == "Two" and await entries(session, "faulted") == []
 
-        monkeypatch.setattr(pacing, "PATIENCE", 3600)
+        monkeypatch.setattr(runner, "_TURN_WAIT", 3600)
         bookings.clear()
         await session.send("Third", wait=False)
         await until(lambda: bookings)

@@ -105,7 +105,7 @@ def kind(random, depth):
         case 6:
             return Kind(item.hint | other.hint, lambda r: r.choice([item, other]).make(r))
         case 7:
-            keyed = TypedDict(f"Keyed{next(_numbers)}", {"one": item.hint, "two": other.hint})
+            keyed = TypedDict(f"Keyed{next(_numbers)}", {"one": item.hint, "two": other.hint})  # noqa: UP013
             return Kind(keyed, lambda r: {"one": item.make(r), "two": other.make(r)})
         case 8:
             return _dataclass(random, item, other)

@@ -1,4 +1,4 @@
-"""Over generated types: a step gets what pydantic itself makes of a value in one validation, or the write is refused."""
+"""Over generated types: a step gets what pydantic itself makes of a value in one validation, or it is refused."""
 
 import os
 from copy import deepcopy

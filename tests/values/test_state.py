@@ -184,7 +184,7 @@ def append(items, item):
         (Annotated[list[Cents], operator.add], [], [[1], [100], [2], []], [100, 10000, 200]),
         (Annotated[list[Cents], operator.add, Field(max_length=4)], [], [[1], [2], [3], [4]], [100, 200, 300, 400]),
         (Annotated[list[Cents], append], [], [1, 2, 3, 4], [100, 200, 300, 400]),
-        (Annotated[dict[str, Cents], operator.or_], {}, [{"a": 1}, {"b": 2}, {"c": 3}, {}], dict(a=100, b=200, c=300)),
+        (Annotated[dict[str, Cents], operator.or_], {}, [{"a": 1}, {"b": 2}, {"a": 3}, {}], {"a": 300, "b": 200}),
         (Annotated[list[Base64Str], operator.add], [], [["YQ=="], ["Yg=="], ["Yw=="], []], ["a", "b", "c"]),
         (Annotated[list[int], operator.add, AfterValidator(lambda v: v[-2:])], [], [[1], [2], [3], [4]], [3, 4]),
     ],

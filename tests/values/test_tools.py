@@ -22,8 +22,11 @@ class Trip(BaseModel):
     id: UUID = Field(default_factory=uuid4)
 
 
+USUAL = Trip(**{"from": "OSL"}, price=2)
+
+
 @tool(approval=True)
-def book(trip: Trip = Trip(**{"from": "OSL"}, price=2), tip: Cents = 0, note: str = "") -> dict:
+def book(trip: Trip = USUAL, tip: Cents = 0, note: str = "") -> dict:
     return {"trip": trip, "tip": tip, "note": note}
 
 

@@ -21,8 +21,8 @@ from threadline.edges.models import Models
 from threadline.edges.models.providers import require_installed
 from threadline.edges.steps.calling import contain_exits
 from threadline.edges.steps.options import Options
-from threadline.edges.steps.pacing import PacedRunner
 from threadline.edges.steps.recorder import Recorder
+from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Store, open_store
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.presence import Presence
@@ -121,7 +121,7 @@ class Threadline(Plugin):
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None, options)
         models = Models(store.rates.book)
-        runner = PacedRunner(store, search, trace_options(), options.max_threads, models)
+        runner = Runner(store, search, trace_options(), options.max_threads, models)
         activities = Activities(recorder, runner, temporal, options)
         config["activities"] = [
             *config.get("activities", ()),

@@ -17,6 +17,7 @@ from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import ModelFailure, Models
 from threadline.edges.steps import calling, jobs
+from threadline.edges.steps.model_step import model_of
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
@@ -29,12 +30,14 @@ from threadline.logic.engine import approvals, late, lost_values
 from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.facts import Outcome
 from threadline.logic.programs.context import Context
+from threadline.logic.programs.options import Model
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.spans import TraceOptions
 
 log = logging.getLogger("threadline")
 
 _THREAD_WAIT = 60.0  # seconds, after which the attempt goes back to the task queue
+_TURN_WAIT = 20.0  # likewise, for a turn at a model with a rate. A stopping worker gives its steps longer.
 _UNWINDING = 50.0  # seconds that an async function gets to clean up after its time limit
 
 OnLate = Callable[[e.Finished], Awaitable[None]]
@@ -51,14 +54,17 @@ class Prepared:
     turn: int
     context: dict[str, Any]
     blocks: bool = False  # its function needs a thread
+    turn_at: tuple[Model, float] | None = None  # its model, and when it was planned, which is its place in the line
 
 
 class Runner:
     """One for each worker. It holds what attempts share: threads, the models' clients and the memory's indexes."""
 
-    def __init__(self, store: Store, search: MemorySearch, tracing: TraceOptions, max_threads: int) -> None:
+    def __init__(
+        self, store: Store, search: MemorySearch, tracing: TraceOptions, max_threads: int, models: Models
+    ) -> None:
         self._store, self._search, self._tracing = store, search, tracing
-        self._models = Models()
+        self._models = models
         self._max_threads, self._threads = max_threads, asyncio.Semaphore(max_threads)
         self._overdue: dict[asyncio.Task[None], bool] = {}  # attempts that were given up, with whether each has effects
 
@@ -86,6 +92,7 @@ class Runner:
                 job = {"fault": approvals.UNAPPROVED} if approvals.is_missing(code, step) else jobs.prepare(code, step)
             except Stop as stop:
                 job = {"fault": Fault(type="definition_changed", message=str(stop), remedy="deploy")}
+        waits = step.running if callable(job) and step.traits.calls_model else None
         return Prepared(
             entry=entry,
             log=attempt,
@@ -94,14 +101,17 @@ class Runner:
             turn=state.turns,
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
             blocks=callable(job) and step.traits.runs_function and calling.blocks(code.declaration(step).function),
+            turn_at=(model_of(code, step), waits.since.timestamp()) if waits else None,
         )
 
     async def run(self, prepared: Prepared, on_late: OnLate) -> Outcome | None:
-        """None if no thread came free, so that nothing ran.
+        """None if no thread came free, or no turn at the model, so that nothing ran.
 
         If the attempt times out or is cancelled, and its function returns all the same, `on_late` gets the result.
         """
         if prepared.blocks and not await self._take_thread(prepared):
+            return None
+        if prepared.turn_at and not await self._models.wait_ahead(*prepared.turn_at, _TURN_WAIT):
             return None
         started = clock.now()
         work = asyncio.create_task(self._work(prepared, started))

@@ -62,8 +62,10 @@ class AttemptServices:
         keys = []
         for _ in range(1 + _REPAIRS):
             request = Request(as_model(model), instructions and clean(instructions), list(messages), (), schema)
-            keys.append(self.attempt.take_key(LLM_NOTE, request.model.name, instructions, plain(messages), schema))
-            reply = await self._reply(keys[-1], request)
+            for _ in range(2):  # an empty reply is asked for once more, and then stands
+                keys.append(self.attempt.take_key(LLM_NOTE, request.model.name, instructions, plain(messages), schema))
+                if (reply := await self._reply(keys[-1], request)).message.content.strip():
+                    break
             if output is None:
                 return reply.message.content
             try:
