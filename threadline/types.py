@@ -146,6 +146,7 @@ if TYPE_CHECKING:
     from threadline.logic.prompts import ModelInput as ModelInput
     from threadline.logic.spans.span import Span as Span, SpanEvent as SpanEvent, SpanLink as SpanLink
     from threadline.logic.state import State as State
+    from threadline.logic.typed.hints import Dataclass as Dataclass
     from threadline.logic.views import (
         Change as Change,
         CheckpointView as CheckpointView,
@@ -208,6 +209,7 @@ _HOMES = {
     "logic.prompts": "ModelInput",
     "logic.spans.span": "Span SpanEvent SpanLink",
     "logic.state": "State",
+    "logic.typed.hints": "Dataclass",
     "logic.views": "Change CheckpointView SessionAsk SessionView",
     "testing.collector": "Collector ReceivedSpan",
     "testing.model": "ModelRequest ScriptedModel",

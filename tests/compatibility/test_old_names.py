@@ -15,7 +15,7 @@ from threadline.old_names import OLD_NAMES
 
 # Helpers between two internal modules, which nothing has replaced one for one.
 GONE = """
-edges.models.wire:enforced_output edges.models.wire:short_id
+edges.models.wire:enforced_output edges.models.wire:short_id logic.programs.tool:type_hints
 api.lookout:pause api.waiting:Watch api.waiting:check_refusal api.waiting:pauses edges.store.schema:is_current
 edges.store.schema:migrate edges.store.schema:statements edges.temporal.plans:plan_text
 edges.temporal.recorder:require web.waterfall:Scale edges.temporal.history:checkpoints edges.temporal.restore:extend

@@ -324,6 +324,18 @@ def test_a_subclass_outlives_an_edit_of_its_fields_or_refuses_it():
     assert app.read().x == [Refund(text="edited", amount=1)]
 
 
+def test_a_worker_that_lacks_a_subclass_refuses_it_by_name():
+    def classes():
+        base = create_model("Base", text=(str, ""))
+        return base, holding(holding(base | None) | None)
+
+    base, state = classes()
+    app = App(state)
+    app.run({"x": {"x": create_model("Special", __base__=base, more=(int, 1))()}})
+    assert "Special" in app.deploy(classes()[1]).send("start", input={})
+    assert app.deploy(state).read().x.x.more == 1
+
+
 class Login(BaseModel):
     password: str = Field("", exclude=True)
 

@@ -3,6 +3,7 @@
 An object takes the tag as one more key. Any other value is wrapped, under `VALUE`. docs/format.md lists them.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from threadline.journal.values import ATOMS, key_text
@@ -35,6 +36,13 @@ def has_tags(value: Any) -> bool:
     if isinstance(value, dict):
         return TAG in value or (not ATOMS.issuperset(map(type, value.values())) and any(map(has_tags, value.values())))
     return isinstance(value, list) and not ATOMS.issuperset(map(type, value)) and any(map(has_tags, value))
+
+
+def tags_in(value: Any) -> Iterator[str]:
+    if has_tags(value):
+        yield from filter(None, [tag_of(value)])
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from tags_in(part)
 
 
 def untagged(value: Any) -> Any:

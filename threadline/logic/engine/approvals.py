@@ -6,6 +6,7 @@ from typing import Any
 from threadline.journal.records import Fault
 from threadline.journal.values import brief
 from threadline.logic.engine.draft import Code, Draft, Stop, user_code
+from threadline.logic.programs.arguments import fix
 from threadline.logic.programs.tool import Tool
 from threadline.logic.step import Step
 
@@ -32,7 +33,7 @@ def is_missing(code: Code, step: Step) -> bool:
 def ask(draft: Draft, step: Step) -> None:
     tool = draft.tool(step)
     with user_code(f'Checking the arguments of "{tool.name}" failed'):
-        fixed = tool.fix(step.arguments or {})
+        fixed = fix(tool, step.arguments or {})
     draft.ask(
         kind="approval",
         cause="rule",
@@ -50,7 +51,7 @@ def as_it_ran(code: Code, step: Step) -> dict[str, Any] | None:
     """The arguments of an attempt that nobody approved, with the defaults that it is known to have had."""
     if step.traits.calls_tool and not step.approved:
         with suppress(Stop), user_code(f'Checking the arguments of "{step.name}" failed'):
-            once, again = (code.tool(step).fix(step.arguments or {}) for _ in range(2))
+            once, again = (fix(code.tool(step), step.arguments or {}) for _ in range(2))
             if once == again and not once.exact:
                 return once.shown
     return step.arguments

@@ -13,6 +13,7 @@ from threadline.logic.engine.draft import Draft, Stop, refusing
 from threadline.logic.engine.facts import DecisionPayload
 from threadline.logic.engine.old_writes import Stranded
 from threadline.logic.engine.watch import watched
+from threadline.logic.programs.arguments import fix
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.programs.signature import Fixed
 from threadline.logic.state import State
@@ -81,7 +82,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.D
             raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
         with refusing(f"The arguments don't fit {step.name}"):
             earlier = Fixed(ask.arguments or {}, step.exact)
-            fixed = draft.tool(step).fix(decision.arguments, earlier, exact if isinstance(exact, dict) else None)
+            fixed = fix(draft.tool(step), decision.arguments, earlier, exact)
         changed = {"arguments": None} if fixed == earlier else {"arguments": fixed.shown, "exact": fixed.exact}
         return decision.model_copy(update=changed)
     if decision.verdict == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):

@@ -11,7 +11,7 @@ from threadline.journal import changes, entries as e, formats
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk
 from threadline.logic.engine.watch import Abandoned, watched
-from threadline.logic.programs import spelling
+from threadline.logic.programs import arguments, spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
 from threadline.logic.programs.program import Program
@@ -86,7 +86,7 @@ class Code:
     def arguments(self, step: Step) -> dict[str, Any]:
         tool = self.tool(step)
         with user_code(f'Tool "{step.name}" no longer takes the arguments that it is due to run with'):
-            return tool.parse(Fixed(step.arguments or {}, step.exact))
+            return arguments.parse(tool, Fixed(step.arguments or {}, step.exact))
 
     def declaration(self, step: Step) -> Tool | GraphStep:
         """For a step that runs a function."""

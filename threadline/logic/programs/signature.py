@@ -15,7 +15,8 @@ from threadline.logic.programs import functions
 from threadline.logic.programs.context import Context
 from threadline.logic.typed import hints, unchanged
 from threadline.logic.typed.exact import Unsavable, inside
-from threadline.logic.typed.forms import Checked, Form, form_of
+from threadline.logic.typed.form import Form
+from threadline.logic.typed.forms import Checked, form_of
 from threadline.logic.typed.outside import own_json
 
 Arguments = dict[str, Any]

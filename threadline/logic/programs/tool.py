@@ -15,7 +15,7 @@ from threadline.journal.values import plain
 from threadline.logic.programs import functions
 from threadline.logic.programs.options import Duration, Retry, as_retry, check_name, optional_seconds, seconds
 from threadline.logic.programs.program import Program
-from threadline.logic.programs.signature import Fixed, Signature
+from threadline.logic.programs.signature import Signature
 
 ApprovalRule = bool | Callable[[dict[str, Any]], object]
 
@@ -72,18 +72,6 @@ class Tool:
         if instance is None or not self.unbound:
             return self
         return dataclasses.replace(self, function=MethodType(self.function, instance), unbound=False)
-
-    def parse(self, call: Fixed) -> dict[str, Any]:
-        """The values to call the function with. Raises ValueError."""
-        if isinstance(self.parameters, Signature):
-            return self.parameters.parse(call.shown, call.exact)
-        return self.parameters.parse(call.shown)
-
-    def fix(self, arguments: dict[str, Any], earlier: Fixed | None = None, tagged: Any = None) -> Fixed:
-        """The arguments for an ask, or an approver's changes to `earlier`. Raises ValueError."""
-        if isinstance(self.parameters, Signature):
-            return self.parameters.fix(arguments, earlier, tagged)
-        return Fixed(self.parameters.complete(arguments))
 
     @cached_property
     def short_spec(self) -> ToolSpec:

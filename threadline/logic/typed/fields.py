@@ -22,7 +22,8 @@ from threadline.journal import tags
 from threadline.journal.values import plain, revive, same
 from threadline.logic.typed import hints, hooks
 from threadline.logic.typed.exact import Unsavable, identical, inside
-from threadline.logic.typed.forms import constructed, form_of
+from threadline.logic.typed.forms import form_of
+from threadline.logic.typed.records import constructed
 
 Forms = Mapping[str, Any]  # saved forms, by field
 
