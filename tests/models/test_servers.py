@@ -126,7 +126,7 @@ async def test_a_known_server_takes_the_first_request(rules, send, client_for, s
         model = Model(name, "chat", {cap: 50}, client_for(url))
         assert await send(rules, model, ELSEWHERE, tools=[LOOK]) == 1
         assert await send(rules, model, output=Total.model_json_schema()) == 1
-        assert scripted.requests[-1].body["max_completion_tokens" if rules is openai else "max_tokens"] == 50
+        assert scripted.requests[-1].body["max_completion_tokens" if rules in (openai, groq) else "max_tokens"] == 50
         assert "response_format" in scripted.requests[-1].body
 
 

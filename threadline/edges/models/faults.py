@@ -49,15 +49,17 @@ _NATIVE_REFUSED = re.compile(
 )
 _NATIVE_WANTED = re.compile(r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE)
 # Servers have many words for a normal end, so it is the failures that are listed, by their stems.
-_ENDED_BY_WINDOW = re.compile(r"context|model_length|error_limit")
+_ENDED_BY_WINDOW = re.compile(r"context_?(length|window|size|limit|overflow|full|exceed)|model_length|error_limit")
 _ENDED_BY_CAP = re.compile(r"length|max_?\w*tokens|token_limit|truncat|^continuation$")
 _ENDED_BY_FILTER = re.compile(
-    r"filter|safety|recitation|block(ed|list)|blacklist|prohibited|sensitive|guardrail|moderat|toxic|policy|armor"
+    r"(?<!call_)filter"  # Gemini's "function_call_filter" is for a malformed call
+    r"|safety|recitation|block(ed|list)|blacklist|prohibited|sensitive|guardrail|moderat|toxic|policy|armor"
     r"|^(spii|language|escalation)$"
 )
 _ENDED_BY_FAULT = re.compile(
     r"error|fail|abort|cancel|interrupt|time_?(d_)?out|time_limit|rate_limit|overload|insufficient|incomplete"
-    r"|malformed|invalid|unexpected|missing|too_many|repetition|^(other|image_other|no_image|pause_turn)$"
+    r"|malformed|call_filter|invalid|unexpected|missing|too_many|repetition|deadline"
+    r"|^(other|image_other|no_image|pause_turn)$"
 )
 _KEY = re.compile(r"\b(?:sk-|gsk_|xai-|AIza)[\w*.-]{6,}|[\w-]*\*{4,}[\w-]*|(?<=://)[^/\s@]+(?=@)")
 _TAGGED_CALL = re.compile(r"<function=([\w.-]+)[>= ]*(.*?)>?(?:</function>|$)", re.DOTALL)
@@ -85,7 +87,7 @@ def check_finish(reason: str | None, window_full: bool = False) -> None:
     """
     if reason is None:
         raise failure("cut_off", "The model's reply ended before it was finished.")
-    word = re.sub(r"[\s:-]+", "_", str(reason).lower().rpartition(".")[2])  # an enum prints with its class
+    word = re.sub(r"[\s:-]+", "_", str(getattr(reason, "value", reason)).lower()).removeprefix("finishreason.")
     if _ENDED_BY_WINDOW.search(word) or (window_full and _ENDED_BY_CAP.search(word)):
         raise failure("length", "The model's window filled up before its reply was finished.", "trim")
     if _ENDED_BY_FILTER.search(word):

@@ -67,6 +67,7 @@ TABLE = (
         at="",
         refusal=r"encrypted content is not supp",
     ),
+    Row({"output_caps": _NEW_CAP_FIRST}, host=r"^(groq|cerebras|x-ai) "),
     Row({"output_caps": _NEW_CAP_FIRST[::-1], "reports_cost": True}, host=r"^openrouter "),
     Row(
         {"call_id": r"[A-Za-z0-9_-]{1,64}", "distinct_ids": True},
