@@ -22,6 +22,13 @@ async def test_a_finish_reason_that_means_failure_is_one(fault_of, remedy):
         assert (reason, (await fault_of(events(delta(reason, content="Half")))).remedy) == (reason, remedy)
 
 
+@pytest.mark.parametrize(
+    "reason", ["function_call_filter: MALFORMED_FUNCTION_CALL", "Error: the upstream failed.", "context canceled"]
+)
+async def test_a_finish_reason_of_several_words_that_tells_of_a_passing_fault_is_retried(fault_of, reason):
+    assert (await fault_of(events(delta(reason, content="Half")))).remedy == "retry"
+
+
 async def test_other_words_for_a_normal_end_give_a_reply(ask):
     for reason in ("STOP", "eos", "eos_token", "end_turn", "stop_sequence", "COMPLETE", "tool_use", "normal"):
         assert (await ask(events(delta(reason, content="Whole")))).message.content == "Whole"
@@ -166,7 +173,7 @@ async def test_a_proxy_that_answers_in_the_models_place_is_named(fault_of, use_p
     with ScriptedModel([answer]) as proxy:
         use_proxy(address := proxy.url.split("/")[2])
         message = (await fault_of("unused")).message
-    assert message.startswith(f"The request went to the proxy at {address}, which HTTP_PROXY sets.")
+    assert message.startswith(f"The request may have gone to the proxy at {address}, which HTTP_PROXY sets.")
     assert ("127.0.0.1 to NO_PROXY" in message, "hunter2" in message, scripted.requests) == (True, False, [])
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import socket
 import threading
 
 import pytest
@@ -17,6 +18,7 @@ from threadline.types import Call, Message, ModelFailure, ToolSpec
 HELLO = Message(role="user", content="Hello")
 PAY = ToolSpec(name="pay", description="", parameters={"type": "object", "properties": {"amount": {"type": "integer"}}})
 THINKS = {"reasoning_effort": "low"}
+CAP = {"max_output_tokens": 8000}  # without one, Claude is asked for a stream whatever `stream` says
 
 
 def results(message, content="paid"):
@@ -42,7 +44,7 @@ async def test_a_turn_with_thinking_and_calls_sends_its_signatures_back(api, ask
         Says("Paid.", thinking="Done."),
         Says("Bye"),
     ]
-    pieces, options = [], {"tools": [PAY], "settings": THINKS, "stream": stream}
+    pieces, options = [], {"tools": [PAY], "settings": THINKS | CAP, "stream": stream}
 
     first = await ask(api, HELLO, on_text=pieces.append, **options)
     assert (first.message.content, first.finish) == ("I will pay.", "tool_calls")
@@ -67,7 +69,7 @@ async def test_a_turn_with_thinking_and_calls_sends_its_signatures_back(api, ask
 @pytest.mark.parametrize("stream", [True, False])
 async def test_usage_and_cost_count_the_cache(api, ask, stream):
     api.script = [Says("Hi", thinking="Hm.", tokens=(1000, 200, 10_000, 4000))]
-    reply = await ask(api, HELLO, stream=stream)
+    reply = await ask(api, HELLO, stream=stream, settings=CAP)
     claude = (1000 * 1 + 200 * 5 + 10_000 * 0.10 + 4000 * 1.25) / 1e6
     expected = {
         "anthropic": ("anthropic", 15_000, 0, claude),
@@ -124,6 +126,7 @@ async def test_other_providers_calls_and_odd_messages_go_out_in_a_form_that_is_t
     await ask(api, *conversation, tools=[PAY, choice, *many], settings=THINKS)
     await ask(api, *conversation, HELLO, tools=[PAY], settings=THINKS)  # as after a cancelled turn
     await ask(api, *conversation, settings=THINKS | {"tool_choice": "auto"})  # a deploy has taken the tools away
+    await ask(api, Message(role="assistant", content="Welcome!"), HELLO)  # a greeting put in by an edit
     assert api.refusals == []
 
 
@@ -313,6 +316,16 @@ async def test_a_server_that_is_gone_is_retried(api, ask):
     assert (fault.type, fault.remedy) == ("connection_error", "retry")
 
 
+async def test_a_proxy_that_is_down_is_named(api, ask, monkeypatch):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://ann:hunter2@127.0.0.1:{unheard.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        fault = await fault_of(ask(api, HELLO))
+    assert "which http_proxy sets" in fault.message and "hunter2" not in fault.message
+    assert (fault.remedy, api.requests) == ("retry", [])
+
+
 async def test_a_cancel_ends_a_stream_that_hangs(api, ask):
     api.script, began = [Says("Half", then=(go_on := threading.Event()))], asyncio.Event()
     call = asyncio.create_task(ask(api, HELLO, on_text=lambda _: began.set()))
@@ -379,6 +392,20 @@ async def test_a_pydantic_ai_model_brings_its_own_settings_and_must_have_the_sam
     assert api.requests[0]["max_tokens"] == 99
     with pytest.raises(DefinitionError, match="Use one name for both"):
         Model("claude-other", provider=own)
+
+
+async def test_a_subclassed_or_wrapped_model_takes_its_providers_settings_and_another_models_turn(apis, ask):
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.models.wrapper import WrapperModel
+
+    api = apis["anthropic"]
+    api.script = lambda _: Says("Hi")
+    own = type("Own", (AnthropicModel,), {})(api.model, provider=own_provider(api), settings={"thinking": "low"})
+    began = Message(role="assistant", tool_calls=[Call(id="a", name="pay", arguments="{}")])
+    for model in (own, WrapperModel(own)):
+        settings = {"anthropic_metadata": {"user_id": "ann"}}
+        await ask(api, HELLO, began, *results(began), tools=[PAY], provider=model, settings=settings)
+    assert [body["metadata"] for body in api.requests] == [{"user_id": "ann"}] * 2
 
 
 async def test_a_boto3_client_keeps_its_retries_for_the_applications_own_calls(apis, ask):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from pydantic import SecretStr
 from temporalio.worker import Worker
 
 from tests.providers.servers import Says
@@ -70,9 +71,50 @@ async def test_an_agent_runs_on_a_provider_of_the_users_own(env, sid):
 async def test_a_cost_that_a_provider_leaves_out_is_the_listed_one_or_unknown(models, name, usage, cost):
     model = Model(name, provider=Scripted(ProviderReply("Hi", usage=usage)))
     assert (await models.call(Request(model, None, [HELLO]))).usage.cost == cost
+    if usage:
+        model.provider.script = [ModelFailure(Fault(type="cut_off", message="Half.", usage=usage))]
+        assert (await fault_of(models.call(Request(model, None, [HELLO])))).usage.cost == cost
 
 
-@pytest.mark.parametrize("reply", ["Hi", None, ProviderReply(None), ProviderReply("Hi", calls=["pay"])])
+@pytest.mark.parametrize("secrets", ["acme-secret-1", [None, "acme-secret-1"], {SecretStr("acme-secret-1")}])
+async def test_a_providers_secrets_are_kept_out_in_whatever_form_it_lists_them(models, secrets):
+    provider = Scripted(OSError("Bad acme-secret-1"))
+    provider.secrets = secrets
+    fault = await fault_of(models.call(Request(Model("acme-1", provider=provider), None, [HELLO])))
+    assert fault.message.endswith("Bad [key]")
+
+
+async def test_text_from_a_providers_thread_is_passed_on_in_the_event_loop(models):
+    class Blocking:
+        name = "acme"
+
+        async def reply(self, request, on_text):
+            await asyncio.to_thread(lambda: [on_text(piece) for piece in ("H", None, "i")])
+            return ProviderReply("Hi")
+
+    seen, request = [], Request(Model("acme-1", provider=Blocking()), None, [HELLO])
+    await models.call(request, lambda piece: seen.append((piece, asyncio.get_running_loop())))
+    assert seen == [(piece, asyncio.get_running_loop()) for piece in "Hi"]
+
+
+async def test_tagged_reasoning_is_recorded_and_is_not_taken_for_the_providers_own_data(models):
+    model = Model("acme-1", provider=Scripted(ProviderReply("<think>Hm.</think>Hi"), ProviderReply("Bye")))
+    said = (await models.call(Request(model, None, [HELLO]))).message
+    await models.call(Request(model, None, [HELLO, said, HELLO]))
+    assert (said.content, said.native.data["thought"]) == ("Hi", "<think>Hm.</think>")
+    assert model.provider.requests[-1].messages[1].native is None
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("Hi", None, ProviderReply(None), ProviderReply("Hi", calls=["pay"]), ProviderReply("Hi", window=-1)),
+        *(
+            ProviderReply("Hi", usage=usage)
+            for usage in ({"cost": 1}, Usage(cost=float("nan")), Usage(input_tokens=-1))
+        ),
+    ],
+)
 async def test_a_reply_of_the_wrong_kind_names_the_provider_and_is_not_retried(models, reply):
     fault = await fault_of(models.call(Request(Model("acme-1", provider=Scripted(reply)), None, [HELLO])))
     assert fault.remedy == "none" and 'The reply of provider "acme"' in fault.message
@@ -109,9 +151,12 @@ async def test_a_missing_extra_stops_the_worker(client, monkeypatch):
         ({"google_thinking_config": {}}, "no setting `google_thinking_config`"),
         ({"max_retries": 3}, "retry="),
         ({"thinking": {"type": "enabled"}}, "anthropic_thinking"),
+        ({"reasoning_effort": "lots"}, 'an effort such as "low"'),
+        ({"tool_choice": {"type": "function", "function": {"name": "pay"}}}, "a list of tools' names"),
+        ({"temperature": "0.2"}, "valid number"),
     ],
 )
-async def test_a_setting_that_would_be_ignored_stops_the_worker(client, settings, words):
+async def test_a_setting_that_would_be_ignored_or_refused_stops_the_worker(client, settings, words):
     plugin = Threadline(Agent("helper", model=Model("claude-x", provider="anthropic", settings=settings)))
     with pytest.raises(DefinitionError, match=f'"claude-x".*{words}'):
         await Worker(client.temporal, task_queue=client.task_queue, plugins=[plugin]).run()

@@ -67,8 +67,18 @@ async def test_the_longest_waiting_goes_next_and_one_that_gives_up_holds_nobody_
     waiting[2].cancel()
     await asyncio.wait(waiting)
     assert order == [5, 2, 3, 4]
+
+
+async def test_two_rates_for_one_model_do_not_hold_each_other_back():
+    turns = Turns()
+    await turns.take("a", 1000)
+    await turns.take("a", HOURLY, patience=10)
+    slow = asyncio.create_task(turns.take("a", HOURLY))
+    await asyncio.sleep(0)
+    await turns.take("a", 1000, patience=10)
     with pytest.raises(TimeoutError):
         await turns.take("a", HOURLY, patience=0.01)
+    assert slow.cancel()
 
 
 async def test_a_wait_is_no_timeout_uses_no_attempt_and_ends_with_a_cancel(
@@ -114,7 +124,7 @@ async def test_retries_fallbacks_summaries_and_calls_inside_steps_each_take_a_tu
         await client.session(sid, agent).send("Hello")
         assert (await client.session(sid).send("Again")).reply == "Short."
         await client.session(f"{sid}-graph", graph).start({})
-    assert bookings == [(f"openai/{request.model}", True) for request in model.requests] and len(bookings) == 7
+    assert bookings == [(f"openai/{request.model} at 1000", True) for request in model.requests] and len(bookings) == 7
 
 
 @pytest.mark.store("postgresql")

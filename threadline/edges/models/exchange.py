@@ -79,8 +79,7 @@ class Exchange:
         except Exception as error:
             fault = self._explained(error).fault
         usage = self._usage() if "usage" in self._builder.envelope else None
-        note = None if self._reached or not self._sent else proxy_note(self._client)
-        message = f"{note} {fault.message}" if note else fault.message
+        message = fault.message if self._reached or not self._sent else proxy_note(str(self._url)) + fault.message
         fault = fault.model_copy(update={"message": message, "provider": self._host.provider, "usage": usage})
         raise ModelFailure(scrubbed(fault, self._keys()))  # out here, so that no cause with a key is chained
 

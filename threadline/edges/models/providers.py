@@ -88,7 +88,7 @@ def _check(model: Model) -> None:
     from threadline.edges.models.native import adapter, settings
 
     if isinstance(model.provider, str):
-        module = importlib.import_module(f"pydantic_ai.models.{_MODULES[model.provider][1]}").__name__
+        modules = [importlib.import_module(f"pydantic_ai.models.{_MODULES[model.provider][1]}").__name__]
     else:
-        module = type(adapter.Adapter(model.provider, model.name).model).__module__
-    settings.checked(model, module)
+        modules = settings.modules_of(adapter.Adapter(model.provider, model.name).model)
+    settings.checked(model, *modules)

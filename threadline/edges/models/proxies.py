@@ -2,20 +2,20 @@
 
 import os
 from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
 
-import openai
 
-
-def proxy_note(client: openai.AsyncOpenAI) -> str | None:
-    """A sentence on the proxy between a client and its server, or None if there is none."""
-    url, http = client.base_url, client._client
-    if http._transport_for_url(url) is http._transport:  # only the client knows what it made of NO_PROXY
-        return None
-    for name in (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"):
-        if http.trust_env and (value := os.environ.get(name)):
-            address = urlsplit(value if "://" in value else f"//{value}").netloc.rpartition("@")[2]
+def proxy_note(url: str) -> str:
+    """Sentences to put before an error if the environment has a proxy for a URL. A client may ignore that."""
+    parts = urlsplit(url)
+    for name in (f"{parts.scheme}_proxy", f"{parts.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"):
+        if (proxy := os.environ.get(name)) and not proxy_bypass(_address(url)):
             return (
-                f"The request went to the proxy at {address}, which {name} sets. "
-                f"To reach the model directly, add {url.host} to NO_PROXY."
+                f"The request may have gone to the proxy at {_address(proxy)}, which {name} sets. "
+                f"To reach the model directly, add {parts.hostname} to NO_PROXY. "
             )
-    return None
+    return ""
+
+
+def _address(url: str) -> str:
+    return url.split("://")[-1].rpartition("@")[2].partition("/")[0]

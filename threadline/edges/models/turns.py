@@ -35,8 +35,9 @@ class Turns:
 
     async def take(self, model: str, per_second: float, since: float = 0.0, patience: float | None = None) -> None:
         """Wait for a turn, behind those with an earlier `since`. Raises TimeoutError if none is booked in time."""
-        async with asyncio.timeout(patience) as limit, self._at_front(model, since):
-            while (wait := await when_available(self._book, model, 1 / per_second, _BOOK_AHEAD)) > _BOOK_AHEAD:
+        key = f"{model} at {per_second:g}"  # beside a quicker rate, a slow one would never find its gap
+        async with asyncio.timeout(patience) as limit, self._at_front(key, since):
+            while (wait := await when_available(self._book, key, 1 / per_second, _BOOK_AHEAD)) > _BOOK_AHEAD:
                 await asyncio.sleep(wait - _BOOK_AHEAD)
             limit.reschedule(None)
             await asyncio.sleep(wait)

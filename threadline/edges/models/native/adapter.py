@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from pydantic_ai import direct, messages as ai
-from pydantic_ai.exceptions import ModelHTTPError, ModelRequestRejectedError, ModelSchemaTooComplexError
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ModelRequestRejectedError, ModelSchemaTooComplexError
 from pydantic_ai.models import StreamedResponse
 
 from threadline.edges.models.faults import ModelFailure, check_finish, failure
@@ -12,6 +12,7 @@ from threadline.edges.models.native import clients, conversation, settings
 from threadline.edges.models.native.failures import explained
 from threadline.edges.models.prices import Host
 from threadline.edges.models.provider import ProviderReply
+from threadline.edges.models.proxies import proxy_note
 from threadline.edges.models.wire import Request
 from threadline.errors import explain
 from threadline.journal.records import Usage
@@ -37,8 +38,17 @@ class Adapter:
                 return self._whole(await self._respond(request, on_text), request.model.name)
         except Exception as error:
             fault = explained(error, any(message.native for message in request.messages)).fault
+            message = self._proxy_note(error) + fault.message
         usage = _usage(self._so_far()) if self._so_far else None
-        raise ModelFailure(fault.model_copy(update={"usage": usage if usage and usage.tokens else None}))
+        usage = usage if usage and usage.tokens else None
+        raise ModelFailure(fault.model_copy(update={"message": message, "usage": usage}))
+
+    def _proxy_note(self, error: Exception) -> str:
+        """Over HTTPS a proxy can refuse a connection, but can't answer in the server's place."""
+        url = self.model.base_url
+        if not url or self._so_far or not isinstance(error, ModelAPIError):
+            return ""
+        return "" if url.startswith("https:") and isinstance(error, ModelHTTPError) else proxy_note(url)
 
     async def _respond(self, request: Request, on_text: Callable[[str], None]) -> ai.ModelResponse:
         enforce = settings.can_enforce_output(request, self.model)

@@ -11,7 +11,7 @@ from pydantic_ai.providers import Provider as AiProvider
 
 from threadline.edges.models.faults import failure
 
-_BEDROCK_READ_TIMEOUT = 3600  # seconds. The step's own timeout comes first.
+_BEDROCK_READ_TIMEOUT = 600  # seconds of silence. Until then an unanswered call's thread outlives its attempt.
 _BEDROCK_CONNECTIONS = 100
 
 # Set during our own calls, so that a boto3 client which the application also uses behaves as before in its others.

@@ -15,6 +15,7 @@ from threadline.journal.values import clean, dumps, fingerprint, plain
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what all three take
 _EMPTY_RESULT = "(empty)"  # Bedrock refuses blank text
+_OPENING = Message(role="user", content="(start of the conversation)")  # Bedrock wants the user to speak first
 _PART_FIELDS = ("id", "signature", "provider_name", "provider_details")
 
 
@@ -23,6 +24,8 @@ def sent_messages(messages: Sequence[Message], has_tools: bool) -> list[ai.Model
     sent: list[ai.ModelMessage] = []
     calls: dict[str | None, ai.ToolCallPart] = {}  # the latest with each of the journal's ids
     used: set[str] = set()
+    if messages and messages[0].role == "assistant":
+        messages = [_OPENING, *messages]
     for message in messages if has_tools else map(_in_words, messages):
         made: ai.ModelMessage
         if message.role == "assistant":

@@ -15,7 +15,6 @@ _REMEDIES: dict[type[Exception], Remedy] = {
     ai.ModelQuotaExceededError: "none",
     ai.ModelServerError: "retry",  # Bedrock reports some as 424
 }
-_MAX_WAIT = 86_400.0
 
 
 def explained(error: Exception, sent_native: bool) -> ModelFailure:
@@ -32,7 +31,7 @@ def explained(error: Exception, sent_native: bool) -> ModelFailure:
         return _refusal(error, sent_native)
     if isinstance(error, ai.UserError | ai.ModelRequestRejectedError) or _SDK_COMPLAINT.search(type(error).__name__):
         return failure(type(error).__name__, f"The model request could not be made: {explain(error)}", "none")
-    return failure("malformed_reply", f"The model call gave no reply that can be read: {explain(error)}")
+    return failure(type(error).__name__, f"The model call failed: {explain(error)}")  # at its reply, or at an image
 
 
 def _refusal(error: ai.ModelAPIError, sent_native: bool) -> ModelFailure:
@@ -46,5 +45,5 @@ def _refusal(error: ai.ModelAPIError, sent_native: bool) -> ModelFailure:
     remedy = next((remedy for kind, remedy in _REMEDIES.items() if isinstance(error, kind)), fault.remedy)
     if remedy == "retry" and headers.get("x-should-retry") == "false":
         remedy = "none"
-    wait = fault.retry_after if error.retry_after is None else min(error.retry_after, _MAX_WAIT)
+    wait = fault.retry_after if error.retry_after is None else error.retry_after
     return ModelFailure(fault.model_copy(update={"remedy": remedy, "retry_after": wait if remedy == "retry" else None}))
