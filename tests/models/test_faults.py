@@ -10,7 +10,7 @@ from threadline.edges.models.faults import refused
 from threadline.testing import HttpError, Raw, ScriptedModel
 
 FINISHES = {
-    "trim": "model_context_window_exceeded model_length",
+    "trim": "model_context_window_exceeded model_length max_context",
     "none": "MAX_TOKENS sensitive SAFETY PROHIBITED_CONTENT SPII BLOCKLIST guardrail_intervened content_filtered",
     "retry": "network_error abort TIMEOUT MALFORMED_FUNCTION_CALL UNEXPECTED_TOOL_CALL OTHER malformed_tool_use",
 }

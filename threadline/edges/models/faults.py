@@ -49,7 +49,7 @@ _NATIVE_REFUSED = re.compile(
 )
 _NATIVE_WANTED = re.compile(r"missing.{0,8}(thought_signature|reasoning_content)|must be passed back", re.IGNORECASE)
 # Servers have many words for a normal end, so it is the failures that are listed, by their stems.
-_ENDED_BY_WINDOW = re.compile(r"context_?(length|window|size|limit|overflow|full|exceed)|model_length|error_limit")
+_ENDED_BY_WINDOW = re.compile(r"context(?!_(cancel|deadline))|model_length|error_limit")
 _ENDED_BY_CAP = re.compile(r"length|max_?\w*tokens|token_limit|truncat|^continuation$")
 _ENDED_BY_FILTER = re.compile(
     r"(?<!call_)filter"  # Gemini's "function_call_filter" is for a malformed call
@@ -87,7 +87,7 @@ def check_finish(reason: str | None, window_full: bool = False) -> None:
     """
     if reason is None:
         raise failure("cut_off", "The model's reply ended before it was finished.")
-    word = re.sub(r"[\s:-]+", "_", str(getattr(reason, "value", reason)).lower()).removeprefix("finishreason.")
+    word = re.sub(r"[\s:-]+", "_", str(reason).lower()).removeprefix("finishreason.")  # as an enum prints
     if _ENDED_BY_WINDOW.search(word) or (window_full and _ENDED_BY_CAP.search(word)):
         raise failure("length", "The model's window filled up before its reply was finished.", "trim")
     if _ENDED_BY_FILTER.search(word):

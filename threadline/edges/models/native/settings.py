@@ -65,7 +65,7 @@ def checked(model: Model, *modules: str) -> Json:
 
 def modules_of(model: AiModel) -> list[str]:
     """Its class may be the application's own, or wrap another."""
-    own = [kind.__module__ for kind in type(model).__mro__ if kind.__module__.startswith("pydantic_ai.")]
+    own = [kind.__module__ for kind in type(model).__mro__]
     return own + modules_of(model.wrapped) if isinstance(model, WrapperModel) else own
 
 
