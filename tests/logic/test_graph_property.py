@@ -105,8 +105,10 @@ class Plain:
                 self.write(update)
                 self.questions += asks
                 for target in [goto] if goto else self.followers(name):
-                    self.arrived.setdefault(target, set()).add(name)
-            self.next = sorted(name for name in self.arrived if not self.waits(name))
+                    self.arrived.setdefault(target, set()).update([name, "named"] if goto else [name])
+            free = sorted(name for name in self.arrived if not self.waits(name))
+            due = [name for name in free if self.arrived[name] >= set(self.steps[name]["after"])]
+            self.next = [name for name in free if name in due or "named" in self.arrived[name]] or free[:1]
             self.arrived = {name: arrived for name, arrived in self.arrived.items() if name not in self.next}
 
     def followers(self, name):
@@ -120,11 +122,10 @@ class Plain:
 
     def waits(self, join):
         after = set(self.steps[join]["after"])
-        ways = loops = {name: step["loops_to"] or name for name, step in self.steps.items()}
-        if after <= self.arrived[join]:  # what would run them all again is the next pass
-            back = {name: to for name, to in loops.items() if name in self.reach(to, loops)}
-            onward = {name: to for name, to in loops.items() if name not in back}
-            ways = onward | {name: to for name, to in back.items() if not after <= self.reach(to, onward)}
+        loops = {name: step["loops_to"] or name for name, step in self.steps.items()}
+        back = {name: to for name, to in loops.items() if name in self.reach(to, loops)}
+        onward = {name: to for name, to in loops.items() if name not in back}
+        ways = onward | {name: to for name, to in back.items() if not after <= self.reach(to, onward)}
         for live in self.arrived.keys() - {join} if len(after) > 1 else ():
             later_in_loop = len(self.steps[live]["after"]) > 1 and live > join and live in self.reach(join, loops)
             if join in self.reach(live, ways) and not later_in_loop:

@@ -1,7 +1,7 @@
 """Which steps run in which round: joins, `Goto`, and the ends of branches."""
 
 import random
-from collections import Counter
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -65,9 +65,19 @@ CASES = {
     "a join runs without a branch that ended": (uneven(b=[Goto([])]), "a b | j"),
     "a join that nothing arrives at doesn't run": (uneven(a=[Goto([])], b=[Goto(())]), "a b"),
     "None ends every branch": (uneven(a=[Goto(None)]), "a b"),
-    "a join doesn't wait for a branch that can't reach it": (
+    "a join that lacks a step runs when nothing else is left": (
         uneven(b=[Goto([])]) | {"x": step(), "y": step("x"), "z": step("y")},
-        "a b x | j y | z",
+        "a b x | y | z | j",
+    ),
+    "joins that lack a step run one at a time": (uneven(b=[Goto([])]) | {"k": step("a b2")}, "a b | j | k"),
+    "a join that lacks a step runs in each pass": (
+        {"top": step(), "a": step("top"), "b": step("top", returns=[Goto([])] * 2), "j": step("a b")}
+        | {"on": step("a b", "top", [Goto("top")])},
+        "top | a b | j | on | top | a b | j | on",
+    ),
+    "a Goto to a join doesn't wait for a loop that can't reach it": (
+        uneven(a=[Goto("j")], b=[Goto([])]) | {"poll": step(returns=[Goto("poll")] * 2)},
+        "a b poll | j poll | poll",
     ),
     "a join with all its steps waits for one that may go to it": (
         {"a": step(), "b": step(), "x": step(), "y": step("x", "j", [Goto("j")]), "j": step("a b")},
@@ -99,10 +109,27 @@ def test_a_branch_at_a_breakpoint_is_live():
     assert rounds(session) == "a b | b2 | j"
 
 
-def test_a_join_waits_for_a_goto_that_is_not_declared():
-    graph = declare(uneven(b=[Goto([])]) | {"x": step()})
-    graph.step(name="y", after="x")(lambda state: Goto("b2"))
+def jump(state):
+    return Goto("b2")
+
+
+@pytest.mark.parametrize("a", [None, Goto("j")])
+@pytest.mark.parametrize("function", [jump, lambda state: jump(state), lambda state: jump(state) or {}, partial(jump)])
+def test_a_join_waits_for_a_goto_that_is_not_declared(a, function):
+    graph = declare(uneven(a=[a], b=[Goto([])]))
+    graph.step(name="x")(lambda state: None)
+    graph.step(name="y", after="x")(function)
     assert rounds(started(graph)) == "a b x | y | b2 | j"
+
+
+def test_a_goto_to_a_join_does_not_wait_for_steps_that_only_return_updates():
+    graph = Graph("g", Nothing)
+    graph.step(name="a", goes_to="j")(lambda state: Goto("j"))
+    graph.step(name="b", after="a")(lambda state: None)
+    graph.step(name="j", after=["a", "b"])(lambda state: None)
+    graph.step(name="x")(lambda state: None)
+    graph.step(name="y", after="x")(lambda state: {})
+    assert rounds(started(graph)) == "a x | j y"
 
 
 def test_repeats_in_a_goto_run_once_with_a_warning_that_names_map(caplog):
@@ -134,20 +161,12 @@ def random_body(rng):
     return after, goes_to
 
 
-def plain_pass(after, goes_to, choices):
-    """The rounds in which each step runs, worked out step by step and not round by round."""
-    runs, live, ancestors = {}, {}, {}
+def plain_pass(after, choices):
+    """Whether each step runs, worked out step by step and not round by round."""
+    runs = {}
     for name in after:
-        sources = [other for other in runs if other in after[name] or name in goes_to[other]]
-        ancestors[name] = set(sources).union(*(ancestors[source] for source in sources))
-        came = [s for s in sources if (s in after[name] if choices[s] is None else name in choices[s])]
-        runs[name] = {number + 1 for source in came for number in runs[source]} if after[name] else {0}
-        live[name] = set(runs[name])
-        if len(after[name]) > 1 and runs[name]:
-            due = number = min(runs[name])
-            while any(number in live[ancestor] for ancestor in ancestors[name]):
-                number += 1
-            runs[name], live[name] = {number}, set(range(due, number + 1))
+        came = [s for s in runs if runs[s] and (s in after[name] if choices[s] is None else name in choices[s])]
+        runs[name] = bool(came) or not after[name]
     return runs
 
 
@@ -161,26 +180,36 @@ def returned(choice, rng):
     return rng.choice([None, None, Ask("Go on?")]) if choice is None else Goto(choice)
 
 
+def check_pass(ran, after, goes_to, choices):
+    """Each join that a branch arrives at runs once, in a later round than all that leads to it."""
+    when = {name: [number for number, names in enumerate(ran.split("|")) if name in names.split()] for name in after}
+    assert {name: bool(numbers) for name, numbers in when.items()} == plain_pass(after, choices)
+    for join in (name for name in after if len(after[name]) > 1 and when[name]):
+        (number,) = when[join]
+        sources = after[join] + [name for name in after if join in goes_to[name]]
+        assert all(at < number for name in sources for at in when[name])
+
+
 @pytest.mark.parametrize("seed", range(60))
-def test_a_join_runs_once_in_the_first_round_in_which_nothing_live_can_reach_it(seed):
+def test_a_join_runs_once_after_all_that_leads_to_it(seed):
     rng = random.Random(seed)
     after, goes_to = random_body(rng)
     choices, declared = random_choices(rng, goes_to), rng.sample(list(after), len(after))
-    runs = plain_pass(after, goes_to, choices)
     steps = {n: step(" ".join(after[n]), " ".join(goes_to[n]), [returned(choices[n], rng)] * 9) for n in declared}
-    expected = [" ".join(name for name in declared if number in runs[name]) for number in range(len(after))]
-    assert rounds(started(declare(steps), pause_before=[rng.choice(declared)])) == " | ".join(filter(None, expected))
+    check_pass(rounds(started(declare(steps), pause_before=[rng.choice(declared)])), after, goes_to, choices)
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_in_a_loop_each_join_runs_once_in_each_pass_that_arrives_at_it(seed):
     rng = random.Random(seed)
     after, goes_to = random_body(rng)
-    passes = [random_choices(rng, goes_to) for _ in range(3)]
-    counts = [{name: len(at) for name, at in plain_pass(after, goes_to, choices).items()} for choices in passes]
-    steps = {"top": step(), "again": step(" ".join(["top", *after]), "top", [Goto("top")] * 2)}
+    passes, graph, current = [random_choices(rng, goes_to) for _ in range(3)], Graph("g", Nothing), []
+    graph.step(name="top")(lambda state: current.append(passes[len(current)]))
+    graph.step(name="again", after=["top", *after], goes_to="top")(
+        lambda state: Goto("top" if len(current) < 3 else [])
+    )
     for name in after:
-        returns = [returned(c[name], rng) for c, count in zip(passes, counts, strict=True) for _ in range(count[name])]
-        steps[name] = step(" ".join(after[name] or ["top"]), " ".join(goes_to[name]), returns)
-    ran = [Counter(part.replace("|", "").split()) for part in rounds(started(declare(steps))).split("top")[1:]]
-    assert ran == [Counter(count | {"again": 1}) for count in counts]
+        declared = graph.step(name=name, after=after[name] or "top", goes_to=goes_to[name])
+        declared(lambda state, *, name=name: returned(current[-1][name], rng))
+    for ran, choices in zip(rounds(started(graph)).split("top")[1:], passes, strict=True):
+        check_pass(ran, after, goes_to, choices)
