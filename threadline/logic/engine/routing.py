@@ -45,10 +45,10 @@ def _due_joins(
 ) -> set[str]:
     free = _unreachable(paths, running, joins)
     due = {name for name in free if set(paths.steps[name].after) <= set(joins[name])}
-    if named := {name for name in free if _NAMED in joins[name]}:
-        # A branch that loops may be waiting for the join, so it isn't waited for on a mere chance.
-        if any(paths.turns_back(*jump) for jump in jumps) or paths.to_anywhere().isdisjoint(running | due):
-            due |= named
+    named = {name for name in free if _NAMED in joins[name]}
+    # A branch that loops may be waiting for the join, so it isn't waited for on a mere chance.
+    if named and (any(paths.turns_back(*jump) for jump in jumps) or paths.to_anywhere().isdisjoint(running | due)):
+        due |= named
     if running or due:
         return due
     return {next(name for name in paths.steps if name in (free or joins))}  # it could go anywhere, so one at a time

@@ -108,7 +108,7 @@ class Graph(Program, Generic[S]):
         """Add a function of `(state)` or `(state, ctx)` that returns a dict, a `Goto`, an `Ask` or None.
 
         after: the step that this one follows. A list joins. With none, the graph starts here.
-        goes_to: the steps that it may `Goto`, for the checks and the diagram.
+        goes_to: all the steps that it may `Goto`, for joins, the checks and the diagram.
         start: False for a step with no `after` that only a `Goto` reaches.
         """
 
