@@ -5,6 +5,7 @@ import json
 import socket
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import uvicorn
@@ -19,7 +20,7 @@ from threadline.errors import SettingError, ToolError
 
 class Gateway:
     def __init__(self):
-        self.paid, self.sessions, self.forgotten = [], set(), set()
+        self.paid, self.sessions, self.forgotten, self.callers = [], set(), set(), set()
         self.refuses, self.to_old_session, self.restarts_at = {}, 400, None
         server = Server("bank", log_level="CRITICAL")
         server.tool(name="pay")(lambda: self.paid.append(1) or "Paid")
@@ -32,12 +33,16 @@ class Gateway:
             return await app(scope, receive, send)
         request = Request(scope, receive)
         body, session = await request.body(), request.headers.get("mcp-session-id")
-        method = json.loads(body)["method"]
+        method, id = (json.loads(body).get(key) for key in ("method", "id"))
         self.sessions |= {session} - {None}
         if method == self.restarts_at:
             self.forgotten, self.restarts_at = set(self.sessions), None
-        if session in self.forgotten or method == "server/discover":  # which a server with sessions doesn't have
-            return await refusal(self.to_old_session)(scope, receive, send)
+        if method == "server/discover":  # which a server with sessions doesn't have
+            return await refusal(400)(scope, receive, send)
+        if session in self.forgotten:
+            return await refusal(self.to_old_session, id=id)(scope, receive, send)
+        if method == "tools/call":
+            self.callers.add(session)
         unread = [{"type": "http.request", "body": body}]
 
         async def again():
@@ -46,8 +51,8 @@ class Gateway:
         return await self.refuses.get(method, self.app)(scope, again, send)
 
 
-def refusal(status, code=-32000, **headers):
-    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": "Not now"}}, status, headers)
+def refusal(status, code=-32000, id=None, **headers):
+    return JSONResponse({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": "Not now"}}, status, headers)
 
 
 @asynccontextmanager
@@ -74,10 +79,29 @@ async def test_a_restarted_server_gets_a_new_session_and_each_call_runs_once(sta
     assert (len(gateway.paid), len(gateway.sessions)) == (5, 4)
 
 
+@pytest.mark.parametrize("status", [200, 401, 500])
+async def test_any_error_that_only_the_old_session_gets_means_a_restart(status):
+    gateway = Gateway()
+    gateway.to_old_session = status
+    async with served(gateway) as server, server.connect() as (pay, _):
+        gateway.restarts_at = "tools/list"
+        assert await pay() == "Paid"
+    assert gateway.paid == [1]
+
+
+async def test_a_refused_retry_does_not_say_that_nothing_happened():
+    gateway = Gateway()
+    async with served(gateway) as server, server.connect() as (pay, _):
+        gateway.refuses = {"tools/call": refusal(403)}
+        with pytest.raises(ToolError, match="an earlier attempt may have taken effect"):
+            await pay.function(**{pay.context_parameter: SimpleNamespace(idempotency_key="k", attempt=2)})
+
+
 @pytest.mark.parametrize("method", ["tools/list", "tools/call"])
 async def test_a_refusal_is_told_to_the_model_and_a_rate_limit_on_a_read_is_retried(method):
     gateway = Gateway()
     async with served(gateway) as server, server.connect() as (pay, balance):
+        assert await balance() == "100"
         for status in (401, 403, 413, 429):
             gateway.refuses = {method: refusal(status, -32603 if status == 403 else 1, **{"retry-after": "7"})}
             with pytest.raises(ToolError, match=f"was not made.*HTTP {status}: Not now"):
@@ -87,7 +111,7 @@ async def test_a_refusal_is_told_to_the_model_and_a_rate_limit_on_a_read_is_retr
         assert not isinstance(raised.value, ToolError) and raised.value.next_retry_delay == timedelta(seconds=7)
         gateway.refuses = {}
         assert await pay() == "Paid"
-    assert (len(gateway.paid), len(gateway.sessions)) == (1, 1)
+    assert (len(gateway.paid), len(gateway.callers)) == (1, 1)
 
 
 async def test_a_call_that_may_have_run_is_neither_a_refusal_nor_sent_again():

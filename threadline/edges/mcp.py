@@ -89,7 +89,7 @@ class MCPServer:
             await asyncio.to_thread(importlib.import_module, "mcp")
         except ImportError:
             raise SettingError(f'{self._label} needs an extra: pip install "threadline[mcp]"') from None
-        link = _Link(self._label, self._client)
+        link = _Link(self._label, self._remote, self._client)
         try:
             offered = await link.tools()
             self._check_names({described.name for described in offered})
@@ -146,7 +146,10 @@ class MCPServer:
             except _NotMade as error:
                 if idempotent and error.may_pass:
                     raise
-                raise ToolError(f"The call was not made. {error}") from None  # so nobody need be asked
+                again = (
+                    " again, and an earlier attempt may have taken effect" if context and context.attempt > 1 else ""
+                )
+                raise ToolError(f"The call was not made{again}. {error}") from None  # so nobody need be asked
 
         shown = re.sub(r"[^A-Za-z0-9_-]", "_", self._prefix + name)
         return Tool(
@@ -196,8 +199,10 @@ class _Link:
     A task of its own holds it, because the `mcp` package must leave a connection in the task that entered it.
     """
 
-    def __init__(self, label: str, client: Callable[[], contextlib.AbstractAsyncContextManager["mcp.Client"]]):
-        self._label, self._make_client = label, client
+    def __init__(
+        self, label: str, remote: bool, client: Callable[[], contextlib.AbstractAsyncContextManager["mcp.Client"]]
+    ) -> None:
+        self._label, self._remote, self._make_client = label, remote, client
         self._client: mcp.Client | None = None
         self._holder: asyncio.Task[None] | None = None
         self._release = asyncio.Event()
@@ -234,22 +239,35 @@ class _Link:
 
     async def ready(self) -> "mcp.Client":
         """A client whose server just answered. A call sent to a dead one would have an unknown outcome."""
-        import mcp
-
         if client := self._client:
-            try:
-                await client.list_tools()  # the protocol no longer has a ping
+            if (error := await _probe(client)) is None:
                 return client
-            except (mcp.ConnectionClosedError, mcp.SessionNotFoundError) as error:
-                if (refusal := _refusal(error)) and not refusal.may_be_restart:
-                    raise _NotMade(f"{self._label} refuses requests ({refusal}).", refusal) from None
-            except mcp.MCPError as error:
-                raise _NotMade(f"{self._label} is not answering: {error.message}") from None
+            refusal = _refusal(error)
+            if not await self._has_lost(client, error):
+                problem = f"refuses requests ({refusal})." if refusal else f"is not answering: {error.message}"
+                raise _NotMade(f"{self._label} {problem}", refusal)
         async with self._lock:
             if self._client is None or self._client is client:
                 await self.close()
                 return await self._open()
             return self._client
+
+    async def _has_lost(self, client: "mcp.Client", error: "mcp.MCPError") -> bool:
+        """Whether the error means that the server no longer has this client's session."""
+        import mcp
+
+        if refusal := _refusal(error):
+            if refusal.may_be_restart or refusal.status == 429:
+                return refusal.may_be_restart
+        elif isinstance(error, mcp.ConnectionClosedError | mcp.SessionNotFoundError):
+            return True
+        if not self._remote:
+            return False
+        # Servers also say so with 401, 500 or an error in a 200. A passing fault must not cost a session its state.
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_PATIENCE), self._make_client() as other:
+                return await _probe(other) is None and await _probe(client) is not None
+        return False
 
     async def _open(self) -> "mcp.Client":
         opened = asyncio.get_running_loop().create_future()
@@ -284,6 +302,16 @@ class _Link:
             await asyncio.wait([holder])
             if not holder.cancelled():
                 holder.exception()  # how a dead connection ended is of no more use
+
+
+async def _probe(client: "mcp.Client") -> "mcp.MCPError | None":
+    import mcp
+
+    try:
+        await client.list_tools()  # the protocol no longer has a ping
+    except mcp.MCPError as error:
+        return error
+    return None
 
 
 async def _call(client: "mcp.Client", name: str, arguments: dict[str, Any], key: str | None) -> Any:
