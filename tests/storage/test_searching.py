@@ -77,7 +77,7 @@ async def test_sessions_are_found_by_part_of_an_id_in_any_case_and_in_pages(offl
 def limited(model, monkeypatch):
     """Gives the embedding server a rule, and returns the size of each request that it gets."""
 
-    def limit(status, refuses):
+    def limit(status, refuses, message="No."):
         monkeypatch.setenv("THREADLINE_EMBEDDING_MODEL", "small")
         monkeypatch.setenv("THREADLINE_EMBEDDING_BASE_URL", model.url)
         sizes, embed = [], scripted._embeddings
@@ -86,7 +86,7 @@ def limited(model, monkeypatch):
             sizes.append(len(body["input"]))
             if not refuses(body["input"]):
                 return embed(body)
-            return embed(body | {"input": body["input"][:1]}) if status == 200 else Raw({"message": "No."}, status)
+            return embed(body | {"input": body["input"][:1]}) if status == 200 else Raw({"message": message}, status)
 
         monkeypatch.setattr(scripted, "_embeddings", answer)
         return sizes
@@ -104,9 +104,11 @@ async def test_search_works_with_a_server_that_takes_small_batches(offline, stor
     assert 1 <= sum(size > most for size in sizes) <= 6 and sum(size for size in sizes if size <= most) == 71
 
 
-def test_a_text_that_is_too_long_is_cut_and_batches_stay_large(limited):
-    sizes = limited(413, lambda texts: any(len(text) > 1000 for text in texts))
+@pytest.mark.parametrize(("status", "message"), [(413, "No."), (500, "input is too large to process")])
+def test_a_text_that_is_too_long_is_cut_and_batches_stay_large(limited, status, message):
+    sizes = limited(status, lambda texts: any(len(text) > 1000 for text in texts), message)
     with closing(Embedder.from_env()) as embedder:
+        embedder._client.max_retries = 0  # the SDK pauses before it repeats a 500
         vectors = embedder.embed(["a", "long " * 1000, "b", "c"])
         assert [vectors[0], *vectors[2:]] == embedder.embed(["a", "b", "c"]) and sizes[-1] == 3
 

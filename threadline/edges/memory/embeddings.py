@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import struct
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _MAX_TEXT_BYTES = 8000  # a token is at least a byte, and OpenAI's models take 8,192.
 _MIN_TEXT_BYTES = 250  # a text that is refused at this length is refused for another reason
 _TOO_MUCH = (400, 413, 422)  # how servers refuse too many texts or too long a one. They share no wording.
+_TOO_LONG = re.compile("too (large|long)|context length")  # llama.cpp and Ollama say so with a 500
 
 
 class EmbeddingFailed(ThreadlineError):
@@ -80,9 +82,10 @@ class Embedder:
                 vectors += self._request(batch)
             except (APIStatusError, _Miscounted) as error:
                 status = error.status_code if isinstance(error, APIStatusError) else None
-                if len(batch) > 1 and status in (*_TOO_MUCH, 500, None):
+                too_much = status in _TOO_MUCH or (status == 500 and _TOO_LONG.search(str(error)))
+                if len(batch) > 1 and (too_much or status in (500, None)):
                     size = (len(batch) + 1) // 2
-                elif status in _TOO_MUCH and (length := len(batch[0].encode())) > _MIN_TEXT_BYTES:
+                elif too_much and (length := len(batch[0].encode())) > _MIN_TEXT_BYTES:
                     vectors += self._in_batches([_clipped(batch[0], length // 2)])
                     size = self._batch  # the text was at fault, and not their number
                 else:
