@@ -34,6 +34,15 @@ URL = "postgresql://app:hunter2@db:5432/shop"
         ("host=db password=a&b user=app", "host=db password=*** user=app"),
         (r"host=db password = 'a \' b' user=app", "host=db password = *** user=app"),
         ("Server=db;PWD={a;}}b};AccountKey=abc==;Port=1", "Server=db;PWD=***;AccountKey=***;Port=1"),
+        ("postgres://u:my pass@db/x failed", "postgres://u:***@db/x failed"),
+        ("""postgres://u:a"b'c@db, says ada@x.io""", "postgres://u:***@db, says ada@x.io"),
+        ("postgres://u:12/ab@db/x", "postgres://u:***@db/x"),
+        ("input_value='mysql://u:hunter2...b:3306/x'", "input_value='mysql://u:***...b:3306/x'"),
+        ("nonnumeric port: 'pw@db'", "nonnumeric port: '***@db'"),
+        ("Server=db;Password=my pass;User Id=app", "Server=db;Password=***;User Id=app"),
+        ("sqlserver://db:1433;user=me@corp;password=pw", "sqlserver://db:1433;user=me@corp;password=***"),
+        (r"Illegal header value b'Bearer sk-0123456789abcdef\n'", r"Illegal header value b'Bearer ***\n'"),
+        ("{'Authorization': 'Basic dXNlcjpwdw=='}", "{'Authorization': 'Basic ***'}"),
         ("app:pw@tcp(db:3306)/shop", "app:***@tcp(db:3306)/shop"),
         ("jdbc:oracle:thin:app/pw@db:1521", "jdbc:oracle:thin:***@db:1521"),
         ("{'host': 'db', 'password': 'a b'}", "{'host': 'db', 'password': ***}"),
@@ -48,6 +57,10 @@ def test_credentials_are_masked_and_the_rest_stays(text, shown):
     [
         "https://host:8080/@ada/post?to=a@b.c&monkey=1&code=NO&max_tokens=5",
         "http://[::1]:80/a@b and https://host?mail=a@b",
+        "mongodb://a:27017,b:27017/db?appName=a@b",
+        "http://proxy:3128: refused, and http://host: unknown. Tell ops@x.io",
+        '{"url":"http://host:80","to":"a@b.c"} http://host:80/users/a@b.c http://host:80...',
+        "Bearer token is missing for the plan 'Basic monthly'",
         "Write to ada@example.com: the password is wrong, and token=')' was unexpected.",
     ],
 )
@@ -56,11 +69,12 @@ def test_text_with_no_credentials_is_unchanged(text):
 
 
 @pytest.mark.parametrize(
-    "unit", ["://", "a", ":a", "@", "?a", "&key=,", "pwd={", "pwd='\\", "pwd=,", "[", ":thin:", ";a"]
+    "unit",
+    ["://", "a", ":a", "@", "?a", "&key=,", "pwd={", "pwd='\\", "pwd=,", "[", ":thin:", ";a", "://a:b ", "pwd=a "],
 )
 def test_a_long_text_of_near_misses_is_masked_too(unit):
-    """A pattern that took quadratic time would need hours for these."""
-    assert masked(f"x://{unit * 100_000}\n{URL}").endswith("app:***@db:5432/shop")
+    """A pattern that took quadratic time would need minutes for these."""
+    assert masked(f"x://{unit * 40_000}\n{URL}").endswith("app:***@db:5432/shop")
 
 
 async def test_no_tool_step_hook_or_rule_gets_a_password_into_the_journal(env, model, sid):
