@@ -242,13 +242,3 @@ def test_a_command_can_send_spans_once_and_is_told_if_they_did_not_arrive(store,
     collector.answer(401)
     with pytest.raises(ThreadlineError, match=r"HTTP 401|UNAUTHENTICATED"):
         Exporter.from_env(store).send(journal.spans())
-
-
-@EACH_TRANSPORT
-def test_a_timeout_that_may_be_seconds_grows_until_a_slow_backend_has_time(collector, monkeypatch):
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "120")
-    collector.answer(lambda spans: time.sleep(0.3) or 200)
-    body = to_protobuf(Journal().chat().spans(), {})
-    with closing(open_transport(settings.destination())) as transport:
-        assert transport.send(body).verdict == "unavailable"
-        assert any(transport.send(body).verdict == "accepted" for _ in range(2))

@@ -95,10 +95,7 @@ def test_reading_a_trace_loads_no_exporting_package():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-@pytest.mark.parametrize(
-    ("value", "least", "most"),
-    [("", 10, 10), ("10", 10, 10), ("2.5", 2.5, 2.5), ("500", 0.5, 500), ("1000", 1, 1), ("0", None, None)],
-)
-def test_a_timeout_is_read_in_the_unit_that_makes_sense(given, value, least, most):
+@pytest.mark.parametrize(("value", "seconds"), [("", 10), ("2.5", 2.5), ("120", 120), ("1000", 1), ("0", None)])
+def test_a_timeout_is_read_in_the_unit_that_makes_sense(given, value, seconds):
     given(ENDPOINT="http://127.0.0.1:4318", TIMEOUT=value)
-    assert (settings.destination().timeout, settings.destination().max_timeout) == (least, most)
+    assert settings.destination().timeout == seconds

@@ -9,7 +9,7 @@ from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-unty
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from threadline.edges.export.settings import Destination
-from threadline.edges.export.transport import Answer, Timeout, Verdict, accepted
+from threadline.edges.export.transport import Answer, Verdict, accepted
 
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _VERDICTS: dict[str, Verdict] = {"INVALID_ARGUMENT": "refused", "INTERNAL": "failed", "UNKNOWN": "failed"}
@@ -19,21 +19,18 @@ _OPTIONS = [("grpc.primary_user_agent", "threadline"), ("grpc.use_local_subchann
 class GrpcTransport:
     def __init__(self, destination: Destination) -> None:
         self._to = destination
-        self._timeout = Timeout(destination.timeout, destination.max_timeout)
         self._channel: grpc.Channel | None = None
 
     def send(self, body: bytes) -> Answer:
         self._channel = self._channel or self._connect()
         export = self._channel.unary_unary(_METHOD, response_deserializer=ExportTraceServiceResponse.FromString)
         try:
-            reply = export(body, timeout=self._timeout.seconds, metadata=tuple(self._to.headers.items()))
+            reply = export(body, timeout=self._to.timeout, metadata=tuple(self._to.headers.items()))
         except grpc.RpcError as error:
             code, details = error.code().name, error.details() or ""
             too_large = code == "RESOURCE_EXHAUSTED" and "larger than max" in details  # else a rate limit
             if code == "UNAVAILABLE":  # a channel's own backoff grows to two minutes, and would add to ours
                 self.close()
-            if code == "DEADLINE_EXCEEDED":
-                self._timeout.ran_out()
             verdict = "refused" if too_large else _VERDICTS.get(code, "unavailable")
             return Answer(verdict, f"gRPC {code} {details[:300]!r}", _retry_delay(error))
         return accepted(reply.partial_success.rejected_spans, reply.partial_success.error_message)

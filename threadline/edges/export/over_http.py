@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from threadline.edges.export.settings import Destination
-from threadline.edges.export.transport import Answer, Timeout, Verdict, accepted
+from threadline.edges.export.transport import Answer, Verdict, accepted
 from threadline.edges.retry_after import retry_after
 
 _VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused", 500: "failed"}
@@ -17,7 +17,6 @@ _VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused",
 class HttpTransport:
     def __init__(self, destination: Destination) -> None:
         self._to = destination
-        self._timeout = Timeout(destination.timeout, destination.max_timeout)
         self._session = requests.Session()
         self._session.headers.update({"user-agent": "threadline", **destination.headers})
         json = destination.protocol == "http/json"
@@ -34,13 +33,11 @@ class HttpTransport:
             response = self._session.post(
                 self._to.endpoint,
                 data=gzip.compress(body, 3, mtime=0) if self._to.gzip else body,
-                timeout=self._timeout.seconds,
+                timeout=self._to.timeout,
                 verify=self._to.certificate or True,
                 allow_redirects=False,
             )
         except OSError as error:
-            if isinstance(_innermost(error), TimeoutError):
-                self._timeout.ran_out()
             return Answer("unavailable", _cause(error))
         status, content_type = response.status_code, response.headers.get("content-type", "")
         if not 200 <= status < 300:
@@ -65,14 +62,9 @@ class HttpTransport:
         self._session.close()
 
 
-def _innermost(error: BaseException) -> BaseException:
+def _cause(error: BaseException) -> str:
+    """The innermost error. The outer ones quote the URL, which can hold a secret."""
     while inner := error.__cause__ or error.__context__:
         error = inner
-    return error
-
-
-def _cause(error: BaseException) -> str:
-    """The outer errors quote the URL, which can hold a secret."""
-    error = _innermost(error)
     name = type(error).__name__
     return name if isinstance(error, requests.RequestException) else f"{name}: {error}"

@@ -24,7 +24,6 @@ class Destination:
     secure: bool
     headers: dict[str, str] = field(repr=False)
     timeout: float | None  # seconds
-    max_timeout: float | None  # the same, unless the setting's unit is in doubt
     gzip: bool
     certificate: str | None
     client_certificate: str | None
@@ -64,14 +63,12 @@ def destination() -> Destination | None:
         return None
     protocol = _choice(_otlp("PROTOCOL"), "http/protobuf", "http/json", "grpc")
     endpoint, secure = _endpoint(name, protocol)
-    timeout, max_timeout = _timeouts(_otlp("TIMEOUT"))
     found = Destination(
         protocol=protocol,
         endpoint=endpoint,
         secure=secure,
         headers=_headers(_otlp("HEADERS"), protocol),
-        timeout=timeout or None,
-        max_timeout=max_timeout or None,
+        timeout=_timeout(_otlp("TIMEOUT")) or None,
         gzip=_choice(_otlp("COMPRESSION"), "none", "gzip") == "gzip",
         certificate=_file(_otlp("CERTIFICATE")),
         client_certificate=_file(_otlp("CLIENT_CERTIFICATE")),
@@ -107,13 +104,12 @@ def _seconds(name: str, default: float) -> float:
     return int(value) / 1000
 
 
-def _timeouts(name: str) -> tuple[float, float]:
-    """The least and the most seconds that it can mean. The specification has milliseconds, and Python's SDK seconds."""
+def _timeout(name: str) -> float:
+    """In seconds. The specification has milliseconds and Python's SDK seconds, and waiting too long loses no span."""
     value = _get(name) or "10"
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
         raise SettingError(f'{name} is "{value}". Give a number of milliseconds, such as 10000.')
-    number = float(value)
-    return number if number < 100 else number / 1000, number if number < 1000 else number / 1000
+    return number if (number := float(value)) < 1000 else number / 1000
 
 
 def _file(name: str) -> str | None:

@@ -22,18 +22,6 @@ class Answer:
     retry_after: float = 0.0  # seconds
 
 
-@dataclass
-class Timeout:
-    """Seconds for one request. It grows while requests run out of time, up to the most that the setting can mean."""
-
-    seconds: float | None
-    most: float | None
-
-    def ran_out(self) -> None:
-        if self.seconds and self.most:
-            self.seconds = min(self.seconds * 10, self.most)
-
-
 class Transport(Protocol):
     def send(self, body: bytes) -> Answer: ...
 
