@@ -56,6 +56,7 @@ def test_an_approved_call_runs_with_its_default(seed):
 
     run.__annotations__["x"] = kind.hint | None
     call = Call(tool(approval=True)(run))
+    assert call.session.view.error is None
     assert ("x" in call.ask.arguments) != is_private(validated)
     call.approve(arguments=call.ask.arguments)
     assert look(received[0]) == look(validated)

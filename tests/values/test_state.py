@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import operator
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +15,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 import time_machine
+import typing_extensions
 from pydantic import (
     AfterValidator,
     AliasChoices,
@@ -33,6 +35,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+from pydantic_core import core_schema
 from typing_extensions import TypeAliasType
 
 from tests.values.support import App, after_a_write
@@ -106,7 +109,7 @@ class PostInit:
 @pydantic.dataclasses.dataclass
 class Validated:
     x: Cents = 0
-    note: str = ""
+    note: str = Field("", alias="Note")
 
 
 MULTIPLYING = [holding(Cents, 0), ByMethod, WithInfo, Afterwards, Beforehand, Paired, PostInit, Validated]
@@ -154,6 +157,24 @@ def test_an_edit_of_one_part_validates_no_other_again():
     assert [(line.x, line.note) for line in app.read().x] == [(300, ""), (100, "n"), (400, "")]
 
 
+def test_an_edit_that_cant_be_told_from_a_new_item_is_refused():
+    app = App(holding(list[ByMethod], []))
+    first, _ = app.run({"x": [{"x": 0}, {"x": 0}]})["x"]
+    assert app.send("edit", set={"x": [first | {"x": 1}]}) is None
+    app.deploy(holding(list[holding(Cents, 0)], []))
+    assert "isn't clear which" in app.send("edit", set={"x": [{"x": 100, "note": "n"}, {"x": 2}]})
+    assert app.send("edit", set={"x": [{"x": 100.0, "note": "n"}]}) is None
+    assert app.session.values["x"] == [{"x": 100, "note": "n"}]
+
+
+def test_a_default_is_tidied_by_its_validators_but_never_twice():
+    tidy = (Annotated[str, AfterValidator(str.upper)], "nok")
+    state = create_model(
+        "State", __config__={"use_enum_values": True}, code=tidy, fee=(Cents, 5), c=(Colour, Colour.RED)
+    )
+    assert vars(App(state).read()) == {"code": "NOK", "fee": 5, "c": "red"}
+
+
 def test_a_deploy_validates_nothing_again():
     app = App(holding(Cents, 0))
     app.run({"x": 12})
@@ -183,6 +204,8 @@ def append(items, item):
         (Annotated[Cents, max], 0, [1, 4, 3, 2], 400),
         (Annotated[list[Cents], operator.add], [], [[1], [100], [2], []], [100, 10000, 200]),
         (Annotated[list[Cents], operator.add, Field(max_length=4)], [], [[1], [2], [3], [4]], [100, 200, 300, 400]),
+        (Annotated[tuple[int, ...], operator.add], (), [(1,), [2], (3,), ()], (1, 2, 3)),
+        (Annotated[list[Cents], append] | None, None, [1, 2, 3, 4], [100, 200, 300, 400]),
         (Annotated[list[Cents], append], [], [1, 2, 3, 4], [100, 200, 300, 400]),
         (Annotated[dict[str, Cents], operator.or_], {}, [{"a": 1}, {"b": 2}, {"a": 3}, {}], {"a": 300, "b": 200}),
         (Annotated[list[Base64Str], operator.add], [], [["YQ=="], ["Yg=="], ["Yw=="], []], ["a", "b", "c"]),
@@ -284,6 +307,7 @@ EQUAL = [
     (dict[int | str, str], {1: "number", "1": "text"}),
     (dict[bool | None, int], {None: 0, True: 1}),
     (deque[Message], deque([Refund(amount=1)])),
+    (deque[int], deque([1], maxlen=3)),
     (defaultdict[int, list[Message]], defaultdict(list, {1: [Refund(amount=1)]})),
     (RootModel[list[Cents]], RootModel[list[Cents]]([1])),
     (Swapped, Swapped(a=1, b=2)),
@@ -322,6 +346,99 @@ def test_a_subclass_outlives_an_edit_of_its_fields_or_refuses_it():
     assert "give an instance" in app.send("edit", set={"x": [shown | {"amount": "2"}]})
     assert app.send("edit", set={"x": [shown | {"text": "edited"}]}) is None
     assert app.read().x == [Refund(text="edited", amount=1)]
+
+
+@pytest.mark.parametrize(
+    ("edited", "result"),
+    [
+        (lambda shown: [{"text": "new"}], [Message(text="new")]),
+        (lambda shown: [Message(text="new")], [Message(text="new")]),
+        (lambda shown: [Refund(amount=2), *shown], [Refund(amount=2), Refund(amount=1)]),
+    ],
+)
+def test_an_edit_keeps_the_class_of_what_it_leaves_and_of_nothing_else(edited, result):
+    app = App(holding(list[Message], []))
+    assert app.send("edit", set={"x": edited(app.run({"x": [Refund(amount=1)]})["x"])}) is None
+    assert app.read().x == result
+
+
+class Tree(BaseModel):
+    fee: Cents = 0
+    branches: list["Tree"] = []
+
+    @model_validator(mode="after")
+    def count(self):
+        CHECKS.append(1)
+        return self
+
+
+CHECKS = []
+
+
+def test_the_work_on_a_deep_value_does_not_double_with_each_level():
+    def checks(depth):
+        tree = Tree()
+        for _ in range(depth):
+            tree = Tree(fee=1, branches=[tree])
+        CHECKS.clear()
+        assert after_a_write(holding(Tree | None), {"x": tree}).x == tree
+        return len(CHECKS)
+
+    assert checks(12) < 10 * checks(6)
+
+
+class Money:
+    def __init__(self, cents):
+        self.cents = cents
+
+    def __eq__(self, other):
+        return isinstance(other, Money) and self.cents == other.cents
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return core_schema.no_info_plain_validator_function(
+            lambda given: given if isinstance(given, cls) else cls(given),
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda money: money.cents),
+        )
+
+
+class Dated(BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, date]
+    fee: Cents = 0
+
+
+Sparse = typing_extensions.TypedDict("Sparse", {"fee": "Cents", "note": "NotRequired[str]"})  # noqa: UP013
+
+
+@pytest.mark.parametrize(
+    ("hint", "written", "back"),
+    [
+        (Money, Money(5), Money(5)),
+        (list[holding(Money)], [{"x": 5}], Money(5)),
+        (ZoneInfo, OSLO, OSLO),
+        (pydantic.JsonValue, {"a": [1, None]}, {"a": [1, None]}),
+        (Iterable[Cents], [1, 2], [100, 200]),
+        (Sparse, {"fee": 1}, {"fee": 100}),
+        (Dated, {"due": "2026-01-01", "fee": 1}, Dated(due="2026-01-01", fee=1)),
+        (Annotated[str, str.strip], "b", "b"),
+    ],
+)
+def test_a_step_writes_a_type_with_rules_of_its_own(hint, written, back):
+    found = after_a_write(holding(hint | None), {"x": written}).x
+    assert (found[0].x if isinstance(back, Money) and isinstance(found, list) else found) == back
+
+
+def test_a_states_class_never_hears_of_another_subclass():
+    kinds = []
+
+    class Registered(BaseModel):
+        def __init_subclass__(cls, kind):
+            kinds.append(kind)
+
+    class State(Registered, kind="order"):
+        x: Cents = 0
+
+    assert after_a_write(State, {"x": 1}).x == 100 and kinds == ["order"]
 
 
 def test_a_worker_that_lacks_a_subclass_refuses_it_by_name():
@@ -441,6 +558,11 @@ def test_an_agents_output_is_read_back_by_its_own_class(field, key, shown):
     assert session.state.output == {shown: 3} and box(**session.state.output).size == 3
 
 
+def test_a_field_of_the_state_is_read_from_its_alias_path():
+    state = create_model("State", first=(str, Field("", validation_alias=pydantic.AliasPath("names", 0))))
+    assert App(state).run({"names": ["a", "b"]}) == {"first": "a"}
+
+
 def test_an_agents_answer_reaches_the_state_validated_once():
     graph = Graph("g", holding(ByMethod | None))
     graph.agent(Agent("pricer", model="m", output=ByMethod), prompt=str, into="x")
@@ -478,7 +600,7 @@ class Keys(TypedDict):
     topic: str
     log: Log
     due: NotRequired[date]
-    best: NotRequired[Annotated[int, max]]
+    best: Annotated[int, min]
 
 
 def test_a_typed_dict_is_a_state():
@@ -486,7 +608,7 @@ def test_a_typed_dict_is_a_state():
     assert "topic: Field required" in app.send("start", input={})
     assert app.run({"topic": "t"}) == app.seen[0] == {"topic": "t", "log": []}
     app.run(a={"log": ["a"], "best": 4, "due": "2026-01-01"}, b={"log": ["b"], "best": 2})
-    assert app.read() == {"topic": "t", "log": ["a", "b"], "due": date(2026, 1, 1), "best": 4}
+    assert app.read() == {"topic": "t", "log": ["a", "b"], "due": date(2026, 1, 1), "best": 2}
     assert "valid date" in app.send("edit", set={"due": "soon"})
 
 

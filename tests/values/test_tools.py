@@ -7,7 +7,17 @@ from typing import Annotated
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, Base64Str, BaseModel, ConfigDict, Field, SecretStr, computed_field
+from pydantic import (
+    AfterValidator,
+    AliasPath,
+    Base64Str,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SecretStr,
+    computed_field,
+)
 
 from tests.values.support import Call
 from threadline import Agent, Context, Graph, ToolError, tool
@@ -35,7 +45,6 @@ def book(trip: Trip = USUAL, tip: Cents = 0, note: str = "") -> dict:
     [
         ({}, "OSL", 200, 0),
         ({"trip": {"from": "BGO", "price": 3}, "tip": 1}, "BGO", 300, 100),
-        ({"trip": {"origin": "passed over"}}, "HOME", 0, 0),
     ],
 )
 def test_what_is_shown_is_what_runs(arguments, origin, price, tip):
@@ -43,6 +52,50 @@ def test_what_is_shown_is_what_runs(arguments, origin, price, tip):
     shown = call.ask.arguments
     assert (shown["trip"]["from"], shown["trip"]["price"], shown["tip"]) == (origin, price, tip)
     assert call.approve() == shown
+
+
+def test_a_key_that_validation_passes_over_is_not_shown():
+    call = Call(book, {"trip": {"origin": "OSL"}})
+    assert list(call.ask.arguments["trip"]) == ["id"] and call.approve()["trip"]["from"] == "HOME"
+
+
+class Patch(BaseModel):
+    name: str | None = Field(None, validation_alias="fullName")
+    email: str | None = None
+    fee: Cents = 0
+    rate: Annotated[float, PlainSerializer(round)] = 0.0
+    first: str = Field("", validation_alias=AliasPath("names", 0))
+
+
+@pytest.mark.parametrize(
+    ("given", "shown", "change", "ran"),
+    [
+        ({"fullName": "a"}, {"fullName": "a"}, {"fullName": "b"}, {"name": "b"}),
+        ({"fee": 1}, {"fee": 100}, {"email": "e"}, {"email": "e", "fee": 100}),
+        ({"fee": 1}, {"fee": 100}, {"fee": 100.0, "email": None}, {"email": None, "fee": 100}),
+        ({"rate": 10.49}, {"rate": 10.49}, {}, {"rate": 10.49}),
+        ({"names": ["a"], "fee": 1}, {"fee": 100, "names": ["a"]}, {"names": ["b"]}, {"fee": 100, "first": "b"}),
+    ],
+)
+def test_a_patch_is_shown_as_it_is_and_what_it_leaves_unset_stays_so(given, shown, change, ran):
+    @tool(approval=True)
+    def update(patch: Patch) -> dict:
+        return {name: getattr(patch, name) for name in patch.model_fields_set}
+
+    call = Call(update, {"patch": given})
+    assert call.ask.arguments == {"patch": shown}
+    assert call.approve(arguments={"patch": shown | change}) == ran
+
+
+def test_a_change_that_cant_be_told_from_a_new_item_is_refused():
+    @tool(approval=True)
+    def charge(lines: list[Patch]) -> list:
+        return [line.fee for line in lines]
+
+    call = Call(charge, {"lines": [{"fee": 1}, {"fee": 2}]})
+    unclear = {"lines": [{"fee": 100, "email": "e"}]}
+    assert "isn't clear which" in call.send("approve", ask="a1", arguments=unclear)
+    assert call.approve(arguments={"lines": [{"fee": 200}, Patch(fee=3)]}) == [200, 300]
 
 
 def test_an_approvers_changes_are_validated_and_the_rest_is_not_again():
@@ -82,15 +135,6 @@ def test_a_secret_default_is_neither_recorded_nor_masked():
 
     call = Call(sign)
     assert call.ask.arguments == {"copies": 2} and call.approve() is True
-
-
-def test_an_unknown_outcome_shows_the_defaults_that_ran():
-    @tool(idempotent=False)
-    def pay(amount: int, currency: str = "NOK") -> None: ...
-
-    call = Call(pay, {"amount": 5})
-    call.session.fail(call.session.attempts[0], "worker_lost")
-    assert call.ask.arguments == {"amount": 5, "currency": "NOK"}
 
 
 class Invoice(BaseModel):
@@ -209,7 +253,8 @@ def test_a_tool_that_would_lose_its_instance_or_its_approval_is_refused():
     "docstring",
     [
         "Pay.\n\nArgs:\n    amount: In cents,\n        not dollars.\n    memo (str): Overridden.",
-        "Args:\n    amount: In cents, not dollars.",
+        "Args:\namount: In cents, not dollars.",
+        "Pay.\n\nKeyword Args:\n    amount: In cents, not dollars.\n    Optional\n\nAttributes:\n    amount: No.",
         "Pay.\n\nParameters\n----------\namount : int\n    In cents, not dollars.\n",
         "Pay.\n\n:param amount: In cents, not dollars.\n:param gone: No longer there.",
     ],

@@ -14,6 +14,7 @@ OF = "$of"  # in a write that is taken as it is: the name of the class that vali
 
 AS_IS = "as is"  # it has been validated, and validating it again would change it
 SAVED = "saved"  # in a write: a field's value in the form that the state holds
+GIVEN = "given"  # of an argument with no saved form: what the model sent, which is validated when it runs
 PAIRS = "dict"  # a list of keys with their values
 UNSAVED = "unsaved"  # in a write: it has no form that comes back equal
 

@@ -22,7 +22,6 @@ from threadline.logic.programs.options import Notice, optional_seconds
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.step import Step
 from threadline.logic.typed import hints
-from threadline.logic.typed.exact import tagged
 from threadline.logic.typed.outside import own_json
 
 Result = dict[str, Any]  # fields of `Finished`
@@ -97,11 +96,10 @@ def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object
     if update is not None and not isinstance(update, Mapping):
         hint = " Return only the fields that changed." if hints.is_record(type(update)) else ""
         raise Misfit(f"it returned a {type(update).__name__}, not a dict, a Goto, an Ask or None.{hint}")
-    result: Result = {"value": plain(update or {})}
+    result: Result = {"value": graph.shape.recorded(values, update or {})}
     if (size := len(dumps(result["value"]).encode())) > MAX_VALUE_BYTES:
         raise Misfit(f"its update of {size} bytes is over the limit of {MAX_VALUE_BYTES}")
-    exact = {name: tagged(value, result["value"].get(name)) for name, value in (update or {}).items()}
-    result["value"] = graph.shape.written_out(values, graph.shape.simplest(values, result["value"], exact))
+    result["value"] = graph.shape.written_out(values, result["value"])
     if isinstance(returned, Goto):
         result["goto"] = destinations(graph, returned)
     elif isinstance(returned, Ask):
@@ -111,13 +109,14 @@ def _graph_result(graph: Graph[Any], values: Mapping[str, Any], returned: object
 
 def _question(graph: Graph[Any], values: Mapping[str, Any], ask: Ask) -> Question:
     has_default = ask.default is not NO_DEFAULT
-    default = plain(ask.default) if has_default else None
+    default = None
     if ask.into is not None:
         graph.shape.check_known({ask.into: None})
-        if has_default:
-            exact = {ask.into: tagged(ask.default, default)}
-            default = graph.shape.simplest(values, {ask.into: default}, exact)[ask.into]
-            graph.shape.check_update(values, {ask.into: graph.shape.as_update(ask.into, default)})
+    if has_default and ask.into is not None:
+        default = graph.shape.recorded(values, {ask.into: ask.default})[ask.into]
+        graph.shape.check_update(values, {ask.into: graph.shape.as_update(ask.into, default)})
+    elif has_default:
+        default = plain(ask.default)
     return Question(
         text=clean(str(ask.question)),
         into=ask.into,

@@ -6,12 +6,11 @@ from pydantic import BaseModel, ValidationError
 
 from threadline.errors import explain
 from threadline.journal import entries as e
-from threadline.journal.values import clean, loads, plain
+from threadline.journal.values import clean, loads
 from threadline.logic.engine import limits
 from threadline.logic.engine.draft import Draft, Stop, user_code
 from threadline.logic.programs.output import as_output, parse_output, repair_request
 from threadline.logic.thread import Thread
-from threadline.logic.typed.exact import tagged
 from threadline.logic.typed.outside import own_json
 
 
@@ -93,5 +92,5 @@ def _for_caller(draft: Draft, id: str, answer: BaseModel) -> Any:
     step = draft.state.steps[id]
     if step.planned.call_id is not None:
         return own_json(answer)
-    into, bare = draft.graph_step(step.name).into or "", plain(answer)
-    return draft.graph.shape.simplest(draft.state.values, {into: bare}, {into: tagged(answer, bare)})[into]
+    into = draft.graph_step(step.name).into or ""
+    return draft.graph.shape.recorded(draft.state.values, {into: answer})[into]

@@ -1,11 +1,10 @@
 """A tool's approval rule. It is applied when a call is planned, and again by the worker that is to run it."""
 
-from contextlib import suppress
 from typing import Any
 
 from threadline.journal.records import Fault
 from threadline.journal.values import brief
-from threadline.logic.engine.draft import Code, Draft, Stop, user_code
+from threadline.logic.engine.draft import Code, Draft, user_code
 from threadline.logic.programs.arguments import fix
 from threadline.logic.programs.tool import Tool
 from threadline.logic.step import Step
@@ -45,13 +44,3 @@ def ask(draft: Draft, step: Step) -> None:
         within=tool.deadline,
         default=tool.default,
     )
-
-
-def as_it_ran(code: Code, step: Step) -> dict[str, Any] | None:
-    """The arguments of an attempt that nobody approved, with the defaults that it is known to have had."""
-    if step.traits.calls_tool and not step.approved:
-        with suppress(Stop), user_code(f'Checking the arguments of "{step.name}" failed'):
-            once, again = (fix(code.tool(step), step.arguments or {}) for _ in range(2))
-            if once == again and not once.exact:
-                return once.shown
-    return step.arguments

@@ -35,7 +35,7 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact:
     values = before = migration.to_migrate(draft, state.values) if migrates else state.values
     with suppress(Stop):  # an edit may be the repair for a state that no migration fits
         values = migrate(values)
-    wanted = shape.simplest(values, wanted, exact)
+    wanted = shape.simplest(values, wanted, exact, keep=True)
     # What comes back as `state()` gave it has been validated.
     new = [name for name, form in wanted.items() if name not in values or not same(tags.untagged(values[name]), form)]
     wanted |= {name: values[name] for name in wanted if name not in new}

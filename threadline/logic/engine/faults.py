@@ -78,7 +78,7 @@ def _ask_what_happened(draft: Draft, step: Step, fault: Fault) -> None:
         cause="cut_off",
         step=step.id,
         tool=step.name,
-        arguments=approvals.as_it_ran(draft, step),
+        arguments=step.arguments,
         question=(
             f"{step.name} may or may not have taken effect ({brief(fault.message, 300).rstrip('.')}). "
             "Approve to run it again, reject to give it up, or answer with its result."

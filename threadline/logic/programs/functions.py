@@ -1,8 +1,10 @@
 """What a user's callable takes and says of itself, be it a function, a method, a `partial` or an object."""
 
 import inspect
+import textwrap
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -86,8 +88,17 @@ def described_parameters(docstring: str) -> dict[str, str]:
         return {}
     import docstring_parser
 
-    try:
-        listed = docstring_parser.parse(f"\n{docstring}").params  # so that its first line counts for the indentation
-    except docstring_parser.ParseError:
-        return {}
-    return {item.arg_name: " ".join(item.description.split()) for item in listed if item.description}
+    text = docstring.replace("Keyword Args:", "Args:").replace("Keyword Arguments:", "Args:")
+    first, _, rest = text.partition("\n")
+    if first.strip() in ("Args:", "Arguments:", "Parameters:") and not rest.startswith(" "):
+        text = f"{first}\n{textwrap.indent(rest, '    ')}"  # `getdoc` has taken that indentation off
+    described: dict[str, str] = {}
+    # A line of prose among the parameters spoils their whole list.
+    for lines in (text.splitlines(), [line for line in text.splitlines() if ":" in line]):
+        with suppress(docstring_parser.ParseError):
+            for item in docstring_parser.parse("\n".join(["", *lines])).params:
+                for name in item.arg_name.split(",") if item.description and item.args[0] != "attribute" else ():
+                    described[name.strip()] = " ".join(str(item.description).split())
+        if described:
+            break
+    return described

@@ -6,13 +6,15 @@ import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from threadline.errors import DefinitionError, explain
 from threadline.journal import tags
+from threadline.journal.values import plain
 from threadline.logic.typed import hints
 from threadline.logic.typed.exact import identical
-from threadline.logic.typed.fields import Fields, Misfit
+from threadline.logic.typed.fields import Absent, Fields, Misfit
 
 Reducer = Callable[[Any, Any], Any]
 
@@ -20,22 +22,46 @@ Reducer = Callable[[Any, Any], Any]
 @dataclass(frozen=True)
 class Rule:
     reducer: Reducer
-    takes_none: bool  # otherwise None stands for no value: the first write is taken whole, and None clears it
+    takes_none: bool  # otherwise None stands for no value, and writing it clears the field
+    kind: Any  # the class of its values
+
+    @property
+    def start(self) -> Any:
+        """What the first write is merged into. With Absent, that write is taken whole."""
+        sums = self.reducer is operator.add and self.kind in (int, float, str, Decimal)
+        return self.kind() if sums or self.kind in (list, dict, set, frozenset, tuple) else Absent
 
 
 def rule_of(field: str, hint: Any) -> Rule | None:
     """However the hint is written: through an alias, or as one member of a union."""
     kind, metadata = hints.split(hint)
-    found = [(item, kind, True) for item in metadata if callable(item)]
+    direct = typing.get_args(hint)[1:] if typing.get_origin(hint) is typing.Annotated else ()
+    found = [(item, kind, True) for item in metadata if _takes_two(item) or (callable(item) and item in direct)]
     for option, inner in map(hints.split, hints.options(kind)):
-        found += [(item, option, False) for item in inner if callable(item) and not isinstance(item, type)]
+        found += [(item, option, False) for item in inner if _takes_two(item)]
     if len(distinct := {id(reducer) for reducer, *_ in found}) > 1:
         raise DefinitionError(f"{field} has {len(distinct)} reducers. Keep one.")
     if not found:
         return None
     reducer, kind, outermost = found[0]
     _check(field, reducer, typing.get_origin(kind) or kind)
-    return Rule(reducer, outermost and reducer not in (operator.add, operator.or_))
+    kinds = [hints.split(option)[0] for option in hints.options(kind) if option is not type(None)]
+    kind = kinds[0] if len(kinds) == 1 else kind
+    return Rule(reducer, outermost and reducer not in (operator.add, operator.or_), typing.get_origin(kind) or kind)
+
+
+def _takes_two(item: Any) -> bool:
+    """Deeper in a hint, a callable may be there for another library."""
+    if not callable(item) or isinstance(item, type):
+        return False
+    try:
+        inspect.signature(item).bind(None)
+    except TypeError:
+        with suppress(TypeError):
+            return bool(inspect.signature(item).bind(None, None))
+    except ValueError:  # built-ins such as `max` have no signature
+        return True
+    return False
 
 
 def _check(field: str, reducer: Any, kind: Any) -> None:
@@ -62,20 +88,31 @@ class Totals:
 
     def write(self, name: str, form: Any) -> None:
         rule, (update, valid) = self._rules.get(name), self._fields.incoming(name, form, self.saved)
-        current = self.given[name] if name in self.given else self.saved.get(name)
-        has_value = name in self.given or name in self.saved
-        if rule is None or not has_value or (not rule.takes_none and (current is None or update is None)):
-            if rule and has_value and current is not None and not self._fields.forms[name].holds(None):
-                raise Misfit(f'"{name}" has a reducer, and None can\'t be merged into it')
+        if rule is None:
             return self._set(name, update, valid)
-        adds_items = rule.reducer is operator.add and isinstance(current, list)
+        current = self.given[name] if name in self.given else self.saved.get(name, Absent)
+        if update is None and not rule.takes_none:
+            if not self._fields.forms[name].holds(None):
+                raise Misfit(f'"{name}" has a reducer, and None can\'t be merged into it')
+            return self._set(name, None, valid)
+        if current is Absent or (current is None and not rule.takes_none):
+            if rule.start is Absent:
+                return self._set(name, update, valid)
+            self.given.pop(name, None)
+            self.saved[name] = current = plain(rule.start)
+        adds_items = rule.reducer is operator.add and rule.kind is not tuple and isinstance(current, list)
         if adds_items and not isinstance(update, list):
             raise Misfit(f'"{name}" is a list, so what is added to it must be a list')
         if name in self.given:
             if adds_items and not valid:
                 return self._set(name, current + update, False)
             self._set(name, self._fields.checked(name, current, self.saved), True)
-        return self._reduce(name, rule.reducer, form, adds_items)
+        try:
+            return self._reduce(name, rule.reducer, form, adds_items)
+        except RuntimeError:
+            if not tags.has_tags(form):
+                raise
+        return self._reduce(name, rule.reducer, tags.untagged(form), adds_items)  # it may take only an item's JSON
 
     def _set(self, name: str, value: Any, valid: bool) -> None:
         if valid:

@@ -14,12 +14,14 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 from threadline.errors import DefinitionError, explain
 from threadline.journal import tags
 from threadline.journal.entries import Changed
-from threadline.journal.values import fingerprint, plain, revive, same
+from threadline.journal.values import fingerprint, key_text, plain, revive, same
 from threadline.logic.programs import hidden, reducers, spelling
 from threadline.logic.programs.hidden import Path, Pattern
 from threadline.logic.typed import hints, hooks, states, unchanged
-from threadline.logic.typed.exact import Unsavable, inside
-from threadline.logic.typed.fields import Absent, Fields, Misfit as Misfit, Refusal
+from threadline.logic.typed.exact import Unsavable, inside, tagged
+from threadline.logic.typed.fields import Absent, Fields, Misfit as Misfit
+from threadline.logic.typed.form import Refusal
+from threadline.logic.typed.outside import MISSING, at
 
 Values = Mapping[str, Any]
 Source = tuple[Any, Any]  # a value with its hidden keys, and without them
@@ -41,7 +43,7 @@ class Shape:
         self._rules = {name: rule for name, rule in found.items() if rule}
         self.reducers = {name: rule.reducer for name, rule in self._rules.items()}
         try:
-            self.model = model = states.model_for(declared, self.reducers)
+            self.model = model = states.model_for(declared, {k: rule.start for k, rule in self._rules.items()})
         except (PydanticUserError, NameError, ValueError) as error:
             raise DefinitionError(f"{declared.__name__} can't be a state: {str(error).splitlines()[0]}") from None
         self.fields: spelling.Fields = {}
@@ -71,7 +73,7 @@ class Shape:
 
     @cached_property
     def _records(self) -> list[type]:
-        classes = [kind for form in self.typed.forms.values() for kind in form.classes]
+        classes = [kind for form in self.typed.forms.values() for kind in form.declared]
         return [kind for kind in classes if hints.is_record(kind) or hints.is_typed_dict(kind)]
 
     def matches(self, fields: spelling.Fields | None) -> bool:
@@ -144,28 +146,51 @@ class Shape:
 
     def named(self, given: Values) -> dict[str, Any]:
         """Data from outside, with each field under its name though it came under an alias."""
-        names = {alias: name for name, aliases in self.typed.aliases.items() for alias in aliases}
-        found: dict[str, Any] = {}
-        for key, value in given.items():
-            if (name := key if key in self.fields else names.get(key, key)) in found:
-                raise Misfit(f'"{name}" is given twice, under its name or an alias')
-            found[name] = value
-        return found
+        found = {key: value for key, value in given.items() if key in self.fields}
+        used = set(found)
+        for name, paths in self.typed.aliases.items():
+            for path in paths:
+                if path[0] not in self.fields and (value := at(dict(given), path)) is not MISSING:
+                    if name in found:
+                        raise Misfit(f'"{name}" is given twice, under its name or an alias')
+                    found[name] = value
+                    used.add(path[0])
+        return found | {key: value for key, value in given.items() if key not in used}
 
     def check_known(self, update: Values) -> None:
         if unknown := [name for name in update if name not in self.fields]:
             raise Misfit(f'{self.model.__name__} has no field "{unknown[0]}" (it has {", ".join(self.fields)})')
 
-    def simplest(self, values: Values, update: Values, exact: object) -> dict[str, Any]:
+    def simplest(self, values: Values, update: Values, exact: object, keep: bool = False) -> dict[str, Any]:
         """The update to record. `exact` has its values with tags, and each is taken only where its tags matter."""
         if name := next((name for name, form in update.items() if tags.has_tags(form)), None):
             raise Misfit(f'"{name}" has the key "{tags.TAG}", which is reserved')
-        saved, tagged = self._without_past(values), self.named(exact) if isinstance(exact, dict) else {}
+        saved, forms = self._without_past(values), self.named(exact) if isinstance(exact, dict) else {}
         with self._fitting():
             return {
-                name: self.typed.simplest(name, form, tagged.get(name, form), saved) if name in self.fields else form
+                name: self.typed.simplest(name, form, forms.get(name, form), saved, keep)
+                if name in self.fields
+                else form
                 for name, form in update.items()
             }
+
+    def recorded(self, values: Values, update: Mapping[Any, Any]) -> dict[str, Any]:
+        """The same for a step's own objects. Raises ValueError for one that can't be written down."""
+        saved, forms = self._without_past(values), {}
+        for key, value in update.items():
+            try:
+                bare = plain(value)
+            except ValueError:
+                if key not in self.fields or not self.typed.forms[key].is_typed:
+                    raise
+                with self._fitting():  # its type may bring a serializer
+                    form = self.typed.save(key, self.typed.checked(key, value, saved), saved)
+                forms[key] = tags.wrapped(tags.SAVED, form)
+                continue
+            name = key_text(key)
+            is_plain = name not in self.fields or self.typed.says_all(name, bare, value, saved)
+            forms |= self.simplest(values, {name: bare}, None if is_plain else {name: tagged(value, bare)})
+        return forms
 
     def check_update(self, values: Values, update: Values) -> dict[str, Any]:
         """Refuse an update that no merge could take, and give the forms of its values. It runs no reducer."""
@@ -235,9 +260,10 @@ class Shape:
                 if default is not Absent and not typed.forms[name].holds(default):
                     new[name] = default  # a validator may be there to convert it
         state = typed.validate(new, saved)
-        after = saved | typed.save_all(state, [name for name in self.fields if name not in saved], saved)
         for name in new.keys() & before.keys() & set(given):
-            after[name] = inside(name, self._edited, name, before[name], wanted[name], after[name], after)
+            edited = inside(name, self._edited, name, wanted[name], getattr(state, name), {**saved, **before})
+            object.__setattr__(state, name, edited)
+        after = saved | typed.save_all(state, [name for name in self.fields if name not in saved], saved)
         return typed.save_all(typed.load(after), self.fields, after)
 
     def _settles(self, name: str, form: Any, saved: Values) -> bool:
@@ -251,16 +277,18 @@ class Shape:
             return False
         return True  # so that the validator's refusal is reported
 
-    def _edited(self, name: str, saved: Any, given: Any, validated: Any, others: Values) -> Any:
-        if tags.has_tags(given) or not isinstance(given, list | dict):
-            return validated
+    def _edited(self, name: str, given: Any, new: Any, before: Values) -> Any:
+        typed, again = self.typed, MISSING
         try:
-            unedited = self.typed.outcome(name, tags.untagged(saved), others)
-        except Exception:  # so the edit has replaced whatever can't be validated twice
-            return validated
-        result = unchanged.with_unchanged(saved, unedited, validated)
-        unchanged.check_edit(saved, given, result)
-        return result
+            shown = tags.untagged(typed.save(name, old := typed.value(name, before[name], before), before))
+        except Exception:  # an older model's, which the edit replaces
+            return new
+        with suppress(Exception):
+            if typed.sees_whole:
+                again = getattr(typed.validate({name: revive(shown)}, before), name)
+            else:
+                again = typed.checked(name, revive(shown), before)
+        return unchanged.Edit(old, shown, given, again, new).result()
 
     def merge(self, values: Values, writes: Sequence[Write]) -> list[Changed]:
         """The effects of updates that were made side by side, merged in order."""

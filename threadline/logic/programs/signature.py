@@ -1,6 +1,6 @@
 """A tool's parameters, from its function's type hints. What an approver is shown is what the function is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,14 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 
 from threadline.errors import DefinitionError, InvalidArguments, explain
 from threadline.journal import tags
-from threadline.journal.values import dumps, plain, revive, same
+from threadline.journal.values import dumps, revive, same
 from threadline.logic.programs import functions
 from threadline.logic.programs.context import Context
-from threadline.logic.typed import hints, unchanged
-from threadline.logic.typed.exact import Unsavable, inside
+from threadline.logic.typed import hints
+from threadline.logic.typed.exact import Unsavable, identical, inside, listed
 from threadline.logic.typed.form import Form
-from threadline.logic.typed.forms import Checked, form_of
-from threadline.logic.typed.outside import own_json
+from threadline.logic.typed.forms import form_of
+from threadline.logic.typed.outside import MASK, MISSING, as_it_is, mark_unset, own_json, says_the_same
+from threadline.logic.typed.unchanged import Edit
 
 Arguments = dict[str, Any]
 
@@ -81,10 +82,16 @@ class Signature:
 
     def parse(self, arguments: Arguments, exact: Mapping[str, Any] | None = None) -> Arguments:
         """Those that are in `exact` were validated when they were fixed."""
-        known = {name: form for name, form in (exact or {}).items() if name in self._fields}
+        exact = {name: form for name, form in (exact or {}).items() if name in self._fields}
+        raw = {name: form[tags.VALUE] for name, form in exact.items() if tags.tag_of(form) == tags.GIVEN}
+        values = {name: self._forms[name].load(form) for name, form in exact.items() if name not in raw}
+        for name, value in values.items():
+            mark_unset(value, arguments.get(name))
+        return values | self._others(arguments | raw, values)
+
+    def _others(self, arguments: Arguments, known: Collection[str]) -> Arguments:
         names = tuple(name for name in self._fields if name not in known)
-        values = self._validated(names, {name: form for name, form in arguments.items() if name not in known})
-        return values | {name: self._forms[name].load(form) for name, form in known.items()}
+        return self._validated(names, {name: form for name, form in arguments.items() if name not in known})
 
     def _validated(self, names: tuple[str, ...], arguments: Arguments) -> Arguments:
         model = self._model(names)
@@ -102,64 +109,68 @@ class Signature:
 
     def fix(self, arguments: Arguments, earlier: Fixed | None = None, tagged: Arguments | None = None) -> Fixed:
         """earlier: what an approver was shown before sending these. tagged: these, as that approver's objects."""
-        known = self._valid_already(arguments, earlier or Fixed({}), tagged or {})
-        shown, exact = dict(arguments), dict[str, Any]()
-        for name, value in self.parse(arguments, known).items():
-            form = self._forms[name]
-            try:
-                saved = form.save(value)
-            except Unsavable:  # a secret, say. It is left as it was given, or to its default.
-                continue
-            for candidate in self._wordings(name, value, arguments):
-                if same(self._saved(name, candidate), saved):
-                    shown[name] = candidate
-                    break
-            else:
-                shown[name], exact[name] = self._wordings(name, value, arguments)[0], saved
+        earlier, tagged, shown, exact = earlier or Fixed({}), tagged or {}, dict(arguments), dict[str, Any]()
+        values: Arguments = {}
+        for name in arguments.keys() & self._fields.keys():
+            given = tagged.get(name, arguments[name])
+            if name in earlier.exact and same(given, earlier.shown[name]):
+                exact[name] = earlier.exact[name]
+            elif name in earlier.exact or tags.has_tags(given):
+                values[name] = inside(name, self._changed, name, arguments[name], given, earlier)
+        raw = self._others(arguments, [*values, *exact])
+        for name, value in (values | raw).items():
+            value, saved = listed(value) if self._forms[name].is_lazy else value, None
+            with suppress(Unsavable):
+                saved = [self._forms[name].save(value)]
+            wordings = self._wordings(name, value, arguments)
+            if faithful := [wording for wording in wordings if self._gives(name, wording, value, saved)]:
+                if saved or name in arguments:
+                    shown[name] = faithful[0]
+            elif saved and wordings:
+                shown[name], exact[name] = wordings[0], saved[0]
+            elif name in values:
+                inside(name, self._forms[name].save, value)  # which says why it can't be recorded
+            elif name in arguments and wordings and self._gives(name, arguments[name], value, None):
+                # It holds a secret, say. A default that does is left out.
+                shown[name], exact[name] = wordings[0], tags.wrapped(tags.GIVEN, arguments[name])
         return Fixed(shown, exact)
 
     def _wordings(self, name: str, value: Any, arguments: Arguments) -> list[Any]:
-        """Ways to show a value, the plainest first."""
-        form = self._forms[name]
-        found = [own_json(value, round_trip=True, serialize_as_any=True), own_json(value, round_trip=True)]
-        if isinstance(form, Checked) and form.serializes:
-            found.insert(0, form.dump(value))
-        if isinstance(value, bytes):
-            with suppress(UnicodeError):
-                found.insert(0, value.decode())
-        found = [_as_worded(own, arguments.get(name)) for own in found]
-        return [*found, plain(value)]
-
-    def _saved(self, name: str, given: Any) -> Any:
-        """The saved form of one argument, once validated. For one that is refused, a form that nothing has."""
+        """Ways to show a value, the truest first. Fields that a call leaves unset stay so."""
+        form, is_default, found = self._forms[name], name not in arguments, []
+        with suppress(ValueError):
+            found.append(as_it_is(value, unset=is_default))
+        with suppress(ValueError):
+            found.append(own_json(value, round_trip=True, exclude_unset=not is_default))
         with suppress(Exception):
-            return self._forms[name].save(self._validated((name,), {name: given})[name])
-        return {tags.TAG: tags.UNSAVED}
+            found += [] if hints.is_record(type(value)) or isinstance(value, list | dict) else [form.dump(value)]
+        return [_as_worded(own, arguments.get(name)) for own in found]
 
-    def _valid_already(self, arguments: Arguments, earlier: Fixed, tagged: Arguments) -> Arguments:
-        known = {}
-        for name in arguments.keys() & self._fields.keys():
-            form, given = self._forms[name], arguments[name]
-            if tags.has_tags(tagged.get(name)) and (saved := self._saved_object(name, tagged[name])):
-                known[name] = saved[0]
-            elif name in earlier.exact and same(given, earlier.shown[name]):
-                known[name] = earlier.exact[name]
-            elif name in earlier.exact and isinstance(given, list | dict):
-                edited = form.save(self._validated((name,), {name: given})[name])
-                unedited = self._saved(name, earlier.shown[name])
-                known[name] = unchanged.with_unchanged(earlier.exact[name], unedited, edited)
-                inside(name, unchanged.check_edit, earlier.exact[name], given, known[name])
-        return known
+    def _gives(self, name: str, wording: Any, value: Any, saved: list[Any] | None) -> bool:
+        """Whether validating what is shown gives the value. Saved forms count too, since an untyped part is JSON."""
+        with suppress(Exception):
+            again = self._one(name, wording)
+            return identical(again, value) or bool(saved and same(self._forms[name].save(again), saved[0]))
+        return False
 
-    def _saved_object(self, name: str, tagged: Any) -> list[Any]:
-        """The saved form of an approver's own object, in a list, which is empty where only its plain form may fit."""
-        form = self._forms[name]
-        inside(name, form.check_whole, tagged)
+    def _one(self, name: str, given: Any) -> Any:
+        value = self._validated((name,), {name: given})[name]
+        return listed(value) if self._forms[name].is_lazy else value
+
+    def _changed(self, name: str, bare: Any, given: Any, earlier: Fixed) -> Any:
+        """An approver's value, in which instances, and the parts that were left as shown, aren't validated again."""
+        form, again = self._forms[name], MISSING
+        form.check_whole(given)
         try:
-            (valid,) = vars(self._model((name,)).model_validate({name: form.restore(tagged)})).values()
-        except Exception:
-            return []
-        return [inside(name, form.save, valid)]
+            (new,) = vars(self._model((name,)).model_validate({name: form.restore(given)})).values()
+        except Exception:  # its plain form may fit
+            new, given = self._one(name, bare), bare
+        if name not in earlier.exact:
+            return new
+        with suppress(Exception):
+            again = self._one(name, earlier.shown[name])
+        old = self.parse(earlier.shown, earlier.exact)[name]
+        return Edit(old, earlier.shown[name], given, again, new, by_alias=True).result()
 
 
 def _is_context(hint: Any) -> bool:
@@ -173,4 +184,4 @@ def _as_worded(own: Any, given: Any) -> Any:
         return {key: _as_worded(item, given.get(key)) for key, item in own.items()} if isinstance(given, dict) else own
     if isinstance(own, list):
         return list(map(_as_worded, own, given)) if isinstance(given, list) and len(given) == len(own) else own
-    return given if given is not None and (given == own or str(given) == str(own)) else own
+    return given if given is not None and (says_the_same(given, own) or own == MASK) else own

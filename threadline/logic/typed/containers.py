@@ -13,6 +13,7 @@ from threadline.logic.typed.exact import identical, inside
 from threadline.logic.typed.form import UNTYPED, Form, Untyped, check_keys
 
 SEQUENCES: dict[Any, type] = {kind: kind for kind in (list, tuple, set, frozenset, deque)} | {
+    abc.Iterable: list,
     abc.Sequence: list,
     abc.MutableSequence: list,
     abc.Set: frozenset,
@@ -48,7 +49,9 @@ class Items(Form):
         forms = [inside(index, form.save, item) for index, (form, item) in pairs]
         if isinstance(value, set | frozenset):
             forms.sort(key=dumps)
-        if isinstance(value, self._container):
+        if getattr(value, "maxlen", None) is not None:
+            return self.exactly(deque(self.load(forms), value.maxlen))
+        if isinstance(value, self._container) or get_origin(self.kind) is abc.Iterable:
             return forms
         return self.exactly(type(value)(self.load(forms)) if type(value) in SEQUENCES else value)
 
@@ -101,8 +104,12 @@ class Keyed(Form):
     def _members(self) -> dict[str, Form]:
         return {name: self._part(hint) for name, hint in hints.members(self.kind).items()}
 
+    @cached_property
+    def _required(self) -> set[str]:
+        return hints.required_keys(get_origin(self.kind) or self.kind)
+
     def holds(self, value: Any) -> bool:
-        return isinstance(value, dict) and (get_origin(self.kind) or self.kind).__required_keys__ <= value.keys()
+        return isinstance(value, dict) and self._required <= value.keys()
 
     def save(self, value: Any) -> Any:
         if not self.holds(value):

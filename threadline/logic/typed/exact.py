@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr, TypeAdapter
 
+from threadline.errors import ThreadlineError
 from threadline.journal import tags
 from threadline.journal.tags import PRIVATE, TAG, UNSAVED, VALUE, ZONE
 from threadline.journal.values import MAX_DEPTH, clean, dumps, plain, revive
@@ -27,11 +29,11 @@ Builder = Callable[[type, dict[str, Any]], Any]
 SECRETS = (Secret, SecretStr, SecretBytes)
 _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _SCALARS = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal, UUID, type(Path()), float)}
-_WHY = "$why"
+_WHY, _MAXLEN = "$why", "$maxlen"
 EXCLUDED = "has exclude=True, so its value wouldn't come back. Take that off, or leave the field at its default"
 
 
-class Unsavable(ValueError):
+class Unsavable(ThreadlineError, ValueError):
     """A value has no saved form that comes back equal."""
 
     def __init__(self, reason: str) -> None:
@@ -70,6 +72,21 @@ def fields_of(record: Any) -> dict[str, Any]:
         return {name: held[name] for name in type(record).model_fields if name in held} | (record.model_extra or {})
     names = (field.name for field in dataclasses.fields(record))
     return {name: getattr(record, name) for name in names if hasattr(record, name)}
+
+
+def listed(value: Any) -> Any:
+    """With a list for each iterator: pydantic validates an `Iterable` only as it is read, which it can be once."""
+    if isinstance(value, Iterator) or type(value) is list:
+        return [listed(item) for item in value]
+    if type(value) is tuple:
+        return tuple(map(listed, value))
+    if isinstance(value, dict):
+        value.update({key: listed(item) for key, item in value.items()})
+    elif hints.is_record(type(value)):
+        for name, item in fields_of(value).items():
+            if name not in (getattr(value, "model_extra", None) or ()):
+                object.__setattr__(value, name, listed(item))
+    return value
 
 
 def private_data(record: Any) -> dict[str, Any]:
@@ -120,8 +137,11 @@ def exact(value: Any, _depth: int = 0) -> Any:
         return [exact(item, deeper) for item in value]
     if name := next((name for name, base in _COLLECTIONS.items() if isinstance(value, base)), None):
         items = [exact(item, deeper) for item in value]
-        return tags.wrapped(name, sorted(items, key=dumps) if "set" in name else items)
+        bound = {_MAXLEN: value.maxlen} if getattr(value, "maxlen", None) is not None else {}
+        return tags.wrapped(name, sorted(items, key=dumps) if "set" in name else items) | bound
     form = plain(value)
+    if isinstance(value, re.Pattern) and value != re.compile(value.pattern):
+        return _unsaved(form, "is a pattern with flags. Write them in the pattern, as in (?i)")
     if isinstance(value, str | bytes | bytearray) or type(form) is kind:
         return form
     try:
@@ -162,9 +182,8 @@ def _serialized(kind: type) -> set[str]:
 
 
 def is_default(kind: type, name: str, value: Any) -> bool:
-    field = hints.field_infos(kind)[name]
-    with suppress(ValueError):  # a factory that needs the other fields
-        return identical(field.get_default(call_default_factory=True), value)
+    with suppress(KeyError, ValueError):  # an extra field, or a factory that needs the other fields
+        return identical(hints.field_infos(kind)[name].get_default(call_default_factory=True), value)
     return False
 
 
@@ -187,6 +206,8 @@ def restore(form: Any, classes: Collection[type] = (), build: Builder | None = N
     if tag == UNSAVED:
         raise Unsavable(str(form.get(_WHY)))
     inner = restore(form[VALUE], classes, build)
+    if _MAXLEN in form:
+        return deque(inner, form[_MAXLEN])
     if tag in _COLLECTIONS or tag == tags.PAIRS:
         return _COLLECTIONS.get(tag, dict)(inner)
     if tag == "int":
@@ -226,7 +247,7 @@ def _in_zone(moment: datetime | time, zone: ZoneInfo) -> datetime | time:
 
 def identical(a: Any, b: Any) -> bool:
     """Whether no program could tell them apart. `==` overlooks types and time zones, and fails on NaN."""
-    if a is b:
+    if a is b or (type(a) is type(b) and type(a) in (str, int) and a == b):
         return True
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         return len(a) == len(b) and all(map(identical, a.items(), b.items()))
@@ -235,7 +256,8 @@ def identical(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, list | tuple | deque):
-        return len(a) == len(b) and all(map(identical, a, b))
+        bounded_alike = not isinstance(a, deque) or a.maxlen == b.maxlen
+        return bounded_alike and len(a) == len(b) and all(map(identical, a, b))
     if isinstance(a, set | frozenset):
         twins = {item: item for item in b}
         return len(a) == len(b) and all(item in twins and identical(item, twins[item]) for item in a)

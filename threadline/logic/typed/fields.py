@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import (
-    AliasChoices,
     BaseModel,
     ValidationError,
     ValidationInfo,
@@ -21,7 +20,8 @@ from threadline.errors import ThreadlineError
 from threadline.journal import tags
 from threadline.journal.values import plain, revive, same
 from threadline.logic.typed import hints, hooks
-from threadline.logic.typed.exact import Unsavable, identical, inside
+from threadline.logic.typed.exact import Unsavable, identical, inside, listed
+from threadline.logic.typed.form import Refusal
 from threadline.logic.typed.forms import form_of
 from threadline.logic.typed.records import constructed
 
@@ -43,6 +43,7 @@ class _Run:
     loaded: dict[str, Any] = field(default_factory=dict)  # fields that were valid already
     shown: dict[str, Any] = field(default_factory=dict)  # a copy of what a model validator is given for those
     again: Collection[str] = ()  # those of them that are checked against the others
+    lazy: Collection[str] = ()  # the fields that may hold an iterator
     checked: dict[str, Any] = field(default_factory=dict)  # the fields that have passed their own validators
 
 
@@ -54,13 +55,26 @@ def _validate_once(value: Any, handler: Handler, info: ValidationInfo) -> Any:
     if value is Absent:
         return value
     if name not in run.loaded or (name in run.shown and not identical(value, run.shown[name])):
-        run.checked[name] = handler(value)
+        run.checked[name] = listed(handler(value)) if name in run.lazy else handler(value)
         return run.checked[name]
     if name in run.again and not identical(derived := handler(value), run.loaded[name]):
         with suppress(Exception):
             if identical(handler(derived), derived):
                 return derived
     return run.loaded[name]
+
+
+class _Unregistered:
+    """As a first base, it keeps a subclass from the hooks that a user's class has for its own subclasses."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        pass
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        pass
 
 
 class Fields:
@@ -74,7 +88,7 @@ class Fields:
         self.sees_whole = hooks.sees_whole(model)
         self._again = {name for name, hint in self.hints.items() if hooks.reads_others(model, name, hint)}
         self._serialized = {name for name, hint in self.hints.items() if hooks.serializes(model, name, hint)}
-        self.aliases = {name: _aliases(info.validation_alias) for name, info in model.model_fields.items()}
+        self.aliases = {name: hints.alias_paths(info) for name, info in model.model_fields.items()}
 
     @cached_property
     def runs_code(self) -> bool:
@@ -84,7 +98,20 @@ class Fields:
     def _checker(self) -> type[BaseModel]:
         """A subclass's validators go round those of its base, so this one decides whether they run."""
         once: Any = field_validator("*", mode="wrap", check_fields=False)(_validate_once)
-        return create_model(f"Checked{self.model.__name__}", __base__=self.model, __validators__={"_once": once})
+        bases: Any = (_Unregistered, self.model)
+        return create_model(f"Checked{self.model.__name__}", __base__=bases, __validators__={"_once": once})
+
+    @cached_property
+    def _tidied_defaults(self) -> dict[str, Any]:
+        """The defaults that their validators change once, and then leave. Pydantic itself validates no default."""
+        found = {}
+        for name, info in self.model.model_fields.items():
+            with suppress(Exception):
+                if self.forms[name].runs_code and not (info.is_required() or info.default_factory):
+                    once = self.outcome(name, form := plain(info.get_default()), {})
+                    if not same(once, form) and same(self.outcome(name, once, {}), once):
+                        found[name] = form
+        return found
 
     # Writing
 
@@ -98,14 +125,17 @@ class Fields:
         valid = tags.tag_of(form) == tags.AS_IS and form.get(tags.OF) == self.model.__name__
         return inside(name, self.forms[name].restore, form), valid
 
-    def simplest(self, name: str, bare: Any, tagged: Any, saved: Forms) -> Any:
-        """Which of a write's two forms to record: its plain JSON, unless that would lose or change something."""
+    def simplest(self, name: str, bare: Any, tagged: Any, saved: Forms, keep: bool = False) -> Any:
+        """Which of a write's two forms to record: its plain JSON, unless that would lose or change something.
+
+        keep: take the tagged one wherever it fits.
+        """
         tag = tags.tag_of(tagged)
         if same(bare, tagged) or not (self.forms[name].is_typed or tag in (tags.AS_IS, tags.SAVED)):
             return bare
         inside(name, self.forms[name].check_whole, tagged)
         # What code that sees the whole would make of the plain form can't be told from one field.
-        must_keep = self.sees_whole and tag in (tags.AS_IS, tags.SAVED)
+        keep = keep or (self.sees_whole and tag in (tags.AS_IS, tags.SAVED))
         for as_field in (lambda form: form, lambda form: [form]):  # a reducer may take one item
             try:
                 wanted = self.outcome(name, as_field(tagged), saved)
@@ -115,14 +145,20 @@ class Fields:
                 continue
             try:
                 is_enough = same(self.outcome(name, as_field(bare), saved), wanted)
-                return bare if is_enough and not must_keep else tagged
+                return bare if is_enough and not keep else tagged
             except Refusal as refusal:
                 return bare if self._is_broken(name, tagged, refusal, saved) else tagged
             except Exception:
                 return tagged
         return bare
 
-    def _is_broken(self, name: str, tagged: Any, refusal: "Refusal", saved: Forms) -> bool:
+    def says_all(self, name: str, bare: Any, value: Any, saved: Forms) -> bool:
+        """Whether validating a value's plain form gives that very value. It is the usual case, and a cheap one."""
+        with suppress(Exception):
+            return not self.forms[name].is_typed or identical(self.checked(name, revive(bare), saved), value)
+        return False
+
+    def _is_broken(self, name: str, tagged: Any, refusal: Refusal, saved: Forms) -> bool:
         """Whether an instance fails a check of its own class, as one that was changed after it was made may."""
         kinds = {part["type"] for part in hints.parts(self.forms[name].schema)}
         if tags.tag_of(tagged) == tags.SAVED or kinds & {"function-before", "function-wrap", "function-plain"}:
@@ -166,12 +202,12 @@ class Fields:
         return {name: run.checked[name] for name in given if name in run.checked}, problems
 
     def _name(self, place: tuple[Any, ...]) -> str | None:
-        found = (name for name, aliases in self.aliases.items() if place and place[0] == self._key(name))
+        found = (name for name in self.hints if place and place[0] == self._key(name))
         return next(found, None)
 
     def _key(self, name: str) -> str:
         """Its name, unless its alias is another field's, which pydantic would look for first."""
-        return next((alias for alias in self.aliases[name] if alias in self.hints), name)
+        return next((path[0] for path in self.aliases[name] if len(path) == 1 and path[0] in self.hints), name)
 
     def _run(self, given: Mapping[str, Any], saved: Forms, run: _Run, whole: bool = False) -> BaseModel:
         data = {}
@@ -182,6 +218,7 @@ class Fields:
                 data[name] = run.loaded[name] = None  # nothing can look at it
             elif name in saved:
                 data[name] = self._known(name, saved[name], run)
+        run.lazy = [name for name in data if self.forms[name].is_lazy]
         token = _RUN.set(run)
         try:
             keyed = {self._key(name): value for name, value in data.items()}
@@ -194,10 +231,12 @@ class Fields:
     def _known(self, name: str, form: Any, run: _Run) -> Any:
         if name in self._serialized and not tags.is_wrapped(form):
             return self.forms[name].restore(form)  # its validators undo its serializer
+        if name in self._tidied_defaults and same(form, self._tidied_defaults[name]):
+            return revive(form)
         try:
             run.loaded[name] = self.forms[name].load(form)
         except Exception as error:
-            if tags.has_tags(form) and not isinstance(error, ValidationError):
+            if tags.has_tags(form) and not isinstance(error, Refusal):
                 raise Unsavable(f"{name} can't be loaded: {error}") from None
             return self.forms[name].restore(form)  # an older model's, which a validator may convert
         if tags.tag_of(form) == tags.AS_IS:
@@ -214,10 +253,9 @@ class Fields:
         if name in self._serialized:
             return inside(name, self._serialized_form, name, value, saved)
         form = self.forms[name]
-        if not form.runs_code:
-            with suppress(Exception):  # the usual case, at the least cost
-                if identical(form.validate(revive(bare := plain(value))), value) and not tags.has_tags(bare):
-                    return bare
+        with suppress(Exception):  # the usual case, at the least cost
+            if not tags.has_tags(bare := plain(value)) and identical(form.load(bare), value):
+                return bare
         return inside(name, form.save, value)
 
     def _serialized_form(self, name: str, value: Any, saved: Forms) -> Any:
@@ -292,18 +330,5 @@ class Fields:
         return state
 
 
-class Refusal(ValueError):
-    """A field's validators refused a value."""
-
-    def __init__(self, problems: list[Any]) -> None:
-        super().__init__("; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in problems[:10]))
-        self.is_check = any(problem["type"] in ("value_error", "assertion_error") for problem in problems)
-
-
 def _failed(error: ValidationError) -> set[str]:
     return {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}
-
-
-def _aliases(alias: object) -> list[str]:
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return [choice for choice in choices if isinstance(choice, str)]

@@ -6,13 +6,13 @@ The saved form is the value's plain JSON wherever that comes back equal, and has
 import types
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property
 from typing import Any, get_origin
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.errors import PydanticUserError
 
-from threadline.errors import explain
 from threadline.journal import tags
 from threadline.journal.tags import AS_IS, TAG, VALUE
 from threadline.journal.values import ATOMS, clean, key_text, plain, revive
@@ -23,6 +23,17 @@ FAILED = object()
 _JSON = {str, int, bool, type(None), list, dict, Any, object, types.UnionType}
 
 
+class Refusal(ValueError):
+    """Validators refused a value."""
+
+    def __init__(self, problems: list[Any]) -> None:
+        places = (".".join(map(str, problem["loc"])) for problem in problems[:10])
+        super().__init__(
+            "; ".join(f"{at}: {p['msg']}" if at else p["msg"] for at, p in zip(places, problems, strict=False))
+        )
+        self.is_check = any(problem["type"] in ("value_error", "assertion_error") for problem in problems)
+
+
 class Form:
     """How the values of one type are saved and loaded. This class serves the types that have no parts."""
 
@@ -30,7 +41,8 @@ class Form:
         """config: that of the model in which the type is used. make: gives the form of another type."""
         self.hint, self.config, self._make = hint, config, make
         self._records: dict[type, Form] = {}
-        self.kind, _ = hints.split(hint)
+        self.kind, metadata = hints.split(hint)
+        self._converts_atoms = bool(metadata) or any(key.startswith("str_") for key in config)
 
     def save(self, value: Any) -> Any:
         """Raises Unsavable."""
@@ -38,15 +50,27 @@ class Form:
             return clean(value) if self.kind is str else value
         if isinstance(value, exact.SECRETS):
             raise Unsavable("is a secret, and secrets are never saved")
-        back = self.attempt(form := to_plain(value))
-        if identical(back, value):
-            return form
+        if isinstance(value, Enum) and self.config.get("use_enum_values"):  # a default
+            return to_plain(value)
+        for write in (plain, self.dump):  # the second for a type that brings its own serializer
+            with suppress(Exception):
+                if identical(self.load(form := write(value)), value):
+                    return form
         if not self.holds(value):  # a default, or an assignment, that no validation has converted
             return self.converted(value)
         return self.exactly(value)
 
+    def dump(self, value: Any) -> Any:
+        """As the type's serializer writes it."""
+        options: dict[str, Any] = {"round_trip": True, "by_alias": False, "warnings": False}
+        with suppress(ValueError):  # it may write only JSON
+            return plain(self._adapter.dump_python([value], **options)[0])
+        return plain(self._adapter.dump_python([value], mode="json", **options)[0])
+
     def load(self, form: Any) -> Any:
         """Raises ValueError for a form that doesn't fit the type."""
+        if type(form) is self.kind and type(form) in ATOMS and not self._converts_atoms:
+            return form
         if tags.is_wrapped(form) and form[TAG] != tags.PAIRS:
             return self.restore(form)
         if self.runs_code or tags.has_tags(form):
@@ -76,7 +100,7 @@ class Form:
         try:
             converted = self.load(to_plain(value))
         except ValueError as error:
-            raise Unsavable(f"doesn't fit its type ({explain(error)})") from None
+            raise Unsavable(f"doesn't fit its type ({error})") from None
         return self.save(converted) if self.holds(converted) else plain(converted)
 
     def exactly(self, value: Any, tag: str | None = None) -> Any:
@@ -125,7 +149,15 @@ class Form:
         return FAILED
 
     def validate(self, value: Any) -> Any:
-        return self._adapter.validate_python([value], strict=False, by_name=True, by_alias=False)[0]
+        try:
+            (valid,) = self._adapter.validate_python((value,), strict=False, by_name=True, by_alias=False)
+        except ValidationError as error:
+            raise Refusal([problem | {"loc": problem["loc"][1:]} for problem in error.errors()]) from None
+        return exact.listed(valid) if self.is_lazy else valid
+
+    @cached_property
+    def is_lazy(self) -> bool:
+        return any(part["type"] == "generator" for part in hints.parts(self.schema))
 
     @cached_property
     def _adapter(self) -> TypeAdapter[list[Any]]:
@@ -142,16 +174,21 @@ class Form:
     def runs_code(self) -> bool:
         return hints.runs_code(self.schema)
 
+    @cached_property
+    def declared(self) -> list[type]:
+        return hints.classes_in(self.hint)
+
     @property
     def classes(self) -> list[type]:
-        """Not kept, since a subclass may be defined at any time."""
-        return hints.classes_in(self.hint)
+        """With the subclasses of records. Not kept, since one may be defined at any time."""
+        families = (hints.subclasses(kind) if hints.is_record(kind) else [kind] for kind in self.declared)
+        return list(dict.fromkeys(kind for family in families for kind in family))
 
     @cached_property
     def is_typed(self) -> bool:
         """Whether it may hold more than JSON's own values, with text for keys."""
         keys = (part.get("keys_schema", {}).get("type") for part in hints.parts(self.schema) if part["type"] == "dict")
-        return not (_JSON.issuperset(self.classes) and {None, "str", "any"}.issuperset(keys))
+        return not (_JSON.issuperset(self.declared) and {None, "str", "any"}.issuperset(keys))
 
     def _part(self, hint: Any) -> "Form":
         return self._make(hint, self.config)

@@ -9,7 +9,6 @@ from typing import Annotated, Any, get_origin
 
 from pydantic import ConfigDict, FutureDate, FutureDatetime, PastDate, PastDatetime
 
-from threadline.errors import explain
 from threadline.journal import tags
 from threadline.journal.tags import AS_IS
 from threadline.journal.values import ATOMS, plain, same
@@ -78,15 +77,11 @@ class Checked(Form):
         try:
             self.load(form)
         except ValueError as error:
-            raise Unsavable(f"doesn't fit its type ({explain(error)})") from None
+            raise Unsavable(f"doesn't fit its type ({error})") from None
         return form
 
-    def dump(self, value: Any) -> Any:
-        return plain(self._adapter.dump_python([value], round_trip=True, by_alias=False, warnings=False)[0])
-
     def _converts(self, value: Any) -> bool:
-        back = self.inner.attempt(to_plain(value))
-        return type(value) in (*ATOMS, list, dict) and back is not FAILED
+        return type(value) in (*ATOMS, list, dict) and self.inner.attempt(to_plain(value)) is not FAILED
 
     def _load(self, form: Any) -> Any:
         if self.serializes:
@@ -145,4 +140,6 @@ class Either(Form):
 
 
 def _saves_as(value: Any, form: Any) -> bool:
-    return same(plain(value), tags.untagged(form))
+    with suppress(ValueError):
+        return same(plain(value), tags.untagged(form))
+    return False

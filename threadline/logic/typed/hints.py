@@ -9,7 +9,7 @@ from dataclasses import is_dataclass
 from typing import Annotated, Any, get_args, get_origin
 
 import typing_extensions
-from pydantic import BaseModel
+from pydantic import AliasChoices, AliasPath, BaseModel
 from pydantic.fields import FieldInfo
 from typing_inspection import typing_objects
 
@@ -85,6 +85,20 @@ def field_infos(kind: type) -> Mapping[str, FieldInfo]:
     return kind.model_fields if issubclass(kind, BaseModel) else getattr(kind, "__pydantic_fields__", {})
 
 
+def alias_paths(field: FieldInfo) -> list[tuple[Any, ...]]:
+    """Where validation looks for a field in outside data, apart from under its name."""
+    alias = field.validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias] if alias else []
+    return [tuple(choice.path) if isinstance(choice, AliasPath) else (choice,) for choice in choices]
+
+
+def input_path(kind: type, name: str) -> tuple[Any, ...]:
+    """The keys under which to write a field, for validation to read it."""
+    field, config = field_infos(kind).get(name), getattr(kind, "model_config", {})
+    paths = alias_paths(field) if field and config.get("validate_by_alias", True) else []
+    return paths[0] if paths else (name,)
+
+
 def with_metadata(field: FieldInfo) -> Any:
     return Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
 
@@ -101,7 +115,27 @@ def members(hint: Any) -> dict[str, Any]:
             name: with_metadata(field) for name, field in field_infos(get_origin(hint) or hint).items() if name in found
         }
     given = dict(zip(getattr(kind, "__parameters__", ()), get_args(hint), strict=False))
-    return {name: _substituted(member, given) for name, member in found.items()}
+    return {name: _substituted(_unqualified(member), given) for name, member in found.items()}
+
+
+def _unqualified(hint: Any) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return Annotated[_unqualified(arguments[0]), *arguments[1:]]
+    return _unqualified(arguments[0]) if origin in QUALIFIERS else hint
+
+
+def required_keys(kind: Any) -> set[str]:
+    """Of a TypedDict. Its own `__required_keys__` overlooks `NotRequired` in a hint that is text."""
+    required = set(kind.__required_keys__)
+    for name, hint in resolved(kind).items():
+        while get_origin(hint) in (Annotated, *QUALIFIERS):
+            if get_origin(hint) is typing.Required:
+                required.add(name)
+            elif get_origin(hint) is typing.NotRequired:
+                required.discard(name)
+            hint = get_args(hint)[0]
+    return required
 
 
 def resolved(kind: type) -> dict[str, Any]:
@@ -111,6 +145,7 @@ def resolved(kind: type) -> dict[str, Any]:
 
 
 def subclasses(kind: type) -> Iterator[type]:
+    """The class itself too. The latest to be defined is last."""
     yield kind
     children: list[type] = type.__subclasses__(kind)
     for child in children:
@@ -118,24 +153,21 @@ def subclasses(kind: type) -> Iterator[type]:
 
 
 def classes_in(hint: Any) -> list[type]:
-    """Every class that a value of this type may hold, subclasses of records too. The latest to be defined is last."""
+    """Every class that a type names, at any depth."""
     found: dict[type, None] = {}
-    waiting, seen = [hint], list[Any]()
+    waiting, seen = [hint], dict[int, Any]()
     while waiting:
-        if any(waiting[-1] is other for other in seen):
-            waiting.pop()
+        if id(part := waiting.pop()) in seen:
             continue
-        seen.append(waiting.pop())
-        kind, _ = split(seen[-1])
+        seen[id(part)], (kind, _) = part, split(part)
         if (origin := get_origin(kind)) is typing.Literal:
             waiting += map(type, get_args(kind))
             continue
         waiting += get_args(kind)
         if isinstance(kind := origin or kind, type) and kind not in found:
-            for related in subclasses(kind) if is_record(kind) else [kind]:
-                found[related] = None
-                if is_record(related) or is_typed_dict(related) or is_named_tuple(related):
-                    waiting += members(related).values()
+            found[kind] = None
+            if is_record(kind) or is_typed_dict(kind) or is_named_tuple(kind):
+                waiting += members(kind).values()
     return list(found)
 
 
@@ -150,8 +182,9 @@ def parts(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def runs_code(schema: Any) -> bool:
-    """Whether validating may call a function, or read the clock."""
+    """Whether validating may call a function, read the clock, or put its work off."""
     return any(
-        part["type"].startswith("function-") or any(map(part.get, ("post_init", "custom_init", "now_op")))
+        part["type"].startswith(("function-", "generator"))
+        or any(map(part.get, ("post_init", "custom_init", "now_op")))
         for part in parts(schema)
     )

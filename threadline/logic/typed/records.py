@@ -1,14 +1,14 @@
 """The form of a model or a dataclass."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, cast, get_origin
+from typing import Any, cast, get_args, get_origin
 
 from pydantic import BaseModel, RootModel
 
-from threadline.errors import explain
 from threadline.journal import tags
 from threadline.journal.tags import AS_IS, PRIVATE, TAG, VALUE
 from threadline.journal.values import plain
@@ -32,6 +32,16 @@ class Record(Form):
         config = getattr(self.cls, "model_config", getattr(self.cls, "__pydantic_config__", self.config))
         found = hints.members(self.kind).items()
         return {name: self._make(hooks.with_validators(self.cls, name, hint), config) for name, hint in found}
+
+    @cached_property
+    def _extra(self) -> Form:
+        """That of the fields that a model takes beyond its own."""
+        typed = get_args(hints.resolved(self.cls).get("__pydantic_extra__") if self._has_extras else None)
+        return self._part(typed[1]) if len(typed) == 2 and typed[0] is str else UNTYPED
+
+    @cached_property
+    def _has_extras(self) -> bool:
+        return getattr(self.cls, "model_config", {}).get("extra") == "allow"
 
     @cached_property
     def serializes(self) -> bool:
@@ -61,7 +71,7 @@ class Record(Form):
         held, left_out = exact.fields_of(value), {}
         for name in [name for name in held if exact.excluded(self.cls, name)]:
             left_out[name] = held.pop(name)
-        bare = {name: inside(name, self.members.get(name, UNTYPED).save, item) for name, item in held.items()}
+        bare = {name: inside(name, self.members.get(name, self._extra).save, item) for name, item in held.items()}
         private = {PRIVATE: private} if (private := exact.private_data(value)) else {}
         tagged = {TAG: tag} | bare | private
         if isinstance(value, RootModel):
@@ -70,7 +80,7 @@ class Record(Form):
         try:
             back = self.build(tagged)
         except ValueError as error:
-            raise Unsavable(f"is a {self.cls.__name__} that can't be made again ({explain(error)})") from None
+            raise Unsavable(f"is a {self.cls.__name__} that can't be made again ({error})") from None
         for name, item in left_out.items():
             if not identical(getattr(back, name, FAILED), item):
                 inside(name, refuse, exact.EXCLUDED)
@@ -107,9 +117,9 @@ class Record(Form):
         values, record = self._loaded(bare), None
         if self.is_watched and not issubclass(self.cls, RootModel):
             with suppress(Exception):
-                record = self.validate(self._loaded(bare))
+                record = self.validate(copy.deepcopy(values))
         if record is None:
-            record = self._construct(self._loaded(bare))
+            record = self._construct(values)
         for name, value in values.items():
             if name in self.members:
                 object.__setattr__(record, name, value)
@@ -125,11 +135,10 @@ class Record(Form):
         given = {"root": form} if issubclass(self.cls, RootModel) else form
         if not isinstance(given, dict):
             raise ValueError(f"a {self.cls.__name__} is saved as an object")
-        extra = getattr(self.cls, "model_config", {}).get("extra") == "allow"
         return {
-            name: inside(name, self.members.get(name, UNTYPED).load, item)
+            name: inside(name, self.members.get(name, self._extra).load, item)
             for name, item in given.items()
-            if extra or name in self.members
+            if self._has_extras or name in self.members
         }
 
     def _construct(self, values: dict[str, Any]) -> Any:

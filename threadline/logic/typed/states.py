@@ -1,10 +1,8 @@
 """A TypedDict or a dataclass as a graph's state: a model stands in for it, and steps get the class itself."""
 
 import dataclasses
-import typing
-from collections.abc import Collection
-from contextlib import suppress
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel, Field, create_model, field_validator, model_validator
 from pydantic.dataclasses import is_pydantic_dataclass
@@ -17,13 +15,13 @@ def is_state(kind: object) -> bool:
     return hints.is_record(kind) or hints.is_typed_dict(kind)
 
 
-def model_for(kind: type, reduced: Collection[str]) -> type[BaseModel]:
-    """reduced: the fields that have a reducer."""
+def model_for(kind: type, starts: Mapping[str, Any]) -> type[BaseModel]:
+    """starts: for each field that has a reducer, what it holds before its first write."""
     if issubclass(kind, BaseModel):
         return kind
     typed = hints.is_typed_dict(kind)
     config = getattr(kind, "__pydantic_config__", None)
-    fields, validators = (_keys(kind, reduced), {}) if typed else (_attributes(kind), _constructor(kind))
+    fields, validators = (_keys(kind, starts), {}) if typed else (_attributes(kind), _constructor(kind))
     model = create_model(kind.__name__, __config__=config, __validators__=validators, **fields)
     if model.model_fields.keys() != fields.keys():
         raise NameError(f"a field can't be named {', '.join(fields.keys() - model.model_fields.keys())}")
@@ -42,21 +40,13 @@ def as_declared(kind: type, state: BaseModel) -> Any:
     return record
 
 
-def _keys(kind: Any, reduced: Collection[str]) -> dict[str, Any]:
-    """A required key with a reducer starts empty, since a TypedDict can give it no default."""
-    fields: dict[str, Any] = {}
-    for name, hint in hints.members(kind).items():
-        inner, metadata = hints.split(hint)
-        qualifier = typing.get_origin(hint.__origin__ if typing.get_origin(hint) is Annotated else hint)
-        required = qualifier is typing.Required or (
-            name in kind.__required_keys__ and qualifier is not typing.NotRequired
-        )
-        default: Any = ... if required else Absent
-        if required and name in reduced:
-            with suppress(Exception):  # the type has no empty value
-                default = None if type(None) in hints.options(inner) else (typing.get_origin(inner) or inner)()
-        fields[name] = (Annotated[inner, *metadata] if metadata else inner, default)
-    return fields
+def _keys(kind: Any, starts: Mapping[str, Any]) -> dict[str, Any]:
+    """A key with a reducer needn't be in the input, since a TypedDict can give it no default."""
+    required = hints.required_keys(kind)
+    return {
+        name: (hint, starts.get(name, ...) if name in required else Absent)
+        for name, hint in hints.members(kind).items()
+    }
 
 
 def _attributes(kind: Any) -> dict[str, Any]:
@@ -64,10 +54,11 @@ def _attributes(kind: Any) -> dict[str, Any]:
     members, infos = hints.members(kind), hints.field_infos(kind)
     for field in dataclasses.fields(kind):
         default: Any = ... if field.init else Absent
-        if field.name in infos and not infos[field.name].is_required():
-            default = Field(default_factory=lambda info=infos[field.name]: info.get_default(call_default_factory=True))
-        elif field.name in infos:
-            pass
+        if info := infos.get(field.name):
+            own: dict[str, Any] = {"validation_alias": info.validation_alias}
+            if not info.is_required():
+                own["default_factory"] = lambda info=info: info.get_default(call_default_factory=True)
+            default = Field(**own) if field.init or not info.is_required() else default
         elif field.default_factory is not dataclasses.MISSING:
             default = Field(default_factory=field.default_factory)
         elif field.default is not dataclasses.MISSING:
@@ -85,7 +76,8 @@ def _constructor(kind: Any) -> dict[str, Any]:
 
     def construct(state: BaseModel) -> BaseModel:
         values = {name: value for name, value in exact.fields_of(state).items() if value is not Absent}
-        given = {field.name: values[field.name] for field in dataclasses.fields(kind) if field.init}
+        names = (field.name for field in dataclasses.fields(kind) if field.init)
+        given = {hints.input_path(kind, name)[0]: values[name] for name in names}
         vars(state)[_MADE] = record = kind(**given)
         made = exact.fields_of(record)
         for field in dataclasses.fields(kind):
@@ -101,6 +93,6 @@ def _constructor(kind: Any) -> dict[str, Any]:
 
 
 def _is_derived(field: "dataclasses.Field[Any]", made: dict[str, Any]) -> bool:
-    if field.default_factory is not dataclasses.MISSING:
-        return False
-    return not exact.identical(made[field.name], field.default)
+    if (factory := field.default_factory) is dataclasses.MISSING:
+        return not exact.identical(made[field.name], field.default)
+    return exact.identical(factory(), factory()) and not exact.identical(made[field.name], factory())

@@ -1,55 +1,133 @@
-"""Edits of a value that was validated already. What a person leaves as it was must not be validated twice."""
+"""Edits of a value that was validated already. What a person leaves as it was shown must not be validated twice."""
 
+import copy
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from pydantic import RootModel
+
 from threadline.journal import tags
-from threadline.journal.values import same
-from threadline.logic.typed.exact import Unsavable, inside
+from threadline.journal.values import key_text
+from threadline.logic.typed import hints
+from threadline.logic.typed.exact import Unsavable, fields_of, identical, inside
+from threadline.logic.typed.outside import MISSING, at, says_the_same
+
+_SEQUENCES = (list, tuple, deque)
+_UNCLEAR = (
+    "would be changed by a second validation, and it isn't clear which of its parts the edit leaves. "
+    "Change items apart from adding or removing any, or give instances"
+)
 
 
-def with_unchanged(saved: Any, unedited: Any, edited: Any) -> Any:
-    """`edited`, with the saved form of each part that the edit left alone.
+@dataclass(frozen=True)
+class Edit:
+    """One part of a value, before and after an edit."""
 
-    `unedited` and `edited` are what validation made of the value as it was shown, and as it came back.
-    """
-    if same(unedited, edited):
-        return saved
-    forms = (saved, unedited, edited)
-    if all(isinstance(form, dict) and not tags.is_wrapped(form) for form in forms):
-        if tags.tag_of(saved) not in (None, tags.AS_IS):  # a subclass, whose own fields validation has dropped
-            edited = saved | {key: item for key, item in edited.items() if key != tags.TAG}
-        parts = {
-            key: with_unchanged(saved[key], unedited[key], item) if key in saved and key in unedited else item
-            for key, item in edited.items()
-        }
-        return {key: saved[key] for key in (tags.TAG, tags.PRIVATE) if key in saved} | parts
-    if not all(isinstance(form, list) for form in forms) or len(saved) != len(unedited):
-        return edited
-    unused = list(range(len(saved)))
-    origins: dict[int, int] = {}
-    for in_place in (True, False):
-        for place, item in enumerate(edited):
-            nearby = [place] * (place in unused) if in_place else unused
-            if place not in origins and (found := [at for at in nearby if same(unedited[at], item)]):
-                origins[place] = found[0]
-                unused.remove(found[0])
-    if len(changed := [place for place in range(len(edited)) if place not in origins]) == len(unused):
-        origins |= dict(zip(changed, unused, strict=True))
-    return [
-        with_unchanged(saved[origins[place]], unedited[origins[place]], item) if place in origins else item
-        for place, item in enumerate(edited)
-    ]
+    old: Any  # valid
+    shown: Any  # as JSON
+    given: Any  # as JSON, with any tags
+    again: Any  # what validation makes of `shown`, or MISSING
+    new: Any  # what it makes of `given`
+    by_alias: bool = False
+
+    def result(self) -> Any:
+        """`new`, with the old value of each part that was left alone. Raises Unsavable."""
+        is_instance = hints.is_record(type(self.new)) and tags.tag_of(self.given) is not None
+        if is_instance or identical(self.old, self.again):
+            return self.new
+        if says_the_same(self.shown, tags.untagged(self.given)):
+            if self.again is MISSING or identical(self.again, self.new):
+                return self.old
+            if tags.is_wrapped(self.given):  # the same moment in another zone, say
+                return self.new
+        return self._by_parts()
+
+    def _by_parts(self) -> Any:
+        old, new, given = self.old, self.new, self.given
+        if isinstance(old, RootModel) and type(new) is type(old):
+            again = getattr(self.again, "root", MISSING)
+            return new.model_construct(Edit(old.root, self.shown, given, again, new.root, self.by_alias).result())
+        if tags.is_wrapped(given):
+            is_pairs = given[tags.TAG] == tags.PAIRS
+            given = {key_text(tags.untagged(k)): v for k, v in given[tags.VALUE]} if is_pairs else given[tags.VALUE]
+        if isinstance(given, dict) and isinstance(self.shown, dict):
+            if hints.is_record(type(new)) and isinstance(old, type(new)):
+                return self._record(given)
+            if isinstance(old, Mapping) and isinstance(new, dict):
+                return self._mapping(given)
+        if isinstance(given, list) and isinstance(self.shown, list) and isinstance(old, _SEQUENCES):
+            return self._items(given)
+        if isinstance(old, set | frozenset) and old - new and isinstance(given, list):
+            if any(says_the_same(item, other) for item in self.shown for other in tags.untagged(given)):
+                raise Unsavable(_UNCLEAR)
+        elif says_the_same(self.shown, tags.untagged(given)):
+            raise Unsavable(_UNCLEAR)
+        return new
+
+    def _part(self, key: object, old: Any, shown: Any, given: Any, again: Any, new: Any) -> Any:
+        if any(part is MISSING for part in (old, shown, given)):
+            return new
+        return inside(key, Edit(old, shown, given, again, new, self.by_alias).result)
+
+    def _record(self, given: dict[str, Any]) -> Any:
+        old, new = fields_of(self.old), fields_of(self.new)
+        again = fields_of(self.again) if type(self.again) is type(self.new) else {}
+        paths = {name: hints.input_path(type(self.old), name) if self.by_alias else (name,) for name in old}
+        own = [
+            name for name in old if name not in hints.members(type(self.new)) and type(self.old) is not type(self.new)
+        ]
+        kept = [name for name in own if at(given, paths[name]) is not MISSING]
+        if own and not kept:  # it was a subclass, and nothing of that is left
+            return self.new
+        for name in own:
+            if not says_the_same(at(self.shown, paths[name]), tags.untagged(at(given, paths[name]))):
+                raise Unsavable(f'is a {type(self.old).__name__}. To change its "{name}", give an instance')
+        record = copy.copy(self.new if type(self.old) is type(self.new) else self.old)
+        for name in new.keys() & old.keys() & hints.members(type(self.new)).keys():
+            sides = (old[name], at(self.shown, paths[name]), at(given, paths[name]), again.get(name, MISSING))
+            object.__setattr__(record, name, self._part(name, *sides, new[name]))
+        if private := getattr(self.old, "__pydantic_private__", None):
+            record.__pydantic_private__.update(private)
+        return record
+
+    def _mapping(self, given: dict[str, Any]) -> Any:
+        result, again = copy.copy(self.new), self.again if isinstance(self.again, Mapping) else {}
+        for key, item in self.new.items():
+            shown, sent = (at(side, (key_text(key),)) for side in (self.shown, given))
+            result[key] = self._part(key, self.old.get(key, MISSING), shown, sent, again.get(key, MISSING), item)
+        if any(key_text(key) in given and key not in result for key in self.old):  # validation changes its keys
+            raise Unsavable(_UNCLEAR)
+        return result
+
+    def _items(self, given: list[Any]) -> Any:
+        old, new, shown = list(self.old), self.new, self.shown
+        if not isinstance(new, _SEQUENCES) or (len(new), len(old)) != (len(given), len(shown)):
+            raise Unsavable(_UNCLEAR)
+        again = list(self.again) if isinstance(self.again, _SEQUENCES) else []
+        again = again if len(again) == len(old) else [MISSING] * len(old)
+        origins, gone = _origins(shown, tags.untagged(given))
+        fresh = [item for place, item in enumerate(given) if place not in origins and not tags.tag_of(item)]
+        if any(isinstance(item, list | dict) for item in fresh) and any(not identical(old[i], again[i]) for i in gone):
+            raise Unsavable(_UNCLEAR)
+        items = [
+            self._part(place, old[i], shown[i], given[place], again[i], item)
+            if (i := origins.get(place)) is not None
+            else item
+            for place, item in enumerate(new)
+        ]
+        return type(new)(*items) if hints.is_named_tuple(type(new)) else type(new)(items)
 
 
-def check_edit(saved: Any, given: Any, result: Any) -> None:
-    """Refuse an edit of a subclass's own field, which validation as the declared class passes over."""
-    forms = (saved, given, result)
-    if all(isinstance(form, list) for form in forms) and len(saved) == len(given) == len(result):
-        for index, items in enumerate(zip(*forms, strict=True)):
-            inside(index, check_edit, *items)
-    elif all(isinstance(form, dict) and not tags.is_wrapped(form) for form in forms):
-        for key in saved.keys() & given.keys() & result.keys():
-            is_subclass = tags.tag_of(saved) not in (None, tags.AS_IS)
-            if is_subclass and saved[key] is result[key] and not same(tags.untagged(saved[key]), given[key]):
-                raise Unsavable(f'is a {saved[tags.TAG]}. To change its "{key}", give an instance of that class')
-            inside(key, check_edit, saved[key], given[key], result[key])
+def _origins(shown: list[Any], given: list[Any]) -> tuple[dict[int, int], list[int]]:
+    """For each item that was shown, its place then by its place now. And the places of those that are gone."""
+    origins = {place: place for place, pair in enumerate(zip(shown, given, strict=False)) if says_the_same(*pair)}
+    gone = [place for place in range(len(shown)) if place not in origins]
+    for place, item in enumerate(given):
+        if place not in origins and (found := [was for was in gone if says_the_same(shown[was], item)]):
+            origins[place] = found[0]
+            gone.remove(found[0])
+    if gone == [place for place in range(len(given)) if place not in origins]:  # each was changed where it stood
+        return origins | {place: place for place in gone}, []
+    return origins, gone
