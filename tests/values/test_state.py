@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, NewType, NotRequired, Optional, TypedDict
+from typing import Annotated, Any, Generic, NamedTuple, NewType, NotRequired, Optional, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -453,6 +453,13 @@ def test_a_worker_that_lacks_a_subclass_refuses_it_by_name():
     assert app.deploy(state).read().x.x.more == 1
 
 
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+
+
 class Login(BaseModel):
     password: str = Field("", exclude=True)
 
@@ -511,6 +518,7 @@ def test_a_value_that_cant_come_back_is_refused_by_name(hint, value, said):
         (Any, (date(2026, 1, 1),), ["2026-01-01"]),
         (Lookalike, Message(text="hi"), Lookalike(text="hi")),
         (Login, Login(), Login()),
+        (Page, Page[date](items=[date(2026, 1, 1)]), Page(items=["2026-01-01"])),
     ],
 )
 def test_a_value_of_another_type_is_read_as_its_json(hint, value, back):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from threadline.credentials import masked
 from threadline.edges.models.wire import received_calls
 from threadline.edges.retry_after import retry_after, wait_in_words
 from threadline.errors import ThreadlineError
@@ -70,8 +71,8 @@ class ModelFailure(ThreadlineError):
     """A model call gave no reply. The fault says why, and what could cure it."""
 
     def __init__(self, fault: Fault) -> None:
-        super().__init__(fault.message)
-        self.fault = fault
+        self.fault = fault.model_copy(update={"message": masked(fault.message)})
+        super().__init__(self.fault.message)
 
 
 def failure(kind: str, message: str, remedy: Remedy = "retry") -> ModelFailure:

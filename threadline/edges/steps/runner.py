@@ -201,7 +201,7 @@ def _fault(error: BaseException) -> Fault:
 
 def _read_fault(error: BaseException) -> Fault:
     if isinstance(error, ModelFailure):
-        return error.fault.model_copy(update={"message": masked(error.fault.message)})
+        return error.fault
     if isinstance(error, Misfit | DefinitionError | ToolError):
         return Fault(type=type(error).__name__, message=clean(masked(str(error)))[:4000], remedy="none")
     delay = getattr(error, "next_retry_delay", None)  # Temporal's ApplicationError says whether to retry, and when

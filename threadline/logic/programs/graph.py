@@ -37,7 +37,7 @@ class Goto:
 class Ask:
     """Pause for a person. The answer is written to the field `into`, and the step doesn't run again.
 
-    At the deadline the answer is `default`. With no default, the ask is rejected.
+    At the deadline the answer is `default`. With no default, the run is cancelled.
     """
 
     question: str

@@ -56,9 +56,12 @@ class Record(Form):
     def save(self, value: Any) -> Any:
         if not self.holds(value):
             return self.converted(value)
-        if type(value) is self.cls:
+        kind = type(value)
+        if kind is not self.cls and "[" in kind.__name__:  # `Page[date]` exists only in a process that has written it
+            kind = kind.__bases__[0]
+        if kind is self.cls:
             return self._save(value, AS_IS)
-        kind, name = type(value), exact.name_of(type(value))
+        name = exact.name_of(kind)
         if exact.class_named(name, list(hints.subclasses(self.cls))) is not kind:
             raise Unsavable(f"is a {kind.__name__}, and another subclass of {self.cls.__name__} has that name")
         return self._subclass(kind)._save(value, name)
