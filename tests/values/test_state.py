@@ -219,6 +219,15 @@ def test_a_reducer_validates_nothing_twice(hint, default, writes, total):
     assert app.read().x == total
 
 
+def test_a_validator_of_the_total_leaves_each_update_alone():
+    def headed(lines):
+        return lines if lines[:1] == [Message(text="head")] else [Message(text="head"), *lines]
+
+    app = App(holding(Annotated[list[Message], operator.add, AfterValidator(headed)], []))
+    app.run(a={"x": [{"text": "a"}]}, c={"x": [Message(text="c")]})
+    assert [line.text for line in app.read().x] == ["head", "a", "c"]
+
+
 def test_a_moment_that_was_in_the_future_outlives_it():
     app = App(holding(FutureDatetime | None))
     app.run({"x": (due := datetime.now(UTC) + timedelta(days=1))})

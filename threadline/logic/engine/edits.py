@@ -14,6 +14,7 @@ from threadline.journal.values import same
 from threadline.logic.engine import fitting, migration, writes
 from threadline.logic.engine.draft import Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
+from threadline.logic.programs import assigning, merging
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit, Write
 
@@ -46,7 +47,7 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact:
         unchecked = values if state.fields is None else ()
         entries += fitting.assignments(draft, values | wanted, "edit", kept, {*new, *unchecked})
     else:
-        entries += shape.assign(state.values, values | wanted, "edit", kept, new)
+        entries += assigning.assign(shape, state.values, values | wanted, "edit", kept, new)
     entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
     if replaced := _replaced_writes(draft, values, given):
         entries.append(e.KeptWritesMerged(fields=replaced))
@@ -124,12 +125,15 @@ def input_changes(draft: Draft, given: dict[str, Any], exact: Any) -> list[e.Ent
         given = _without_hidden(draft, shape.named(given))
         if not state.values:
             given = shape.simplest({}, given, exact)
-            return [e.Migrated(fields=fitting.defined_fields(draft)), *shape.assign({}, given, "input", (), given)]
+            return [
+                e.Migrated(fields=fitting.defined_fields(draft)),
+                *assigning.assign(shape, {}, given, "input", (), given),
+            ]
         fitting.fit(draft)
         unwritten = {name for name, paths in state.defaults.items() if (name,) in paths} - shape.reducers.keys()
         given = {name: value for name, value in given.items() if name not in unwritten or value != state.values[name]}
         given = shape.simplest(state.values, given, exact)
-        return list(shape.merge(state.values, [Write("input", given, _saved_keys(draft, given))]))
+        return list(merging.merge(shape, state.values, [Write("input", given, _saved_keys(draft, given))]))
 
 
 def _saved_keys(draft: Draft, given: dict[str, Any]) -> list[Path]:

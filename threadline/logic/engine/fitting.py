@@ -8,6 +8,7 @@ from threadline.journal import changes, entries as e, tags
 from threadline.journal.values import same
 from threadline.logic.engine import migration, writes
 from threadline.logic.engine.draft import Code, Draft, user_code
+from threadline.logic.programs import assigning
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.programs.spelling import Fields
@@ -70,7 +71,7 @@ def assignments(
             return name in holders and name in saved and same(wanted[name], saved[name])
         return hides and name not in saved
 
-    made = code.graph.shape.assign(saved, wanted, writer, kept, given)
+    made = assigning.assign(code.graph.shape, saved, wanted, writer, kept, given)
     return [c.model_copy(update={"writer": e.DEFAULT}) if only_defaults(c.field) else c for c in made]
 
 

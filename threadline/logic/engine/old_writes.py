@@ -20,7 +20,7 @@ from threadline.journal.values import plain, same
 from threadline.logic.engine import migration
 from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.migration import Comparer, Values
-from threadline.logic.programs import hidden, spelling
+from threadline.logic.programs import assigning, hidden, merging, spelling
 from threadline.logic.programs.shape import Misfit, Write
 from threadline.logic.programs.spelling import ADD, OR, REPLACED, Fields
 from threadline.logic.snapshots import Pending, Snapshot
@@ -196,7 +196,7 @@ class Carrier:
                 value = _reduced(rule, kind, value, update)
             return value
         values = changes.detached(self._values | {twin: self._base[name]})
-        for change in shape.merge(values, [self._write(name, twin, update) for update in updates]):
+        for change in merging.merge(shape, values, [self._write(name, twin, update) for update in updates]):
             changes.apply(values, change)
         return values[twin]
 
@@ -267,7 +267,7 @@ class Carrier:
             wanted |= {name: after[name] for name in assigned if name in after}
             kept = migration.to_keep(self._code, self._migrate, wanted, wanted, {})
             with self._blaming(next(iter(assigned.values())).field):
-                found = self._shape.assign(values, wanted, "", kept)
+                found = assigning.assign(self._shape, values, wanted, "", kept)
             made = [c.model_copy(update={"writer": assigned[c.field].writer}) for c in found if c.field in assigned]
         for name in self._rules:
             with self._blaming(name):

@@ -9,6 +9,7 @@ from threadline.journal.records import OpenAsk
 from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.migration import Values
 from threadline.logic.engine.old_writes import Carrier
+from threadline.logic.programs import merging
 from threadline.logic.programs.shape import Write
 from threadline.logic.snapshots import Pending
 
@@ -69,4 +70,4 @@ def merge(code: Code, values: Values, pending: Sequence[Pending]) -> tuple[list[
         writes |= carrier.passed
         kept += carrier.kept
     in_order = [write for given in pending for write in writes.get(id(given), ())]
-    return made + shape.merge(values, in_order), kept
+    return made + merging.merge(shape, values, in_order), kept
