@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Generic, NamedTuple, NewType, NotRequired, Optional, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotRequired, Optional, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -157,16 +157,6 @@ def test_an_edit_of_one_part_validates_no_other_again():
     assert [(line.x, line.note) for line in app.read().x] == [(300, ""), (100, "n"), (400, "")]
 
 
-def test_an_edit_that_cant_be_told_from_a_new_item_is_refused():
-    app = App(holding(list[ByMethod], []))
-    first, _ = app.run({"x": [{"x": 0}, {"x": 0}]})["x"]
-    assert app.send("edit", set={"x": [first | {"x": 1}]}) is None
-    app.deploy(holding(list[holding(Cents, 0)], []))
-    assert "isn't clear which" in app.send("edit", set={"x": [{"x": 100, "note": "n"}, {"x": 2}]})
-    assert app.send("edit", set={"x": [{"x": 100.0, "note": "n"}]}) is None
-    assert app.session.values["x"] == [{"x": 100, "note": "n"}]
-
-
 def test_a_default_is_tidied_by_its_validators_but_never_twice():
     tidy = (Annotated[str, AfterValidator(str.upper)], "nok")
     state = create_model(
@@ -206,6 +196,7 @@ def append(items, item):
         (Annotated[list[Cents], operator.add, Field(max_length=4)], [], [[1], [2], [3], [4]], [100, 200, 300, 400]),
         (Annotated[tuple[int, ...], operator.add], (), [(1,), [2], (3,), ()], (1, 2, 3)),
         (Annotated[list[Cents], append] | None, None, [1, 2, 3, 4], [100, 200, 300, 400]),
+        (Annotated[list[Cents], operator.add, AfterValidator(lambda v: v[-2:])], [], [[1], [2], [3], [4]], [300, 400]),
         (Annotated[list[Cents], append], [], [1, 2, 3, 4], [100, 200, 300, 400]),
         (Annotated[dict[str, Cents], operator.or_], {}, [{"a": 1}, {"b": 2}, {"a": 3}, {}], {"a": 300, "b": 200}),
         (Annotated[list[Base64Str], operator.add], [], [["YQ=="], ["Yg=="], ["Yw=="], []], ["a", "b", "c"]),
@@ -267,6 +258,10 @@ class Message(BaseModel):
 
 class Refund(Message):
     amount: Decimal
+
+
+class Greeting(Message):
+    text: Literal["hello"] = "hello"
 
 
 class Lookalike(BaseModel):
@@ -347,14 +342,6 @@ def test_only_a_value_that_needs_a_tag_locks_the_first_release_out():
     assert app.session.state.format == 1
     assert app.run(a={"x": [Refund(amount=1)]})["x"] == [{"text": "", "amount": "1"}]
     assert app.session.state.format == 2
-
-
-def test_a_subclass_outlives_an_edit_of_its_fields_or_refuses_it():
-    app = App(holding(list[Message], []))
-    (shown,) = app.run({"x": [Refund(amount=1)]})["x"]
-    assert "give an instance" in app.send("edit", set={"x": [shown | {"amount": "2"}]})
-    assert app.send("edit", set={"x": [shown | {"text": "edited"}]}) is None
-    assert app.read().x == [Refund(text="edited", amount=1)]
 
 
 @pytest.mark.parametrize(
@@ -448,6 +435,63 @@ def test_a_states_class_never_hears_of_another_subclass():
         x: Cents = 0
 
     assert after_a_write(State, {"x": 1}).x == 100 and kinds == ["order"]
+
+
+class Task(BaseModel):
+    rank: int
+    fee: Cents = 0
+    at: datetime | None = None
+    _words: int = 0
+
+    def model_post_init(self, context):
+        self._words = self.rank
+
+
+class Urgent(Task):
+    page: Annotated[str, AfterValidator(str.lower), Field(max_length=5)]
+
+
+def test_an_edit_may_change_add_and_drop_items_of_a_sorted_list_at_once():
+    nine = datetime(2027, 3, 1, 9, tzinfo=OSLO)
+    app = App(holding(Annotated[list[Task], AfterValidator(lambda tasks: sorted(tasks, key=lambda t: t.rank))], []))
+    urgent, _, last = app.run({"x": [Urgent(rank=2, fee=1, at=nine, page="a"), Task(rank=3), Task(rank=4, fee=4)]})["x"]
+    assert "at most 5" in app.send("edit", set={"x": [urgent | {"page": "too long"}]})
+    assert app.send("edit", set={"x": [urgent | {"rank": 5, "page": "B"}, last, {"rank": 1, "fee": 7}]}) is None
+    tasks = app.read().x
+    assert tasks == [Task(rank=1, fee=7), Task(rank=4, fee=4), Urgent(rank=5, fee=1, at=nine, page="b")]
+    assert (tasks[2].at.tzinfo, tasks[2]._words) == (OSLO, 5)
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "edit", "result"),
+    [
+        (Message | Lookalike, Lookalike(text="a"), {"text": "b"}, Lookalike(text="b")),
+        (Message, Greeting(), {"text": "bye"}, Message(text="bye")),
+        (dict[str, Cents], {"a": 1, "b": 2}, {"c": 100, "b": 3}, {"c": 100, "b": 300}),
+        (list[Base64Str], ["YQ=="], ["Yg==", "YQ=="], ["b", "a"]),
+        (ByMethod, {"x": 12}, {"x": 1200.0, "note": "n"}, ByMethod(x=12, note="n")),
+        (RootModel[list[Cents]], [1], [100, 2], RootModel[list[Cents]]([1, 2])),
+    ],
+)
+def test_an_edit_keeps_the_parts_that_it_leaves(hint, value, edit, result):
+    app = App(holding(hint | None))
+    app.run({"x": value})
+    assert app.send("edit", set={"x": edit}) is None
+    assert app.read().x == result
+
+
+@dataclasses.dataclass
+class Basket:
+    items: list[int] = dataclasses.field(default_factory=list)
+    total: int = dataclasses.field(default=0, init=False)
+    code: Annotated[str, AfterValidator(str.lower)] = "X"
+
+    def __post_init__(self):
+        self.total = sum(self.items)
+
+
+def test_a_dataclass_derives_a_field_also_back_to_its_default():
+    assert after_a_write(Basket, {"items": []}, {"items": [4]}) == Basket(code="x")
 
 
 def test_a_worker_that_lacks_a_subclass_refuses_it_by_name():

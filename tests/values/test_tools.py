@@ -87,15 +87,13 @@ def test_a_patch_is_shown_as_it_is_and_what_it_leaves_unset_stays_so(given, show
     assert call.approve(arguments={"patch": shown | change}) == ran
 
 
-def test_a_change_that_cant_be_told_from_a_new_item_is_refused():
+def test_an_approver_may_change_drop_and_add_items_at_once():
     @tool(approval=True)
     def charge(lines: list[Patch]) -> list:
         return [line.fee for line in lines]
 
     call = Call(charge, {"lines": [{"fee": 1}, {"fee": 2}]})
-    unclear = {"lines": [{"fee": 100, "email": "e"}]}
-    assert "isn't clear which" in call.send("approve", ask="a1", arguments=unclear)
-    assert call.approve(arguments={"lines": [{"fee": 200}, Patch(fee=3)]}) == [200, 300]
+    assert call.approve(arguments={"lines": [{"fee": 200, "email": "e"}, Patch(fee=3), {"fee": 4}]}) == [200, 300, 400]
 
 
 def test_an_approvers_changes_are_validated_and_the_rest_is_not_again():

@@ -6,11 +6,11 @@ from typing import Any
 
 from threadline.journal import tags
 from threadline.journal.entries import Changed
-from threadline.journal.values import fingerprint, revive, same
+from threadline.journal.values import fingerprint, same
 from threadline.logic.programs import hidden
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Shape, Values
-from threadline.logic.typed import unchanged
+from threadline.logic.typed import editing
 from threadline.logic.typed.exact import inside
 from threadline.logic.typed.fields import Absent
 from threadline.logic.typed.outside import MISSING
@@ -46,6 +46,8 @@ def _assigned(
     for name, form in wanted.items():
         if name in given:
             value, valid = typed.incoming(name, form, saved)
+            if not valid and (edited := inside(name, _edited, shape, name, form, before)) is not MISSING:
+                value, valid = edited, True
             saved |= {name: typed.save(name, value, saved)} if valid else {}
             new |= {} if valid else {name: value}
         elif not any(same(form, other) for other in everything.values()) and _settles(shape, name, form, saved):
@@ -53,12 +55,9 @@ def _assigned(
     for name, field in shape.model.model_fields.items():
         if name not in wanted and not field.is_required() and not field.default_factory:
             default = field.get_default()
-            if default is not Absent and not typed.forms[name].holds(default):
+            if name in typed.tidied_defaults or (default is not Absent and not typed.forms[name].holds(default)):
                 new[name] = default  # a validator may be there to convert it
     state = typed.validate(new, saved)
-    for name in new.keys() & before.keys() & set(given):
-        edited = inside(name, _edited, shape, name, wanted[name], getattr(state, name), {**saved, **before})
-        object.__setattr__(state, name, edited)
     after = saved | typed.save_all(state, [name for name in shape.fields if name not in saved], saved)
     return typed.save_all(typed.load(after), shape.fields, after)
 
@@ -75,15 +74,10 @@ def _settles(shape: Shape, name: str, form: Any, saved: Values) -> bool:
     return True  # so that the validator's refusal is reported
 
 
-def _edited(shape: Shape, name: str, given: Any, new: Any, before: Values) -> Any:
-    typed, again = shape.typed, MISSING
+def _edited(shape: Shape, name: str, given: Any, before: Values) -> Any:
+    typed = shape.typed
     try:
         shown = tags.untagged(typed.save(name, old := typed.value(name, before[name], before), before))
-    except Exception:  # an older model's, which the edit replaces
-        return new
-    with suppress(Exception):
-        if typed.sees_whole:
-            again = getattr(typed.validate({name: revive(shown)}, before), name)
-        else:
-            again = typed.checked(name, revive(shown), before)
-    return unchanged.Edit(old, shown, given, again, new).result()
+    except Exception:  # it has no value yet, or an older model's
+        return MISSING
+    return editing.edited(typed, name, old, shown, given, before)

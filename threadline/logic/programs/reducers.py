@@ -1,5 +1,6 @@
 """Finding a field's reducer, and applying it so that no value is validated twice."""
 
+import copy
 import inspect
 import operator
 import typing
@@ -140,7 +141,25 @@ class Totals:
             total = reducer(current, update)
         except Exception as error:
             raise RuntimeError(f'the reducer of "{name}" raised {explain(error)}') from error
-        self._set(name, total if steady or valid else self._with_news_checked(name, total), not steady)
+        if not steady:
+            total = self._with_outer_checked(name, total if valid else self._with_news_checked(name, total))
+        self._set(name, total, not steady)
+
+    def _with_outer_checked(self, name: str, total: Any) -> Any:
+        """Its items are valid. A validator of the whole, such as one that sorts, runs unless it would drift."""
+        fields = self._fields
+
+        def outer(value: Any) -> Any:
+            return fields.outer(name, copy.copy(value), self.saved)
+
+        def stays(value: Any) -> bool:
+            with suppress(Exception):
+                return identical(outer(value), value)
+            return False
+
+        if not isinstance(total, list | dict) or not stays(fields.value(name, self.saved[name], self.saved)):
+            return total
+        return once if stays(once := outer(total)) else total
 
     def _is_steady(self, name: str, form: Any) -> bool:
         """Whether validating a valid value again gives the same."""

@@ -14,11 +14,12 @@ from threadline.journal.values import dumps, revive, same
 from threadline.logic.programs import functions
 from threadline.logic.programs.context import Context
 from threadline.logic.typed import hints
+from threadline.logic.typed.editing import edited
 from threadline.logic.typed.exact import Unsavable, identical, inside, listed
+from threadline.logic.typed.fields import Fields
 from threadline.logic.typed.form import Form
 from threadline.logic.typed.forms import form_of
 from threadline.logic.typed.outside import MASK, MISSING, as_it_is, mark_unset, own_json, says_the_same
-from threadline.logic.typed.unchanged import Edit
 
 Arguments = dict[str, Any]
 
@@ -143,7 +144,7 @@ class Signature:
         with suppress(ValueError):
             found.append(own_json(value, round_trip=True, exclude_unset=not is_default))
         with suppress(Exception):
-            found += [] if hints.is_record(type(value)) or isinstance(value, list | dict) else [form.dump(value)]
+            found += [] if hints.is_record(type(value)) else [as_it_is(revive(form.dump(value)), unset=True)]
         return [_as_worded(own, arguments.get(name)) for own in found]
 
     def _gives(self, name: str, wording: Any, value: Any, saved: list[Any] | None) -> bool:
@@ -159,18 +160,16 @@ class Signature:
 
     def _changed(self, name: str, bare: Any, given: Any, earlier: Fixed) -> Any:
         """An approver's value, in which instances, and the parts that were left as shown, aren't validated again."""
-        form, again = self._forms[name], MISSING
+        form, fields = self._forms[name], Fields(self._model((name,)))
         form.check_whole(given)
-        try:
-            (new,) = vars(self._model((name,)).model_validate({name: form.restore(given)})).values()
-        except Exception:  # its plain form may fit
-            new, given = self._one(name, bare), bare
-        if name not in earlier.exact:
-            return new
-        with suppress(Exception):
-            again = self._one(name, earlier.shown[name])
-        old = self.parse(earlier.shown, earlier.exact)[name]
-        return Edit(old, earlier.shown[name], given, again, new, by_alias=True).result()
+        if name in earlier.exact:
+            old = self.parse(earlier.shown, earlier.exact)[name]
+            if (value := edited(fields, "field0", old, earlier.shown[name], given, {}, by_alias=True)) is not MISSING:
+                return value
+        with suppress(Exception):  # otherwise its plain form may fit
+            (value,) = vars(fields.model.model_validate({name: form.restore(given)})).values()
+            return value
+        return self._one(name, bare)
 
 
 def _is_context(hint: Any) -> bool:

@@ -39,13 +39,17 @@ class Items(Form):
     def item(self) -> Form:
         return self._part((*get_args(self.kind), Any)[0])
 
-    def _forms(self, count: int) -> list[Form]:
+    @property
+    def is_fixed(self) -> bool:
+        return self._places is not None
+
+    def forms(self, count: int) -> list[Form]:
         return self._places or [self.item] * count
 
     def save(self, value: Any) -> Any:
-        if not self.holds(value) or isinstance(value, str | bytes) or len(self._forms(len(value))) != len(value):
+        if not self.holds(value) or isinstance(value, str | bytes) or len(self.forms(len(value))) != len(value):
             return self.converted(value)
-        pairs = enumerate(zip(self._forms(len(value)), value, strict=True))
+        pairs = enumerate(zip(self.forms(len(value)), value, strict=True))
         forms = [inside(index, form.save, item) for index, (form, item) in pairs]
         if isinstance(value, set | frozenset):
             forms.sort(key=dumps)
@@ -56,22 +60,22 @@ class Items(Form):
         return self.exactly(type(value)(self.load(forms)) if type(value) in SEQUENCES else value)
 
     def _load(self, form: Any) -> Any:
-        if not isinstance(form, list) or len(self._forms(len(form))) != len(form):
+        if not isinstance(form, list) or len(self.forms(len(form))) != len(form):
             return self.revalidate(form)
-        items = [part.load(item) for part, item in zip(self._forms(len(form)), form, strict=True)]
+        items = [part.load(item) for part, item in zip(self.forms(len(form)), form, strict=True)]
         return self._container(*items) if hints.is_named_tuple(self._container) else self._container(items)
 
 
 class Pairs(Form):
     @cached_property
-    def _parts(self) -> tuple[Form, Form]:
+    def parts(self) -> tuple[Form, Form]:
         key, item, *_ = (*get_args(self.kind), Any, Any)
         return self._part(key), self._part(item)
 
     def save(self, value: Any) -> Any:
         if not isinstance(value, Mapping):
             return self.converted(value)
-        keys, items = self._parts
+        keys, items = self.parts
         if isinstance(keys, Untyped):
             check_keys(dict.fromkeys(value))
         pairs = [[inside(key, keys.save, key), inside(key, items.save, item)] for key, item in value.items()]
@@ -82,13 +86,13 @@ class Pairs(Form):
         return tags.wrapped(tags.PAIRS, pairs)
 
     def _keys_come_back(self, pairs: Iterable[list[Any]]) -> bool:
-        keys, _ = self._parts
+        keys, _ = self.parts
         return all(identical(keys.attempt(key_text(key)), keys.load(key)) for key, _ in pairs)
 
     def _load(self, form: Any) -> Any:
         if not isinstance(form, dict):
             return self.revalidate(form)
-        (keys, items), pairs = self._parts, form[VALUE] if tags.is_wrapped(form) else form.items()
+        (keys, items), pairs = self.parts, form[VALUE] if tags.is_wrapped(form) else form.items()
         loaded = {keys.load(key): items.load(item) for key, item in pairs}
         if (get_origin(self.kind) or self.kind) in (dict, Mapping, abc.MutableMapping):
             return loaded
@@ -101,7 +105,7 @@ class Keyed(Form):
     """A TypedDict."""
 
     @cached_property
-    def _members(self) -> dict[str, Form]:
+    def members(self) -> dict[str, Form]:
         return {name: self._part(hint) for name, hint in hints.members(self.kind).items()}
 
     @cached_property
@@ -114,9 +118,9 @@ class Keyed(Form):
     def save(self, value: Any) -> Any:
         if not self.holds(value):
             return self.converted(value)
-        return {key: inside(key, self._members.get(key, UNTYPED).save, item) for key, item in value.items()}
+        return {key: inside(key, self.members.get(key, UNTYPED).save, item) for key, item in value.items()}
 
     def _load(self, form: Any) -> Any:
         if not self.holds(form):
             return self.revalidate(form)
-        return {key: member.load(form[key]) for key, member in self._members.items() if key in form}
+        return {key: member.load(form[key]) for key, member in self.members.items() if key in form}

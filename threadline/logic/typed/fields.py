@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import (
     BaseModel,
+    RootModel,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler as Handler,
@@ -22,7 +23,7 @@ from threadline.journal.values import plain, revive, same
 from threadline.logic.typed import hints, hooks
 from threadline.logic.typed.exact import Unsavable, identical, inside, listed
 from threadline.logic.typed.form import Refusal
-from threadline.logic.typed.forms import form_of
+from threadline.logic.typed.forms import Checked, form_of
 from threadline.logic.typed.records import constructed
 
 Forms = Mapping[str, Any]  # saved forms, by field
@@ -51,7 +52,7 @@ _RUN: ContextVar[_Run] = ContextVar("threadline.validation")
 
 
 def _validate_once(value: Any, handler: Handler, info: ValidationInfo) -> Any:
-    run, name = _RUN.get(), info.field_name or ""
+    run, name = _RUN.get(), info.field_name or "root"
     if value is Absent:
         return value
     if name not in run.loaded or (name in run.shown and not identical(value, run.shown[name])):
@@ -88,6 +89,7 @@ class Fields:
         self.sees_whole = hooks.sees_whole(model)
         self._again = {name for name, hint in self.hints.items() if hooks.reads_others(model, name, hint)}
         self._serialized = {name for name, hint in self.hints.items() if hooks.serializes(model, name, hint)}
+        self._outlines: dict[str, Fields] = {}  # for a field, the model with no type for that field's parts
         self.aliases = {name: hints.alias_paths(info) for name, info in model.model_fields.items()}
 
     @cached_property
@@ -98,11 +100,14 @@ class Fields:
     def _checker(self) -> type[BaseModel]:
         """A subclass's validators go round those of its base, so this one decides whether they run."""
         once: Any = field_validator("*", mode="wrap", check_fields=False)(_validate_once)
-        bases: Any = (_Unregistered, self.model)
-        return create_model(f"Checked{self.model.__name__}", __base__=bases, __validators__={"_once": once})
+        return self._subclass(__validators__={"_once": once})
+
+    def _subclass(self, **parts: Any) -> type[BaseModel]:
+        bases: Any = (self.model,) if issubclass(self.model, _Unregistered) else (_Unregistered, self.model)
+        return create_model(f"Checked{self.model.__name__}", __base__=bases, **parts)
 
     @cached_property
-    def _tidied_defaults(self) -> dict[str, Any]:
+    def tidied_defaults(self) -> dict[str, Any]:
         """The defaults that their validators change once, and then leave. Pydantic itself validates no default."""
         found = {}
         for name, info in self.model.model_fields.items():
@@ -201,6 +206,15 @@ class Fields:
                 raise
         return {name: run.checked[name] for name in given if name in run.checked}, problems
 
+    def outer(self, name: str, value: Any, saved: Forms) -> Any:
+        """What a field's validators make of a value whose parts are valid already. Raises ValueError."""
+        form = self.forms[name]
+        if not isinstance(form, Checked):
+            return value
+        if name not in self._outlines:
+            self._outlines[name] = Fields(self._subclass(**{name: (form.outer.hint, None)}))
+        return self._outlines[name].checked(name, value, saved)
+
     def _name(self, place: tuple[Any, ...]) -> str | None:
         found = (name for name in self.hints if place and place[0] == self._key(name))
         return next(found, None)
@@ -221,8 +235,10 @@ class Fields:
         run.lazy = [name for name in data if self.forms[name].is_lazy]
         token = _RUN.set(run)
         try:
-            keyed = {self._key(name): value for name, value in data.items()}
-            state = self._checker.model_validate(keyed, strict=False, by_name=True, by_alias=True)
+            keyed = {key: value for key, value in given.items() if key not in self.hints}
+            keyed |= {self._key(name): value for name, value in data.items()}
+            whole_value = keyed.get("root") if issubclass(self.model, RootModel) else keyed
+            state = self._checker.model_validate(whole_value, strict=False, by_name=True, by_alias=True)
         finally:
             _RUN.reset(token)
         object.__setattr__(state, "__class__", self.model)
@@ -231,7 +247,7 @@ class Fields:
     def _known(self, name: str, form: Any, run: _Run) -> Any:
         if name in self._serialized and not tags.is_wrapped(form):
             return self.forms[name].restore(form)  # its validators undo its serializer
-        if name in self._tidied_defaults and same(form, self._tidied_defaults[name]):
+        if name in self.tidied_defaults and same(form, self.tidied_defaults[name]):
             return revive(form)
         try:
             run.loaded[name] = self.forms[name].load(form)

@@ -148,9 +148,9 @@ class Form:
             return self.load(form)
         return FAILED
 
-    def validate(self, value: Any) -> Any:
+    def validate(self, value: Any, by_alias: bool = False) -> Any:
         try:
-            (valid,) = self._adapter.validate_python((value,), strict=False, by_name=True, by_alias=False)
+            (valid,) = self._adapter.validate_python((value,), strict=False, by_name=True, by_alias=by_alias)
         except ValidationError as error:
             raise Refusal([problem | {"loc": problem["loc"][1:]} for problem in error.errors()]) from None
         return exact.listed(valid) if self.is_lazy else valid

@@ -51,7 +51,7 @@ class Checked(Form):
         return self._part(_TIMELESS.get(self.kind, self.kind) if isinstance(self.kind, type) else self.kind)
 
     @cached_property
-    def _own(self) -> Form:
+    def outer(self) -> Form:
         """What the metadata adds, without what the type's parts have."""
         origin = get_origin(self.kind) or self.kind
         outline = origin if isinstance(self.inner, Items | Pairs) and origin in (*SEQUENCES, dict) else Any
@@ -87,8 +87,8 @@ class Checked(Form):
         if self.serializes:
             return self.revalidate(form)
         value = self.inner.load(form)
-        if isinstance(self.inner, Items | Pairs) and not self._own.runs_code:
-            self._own.validate(value)  # its length
+        if isinstance(self.inner, Items | Pairs) and not self.outer.runs_code:
+            self.outer.validate(value)  # its length
         return value
 
 

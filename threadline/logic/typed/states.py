@@ -1,7 +1,9 @@
 """A TypedDict or a dataclass as a graph's state: a model stands in for it, and steps get the class itself."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Field, create_model, field_validator, model_validator
@@ -82,7 +84,7 @@ def _constructor(kind: Any) -> dict[str, Any]:
         made = exact.fields_of(record)
         for field in dataclasses.fields(kind):
             # A field that isn't an argument starts from its default each time, which must not undo a write.
-            if field.name in made and (field.init or field.name not in values or _is_derived(field, made)):
+            if field.name in made and (field.init or field.name not in values or _is_derived(record, field)):
                 vars(state)[field.name] = made[field.name]
         return state
 
@@ -92,7 +94,13 @@ def _constructor(kind: Any) -> dict[str, Any]:
     return {"_construct": model_validator(mode="after")(construct), **unchecked}
 
 
-def _is_derived(field: "dataclasses.Field[Any]", made: dict[str, Any]) -> bool:
-    if (factory := field.default_factory) is dataclasses.MISSING:
-        return not exact.identical(made[field.name], field.default)
-    return exact.identical(factory(), factory()) and not exact.identical(made[field.name], factory())
+def _is_derived(record: Any, field: "dataclasses.Field[Any]") -> bool:
+    """Whether `__post_init__` sets a field, even if only to its default."""
+    with suppress(Exception):
+        probe = copy.deepcopy(record)
+        object.__setattr__(probe, field.name, Absent)
+        probe.__post_init__()
+        return getattr(probe, field.name) is not Absent
+    # It reads the field too, as when it adds to it.
+    start = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    return hasattr(record, "__post_init__") and not exact.identical(getattr(record, field.name), start)
