@@ -10,10 +10,10 @@ from threadline.edges.store.scratch import Scratch
 from threadline.edges.temporal.trail import Trail
 from threadline.journal.entries import RetrySet
 from threadline.logic.engine.draft import Draft
-from threadline.logic.programs.shape import Shape
+from threadline.logic.programs.merging import merge as _merge
 from threadline.logic.spans import Tracer
 
-_feed, _merge, _ask, _write, _add_delta = Tracer.feed, Shape.merge, Draft.ask, Memories.write, Scratch.add_delta
+_feed, _ask, _write, _add_delta = Tracer.feed, Draft.ask, Memories.write, Scratch.add_delta
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ BREAKS = {
         "threadline.logic.engine.draft.Draft.ask", _hasty_ask, {"programs": ("offer",), "sessions_at_once": 6}
     ),
     "fields-kept": Break(
-        "threadline.logic.programs.shape.Shape.merge",
-        lambda self, values, writes: [c for c in _merge(self, values, writes) if c.field != "drafts_1"],
+        "threadline.logic.programs.merging.merge",
+        lambda shape, values, writes: [c for c in _merge(shape, values, writes) if c.field != "drafts_1"],
         {"releases": (0, 1), "programs": ("order",), "sessions_at_once": 4},
     ),
     "handed-back": Break(
@@ -99,7 +99,7 @@ BREAKS = {
         lambda self, checkpoint: [span for span in _feed(self, checkpoint) if span.role != "leg"],
     ),
     "state": Break(
-        "threadline.logic.programs.shape.Shape.merge", lambda self, values, writes: _merge(self, values, writes[::-1])
+        "threadline.logic.programs.merging.merge", lambda shape, values, writes: _merge(shape, values, writes[::-1])
     ),
     "memory": Break("threadline.edges.store.memories.Memories.write", _write_twice),
     "stream": Break(
