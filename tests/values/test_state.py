@@ -336,6 +336,12 @@ def test_a_value_comes_back_equal(hint, value, way):
     assert (back, repr(back)) == (value, repr(value))
 
 
+def test_a_key_that_only_looks_like_a_tag_is_data():
+    app = App(holding(dict[str, Any], {}))
+    assert app.run(a={"x": {"$python": "3.11"}})["x"] == app.read().x == {"$python": "3.11"}
+    assert app.session.state.format == 1
+
+
 def test_only_a_value_that_needs_a_tag_locks_the_first_release_out():
     app = App(holding(list[Message], []))
     app.run({"x": [Message(text="hi")]}, a={"x": [Message(text="ho")]})
@@ -548,7 +554,7 @@ class Stocked(BaseModel):
         (Login, {"password": "hunter2"}, r"State\.x\.password has exclude=True"),
         (Vault, Vault(SecretStr("hunter2")), r"State\.x\.key is a secret"),
         (datetime, datetime(2026, 1, 1, tzinfo=Drifting()), "State.x is in a time zone with no name"),
-        (dict[str, Any], {"a": {"$python": "tuple"}}, "reserved"),
+        (dict[str, Any], {"a": {"$python": "tuple", "$value": []}}, "reserved"),
         (Stocked, Stocked().model_copy(update={"count": 0}), "greater than 0"),
         (Stocked, Stocked().model_copy(update={"code": "1"}), "letters only"),
     ],

@@ -26,7 +26,10 @@ def wrapped(tag: str, value: Any) -> dict[str, Any]:
 
 
 def tag_of(value: Any) -> str | None:
-    return tag if isinstance(value, dict) and isinstance(tag := value.get(TAG), str) else None
+    """None too for a user's own key of that name, which release 1.0 may have saved."""
+    if not isinstance(value, dict) or not isinstance(tag := value.get(TAG), str):
+        return None
+    return tag if VALUE in value or tag == AS_IS or ":" in tag else None
 
 
 def is_wrapped(value: Any) -> bool:
@@ -35,7 +38,9 @@ def is_wrapped(value: Any) -> bool:
 
 def has_tags(value: Any) -> bool:
     if isinstance(value, dict):
-        return TAG in value or (not ATOMS.issuperset(map(type, value.values())) and any(map(has_tags, value.values())))
+        return tag_of(value) is not None or (
+            not ATOMS.issuperset(map(type, value.values())) and any(map(has_tags, value.values()))
+        )
     return isinstance(value, list) and not ATOMS.issuperset(map(type, value)) and any(map(has_tags, value))
 
 
@@ -53,7 +58,7 @@ def untagged(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if not is_wrapped(value):
-        return {key: untagged(item) for key, item in value.items() if key not in KEYS or TAG not in value}
+        return {key: untagged(item) for key, item in value.items() if key not in KEYS or not tag_of(value)}
     inner = untagged(value[VALUE])
     return {key_text(key): item for key, item in inner} if value[TAG] == PAIRS else inner
 

@@ -224,7 +224,7 @@ def to_plain(value: Any) -> Any:
 
 def check_keys(value: Any) -> None:
     if isinstance(value, Mapping):
-        if TAG in value:
+        if tags.tag_of(dict(value)):
             raise Unsavable(f'has the key "{TAG}", which is reserved')
         if len({key_text(to_plain(key)) for key in value}) != len(value):
             raise Unsavable("has two keys that are the same in JSON. Give it a type, as in dict[int | str, ...]")
