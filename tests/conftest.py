@@ -10,6 +10,7 @@ import pytest
 from tests.postgres import Postgres
 from tests.support import ROOT
 from threadline import connect
+from threadline.edges.models import Models
 from threadline.testing import ScriptedModel, Server, WorkerProcess
 
 
@@ -111,3 +112,10 @@ def deploy(env, tmp_path):
             return process.start()
 
         yield start
+
+
+@pytest.fixture
+async def models():
+    made = Models()
+    yield made
+    await made.aclose()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.models.conversations import HELLO
 from threadline import Agent, Model, Retry
-from threadline.edges.models import ModelFailure, Models, Request
+from threadline.edges.models import ModelFailure, Request
 from threadline.testing import worker
 
 
@@ -43,13 +43,6 @@ def running(env, sid):
             yield client.session(sid, program)
 
     return run
-
-
-@pytest.fixture
-async def models():
-    made = Models()
-    yield made
-    await made.aclose()
 
 
 @pytest.fixture

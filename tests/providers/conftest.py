@@ -5,7 +5,7 @@ import pytest
 
 from tests.providers.servers import Anthropic, Bedrock, Gemini
 from threadline import Model
-from threadline.edges.models import Models, Request
+from threadline.edges.models import Request
 
 
 @pytest.fixture(scope="session")
@@ -35,13 +35,6 @@ def apis(monkeypatch, tmp_path, aws_descriptions):
 @pytest.fixture(params=["anthropic", "gemini", "bedrock"])
 def api(request, apis):
     return apis[request.param]
-
-
-@pytest.fixture
-async def models():
-    made = Models()
-    yield made
-    await made.aclose()
 
 
 @pytest.fixture

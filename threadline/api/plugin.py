@@ -31,7 +31,7 @@ from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.dead_workers import DeadWorkers, identity
 from threadline.edges.temporal.workflow import SessionWorkflow, VersionedSessionWorkflow
 from threadline.errors import DefinitionError, StoreUnavailable
-from threadline.logic.programs.agent import Agent, connect_toolsets
+from threadline.logic.programs.agent import agents_in, connect_toolsets
 from threadline.logic.programs.options import Duration, Model, seconds
 from threadline.logic.programs.program import Program
 
@@ -156,8 +156,7 @@ class Threadline(Plugin):
             await next(worker)
 
     def _models(self) -> list[Model]:
-        programs = (found for program in self.programs.values() for found in (program, *program.agents.values()))
-        agents = (found for found in programs if isinstance(found, Agent))
+        agents = agents_in(self.programs.values())
         return [model for agent in agents for model in (agent.model, agent.fallback) if model]
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:

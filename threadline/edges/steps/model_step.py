@@ -15,7 +15,6 @@ from threadline.journal.records import Fault
 from threadline.journal.values import clean
 from threadline.logic.engine.draft import Code
 from threadline.logic.programs.context import Context
-from threadline.logic.programs.options import Model
 from threadline.logic.step import Step
 
 MAX_CALLS = 2000  # in one reply
@@ -23,16 +22,11 @@ MAX_CALLS = 2000  # in one reply
 _FLUSH_SECONDS = 0.05
 
 
-def model_of(code: Code, step: Step) -> Model:
-    agent = code.agent(step.planned.agent)
-    return agent.fallback if step.fallback and agent.fallback else agent.model
-
-
 def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
     """The request is fixed here, from the state. Only computed instructions wait for the job."""
     id = step.planned.thread or e.MAIN
     agent, thread = code.agent(step.planned.agent), code.state.threads[id]
-    model = model_of(code, step)
+    model = code.model(step)
     current = code.state.version in (code.program.version, code.program.short_version)
     computed = thread.instructions if current else None
     summary = thread.summary_prompt(step.arguments or {}) if step.traits.summarises else None

@@ -17,7 +17,6 @@ from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import ModelFailure, Models
 from threadline.edges.steps import calling, jobs
-from threadline.edges.steps.model_step import model_of
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
@@ -101,7 +100,7 @@ class Runner:
             turn=state.turns,
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
             blocks=callable(job) and step.traits.runs_function and calling.blocks(code.declaration(step).function),
-            turn_at=(model_of(code, step), waits.since.timestamp()) if waits else None,
+            turn_at=(code.model(step), waits.since.timestamp()) if waits else None,
         )
 
     async def run(self, prepared: Prepared, on_late: OnLate) -> Outcome | None:

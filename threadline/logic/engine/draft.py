@@ -14,6 +14,7 @@ from threadline.logic.engine.watch import Abandoned, watched
 from threadline.logic.programs import arguments, spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
+from threadline.logic.programs.options import Model
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Fixed
 from threadline.logic.programs.tool import Tool
@@ -75,6 +76,10 @@ class Code:
         if not isinstance(agent, Agent):
             raise Stop(f'"{program.name}" no longer uses the agent "{name}", which is in the middle of its work.')
         return agent
+
+    def model(self, step: Step) -> Model:
+        agent = self.agent(step.planned.agent)
+        return agent.fallback if step.fallback and agent.fallback else agent.model
 
     def tool(self, step: Step) -> Tool:
         agent = self.agent(step.planned.agent)

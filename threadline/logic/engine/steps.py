@@ -89,8 +89,7 @@ def _open_thread(draft: Draft, step: Step) -> None:
 def launch(draft: Draft, step: Step) -> None:
     idempotent, model = True, None
     if step.traits.calls_model:
-        agent = draft.agent(step.planned.agent)
-        timeout, model = agent.timeout, ((step.fallback and agent.fallback) or agent.model).name
+        timeout, model = draft.agent(step.planned.agent).timeout, draft.model(step).name
     elif step.traits.runs_function:
         declared = draft.declaration(step)
         timeout, idempotent = declared.timeout, declared.idempotent

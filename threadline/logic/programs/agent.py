@@ -145,11 +145,16 @@ class Agent(Program):
         )
 
 
+def agents_in(programs: Iterable[Program]) -> list[Agent]:
+    """Those among the programs, and those that they use."""
+    everything = (found for program in programs for found in (program, *program.agents.values()))
+    return list(dict.fromkeys(found for found in everything if isinstance(found, Agent)))
+
+
 async def connect_toolsets(stack: AsyncExitStack, programs: Collection[Program]) -> None:
     """Give every agent its toolsets' tools, which work for as long as the stack is open."""
-    everything = [found for program in programs for found in (program, *program.agents.values())]
     connected = {}
-    for agent in dict.fromkeys(found for found in everything if isinstance(found, Agent) and found.toolsets):
+    for agent in (found for found in agents_in(programs) if found.toolsets):
         for toolset in agent.toolsets:
             if id(toolset) not in connected:
                 connected[id(toolset)] = await stack.enter_async_context(toolset.connect())

@@ -9,11 +9,10 @@ from pydantic import BaseModel, RootModel
 
 from threadline.journal import tags
 from threadline.journal.values import key_text, plain, same
+from threadline.logic.typed.outside import MISSING, at
 
 Path = tuple[str | int, ...]
 Pattern = tuple[str | None, ...]  # a path, with None for any item of a list or a dict
-
-_ABSENT = object()
 
 
 def find(
@@ -50,20 +49,11 @@ def find(
 
 
 def has(value: Any, path: Path) -> bool:
-    return _get(value, path) is not _ABSENT
-
-
-def _get(value: Any, path: Path) -> Any:
-    for key in path:
-        if isinstance(value, list) and isinstance(key, int) and key < len(value):
-            value = value[key]
-        else:
-            value = value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
-    return value
+    return at(value, path) is not MISSING
 
 
 def without(value: Any, paths: Iterable[Path]) -> Any:
-    return replaced(value, paths, lambda _: _ABSENT)
+    return replaced(value, paths, lambda _: MISSING)
 
 
 def replaced(value: Any, paths: Iterable[Path], change: Callable[[Any], Any]) -> Any:
@@ -77,20 +67,20 @@ def replaced(value: Any, paths: Iterable[Path], change: Callable[[Any], Any]) ->
         return value
     items = value.items() if isinstance(value, dict) else enumerate(value)
     new = {key: replaced(item, inside[key], change) if key in inside else item for key, item in items}
-    new = {key: item for key, item in new.items() if item is not _ABSENT}
+    new = {key: item for key, item in new.items() if item is not MISSING}
     return new if isinstance(value, dict) else list(new.values())
 
 
 def put_back(saved: Any, paths: Iterable[Path], into: Any) -> None:
     """Undo `without`, in a copy of the value that has been through the model."""
     for path in paths:
-        put(into, [path], _get(saved, path))
+        put(into, [path], at(saved, path))
 
 
 def put(into: Any, paths: Iterable[Path], item: Any) -> None:
     """Set the key at each path whose object exists."""
     for path in paths:
-        if isinstance(holder := _get(into, path[:-1]), dict):
+        if isinstance(holder := at(into, path[:-1]), dict):
             holder[path[-1]] = item
 
 
@@ -114,7 +104,7 @@ def carried(saved: Any, seen: Any, written: Any) -> Any:
 def _carried_items(saved: list[Any], seen: list[Any], written: list[Any]) -> list[Any]:
     """Items that look alike and hide different keys get them only where it is plain which is which."""
     old, new = list(map(repr, seen)), list(map(repr, written))
-    starts = [at for at, look in enumerate(new) if [look] == old[:1] and new[at : at + len(old)] == old]
+    starts = [i for i, look in enumerate(new) if [look] == old[:1] and new[i : i + len(old)] == old]
     if len(starts) == 1:  # the list is there whole, with more around it
         return [*written[: starts[0]], *saved, *written[starts[0] + len(old) :]]
     items, were = list(written), _places(old)
