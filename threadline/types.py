@@ -136,6 +136,7 @@ if TYPE_CHECKING:
         Retry as Retry,
         Window as Window,
     )
+    from threadline.logic.programs.places import Target as Target
     from threadline.logic.programs.program import Invariant as Invariant, Program as Program
     from threadline.logic.programs.tool import (
         ApprovalRule as ApprovalRule,
@@ -204,6 +205,7 @@ _HOMES = {
     "logic.programs.context": "Context Memory MemoryItem Namespace",
     "logic.programs.graph": "Ask Goto Graph GraphStep Migration",
     "logic.programs.options": "Duration Hook Limits Model Notice Retry Window",
+    "logic.programs.places": "Target",
     "logic.programs.program": "Invariant Program",
     "logic.programs.tool": "ApprovalRule Parameters Tool Toolset",
     "logic.prompts": "ModelInput",

@@ -254,6 +254,8 @@ class Attempted(Record):
     idempotent: bool = True
     timeout: float  # seconds
     model: str | None = None
+    task_queue: str | None = None  # where it runs, if not on the session's
+    calls: Literal["activity", "workflow"] | None = None  # it runs one of Temporal's, which knows nothing of sessions
 
 
 class Question(Record):

@@ -103,6 +103,7 @@ class StepRequest(TypedDict):
     hold: NotRequired[bool]
     room: NotRequired[bool]
     store: NotRequired[str]
+    task_queue: NotRequired[str]  # the session's, where the activity goes to another
 
 
 class Attempt(TypedDict):
@@ -112,6 +113,7 @@ class Attempt(TypedDict):
     kind: str
     label: str
     timeout: float
+    task_queue: NotRequired[str]
 
 
 class Plan(TypedDict):

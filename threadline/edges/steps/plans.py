@@ -41,12 +41,15 @@ def foreign() -> m.Plan:
 def _attempt(step: Step) -> m.Attempt:
     assert step.running is not None
     entry = step.running.entry
-    return m.Attempt(
+    made = m.Attempt(
         id=attempt_id(step.id, entry.attempt),
         kind=step.kind,
         label=brief(step.traits.label.format(name=step.name, model=entry.model), 100),
         timeout=entry.timeout,
     )
+    if entry.task_queue:
+        made["task_queue"] = entry.task_queue
+    return made
 
 
 def _waiting_for(state: State) -> str:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m, plans
-from threadline.edges.steps.newer_workers import NewerWorkers
+from threadline.edges.steps.newer_workers import NewerDefinition, NewerWorkers
 from threadline.edges.steps.options import Options
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
@@ -63,8 +63,9 @@ class Run:
     session: str
     id: str
     workflow_type: str
-    task_queue: str
+    task_queue: str  # the session's
     namespace: str = "default"
+    other_queue: str | None = None  # this worker's, where it only runs a step for the session
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,10 @@ class Recorder:
             # Another trace: the session was deleted, and its id used again.
             if state.trace_id != trace_id or not state.running(end.step, end.attempt):
                 return None
+            own = self._programs.get(state.program)
+            # Definitions have no order across task queues, so only the session's own workers may change its.
+            if run.other_queue and not (own and own.version == state.version):
+                raise NewerDefinition(f'Session "{run.session}" has another definition than this worker.', is_up=True)
             moment = self._moment(run, state.program, request, clock.now(), drained=False)
             return self._plan(run, state, self._commit(run, state, [outcome], moment).written, moment.now, moment.hold)
 
@@ -173,8 +178,9 @@ class Recorder:
 
     def _own_program(self, run: Run, state: State, name: str) -> Program | None:
         """Raises NewerFormat where the session is better left to another worker."""
-        self.newer.check_program(run.task_queue, name)
-        self.newer.check_definition(run.task_queue, name, own := self._programs.get(name), state.version)
+        queue = run.other_queue or run.task_queue
+        self.newer.check_program(queue, name)
+        self.newer.check_definition(queue, name, own := self._programs.get(name), state.version)
         return own
 
     def _moment(

@@ -88,7 +88,7 @@ class Activities:
         clock.observe(activity.info().started_time.timestamp())
         self._heartbeats = self._heartbeats or Heartbeats(self._temporal)
         try:
-            return await self._heartbeats.keep(partial(self._step, _run(), request))
+            return await self._heartbeats.keep(partial(self._step, _run(request.get("task_queue")), request))
         except asyncio.CancelledError:
             if cause := activity.cancellation_details():
                 self._cut_short |= cause.worker_shutdown
@@ -123,13 +123,22 @@ class Activities:
         while True:
             try:
                 plan = await self._patiently(run, self._recorder.finish, outcome, request, trace_id)
-                return {} if plan is None else {"plan": plan}
+                if plan is None or await self._may_follow(run, plan):
+                    return {} if plan is None else {"plan": plan}
+                return {"fact": await self._as_fact(run, outcome)}  # the next `advance` then gives the plan
             except StoreError as error:
-                if len((fact := intake.outcome_fact(outcome))["text"].encode()) < LARGE_BYTES:
-                    return {"fact": fact}
-                if isinstance(error, _HANDS_BACK):
-                    pack = partial(intake.packed_outcome_fact, self._recorder.store, run.session, outcome)
-                    return {"fact": await when_available(pack)}
+                if isinstance(error, _HANDS_BACK) or _is_small(intake.outcome_fact(outcome)):
+                    return {"fact": await self._as_fact(run, outcome)}
+
+    async def _may_follow(self, run: Run, plan: m.Plan) -> bool:
+        """The workflow of release 1.0 would run every attempt as a step on the session's own task queue."""
+        elsewhere = any("task_queue" in attempt or "calls" in attempt for attempt in plan["attempts"])
+        return not elsewhere or await when_available(self._recorder.newer.common_format, run.task_queue) > 1
+
+    async def _as_fact(self, run: Run, outcome: Outcome) -> m.OutcomeFact:
+        if _is_small(fact := intake.outcome_fact(outcome)):
+            return fact
+        return await when_available(intake.packed_outcome_fact, self._recorder.store, run.session, outcome)
 
     async def _patiently(self, run: Run, function: Callable[..., T], *args: Any) -> T | None:
         deadline = time.monotonic() + _STORE_PATIENCE
@@ -145,7 +154,13 @@ class Activities:
                 await asyncio.sleep(0.25)
 
 
-def _run() -> Run:
+def _is_small(fact: m.OutcomeFact) -> bool:
+    return len(fact["text"].encode()) < LARGE_BYTES
+
+
+def _run(task_queue: str | None = None) -> Run:
+    """task_queue: the session's, where that may not be the activity's."""
     info = activity.info()
     session, run = info.workflow_id or "", info.workflow_run_id or ""
-    return Run(session, run, info.workflow_type or "", info.task_queue, info.namespace)
+    other = None if task_queue in (None, info.task_queue) else info.task_queue
+    return Run(session, run, info.workflow_type or "", task_queue or info.task_queue, info.namespace, other)

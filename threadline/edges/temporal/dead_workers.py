@@ -6,6 +6,8 @@ paid for this step by step.
 
 import asyncio
 import logging
+import math
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,6 +19,7 @@ from temporalio.service import RPCError
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Store
 from threadline.edges.store.presence import Presence
+from threadline.edges.store.queues import sharing_programs
 from threadline.edges.store.workers import BEAT, BUSY_FOR, Unlocked
 from threadline.edges.temporal import history
 from threadline.errors import StoreError
@@ -40,20 +43,28 @@ class DeadWorkers:
         self._store, self._temporal, self._task_queue, self._own = store, temporal, task_queue, own
         self._silence = recover_within - _TO_RECOVER
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._queues, self._queues_at = [task_queue], -math.inf  # those that share a program with this one
 
     async def watch(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_EVERY)
             with suppress(StoreError):
-                if dead := await asyncio.to_thread(self._claim):
-                    await self._sweep(dead)
+                for queue in await asyncio.to_thread(self._related):
+                    if dead := await asyncio.to_thread(self._claim, queue):
+                        await self._sweep(queue, dead)
 
-    def _claim(self) -> list[Unlocked]:
+    def _related(self) -> list[str]:
+        """A step may run on another task queue than its session's, and the dead worker may have been its last."""
+        if time.monotonic() - self._queues_at > BEAT:
+            self._queues, self._queues_at = sharing_programs(self._store.db, self._task_queue), time.monotonic()
+        return self._queues
+
+    def _claim(self, queue: str) -> list[Unlocked]:
         """The dead workers that it is this one's turn to sweep. Each sweep comes twice as late as the one before."""
         workers, now = self._store.workers, self._store.db.now()
         due = [
             worker
-            for worker in workers.unlocked(self._task_queue, now - self._silence)
+            for worker in workers.unlocked(queue, now - self._silence)
             if worker.id != self._own.id and now - worker.seen_at >= 2 * (worker.swept_at - worker.seen_at)
         ]
         # A restart of the database frees every lock, and a busy worker is slow to take its own again.
@@ -63,21 +74,21 @@ class DeadWorkers:
         due = [worker for worker in due if worker.seen_at > lost_at or now - lost_at > BUSY_FOR]
         return [replace(worker, swept_at=now) for worker in due if workers.mark_swept(worker, now)]
 
-    async def _sweep(self, dead: list[Unlocked]) -> None:
+    async def _sweep(self, queue: str, dead: list[Unlocked]) -> None:
         store, since = self._store, min(worker.seen_at for worker in dead)
         # A step may have brought its session to rest just before the kill, and a hook runs while it rests.
-        sessions = await asyncio.to_thread(
-            store.catalog.maybe_at_work, self._task_queue, since - 5 * BEAT, since - _LONGEST_HOOK
-        )
+        at_work, sessions = store.catalog.maybe_at_work, list[str]()
+        for served in await asyncio.to_thread(sharing_programs, store.db, queue):
+            sessions += await asyncio.to_thread(at_work, served, since - 5 * BEAT, since - _LONGEST_HOOK)
         endings = tuple(identity("", worker.id) for worker in dead)
-        done = all(await asyncio.gather(*(self._free(session, endings) for session in sessions)))
+        done = all(await asyncio.gather(*(self._free(session, queue, endings) for session in sessions)))
         for worker in dead:
             if not done:  # the server is away
                 await asyncio.to_thread(store.workers.mark_swept, worker, 0)
             elif worker.swept_at - worker.seen_at > _LAST_POLL:
                 await asyncio.to_thread(store.workers.forget, worker.id)
 
-    async def _free(self, session: str, endings: tuple[str, ...]) -> bool:
+    async def _free(self, session: str, queue: str, endings: tuple[str, ...]) -> bool:
         """Returns whether the server answered."""
         async with self._slots:
             try:
@@ -89,17 +100,17 @@ class DeadWorkers:
                             'Worker %s died during %s of session "%s".',
                             *(pending.last_worker_identity, pending.activity_id, session),
                         )
-                        await self._fail(session, found.run_id, found.workflow_type, name, pending.activity_id)
+                        await self._fail(session, found.run_id, found.workflow_type, queue, name, pending.activity_id)
             except RPCError:
                 return False
         return True
 
-    async def _fail(self, session: str, run: str, workflow_type: str, name: str, id: str) -> None:
+    async def _fail(self, session: str, run: str, workflow_type: str, queue: str, name: str, id: str) -> None:
         context = ActivitySerializationContext(
             namespace=self._temporal.namespace,
             workflow_id=session,
             workflow_type=workflow_type,
-            activity_task_queue=self._task_queue,
+            activity_task_queue=queue,
             activity_type=name,
             activity_id=id,
             is_local=False,

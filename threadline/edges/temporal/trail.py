@@ -104,7 +104,12 @@ async def _read_run(temporal: Client, session: str, run: str | None, found: _Fou
         earlier.append(event.workflow_task_failed_event_attributes.base_run_id)
         scheduled = event.activity_task_scheduled_event_attributes
         if (name := scheduled.activity_type.name) in m.STEP_ACTIVITIES:
-            steps[event.event_id] = context(activity_id=scheduled.activity_id, activity_type=name, is_local=False)
+            steps[event.event_id] = context(
+                activity_id=scheduled.activity_id,
+                activity_type=name,
+                activity_task_queue=scheduled.task_queue.name,
+                is_local=False,
+            )
         completed = event.activity_task_completed_event_attributes
         if completed.scheduled_event_id in steps:
             for result in await history.decode(

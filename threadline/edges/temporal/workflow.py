@@ -260,12 +260,15 @@ class SessionWorkflow:
             request["store"] = self._store
         if self._history_full():
             request["hold"], request["room"] = True, self._has_room()
+        if "task_queue" in attempt:
+            request["task_queue"] = workflow.info().task_queue
         try:
             result: m.StepResult = await workflow.execute_activity(
                 m.activity_name(attempt["kind"]),
                 request,
                 activity_id=f"{attempt['label']} ({attempt['id']})",
                 summary=attempt["label"],
+                task_queue=attempt.get("task_queue"),
                 # The worker keeps the step's own time limit. This one leaves room to wait for the store.
                 start_to_close_timeout=timedelta(seconds=attempt["timeout"] + 120),
                 heartbeat_timeout=timedelta(seconds=self._plan.get("heartbeat", m.HEARTBEAT_SECONDS)),

@@ -7,6 +7,7 @@ from threadline.journal.values import clean
 from threadline.logic.engine import approvals, faults, freshness, window
 from threadline.logic.engine.draft import Draft, user_code
 from threadline.logic.engine.fitting import fitted_values
+from threadline.logic.programs.places import place_of
 from threadline.logic.state import State
 from threadline.logic.step import Step
 
@@ -87,16 +88,15 @@ def _open_thread(draft: Draft, step: Step) -> None:
 
 
 def launch(draft: Draft, step: Step) -> None:
-    idempotent, model = True, None
+    idempotent, model, place = True, None, {}
     if step.traits.calls_model:
         timeout, model = draft.agent(step.planned.agent).timeout, draft.model(step).name
     elif step.traits.runs_function:
         declared = draft.declaration(step)
-        timeout, idempotent = declared.timeout, declared.idempotent
+        timeout, idempotent, place = declared.timeout, declared.idempotent, place_of(declared)
         if step.traits.calls_tool:
             draft.arguments(step)  # so that a call which today's tool refuses gets no attempt
     else:
         timeout = _HOOK_TIMEOUT
-    draft.emit(
-        e.Attempted(step=step.id, attempt=step.attempts + 1, idempotent=idempotent, timeout=timeout, model=model)
-    )
+    number = step.attempts + 1
+    draft.emit(e.Attempted(step=step.id, attempt=number, idempotent=idempotent, timeout=timeout, model=model, **place))

@@ -10,6 +10,7 @@ from threadline.journal.records import Definition, StepSpec
 from threadline.logic.programs import functions
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.options import Duration, Hook, Limits, Retry, as_retry, check_name, seconds
+from threadline.logic.programs.places import check_queue
 from threadline.logic.programs.program import Invariant, Program
 from threadline.logic.programs.shape import Shape
 from threadline.logic.typed import states
@@ -61,6 +62,7 @@ class GraphStep:
     timeout: float = 600.0
     agent: Agent | None = None
     into: str | None = None
+    task_queue: str | None = None
 
 
 class Graph(Program, Generic[S]):
@@ -104,12 +106,14 @@ class Graph(Program, Generic[S]):
         idempotent: bool = True,
         retry: Retry | int = 3,
         timeout: Duration = 600.0,
+        task_queue: str | None = None,
     ) -> Callable[[F], F]:
         """Add a function of `(state)` or `(state, ctx)` that returns a dict, a `Goto`, an `Ask` or None.
 
         after: the step that this one follows. A list joins. With none, the graph starts here.
         goes_to: all the steps that it may `Goto`, for joins, the checks and the diagram.
         start: False for a step with no `after` that only a `Goto` reaches.
+        task_queue: run it on that queue's workers, which need this graph too.
         """
 
         if misplaced:
@@ -131,6 +135,7 @@ class Graph(Program, Generic[S]):
                     idempotent=idempotent,
                     retry=as_retry(retry),
                     timeout=seconds("timeout", timeout),
+                    task_queue=check_queue(task_queue),
                 )
             )
             return function

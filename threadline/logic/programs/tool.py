@@ -14,6 +14,7 @@ from threadline.journal.records import ToolSpec
 from threadline.journal.values import plain
 from threadline.logic.programs import functions
 from threadline.logic.programs.options import Duration, Retry, as_retry, check_name, optional_seconds, seconds
+from threadline.logic.programs.places import Target, check_queue
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Signature
 
@@ -49,6 +50,8 @@ class Tool:
     timeout: float = 600.0
     agent: Program | None = None  # set when the tool is an agent, which runs in the caller's session
     unbound: bool = False  # it is a method, and becomes a tool as an attribute of an instance
+    task_queue: str | None = None
+    target: Target | None = None  # set when Temporal runs the function, as an activity or a workflow of its own
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
@@ -115,6 +118,7 @@ def tool(
     default: Literal["approve", "reject"] = ...,
     retry: Retry | int = ...,
     timeout: Duration = ...,
+    task_queue: str | None = ...,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 
 
@@ -131,6 +135,7 @@ def tool(
     default: Literal["approve", "reject"] = "reject",
     retry: Retry | int = 3,
     timeout: Duration = 600.0,
+    task_queue: str | None = None,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of any callable, sync or async. Its docstring and type hints are what the model sees.
 
@@ -138,6 +143,7 @@ def tool(
     idempotent: whether a call that was cut off may be retried unasked. Default: true without `approval`.
     fresh_for: how long the result holds. After that it is read again before an approval is acted on.
     deadline, default: how long an approval may wait, and what happens then.
+    task_queue: run it on that queue's workers, which need the same program.
     """
 
     def declare(function: Callable[..., Any]) -> Tool:
@@ -165,6 +171,7 @@ def tool(
             retry=as_retry(retry),
             timeout=seconds("timeout", timeout),
             unbound=unbound,
+            task_queue=check_queue(task_queue),
         )
 
     return declare if function is None else declare(function)
