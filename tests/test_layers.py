@@ -93,7 +93,8 @@ def test_only_what_touches_temporal_is_in_its_folder():
 
 
 def test_the_workflow_imports_only_its_messages():
-    assert ours("threadline.edges.temporal.workflow") == {"threadline.edges.steps.messages"}
+    parts = {f"threadline.edges.temporal.{name}" for name in ("workflow", "starts")}
+    assert set().union(*map(ours, parts)) - parts == {"threadline.edges.steps.messages"}
 
 
 def test_every_library_that_is_imported_is_declared():

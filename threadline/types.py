@@ -24,8 +24,10 @@ if TYPE_CHECKING:
         Deleted as Deleted,
         Erased as Erased,
         Loss as Loss,
+        Overlap as Overlap,
         Pruned as Pruned,
         Rebuilt as Rebuilt,
+        Schedule as Schedule,
     )
     from threadline.edges.mcp import MCPServer as MCPServer
     from threadline.edges.memory.embeddings import EmbeddingFailed as EmbeddingFailed
@@ -175,7 +177,7 @@ _HOMES = {
     "diagnosis.journal": "Event Journal",
     "diagnosis.patterns.detectors": "Detector",
     "diagnosis.replay.rerun": "Divergence Replay",
-    "edges.housekeeping.reports": "Deleted Erased Loss Pruned Rebuilt",
+    "edges.housekeeping.reports": "Deleted Erased Loss Overlap Pruned Rebuilt Schedule",
     "edges.mcp": "MCPServer",
     "edges.memory.embeddings": "EmbeddingFailed",
     "edges.models.faults": "ModelFailure",

@@ -1,13 +1,16 @@
 """The client. Reading needs only the store; acting needs the Temporal server too."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
+
+from pydantic import BaseModel
 
 from threadline.api.connection import Connection, offered_definition
+from threadline.api.scheduling import check_schedule_name, checked_schedule
 from threadline.api.session import Session
-from threadline.edges.housekeeping.reports import Deleted, Erased, Pruned, Rebuilt
+from threadline.edges.housekeeping.reports import Deleted, Erased, Overlap, Pruned, Rebuilt, Schedule
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.memory.stored import StoredMemory
@@ -18,6 +21,7 @@ from threadline.journal.records import Definition, Status
 from threadline.logic.programs.context import Namespace
 from threadline.logic.programs.options import Duration, seconds
 from threadline.logic.programs.program import Program
+from threadline.logic.typed.hints import Dataclass
 from threadline.logic.views import SessionAsk, SessionView
 
 if TYPE_CHECKING:
@@ -75,6 +79,44 @@ class Client(Connection):
     async def definition(self, program: str) -> Definition:
         """A program, as a worker last offered it."""
         return await offered_definition(self, program)
+
+    # Schedules
+
+    async def schedule(
+        self,
+        name: str,
+        program: Program | str,
+        *,
+        cron: str,
+        input: Mapping[str, Any] | BaseModel | Dataclass | None = None,
+        text: str | None = None,
+        time_zone: str = "UTC",
+        overlap: Overlap = "allow",
+    ) -> Schedule:
+        """Run a graph on `input`, or an agent on `text`, in a new session each time. It replaces one of that name.
+
+        time_zone: an IANA name, such as "Europe/Paris".
+        overlap: "skip" leaves a firing out while the one before still runs or waits for a person.
+        """
+        from threadline.edges.housekeeping import timetable
+
+        wanted = await checked_schedule(self, name, program, cron, input, text, time_zone, overlap)
+        async with self._server() as temporal:
+            return await timetable.put(temporal, self.task_queue, wanted)
+
+    async def schedules(self) -> list[Schedule]:
+        """Those that `schedule` has set on this task queue, by name."""
+        from threadline.edges.housekeeping import timetable
+
+        async with self._server() as temporal:
+            return await timetable.listed(temporal, self.task_queue)
+
+    async def unschedule(self, name: str) -> bool:
+        """False if there was no such schedule. Its sessions stay."""
+        from threadline.edges.housekeeping import timetable
+
+        async with self._server() as temporal:
+            return await timetable.remove(temporal, self.task_queue, check_schedule_name(name))
 
     # Housekeeping
 

@@ -1,6 +1,28 @@
-"""What housekeeping did."""
+"""What housekeeping did, and what is scheduled."""
+
+from datetime import datetime
+from typing import Any, Literal
 
 from threadline.journal.records import Record
+
+Overlap = Literal["allow", "skip"]
+
+
+class Schedule(Record):
+    """A program that is run at set times."""
+
+    name: str  # its id in Temporal, and how the ids of its sessions begin
+    program: str
+    cron: str
+    time_zone: str
+    overlap: Overlap
+    text: str | None = None
+    input: dict[str, Any] | None = None
+    paused: bool = False
+    next: list[datetime] = []
+    sessions: list[str] = []  # those of its latest firings, oldest first
+    skipped: int = 0  # firings that were left out because the one before was still open
+    missed: int = 0  # those that the server was down for, for too long
 
 
 class Deleted(Record):

@@ -12,7 +12,7 @@ from temporalio.converter import DataConverter
 
 from threadline.edges.housekeeping.pruning import Policy, prune
 from threadline.edges.store import Store
-from threadline.edges.temporal import history
+from threadline.edges.temporal import schedules
 from threadline.errors import Refused
 
 PRUNE = "threadline.prune"
@@ -69,15 +69,9 @@ async def set_schedule(temporal: client.Client, task_queue: str, policy: Policy,
         action=client.ScheduleActionStartWorkflow(PRUNE, argument, id=id, task_queue=task_queue),
         spec=client.ScheduleSpec(intervals=[client.ScheduleIntervalSpec(timedelta(seconds=every))]),
     )
-    try:
-        await temporal.create_schedule(id, schedule)
-    except client.ScheduleAlreadyRunningError:
-        await temporal.get_schedule_handle(id).update(lambda _: client.ScheduleUpdate(schedule))
+    await schedules.put(temporal, id, schedule)
     return id
 
 
 async def remove_schedule(temporal: client.Client, task_queue: str) -> bool:
-    with history.unless_gone():
-        await temporal.get_schedule_handle(schedule_id(task_queue)).delete()
-        return True
-    return False
+    return await schedules.delete(temporal, schedule_id(task_queue))

@@ -19,6 +19,8 @@ AT_REST = ("idle", "done", "cancelled")  # the statuses in which no turn is unde
 
 CALLER = "caller:"  # how the key of the signal from a calling workflow begins
 
+SESSION_FAILED = "SessionFailed"  # the type of the error with which a run that `raises` ends
+
 # Memo keys, which the Temporal UI shows with no worker up. A run has one of the first three at a time.
 WAITING_FOR = "waiting_for"
 STOPPED = "stopped"
@@ -74,6 +76,7 @@ class Start(TypedDict):
     hash: NotRequired[str]
     inbox: NotRequired[list[Fact]]
     once: NotRequired[bool]  # close at the end of the turn, and return the result
+    raises: NotRequired[bool]  # with `once`: fail if the session does, and don't wait for `resume`
     store: NotRequired[str]  # the id of the session's store
     new: NotRequired[bool]  # the sender has just found that history holds no checkpoint of the session
 
@@ -87,7 +90,7 @@ class AdvanceRequest(TypedDict):
     drained: bool  # these are all the facts that it has
     hold: bool  # start no attempt, since the run is about to continue as new
     now: float
-    ours: bool  # False for a workflow that was started with no input, which may not be a session at all
+    ours: bool  # False for a workflow that was started with no `Start`, which may not be a session at all
     result: bool  # a calling workflow waits for one
     store: NotRequired[str]
     room: NotRequired[bool]  # history is far from Temporal's limits, so a hold may give way to a slow attempt
@@ -127,6 +130,7 @@ class Plan(TypedDict):
     threadline: NotRequired[int]  # the version of these messages, where it is above 1
     wake: NotRequired[float]
     waiting_for: NotRequired[str]
+    error: NotRequired[str]  # why the session has failed
     heartbeat: NotRequired[float]  # how long a worker may be silent about an attempt
     # From `advance` alone:
     store: NotRequired[str]

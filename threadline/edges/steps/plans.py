@@ -30,12 +30,19 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
         made["wake"] = wake.timestamp()
     if waiting := _waiting_for(state):
         made["waiting_for"] = waiting
+    if state.error:
+        made["error"] = brief(state.error, 2000)
     return made
 
 
 def foreign() -> m.Plan:
     """The answer to a workflow that isn't a session."""
     return m.Plan(checkpoints=[], seq=0, hash="", status="running", attempts=[], foreign=True)
+
+
+def refused(reason: str) -> m.Plan:
+    """The answer to a workflow that must leave the session alone."""
+    return m.Plan(checkpoints=[], seq=0, hash="", status="running", attempts=[], refused=reason)
 
 
 def _attempt(step: Step) -> m.Attempt:

@@ -96,6 +96,9 @@ class Recorder:
         def advance(state: State) -> m.Plan:
             if not (checked or state.run == run.id or request.get("follows")):
                 raise Unchecked(state.run or None)
+            if request["result"] and not request["ours"] and state.program not in ("", run.workflow_type):
+                problem = f'Session "{run.session}" runs "{state.program}", not "{run.workflow_type}".'
+                return plans.refused(f"{problem} Choose another id.")
             if state.hash != request["hash"]:
                 return self._catch_up(run, state, request, now)
             if not state.seq:

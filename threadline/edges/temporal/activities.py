@@ -68,6 +68,8 @@ class Activities:
     async def advance(self, request: m.AdvanceRequest) -> m.Plan:
         """If this fails, the workflow keeps its facts, shows the cause, and offers them again."""
         run = _run()
+        if request["result"] and self._recorder.is_foreign(request, run.workflow_type):
+            return plans.foreign()  # its input is for another worker, even if a session has its id
         clock.observe(request["now"])
         try:
             return await self._calls.advance(run, request)

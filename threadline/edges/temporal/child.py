@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError, ChildWorkflowError
 
 from threadline.edges.steps import messages as m
 from threadline.journal.values import plain
@@ -30,12 +31,19 @@ async def run_session(
     input: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
     task_queue: str | None = None,
+    on_failure: Literal["wait", "raise"] = "wait",
 ) -> SessionResult:
     """In a workflow, run one turn of an agent (`text`) or one run of a graph (`input`) as a child workflow.
 
-    It waits through asks and failures, with no process held. Calling again with the same id goes on with
-    the same session. The session outlives its parent.
+    It waits through asks, with no process held. Calling again with the same id goes on with the same session.
+    The session outlives its parent.
+
+    on_failure: "wait" until someone resumes the session, or "raise" an ApplicationError of the type
+        "SessionFailed". The session can be resumed either way.
     """
+    if on_failure not in ("wait", "raise"):
+        problem = f'Session "{id}" was not started: `on_failure` is "wait" or "raise", not {on_failure!r}.'
+        raise ApplicationError(problem, type="Refused", non_retryable=True)
     payload: dict[str, Any]
     name, payload = ("start", {"input": input or {}}) if text is None else ("message", {"text": text})
     if context is not None:
@@ -49,12 +57,17 @@ async def run_session(
     )
     if text is None and (exact := exact_form(payload["input"], plain(payload["input"]))):
         signal["exact"] = json.dumps(exact)
-    result = await workflow.execute_child_workflow(
-        program,
-        m.Start(threadline=1, inbox=[signal], once=True),
-        id=id,
-        task_queue=task_queue,
-        task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
-        parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-    )
+    try:
+        result = await workflow.execute_child_workflow(
+            program,
+            m.Start(threadline=1, inbox=[signal], once=True, raises=on_failure == "raise"),
+            id=id,
+            task_queue=task_queue,
+            task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+        )
+    except ChildWorkflowError as error:
+        if isinstance(error.cause, ApplicationError) and error.cause.type == m.SESSION_FAILED:
+            raise ApplicationError(error.cause.message, type=m.SESSION_FAILED, non_retryable=True) from None
+        raise
     return SessionResult(**{key: result[key] for key in SessionResult.__dataclass_fields__ if key in result})

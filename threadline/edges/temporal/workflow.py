@@ -15,6 +15,7 @@ from temporalio.common import RawValue, RetryPolicy, VersioningBehavior
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from threadline.edges.steps import messages as m
+from threadline.edges.temporal.starts import read_start, unregistered_type
 
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
@@ -44,8 +45,9 @@ class SessionWorkflow:
         self._max_events = 2000
         self._memo: dict[str, str] = {}
         self._failures = 0  # of `advance`, in a row
-        self._started_by_client = False  # or by a calling workflow, as opposed to by hand with no input
+        self._started_by_client = False  # or by a calling workflow, as opposed to by hand or by a schedule
         self._once = False  # a calling workflow waits for the result of one turn
+        self._raises = False  # and it is to hear of a failure
         self._cancelled = False  # through Temporal
         self._holding = False  # history is full, so attempts should wait for the next run
         self._store = ""  # its id
@@ -84,19 +86,22 @@ class SessionWorkflow:
             start = m.Start(threadline=1, seq=seq, hash=digest, inbox=carried, once=self._once)
             if self._store:
                 start["store"] = self._store
+            if self._raises:
+                start["raises"] = True
             workflow.continue_as_new(start)
         if self._cancelled:
             raise asyncio.CancelledError
+        if self._plan["status"] == "failed":
+            message = f'Session "{workflow.info().workflow_id}" has failed. {self._plan.get("error", "")}'
+            raise ApplicationError(message, type=m.SESSION_FAILED, non_retryable=True)
         return self._plan.get("result", {"status": self._plan["status"]})
 
     def _begin(self, arguments: Sequence[RawValue]) -> None:
-        if not arguments:
+        start, self._started_by_client = read_start(arguments)
+        if start is None:
             return
-        start = workflow.payload_converter().from_payload(arguments[0].payload)
-        if not isinstance(start, dict) or "threadline" not in start:
-            raise _unregistered_type()
         _require_known(start["threadline"])
-        self._started_by_client, self._once = True, start.get("once", False)
+        self._once, self._raises = start.get("once", False), start.get("raises", False)
         self._memo = {key: text for key, text in workflow.memo().items() if key in _MEMO_KEYS}
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
         self._inbox[:0] = start.get("inbox", [])
@@ -136,6 +141,8 @@ class SessionWorkflow:
             self._stale = True  # only `advance` gives the result
             return None
         if (at_rest and (self._once or status == "done")) or (self._cancelled and not working):
+            return "close"
+        if status == "failed" and self._raises and not working:
             return "close"
         if self._history_full() and not working:
             return "continue as new"
@@ -236,7 +243,7 @@ class SessionWorkflow:
             return False
         _require_known(plan.get("threadline", 1))
         if plan.get("foreign"):
-            raise _unregistered_type()
+            raise unregistered_type()
         if "refused" in plan and self._once:
             raise ApplicationError(plan["refused"], type="Refused", non_retryable=True)
         del self._inbox[: plan.get("consumed", 0)]
@@ -344,8 +351,3 @@ def _require_known(version: object) -> None:
     """Fails the task and not the workflow, so that a newer worker can take it."""
     if isinstance(version, int) and version > m.VERSION:
         raise RuntimeError(f"This run needs a newer threadline: it has messages of version {version}. Upgrade it.")
-
-
-def _unregistered_type() -> Exception:
-    """Fails the task and not the workflow, as for any type that a worker lacks, so another worker can take it."""
-    return RuntimeError(f"Workflow type {workflow.info().workflow_type} is not registered on this worker.")

@@ -1,0 +1,186 @@
+"""Sessions that a schedule, a plain start or another workflow begins."""
+
+import pytest
+from pydantic import BaseModel
+from temporalio import client as sdk, workflow
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner
+
+from tests.support import cli, cli_json, entries, is_open, open_gate, until
+from threadline import Agent, Ask, Graph, run_session
+from threadline.edges.store.cipher import new_key
+from threadline.errors import Refused
+from threadline.testing import worker
+
+pytestmark = pytest.mark.usefixtures("env")
+
+YEARLY = "0 2 29 2 *"
+
+
+class Books(BaseModel):
+    year: int = 0
+    mode: str = "pass"
+    checked: bool = False
+
+
+audit, greeter = Graph("audit", Books), Agent("greeter", model="scripted")
+
+
+@audit.step(retry=1)
+async def check(state):
+    if state.mode == "fail" and not is_open("mended"):
+        raise ValueError("the ledger is locked")
+    return Ask("Sign?", into="checked") if state.mode == "ask" else {"checked": True}
+
+
+async def fire(client, name):
+    """Fire a schedule as if it were the next day, and return the workflow that it starts."""
+    handle = client.temporal.get_schedule_handle(name)
+    count = (await handle.describe()).info.num_actions
+    due = (await handle.describe()).info.next_action_times[count]
+    await handle.backfill(sdk.ScheduleBackfill(due, due))
+
+    async def fired():
+        return (await handle.describe()).info.recent_actions[count:]
+
+    (action,) = await until(fired, timeout=20)
+    return client.temporal.get_workflow_handle(action.action.workflow_id)
+
+
+async def test_each_firing_is_a_session_that_ends_and_setting_it_again_replaces_it(model, sid, monkeypatch):
+    monkeypatch.setenv("THREADLINE_ENCRYPTION_KEY", new_key())
+    model.script = ["Good morning."]
+    async with worker(audit, greeter) as client:
+        made = await client.schedule(sid, "audit", cron=YEARLY, input={"year": 2026}, time_zone="Asia/Tokyo")
+        assert (made.next[0].day, made.next[0].hour) == (28, 17) and await client.schedules() == [made]
+        first = await fire(client, sid)
+        assert (await first.result())["state"] == {"year": 2026, "mode": "pass", "checked": True}
+        assert (await entries(client.session(first.id), "turn_started"))[0].by == f"schedule {sid}"
+
+        await client.schedule(sid, greeter, cron=YEARLY, text="Say hello")
+        second = await fire(client, sid)
+        assert (await second.result())["reply"] == "Good morning."
+        (listed,) = await client.schedules()
+        assert (listed.program, listed.text, listed.sessions) == ("greeter", "Say hello", [first.id, second.id])
+        described = await client.temporal.get_schedule_handle(sid).describe()
+        assert b"Say hello" not in described.raw_description.SerializeToString()
+
+        await client.temporal.get_schedule_handle(sid).pause()
+        assert (await client.schedule(sid, greeter, cron=YEARLY, text="Say hi")).paused
+        assert [await client.unschedule(sid), await client.unschedule(sid)] == [True, False]
+        assert await client.schedules() == []
+
+
+async def test_a_firing_that_waits_or_has_failed_holds_up_no_other(sid):
+    async with worker(audit) as client:
+        await client.schedule(sid, "audit", cron=YEARLY, input={"mode": "ask"})
+        waiting = await fire(client, sid)
+        await client.schedule(sid, "audit", cron=YEARLY, input={"mode": "fail"})
+        failed = await fire(client, sid)
+        with pytest.raises(sdk.WorkflowFailureError) as failure:
+            await failed.result()
+        assert failed.id in str(failure.value.cause) and "the ledger is locked" in str(failure.value.cause)
+        open_gate("mended")
+        assert (await client.session(failed.id).resume()).status == "done"
+        await until(client.approvals)
+        await client.session(waiting.id).answer(value=True)
+        assert (await waiting.result())["status"] == "done"
+
+
+async def test_a_wrong_schedule_is_refused_and_changes_nothing(sid):
+    wrong = [
+        ("audit", {"cron": "at two"}, "A cron line is"),
+        ("audit", {"cron": "61 2 * * *"}, "A cron line is"),
+        ("audit", {"cron": "0 2 31 2 *"}, "never comes"),
+        ("audit", {"cron": ""}, "needs a cron line"),
+        ("audit", {"time_zone": "Mars/Olympus"}, "Mars/Olympus"),
+        ("audit", {"overlap": "queue"}, "overlap"),
+        ("audits", {}, "Known programs: audit, greeter"),
+        ("audit", {"text": "Go"}, "Give it an `input`"),
+        ("audit", {"input": [1]}, "JSON object"),
+        ("audit", {"input": {"yaer": 1}}, "no field"),
+        (audit, {"input": {"year": "last"}}, "valid integer"),
+        ("greeter", {}, "some `text`"),
+        ("greeter", {"text": "Go", "input": {}}, "no `input`"),
+    ]
+    async with worker(audit, greeter) as client:
+        kept = await client.schedule(sid, "audit", cron=YEARLY)
+        for program, options, message in wrong:
+            for name in (sid, f"{sid}-new"):
+                with pytest.raises(Refused, match=message):
+                    await client.schedule(name, program, **{"cron": YEARLY} | options)
+        assert await client.schedules() == [kept] and not await client.unschedule(f"{sid}-new")
+
+
+async def test_a_schedule_of_your_own_may_name_a_graph_with_no_argument_and_is_never_replaced(sid):
+    async with worker(audit) as client:
+        action = sdk.ScheduleActionStartWorkflow("audit", id=sid, task_queue=client.task_queue)
+        await client.temporal.create_schedule(sid, sdk.Schedule(action, sdk.ScheduleSpec(cron_expressions=[YEARLY])))
+        for change in (client.schedule(sid, "audit", cron=YEARLY), client.unschedule(sid)):
+            with pytest.raises(Refused, match="not made by threadline"):
+                await change
+        assert (await (await fire(client, sid)).result())["state"]["checked"]
+
+
+async def test_a_plain_start_takes_a_graphs_input_or_an_agents_text(model, sid):
+    model.script = ["Hello."]
+    async with worker(audit, greeter) as client:
+
+        def start(program, id, *args, **options):
+            return client.temporal.execute_workflow(program, args=args, id=id, task_queue=client.task_queue, **options)
+
+        assert (await start("audit", sid, {"year": 7}))["state"]["year"] == 7
+        assert (await start("greeter", f"{sid}-a", "Hi"))["reply"] == "Hello."
+        signalled = await start("audit", f"{sid}-s", start_signal="start", start_signal_args=[{"input": {"year": 8}}])
+        assert signalled == {"status": "done"} and (await client.session(f"{sid}-s").state())["year"] == 8
+        for program, id, given, message in [
+            ("audit", f"{sid}-1", "text", "runs a graph"),
+            ("audit", f"{sid}-2", 7, "malformed"),
+            ("greeter", f"{sid}-3", {}, "runs an agent"),
+            ("audit", f"{sid}-a", {}, 'runs "greeter", not "audit"'),
+        ]:
+            with pytest.raises(sdk.WorkflowFailureError) as failure:
+                await start(program, id, given)
+            assert message in str(failure.value.cause)
+
+
+async def test_the_commands_set_list_and_remove_a_schedule(sid):
+    async with worker(audit):
+        made = await cli_json("schedule", sid, "audit", "--cron", YEARLY, "--input", '{"year": 1}')
+        assert (made["name"], made["input"]) == (sid, {"year": 1})
+        assert f'{sid}: runs audit at "{YEARLY}" (UTC)' in (await cli("schedules")).stdout
+        assert await cli_json("unschedule", sid) == {"removed": True}
+
+
+@workflow.defn
+class Caller:
+    @workflow.run
+    async def run(self, id: str, on_failure: str) -> str:
+        try:
+            return (await run_session(id, "audit", input={"mode": "fail"}, on_failure=on_failure)).status
+        except ApplicationError as error:
+            return str(error)
+
+
+async def test_a_calling_workflow_waits_through_a_failure_or_is_told_of_it(sid):
+    async with worker(audit, workflows=[Caller], workflow_runner=UnsandboxedWorkflowRunner()) as client:
+
+        def call(mode):
+            arguments = [f"{sid}-{mode}", mode]
+            return client.temporal.start_workflow(
+                Caller.run, args=arguments, id=sid + mode, task_queue=client.task_queue
+            )
+
+        waiting = await call("wait")
+        told = await (await call("raise")).result()
+        assert told.startswith(f'SessionFailed: Session "{sid}-raise" has failed.') and "the ledger is locked" in told
+        assert "not 'ignore'" in await (await call("ignore")).result()
+
+        async def both_failed():
+            return len(await client.sessions(status="failed")) == 2
+
+        await until(both_failed)
+        open_gate("mended")
+        for mode in ("raise", "wait"):
+            assert (await client.session(f"{sid}-{mode}").resume()).status == "done"
+        assert await waiting.result() == "done"
