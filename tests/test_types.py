@@ -39,7 +39,7 @@ def parts(thing):
         return thing
     if typing.get_origin(thing):
         return [typing.get_origin(thing), *typing.get_args(thing)]
-    if not getattr(thing, "__module__", "").startswith("threadline") or thing is types.State:
+    if not (getattr(thing, "__module__", None) or "").startswith("threadline") or thing is types.State:
         return []  # of a state, the docs promise only `values`
     if inspect.isfunction(thing):
         return hints(inspect.unwrap(thing))

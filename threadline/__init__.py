@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Retry as Retry,
         Window as Window,
     )
+    from threadline.logic.programs.temporal_tools import activity_tool as activity_tool, workflow_tool as workflow_tool
     from threadline.logic.programs.tool import tool as tool
 
 _HOMES = {
@@ -36,6 +37,7 @@ _HOMES = {
     "logic.programs.context": "Context",
     "logic.programs.graph": "Ask Goto Graph",
     "logic.programs.options": "Limits Model Notice Retry Window",
+    "logic.programs.temporal_tools": "activity_tool workflow_tool",
     "logic.programs.tool": "tool",
 }
 

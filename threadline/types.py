@@ -144,6 +144,7 @@ if TYPE_CHECKING:
         ApprovalRule as ApprovalRule,
         Parameters as Parameters,
         Tool as Tool,
+        ToolOptions as ToolOptions,
         Toolset as Toolset,
     )
     from threadline.logic.prompts import ModelInput as ModelInput
@@ -209,7 +210,7 @@ _HOMES = {
     "logic.programs.options": "Duration Hook Limits Model Notice Retry Window",
     "logic.programs.places": "Target",
     "logic.programs.program": "Invariant Program",
-    "logic.programs.tool": "ApprovalRule Parameters Tool Toolset",
+    "logic.programs.tool": "ApprovalRule Parameters Tool ToolOptions Toolset",
     "logic.prompts": "ModelInput",
     "logic.spans.span": "Span SpanEvent SpanLink",
     "logic.state": "State",

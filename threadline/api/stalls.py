@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 
 from threadline.api.connection import Connection
+from threadline.api.other_queues import unserved
 from threadline.api.poller import CHECK_EVERY
 from threadline.api.sending import describe
 from threadline.edges.store import Head
@@ -41,7 +42,7 @@ async def explained(client: Connection, reading: Awaitable[SessionView]) -> Sess
     if view.status in ("running", "waiting"):
         with suppress(ThreadlineError, TimeoutError):
             found = await asyncio.wait_for(describe(client, view.id), _GLANCE)
-            if found and (cause := await held_up_by(found)):
+            if found and (cause := await held_up_by(found) or await asyncio.wait_for(unserved(client, found), _GLANCE)):
                 return view.model_copy(update={"error": f"Held up: {cause}"})
     return view
 
@@ -96,6 +97,8 @@ class StallWatch:
                 raise _Stalled(
                     f'The workflow of session "{session}" was ended. Go on with: threadline resume {session}'
                 )
+            if found and (cause := await unserved(self._client, found)):
+                raise NoWorker(f'Session "{session}" is held up. {cause}')
         elif busy or head.seq:
             raise NoWorker(f"{no_worker(head)} Nothing is lost: the session goes on then.")
         else:

@@ -10,6 +10,12 @@ from threadline.journal.kinds import TRAITS
 VERSION = 1
 
 ADVANCE = "threadline.advance"
+PREPARE_CALL = "threadline.prepare_call"  # a local activity, for a tool that is an activity or a workflow
+AWAIT_CHILD = "threadline.await_child"  # an activity, for a child workflow that an earlier run started
+CHILD_FAILED, CHILD_GONE = (
+    "ChildFailed",
+    "ChildGone",
+)  # the types of its errors. The first has the child's as its cause.
 WORKFLOW_TASK_SECONDS = 3  # how long a dead worker can hold a session's workflow task
 HEARTBEAT_SECONDS = 3  # how long it can hold a step, where the plan doesn't say
 WORKER_LOST = "worker_lost"  # the type of the error with which another worker fails a dead one's activities
@@ -58,11 +64,23 @@ class LostFact(TypedDict):
     unstarted_in: NotRequired[str]  # the run which knows that no worker began it
 
 
+class Returned(TypedDict):
+    """How a call ended."""
+
+    attempt: str
+    calls: str
+    started: float
+    at: float
+    error: NotRequired[str]  # its type
+    final: NotRequired[bool]  # the error forbids a retry
+
+
 class OutcomeFact(TypedDict):
     """An attempt's entries, when its own worker couldn't record them, or did on a store that had gone back."""
 
     type: Literal["outcome"]
     text: str
+    returned: NotRequired[Returned]  # with this, the text is a call's payload in base64, or its error's message
 
 
 Fact = SignalFact | LostFact | OutcomeFact
@@ -78,6 +96,7 @@ class Start(TypedDict):
     once: NotRequired[bool]  # close at the end of the turn, and return the result
     raises: NotRequired[bool]  # with `once`: fail if the session does, and don't wait for `resume`
     store: NotRequired[str]  # the id of the session's store
+    children: NotRequired[dict[str, str]]  # by attempt, the child workflows that were still running
     new: NotRequired[bool]  # the sender has just found that history holds no checkpoint of the session
 
 
@@ -117,6 +136,21 @@ class Attempt(TypedDict):
     label: str
     timeout: float
     task_queue: NotRequired[str]
+    calls: NotRequired[str]  # "activity" or "workflow", for a tool that is one
+    child: NotRequired[str]  # the id of that workflow
+    adopted: NotRequired[bool]  # an earlier run was to start it, so this one must not
+
+
+class Call(TypedDict):
+    """What to schedule for an attempt that `calls`. Times are in seconds."""
+
+    name: str
+    arguments: list[str]  # payloads, in base64
+    timeout: float | None
+    heartbeat: float | None
+    tries: int
+    delay: float
+    max_delay: float
 
 
 class Plan(TypedDict):
@@ -148,4 +182,5 @@ class StepResult(TypedDict, total=False):
 
     plan: Plan
     fact: OutcomeFact
+    call: Call  # from PREPARE_CALL alone
     unstarted: bool  # this worker couldn't read the session, so nothing ran

@@ -24,7 +24,7 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
         seq=state.seq,
         hash=state.hash,
         status=state.status,
-        attempts=[_attempt(step) for step in state.unfinished.values() if step.running and step.running.run == run],
+        attempts=[_attempt(state, step, run) for step in state.unfinished.values() if is_under_way(step, run)],
     )
     if wake := next_wake(state, now, hold):
         made["wake"] = wake.timestamp()
@@ -45,7 +45,17 @@ def refused(reason: str) -> m.Plan:
     return m.Plan(checkpoints=[], seq=0, hash="", status="running", attempts=[], refused=reason)
 
 
-def _attempt(step: Step) -> m.Attempt:
+def is_under_way(step: Step, run: str) -> bool:
+    """An attempt ends with the run that started it, unless it is a child workflow."""
+    return step.running is not None and (step.running.run == run or step.running.entry.calls == "workflow")
+
+
+def child_id(state: State, step: Step) -> str:
+    """One for each attempt. The trace makes it unique, since a session's id can be long, or be used again."""
+    return f"{state.session[:150]}/{step.name}/{attempt_id(step.id, step.attempts)}-{state.trace_id[:12]}"
+
+
+def _attempt(state: State, step: Step, run: str) -> m.Attempt:
     assert step.running is not None
     entry = step.running.entry
     made = m.Attempt(
@@ -56,6 +66,10 @@ def _attempt(step: Step) -> m.Attempt:
     )
     if entry.task_queue:
         made["task_queue"] = entry.task_queue
+    if entry.calls:
+        made["calls"] = entry.calls
+    if entry.calls == "workflow":
+        made["child"], made["adopted"] = child_id(state, step), step.running.run != run
     return made
 
 

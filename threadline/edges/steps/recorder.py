@@ -262,7 +262,7 @@ class Recorder:
         for step in state.unfinished.values():
             if not step.running or step.id in ended:
                 continue
-            if request["drained"] and step.running.run != run.id:
+            if request["drained"] and not plans.is_under_way(step, run.id):
                 facts.insert(0, intake.lost(self.store, state, step.id, "The run that started it has ended.", now))
             elif step.attempts > 1:  # if this worker can't read them, it would hand the step back for ever
                 self.store.scratch.notes(run.session, step.id)

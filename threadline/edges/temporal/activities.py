@@ -20,17 +20,20 @@ from threadline.edges.steps import intake, messages as m, plans
 from threadline.edges.steps.interrupts import Interrupts
 from threadline.edges.steps.options import Options
 from threadline.edges.steps.recorder import Recorder, Run
-from threadline.edges.steps.runner import Runner
+from threadline.edges.steps.runner import Prepared, Runner
 from threadline.edges.store.outages import report, when_available
+from threadline.edges.temporal.adopting import await_child_activity
 from threadline.edges.temporal.checked_calls import CheckedCalls
 from threadline.edges.temporal.connection import payload
 from threadline.edges.temporal.hand_back import HandBack
 from threadline.edges.temporal.heartbeats import Beat, Heartbeats
 from threadline.edges.temporal.late_results import LateResults
+from threadline.edges.temporal.targets import Targets
 from threadline.errors import NewerFormat, StoreError, StoreUnavailable, WrongStore
 from threadline.journal import entries as e
 from threadline.journal.packing import LARGE_BYTES
 from threadline.journal.values import dumps
+from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Outcome
 
 T = TypeVar("T")
@@ -44,6 +47,7 @@ class Activities:
         self._recorder, self._runner, self._temporal = recorder, runner, temporal
         self._calls = CheckedCalls(recorder, temporal, options)
         self._late = LateResults(recorder, self._calls, temporal)
+        self._targets = Targets(temporal.data_converter)
         self._hand_back = HandBack(temporal, recorder.newer)
         self._heartbeats: Heartbeats | None = None
         self.interrupts = Interrupts(recorder.store, self._calls.unwanted)
@@ -56,7 +60,9 @@ class Activities:
 
             return activity.defn(name=name)(run)
 
-        return [named(m.ADVANCE, self.advance), *(named(name, self.step) for name in m.STEP_ACTIVITIES)]
+        steps = [named(name, self.step) for name in m.STEP_ACTIVITIES]
+        calls = [named(m.PREPARE_CALL, self.prepare_call), await_child_activity(self._temporal)]
+        return [named(m.ADVANCE, self.advance), *steps, *calls]
 
     async def close(self, patience: float) -> None:
         """`patience` is how many seconds to wait for late results."""
@@ -71,6 +77,8 @@ class Activities:
         if request["result"] and self._recorder.is_foreign(request, run.workflow_type):
             return plans.foreign()  # its input is for another worker, even if a session has its id
         clock.observe(request["now"])
+        if any("returned" in fact for fact in request["facts"]):
+            request["facts"] = await asyncio.to_thread(list, map(self._targets.as_outcome, request["facts"]))
         try:
             return await self._calls.advance(run, request)
         except StoreError as error:
@@ -97,15 +105,31 @@ class Activities:
                 raise
             return {}  # the journal has ended the attempt, or the server has
 
-    async def _step(self, run: Run, request: m.StepRequest, beat: Beat) -> m.StepResult:
+    async def prepare_call(self, request: m.StepRequest) -> m.StepResult:
+        """For a tool that the workflow schedules itself. It passes the same checks as any attempt."""
+        begun = await self._begin(_run(), request)
+        if not isinstance(begun, Prepared):
+            return begun
+        outcome = await self._runner.run(begun, lambda end: asyncio.sleep(0))  # it has its end, and nothing runs
+        assert outcome is not None
+        return {"fact": intake.outcome_fact(outcome)}
+
+    async def _begin(self, run: Run, request: m.StepRequest) -> Prepared | m.StepResult:
         try:
-            prepared = await self._patiently(run, self._recorder.begin, request, self._runner.prepare)
+            begun: Prepared | m.StepResult | None
+            begun = await self._patiently(run, self._recorder.begin, request, self._prepare)
+            return begun or {}
         except StoreError as error:
             if isinstance(error, _HANDS_BACK):
                 await self._hand_back.step(run, request["attempt"], error)
             return {"unstarted": True}
-        if prepared is None:
-            return {}
+
+    def _prepare(self, code: Code, entry: e.Attempted) -> Prepared | m.StepResult:
+        return self._targets.divert(code, self._runner.prepare(code, entry))
+
+    async def _step(self, run: Run, request: m.StepRequest, beat: Beat) -> m.StepResult:
+        if not isinstance(prepared := await self._begin(run, request), Prepared):
+            return prepared
         beat.abandon = prepared.entry.idempotent
         on_late = partial(self._late.deliver, run, request, prepared.trace_id)
         with self.interrupts.allowed(run.session, request["attempt"], prepared.entry.idempotent):

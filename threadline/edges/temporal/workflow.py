@@ -5,7 +5,7 @@ Running sessions replay this code. Any change to the commands that it issues nee
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
@@ -15,9 +15,11 @@ from temporalio.common import RawValue, RetryPolicy, VersioningBehavior
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from threadline.edges.steps import messages as m
+from threadline.edges.temporal.calls import Calls
 from threadline.edges.temporal.starts import read_start, unregistered_type
 
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
+_LOCAL_TIMEOUT = timedelta(minutes=5)
 _IDLE_SECONDS = 7 * 24 * 3600  # then the workflow closes, and the next message starts a new run
 _YEAR = 365 * 24 * 3600
 _MAX_HISTORY_BYTES = 8 * 1024 * 1024
@@ -39,6 +41,8 @@ class SessionWorkflow:
         self._arrived: list[tuple[str, m.Plan]] = []  # each with the attempt that gave it
         self._reported: dict[str, m.Plan] = {}  # by attempt, until a plan shows that the attempt has ended
         self._attempts: dict[str, asyncio.Task[None]] = {}
+        self._calls = Calls()
+        self._first_seq = 0  # the checkpoint that this run began at
         self._stale = True  # the store may know more than `_plan`
         self._signals = 0
         self._clock = 0.0  # when the last timer was due
@@ -78,17 +82,7 @@ class SessionWorkflow:
             self._inbox.append(m.SignalFact(type="signal", name="cancel", text="", key=key, at=workflow.time()))
             await serving
         if serving.result() == "continue as new":
-            carried = [_unnumbered(fact) for fact in self._inbox]
-            carried += [
-                _unstarted(attempt) for attempt in self._plan["attempts"] if attempt["id"] not in self._attempts
-            ]
-            seq, digest = self._plan["seq"], self._plan["hash"]
-            start = m.Start(threadline=1, seq=seq, hash=digest, inbox=carried, once=self._once)
-            if self._store:
-                start["store"] = self._store
-            if self._raises:
-                start["raises"] = True
-            workflow.continue_as_new(start)
+            workflow.continue_as_new(self._next_start())
         if self._cancelled:
             raise asyncio.CancelledError
         if self._plan["status"] == "failed":
@@ -104,10 +98,26 @@ class SessionWorkflow:
         self._once, self._raises = start.get("once", False), start.get("raises", False)
         self._memo = {key: text for key, text in workflow.memo().items() if key in _MEMO_KEYS}
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
+        self._first_seq, self._calls.children = self._plan["seq"], start.get("children", {})
         self._inbox[:0] = start.get("inbox", [])
         info, self._store = workflow.info(), start.get("store", "")
         was_reset = info.original_execution_run_id != info.run_id
         self._follows = ("hash" in start or start.get("new", False)) and not was_reset
+
+    def _next_start(self) -> m.Start:
+        carried = [_unnumbered(fact) for fact in self._inbox]
+        carried += [_unstarted(attempt) for attempt in self._not_begun() if not attempt.get("adopted")]
+        start = m.Start(threadline=1, seq=self._plan["seq"], hash=self._plan["hash"], inbox=carried, once=self._once)
+        if self._store:
+            start["store"] = self._store
+        if self._raises:
+            start["raises"] = True
+        if self._calls.children:
+            start["children"] = self._calls.children
+        return start
+
+    def _not_begun(self) -> list[m.Attempt]:
+        return [attempt for attempt in self._plan["attempts"] if attempt["id"] not in self._attempts]
 
     async def _serve(self) -> _End:
         end = None
@@ -120,9 +130,7 @@ class SessionWorkflow:
         """Get the next plan. While no worker can give one, keep the facts and back off."""
         if await self._advance():
             self._failures = 0
-            if self._task_bytes > _TASK_BYTES:
-                self._task_bytes = 0
-                await workflow.sleep(0.001, summary="end a large workflow task")
+            await self._end_large_task()
             return None
         self._failures += 1
         if self._history_full() and self._can_continue_now():
@@ -130,11 +138,21 @@ class SessionWorkflow:
         await workflow.sleep(min(0.1 * 2 ** min(self._failures, 10), 10), summary="wait for the store")
         return None
 
+    async def _end_large_task(self) -> None:
+        if self._task_bytes > _TASK_BYTES:
+            self._task_bytes = 0
+            await workflow.sleep(0.001, summary="end a large workflow task")
+
     async def _follow_plan(self) -> _End | None:
         """Start and cancel attempts, then end the run or wait for something to happen."""
         if self._offer_orphans():
             return None
         self._carry_out()
+        if await self._calls.cancel_unwanted(self._plan["attempts"]):
+            return None
+        for attempt in self._not_begun():
+            await self._begin_call(attempt)
+            return None
         status, working = self._plan["status"], bool(self._plan["attempts"])
         at_rest = status in m.AT_REST and not working
         if at_rest and self._once and "result" not in self._plan:
@@ -144,9 +162,13 @@ class SessionWorkflow:
             return "close"
         if status == "failed" and self._raises and not working:
             return "close"
-        if self._history_full() and not working:
+        if self._history_full() and (not working or self._only_children_run()):
             return "continue as new"
         return None if await self._wait(at_rest) else "close"
+
+    def _only_children_run(self) -> bool:
+        """They outlive the run. But one that has done nothing except adopt them would continue as new for ever."""
+        return self._plan["seq"] > self._first_seq and all("child" in attempt for attempt in self._plan["attempts"])
 
     def _offer_orphans(self) -> bool:
         """An attempt that recorded its end, and is still in the plan, wrote to a store that had gone back."""
@@ -173,7 +195,8 @@ class SessionWorkflow:
     def _can_continue_now(self) -> bool:
         """Whether a new run could take over now, with the inbox as its input."""
         small = sum(map(_size, self._inbox)) < 4 * _BATCH_BYTES
-        return small and not self._arrived and all(task.done() for task in self._attempts.values())
+        quiet = all(task.done() or id in self._calls.children for id, task in self._attempts.items())
+        return small and not self._arrived and quiet
 
     async def _wait(self, at_rest: bool) -> bool:
         """Wait for a fact or the plan's timer. Returns False if the session has been idle for long."""
@@ -230,7 +253,7 @@ class SessionWorkflow:
             request["store"] = self._store
         try:
             plan: m.Plan = await workflow.execute_local_activity(
-                m.ADVANCE, request, start_to_close_timeout=timedelta(minutes=5), retry_policy=_ONCE
+                m.ADVANCE, request, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_ONCE
             )
         except (ActivityError, ApplicationError, TimeoutError) as error:
             cause = error.cause if isinstance(error, ActivityError) else error
@@ -250,18 +273,50 @@ class SessionWorkflow:
         self._plan, self._max_events = plan, plan.get("most_events", self._max_events)
         self._store, self._task_bytes = plan.get("store", self._store), self._task_bytes + plan.get("bytes", 0)
         self._stale = self._stale or plan.get("again", False)
+        self._calls.note_adopted(self._not_begun())
         return True
 
     def _carry_out(self) -> None:
         wanted = {attempt["id"]: attempt for attempt in self._plan["attempts"]}
         for id in [id for id in self._attempts if id not in wanted]:
-            self._attempts.pop(id).cancel()
+            task = self._attempts.pop(id)
+            if id not in self._calls.children:  # a child is cancelled by its id, and may return all the same
+                task.cancel()
         for id, attempt in wanted.items():
-            if id not in self._attempts:
+            if id not in self._attempts and "calls" not in attempt:
                 self._attempts[id] = asyncio.create_task(self._run(attempt))
         self._show(self._plan.get("waiting_for"), m.WAITING_FOR)
 
-    async def _run(self, attempt: m.Attempt) -> None:
+    async def _begin_call(self, attempt: m.Attempt) -> None:
+        """One at a time, as with `advance`, so that a replay can't see local activities end in another order."""
+
+        async def report(end: Awaitable[m.Fact]) -> None:
+            self._inbox.append(await end)
+
+        def follow(end: Awaitable[m.Fact]) -> None:
+            self._attempts[attempt["id"]] = asyncio.create_task(report(end))
+
+        if attempt.get("adopted"):
+            return follow(self._calls.adopt(attempt))
+        try:
+            result: m.StepResult = await workflow.execute_local_activity(
+                m.PREPARE_CALL, self._request(attempt), start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_ONCE
+            )
+        except (ActivityError, ApplicationError, TimeoutError) as error:
+            return self._inbox.append(_lost(attempt, f"could not prepare the call ({error.cause or error})"))
+        if "call" in result:
+            follow(await self._calls.start(attempt, result["call"]))
+            self._task_bytes += 2 * sum(map(len, result["call"]["arguments"]))
+            await self._end_large_task()
+        elif "fact" in result:
+            self._inbox.append(result["fact"])
+        elif result and self._history_full():
+            self._inbox.append(_unstarted(attempt))
+        else:
+            self._stale = True
+        return None
+
+    def _request(self, attempt: m.Attempt) -> m.StepRequest:
         request = m.StepRequest(attempt=attempt["id"], seq=self._plan["seq"], hash=self._plan["hash"])
         if self._store:
             request["store"] = self._store
@@ -269,10 +324,13 @@ class SessionWorkflow:
             request["hold"], request["room"] = True, self._has_room()
         if "task_queue" in attempt:
             request["task_queue"] = workflow.info().task_queue
+        return request
+
+    async def _run(self, attempt: m.Attempt) -> None:
         try:
             result: m.StepResult = await workflow.execute_activity(
                 m.activity_name(attempt["kind"]),
-                request,
+                self._request(attempt),
                 activity_id=f"{attempt['label']} ({attempt['id']})",
                 summary=attempt["label"],
                 task_queue=attempt.get("task_queue"),
@@ -301,8 +359,7 @@ class SessionWorkflow:
 
     def _lose(self, attempt: m.Attempt, cause: str) -> None:
         if attempt["id"] in self._attempts:
-            message = f"The worker {cause}."[:500]
-            self._inbox.append(m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time()))
+            self._inbox.append(_lost(attempt, cause))
 
     def _show(self, text: str | None, key: str, *more_keys: str) -> None:
         """Details are easy to see but need a live worker. A memo needs none."""
@@ -339,6 +396,10 @@ def _unnumbered(fact: m.Fact) -> m.Fact:
     if fact["type"] == "signal" and "number" in fact:
         fact["origin"] = workflow.info().run_id, fact.pop("number")
     return fact
+
+
+def _lost(attempt: m.Attempt, cause: str) -> m.LostFact:
+    return m.LostFact(type="lost", attempt=attempt["id"], message=f"The worker {cause}."[:500], at=workflow.time())
 
 
 def _unstarted(attempt: m.Attempt) -> m.LostFact:

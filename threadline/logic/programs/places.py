@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from threadline.errors import DefinitionError
 
+NO_TIMEOUT = 50 * 365 * 24 * 3600.0  # seconds
+
 _MAX_QUEUE_BYTES = 255
 
 

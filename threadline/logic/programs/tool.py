@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from types import MethodType
-from typing import Any, Literal, Protocol, overload, runtime_checkable
+from typing import Any, Literal, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from threadline.errors import DefinitionError
 from threadline.journal.records import ToolSpec
@@ -102,24 +102,27 @@ class Toolset(Protocol):
     def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
 
 
+class ToolOptions(TypedDict, total=False):
+    """`tool` describes each."""
+
+    name: str | None
+    description: str | None
+    approval: ApprovalRule
+    idempotent: bool | None
+    fresh_for: Duration | None
+    deadline: Duration | None
+    default: Literal["approve", "reject"]
+    retry: Retry | int
+    timeout: Duration
+    task_queue: str | None
+
+
 @overload
 def tool(function: Callable[..., Any], /) -> Tool: ...
 
 
 @overload
-def tool(
-    *,
-    name: str | None = ...,
-    description: str | None = ...,
-    approval: ApprovalRule = ...,
-    idempotent: bool | None = ...,
-    fresh_for: Duration | None = ...,
-    deadline: Duration | None = ...,
-    default: Literal["approve", "reject"] = ...,
-    retry: Retry | int = ...,
-    timeout: Duration = ...,
-    task_queue: str | None = ...,
-) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
 
 
 def tool(
