@@ -14,14 +14,16 @@ if TYPE_CHECKING:
     from threadline.errors import ThreadlineError as ThreadlineError, ToolError as ToolError
     from threadline.logic.programs.agent import Agent as Agent
     from threadline.logic.programs.context import Context as Context
-    from threadline.logic.programs.graph import Ask as Ask, Goto as Goto, Graph as Graph
+    from threadline.logic.programs.graph import Graph as Graph
     from threadline.logic.programs.options import (
+        Approval as Approval,
         Limits as Limits,
         Model as Model,
         Notice as Notice,
         Retry as Retry,
         Window as Window,
     )
+    from threadline.logic.programs.returns import Abort as Abort, Ask as Ask, Goto as Goto, Sleep as Sleep, Wait as Wait
     from threadline.logic.programs.temporal_tools import activity_tool as activity_tool, workflow_tool as workflow_tool
     from threadline.logic.programs.tool import tool as tool
 
@@ -35,8 +37,9 @@ _HOMES = {
     "errors": "ThreadlineError ToolError",
     "logic.programs.agent": "Agent",
     "logic.programs.context": "Context",
-    "logic.programs.graph": "Ask Goto Graph",
-    "logic.programs.options": "Limits Model Notice Retry Window",
+    "logic.programs.graph": "Graph",
+    "logic.programs.options": "Approval Limits Model Notice Retry Window",
+    "logic.programs.returns": "Abort Ask Goto Sleep Wait",
     "logic.programs.temporal_tools": "activity_tool workflow_tool",
     "logic.programs.tool": "tool",
 }

@@ -57,10 +57,12 @@ if TYPE_CHECKING:
     )
     from threadline.journal.checkpoint import Checkpoint as Checkpoint
     from threadline.journal.entries import (
+        Aborted as Aborted,
         AnswerWritten as AnswerWritten,
         Asked as Asked,
         Attempted as Attempted,
         BreakpointsSet as BreakpointsSet,
+        Called as Called,
         Cancelled as Cancelled,
         Changed as Changed,
         Corrected as Corrected,
@@ -68,10 +70,13 @@ if TYPE_CHECKING:
         Defined as Defined,
         Edited as Edited,
         Entry as Entry,
+        Escalated as Escalated,
+        EventRefused as EventRefused,
         Failed as Failed,
         Faulted as Faulted,
         Finished as Finished,
         Forked as Forked,
+        FrameOpened as FrameOpened,
         GaveUp as GaveUp,
         Ignored as Ignored,
         Instructed as Instructed,
@@ -80,9 +85,11 @@ if TYPE_CHECKING:
         KeptWritesMerged as KeptWritesMerged,
         Late as Late,
         LimitsRaised as LimitsRaised,
+        MapOpened as MapOpened,
         MemoryRef as MemoryRef,
         MemoryUsed as MemoryUsed,
         Migrated as Migrated,
+        Notified as Notified,
         Opened as Opened,
         Planned as Planned,
         Prompted as Prompted,
@@ -97,14 +104,19 @@ if TYPE_CHECKING:
         Trimmed as Trimmed,
         TurnEnded as TurnEnded,
         TurnStarted as TurnStarted,
+        Undone as Undone,
+        Voted as Voted,
         WriteKept as WriteKept,
     )
     from threadline.journal.kinds import StepKind as StepKind
     from threadline.journal.records import (
         Api as Api,
+        Approvers as Approvers,
+        AskDecision as AskDecision,
         Call as Call,
         Definition as Definition,
         Difference as Difference,
+        Failure as Failure,
         Fault as Fault,
         Message as Message,
         Native as Native,
@@ -123,13 +135,12 @@ if TYPE_CHECKING:
         Namespace as Namespace,
     )
     from threadline.logic.programs.graph import (
-        Ask as Ask,
-        Goto as Goto,
         Graph as Graph,
         GraphStep as GraphStep,
         Migration as Migration,
     )
     from threadline.logic.programs.options import (
+        Approval as Approval,
         Duration as Duration,
         Hook as Hook,
         Limits as Limits,
@@ -140,12 +151,24 @@ if TYPE_CHECKING:
     )
     from threadline.logic.programs.places import Target as Target
     from threadline.logic.programs.program import Invariant as Invariant, Program as Program
+    from threadline.logic.programs.returns import (
+        Abort as Abort,
+        Ask as Ask,
+        Goto as Goto,
+        Sleep as Sleep,
+        Wait as Wait,
+    )
     from threadline.logic.programs.tool import (
         ApprovalRule as ApprovalRule,
         Parameters as Parameters,
         Tool as Tool,
         ToolOptions as ToolOptions,
         Toolset as Toolset,
+    )
+    from threadline.logic.progress import (
+        KeptEvent as KeptEvent,
+        MapProgress as MapProgress,
+        OpenWait as OpenWait,
     )
     from threadline.logic.prompts import ModelInput as ModelInput
     from threadline.logic.spans.span import Span as Span, SpanEvent as SpanEvent, SpanLink as SpanLink
@@ -198,19 +221,23 @@ _HOMES = {
         "Entry Failed Faulted Finished Forked GaveUp Ignored Instructed InvariantBroken InvariantMended "
         "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
         "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted "
-        "KeptWritesMerged Late WriteKept"
+        "KeptWritesMerged Late WriteKept "
+        "Called Aborted Escalated EventRefused FrameOpened MapOpened Notified Undone Voted"
     ),
     "journal.kinds": "StepKind",
     "journal.records": (
-        "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage"
+        "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage "
+        "Approvers AskDecision Failure"
     ),
     "logic.programs.agent": "Agent Instructions",
     "logic.programs.context": "Context Memory MemoryItem Namespace",
-    "logic.programs.graph": "Ask Goto Graph GraphStep Migration",
-    "logic.programs.options": "Duration Hook Limits Model Notice Retry Window",
+    "logic.programs.graph": "Graph GraphStep Migration",
+    "logic.programs.options": "Approval Duration Hook Limits Model Notice Retry Window",
     "logic.programs.places": "Target",
     "logic.programs.program": "Invariant Program",
     "logic.programs.tool": "ApprovalRule Parameters Tool ToolOptions Toolset",
+    "logic.programs.returns": "Abort Ask Goto Sleep Wait",
+    "logic.progress": "KeptEvent MapProgress OpenWait",
     "logic.prompts": "ModelInput",
     "logic.spans.span": "Span SpanEvent SpanLink",
     "logic.state": "State",

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from temporalio.client import Client as Temporal, WorkflowExecutionDescription
 
 
-_RECEIPTED = ("message", "start", "edit", "fork")
+_RECEIPTED = ("message", "start", "edit", "fork", "notify")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
 _AT_ONCE = 8
 

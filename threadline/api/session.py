@@ -16,7 +16,7 @@ from threadline.journal.changes import expanded
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk
 from threadline.logic import views
-from threadline.logic.engine import asks, signals
+from threadline.logic.engine import asks, events, signals
 from threadline.logic.forks import repeated_effects
 from threadline.logic.programs.program import Program
 from threadline.logic.prompts import ModelInput, model_inputs
@@ -116,15 +116,17 @@ class Session:
         *,
         by: str | None = None,
         arguments: Mapping[str, Any] | None = None,
+        roles: Sequence[str] = (),
         seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
         """`arguments` replaces the model's, whole. `ask` may be left out when only one is open.
 
         seal: the `seal` of the ask that the person saw. The decision is refused if that id is now another ask's.
+        roles: those that the person has, for an ask that needs one.
         """
         changed = None if arguments is None else _object("The arguments", arguments)
-        return await self._decide("approve", ask, seal, by, wait, arguments=changed)
+        return await self._decide("approve", ask, seal, by, roles, wait, arguments=changed)
 
     async def reject(
         self,
@@ -132,10 +134,11 @@ class Session:
         reason: str | None = None,
         *,
         by: str | None = None,
+        roles: Sequence[str] = (),
         seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        return await self._decide("reject", ask, seal, by, wait, reason=reason)
+        return await self._decide("reject", ask, seal, by, roles, wait, reason=reason)
 
     async def answer(
         self,
@@ -143,21 +146,29 @@ class Session:
         value: Any = ...,
         *,
         by: str | None = None,
+        roles: Sequence[str] = (),
         seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
         if value is ...:
             raise Refused("An answer needs a value: session.answer(ask_id, value), or session.answer(value=...).")
-        return await self._decide("answer", ask, seal, by, wait, value=value)
+        return await self._decide("answer", ask, seal, by, roles, wait, value=value)
 
     async def _decide(
-        self, name: str, ask: str | None, seal: str | None, by: str | None, wait: bool, **fields: Any
+        self,
+        name: str,
+        ask: str | None,
+        seal: str | None,
+        by: str | None,
+        roles: Sequence[str],
+        wait: bool,
+        **fields: Any,
     ) -> SessionView:
         def choose(state: State) -> OpenAsk:
             if ask is None and len(state.asks) != 1:
                 open = list(state.asks)
                 raise Refused(
-                    f'Session "{self.id}" has {len(open)} open asks ({", ".join(open)}). '
+                    f'Session "{self.id}" has {len(open)} open asks ({asks.listed(state)}). '
                     f"Say which: threadline {name} {self.id} {open[0]}"
                     if open
                     else f'Session "{self.id}" has no open ask. It is {state.status}.'
@@ -166,8 +177,19 @@ class Session:
             asks.check_seal(found, found.seal if seal is None else seal)
             return found
 
+        fields["roles"] = ([roles] if isinstance(roles, str) else roles) or None
         head, chosen = await self._known(), await self._read(choose)
         return await self._deliver(head, OutgoingSignal.of(name, by, chosen.seal, ask=chosen.id, **fields), wait)
+
+    async def notify(
+        self, event: str, value: Any = None, *, message_id: str | None = None, by: str | None = None, wait: bool = True
+    ) -> SessionView:
+        """Answer the oldest `Wait` for an event. If there is none yet, the session keeps it until there is.
+
+        An event of this name whose `message_id` the session has seen is dropped.
+        """
+        signal = OutgoingSignal.of("notify", by, event=events.check_name(event), value=value, message_id=message_id)
+        return await self._deliver(await (self._open(None) if self._program else self._known()), signal, wait)
 
     # Intervening
 
@@ -329,7 +351,7 @@ class Session:
             raise NotFound(f'Session "{self.id}" has no checkpoint {text[:40]}. {known}.')
         return int(text)
 
-    async def _open(self, kind: str) -> Head:
+    async def _open(self, kind: str | None) -> Head:
         """The session's head, after claiming its id if it is new."""
         client, program = self.client, self._program
         name = program.name if isinstance(program, Program) else program
@@ -342,19 +364,19 @@ class Session:
             raise Refused(f'Session "{self.id}" runs "{head.program}", not "{name}". Choose another id.')
         return head
 
-    async def _choose(self, kind: str, name: str | None) -> str:
+    async def _choose(self, kind: str | None, name: str | None) -> str:
         client = self.client
         served = await asyncio.to_thread(client.store.programs.served, client.task_queue)
         if name is None:
             known = f" Known programs: {', '.join(served)}." if served else ""
             raise NotFound(f'Session "{self.id}" is new, so it needs a program: give one with --program NAME.{known}')
         if isinstance(self._program, Program):
-            found: str = self._program.kind
+            found: str | None = self._program.kind
         elif served:
             found = (await offered_definition(client, name)).kind
         else:  # no worker has ever been up, so there is nothing to check the name against
             found = kind
-        if found != kind:
+        if kind not in (found, None):
             way = (
                 f"send {self.id} TEXT --program {name}" if found == "agent" else f"start {self.id} {name} --input JSON"
             )

@@ -1,5 +1,6 @@
 """Writes to the state's fields: their effect, and their short form, which leaves out what the state holds already."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -63,14 +64,19 @@ class Expander:
     """Makes a checkpoint's entries whole. Give it every checkpoint of a journal, in order."""
 
     def __init__(self) -> None:
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, dict[str, Any]] = defaultdict(dict)  # by frame
+        self._frames: dict[str, str] = {}  # of the steps that are not in the session's own
 
     def expand(self, checkpoint: Checkpoint) -> Checkpoint:
         entries = []
         for stored in checkpoint.entries:
-            entries.append(entry := whole(stored, self._values))
+            frame = self._frames.pop(stored.step, e.MAIN) if isinstance(stored, e.Finished) else e.MAIN
+            values = self._values[stored.frame if isinstance(stored, e.Changed) else frame]
+            entries.append(entry := whole(stored, values))
             if isinstance(entry, e.Changed):
-                apply(self._values, entry)
+                apply(values, entry)
+            elif isinstance(entry, e.Planned) and entry.frame:
+                self._frames[entry.step] = entry.frame
         return checkpoint if entries == checkpoint.entries else checkpoint.model_copy(update={"entries": entries})
 
 

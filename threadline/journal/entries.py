@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from threadline.journal.kinds import TRAITS, StepKind, Traits
-from threadline.journal.records import Definition, Fault, Message, OpenAsk, Record, Reply
+from threadline.journal.records import Approvers, Definition, Fault, Message, OpenAsk, Record, Reply
 
 DEFAULT = "default value"  # the writer of a default that was filled in beside something hidden
 BRANCH_END = "(end of branch)"  # where `Goto([])` goes. No step can have this name.
-MAIN = ""  # the thread of a session's own agent. An agent used as a tool or step has that step's id.
+MAIN = ""  # the thread of a session's own agent, or the frame of its own graph. An inner one has its step's id.
 
 
 class Signalled(Record):
@@ -25,6 +25,12 @@ class Signalled(Record):
     signal: str | None = None
     by: str | None = None
     sent_at: datetime | None = None
+
+
+class Framed(Record):
+    """An entry about one graph's values or progress: the session's own, a subgraph or a mapped item."""
+
+    frame: str = MAIN
 
 
 # The session
@@ -64,6 +70,7 @@ class BreakpointsSet(Record):
 class Failed(Record):
     type: Literal["failed"] = "failed"
     error: str
+    partial: bool = False  # only items of maps have failed, and the other items go on
 
 
 class Resumed(Signalled):
@@ -73,6 +80,25 @@ class Resumed(Signalled):
 class Cancelled(Signalled):
     type: Literal["cancelled"] = "cancelled"
     reason: str | None = None
+
+
+class Aborted(Signalled):
+    """Work stops in a frame and those inside it, and their finished steps are to be undone.
+
+    Then comes `Cancelled`, or for a mapped item, `Settled`.
+    """
+
+    type: Literal["aborted"] = "aborted"
+    scope: str = MAIN
+    reason: str | None = None
+    keeps: list[str] = []  # the steps that are seen through first
+
+
+class Undone(Record):
+    """An undo has finished, and the changes before this merged its update."""
+
+    type: Literal["undone"] = "undone"
+    step: str
 
 
 class Ignored(Signalled):
@@ -112,6 +138,24 @@ class ThreadOpened(Record):
     step: str
     agent: str
     message: Message
+
+
+class FrameOpened(Record):
+    """A graph starts work as another's step or item. The changes that follow are its input."""
+
+    type: Literal["frame_opened"] = "frame_opened"
+    step: str
+    graph: str
+
+
+class MapOpened(Record):
+    """A map has its items. It comes again after an edit or a migration, for those that haven't begun."""
+
+    type: Literal["map_opened"] = "map_opened"
+    step: str
+    count: int
+    items: Any = None  # a list, with tags. None where they are as before.
+    into: str | None = None
 
 
 class Corrected(Record):
@@ -156,21 +200,21 @@ class Edited(Signalled):
     replaces: list[str] = []  # fields of the round's updates that couldn't be merged, and now won't be
 
 
-class Migrated(Record):
+class Migrated(Framed):
     """The changes that follow fit the state to its model's new shape."""
 
     type: Literal["migrated"] = "migrated"
     fields: dict[str, str]
 
 
-class AnswerWritten(Record):
+class AnswerWritten(Framed):
     """The changes that follow put an ask's answer in its field. After an edit, the edit has replaced the answer."""
 
     type: Literal["answer_written"] = "answer_written"
     ask: str
 
 
-class Changed(Record):
+class Changed(Framed):
     """The effect of a write, so that readers need no reducer."""
 
     type: Literal["changed"] = "changed"
@@ -188,7 +232,7 @@ class Changed(Record):
         return ()
 
 
-class WriteKept(Record):
+class WriteKept(Framed):
     """A write to a field that today's model lacks. Its reducer is unknown, so it waits until the field is back."""
 
     type: Literal["write_kept"] = "write_kept"
@@ -198,7 +242,7 @@ class WriteKept(Record):
     ask: str | None = None  # if the value is an answer
 
 
-class KeptWritesMerged(Record):
+class KeptWritesMerged(Framed):
     """The changes that follow merge the writes that were kept for these fields. After an edit, it has replaced them."""
 
     type: Literal["kept_writes_merged"] = "kept_writes_merged"
@@ -218,7 +262,7 @@ class InvariantMended(Record):
     name: str
 
 
-class Routed(Record):
+class Routed(Framed):
     """A round of graph steps is merged, and these run next."""
 
     type: Literal["routed"] = "routed"
@@ -229,7 +273,7 @@ class Routed(Record):
 # Steps
 
 
-class Planned(Record):
+class Planned(Framed):
     type: Literal["planned"] = "planned"
     step: str
     kind: StepKind
@@ -239,6 +283,14 @@ class Planned(Record):
     call_id: str | None = None
     arguments: dict[str, Any] | None = None  # None for a call whose arguments are not a JSON object
     guards: str | None = None  # for a read that runs again, the approved step that waits for it
+    map: str | None = None  # for an item, its map's step
+    index: int | None = None
+    undoes: str | None = None  # for an undo, the step that had finished
+
+    @property
+    def parent(self) -> str:
+        """The step whose work it is part of, or MAIN."""
+        return self.map or self.thread or self.frame
 
     @property
     def traits(self) -> Traits:
@@ -259,13 +311,19 @@ class Attempted(Record):
 
 
 class Question(Record):
-    """A graph step's `Ask`."""
+    """The `Ask`, `Wait` or `Sleep` that a step returned."""
 
     text: str
     into: str | None = None
     deadline: float | None = None  # seconds
     has_default: bool = False
     default: Any = None
+    kind: Literal["question", "event", "sleep"] = "question"
+    event: str | None = None
+    until: datetime | None = None  # in place of `deadline`
+    approvers: Approvers | None = None
+    covers: list[str] = []
+    is_result: bool = False  # a tool's or an item's: the step has no result until the answer gives it one
 
 
 class Ended(Record):
@@ -284,6 +342,7 @@ class Finished(Ended):
     question: Question | None = None
     delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
     fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's
+    abort: str | None = None  # the reason
 
 
 class Faulted(Ended):
@@ -323,7 +382,9 @@ class Settled(Record):
 
     type: Literal["settled"] = "settled"
     step: str
-    cause: Literal["invalid", "rejected", "answered", "exhausted", "cancelled", "agent"]
+    cause: Literal[
+        "invalid", "rejected", "answered", "exhausted", "cancelled", "agent", "graph", "map", "aborted", "failed"
+    ]
     value: Any = None
 
 
@@ -340,6 +401,25 @@ class Prompted(Ended):
     messages: list[Message]
     reply: Reply | None = None
     fault: Fault | None = None
+
+
+class Called(Ended):
+    """One `ctx.once` call."""
+
+    type: Literal["called"] = "called"
+    id: str  # the same in each attempt of its step
+    number: int = 1  # how often it has begun
+    name: str
+    arguments: dict[str, Any] = {}  # positional ones under "0", "1" and so on
+    idempotent: bool = False
+    # "refused": it is known to have done nothing, or may run again. Only the fold makes one "answered".
+    outcome: Literal["unknown", "returned", "refused", "answered"] = "unknown"
+    value: Any = None  # with tags
+    error: str | None = None
+
+    @property
+    def has_result(self) -> bool:
+        return self.outcome in ("returned", "answered")
 
 
 class MemoryRef(Record):
@@ -366,7 +446,7 @@ class MemoryUsed(Ended):
 # Asks
 
 
-class Asked(Record):
+class Asked(Framed):
     type: Literal["asked"] = "asked"
     ask: OpenAsk
     exact: dict[str, Any] = {}  # the saved forms of arguments that would change if those shown were validated again
@@ -381,6 +461,42 @@ class Decided(Signalled):
     reason: str | None = None
     value: Any = None
     expired: bool = False  # the deadline decided
+    roles: list[str] = []
+    event: int | None = None  # the number of the kept event that is the answer
+
+
+class Voted(Signalled):
+    """One approval of several. The last is a `Decided`."""
+
+    type: Literal["voted"] = "voted"
+    ask: str
+    verdict: Literal["approve", "answer"]
+    reason: str | None = None
+    value: Any = None
+    roles: list[str] = []
+
+
+class Escalated(Record):
+    type: Literal["escalated"] = "escalated"
+    ask: str
+
+
+class Notified(Signalled):
+    """An event that nothing waits for yet. It is kept, under the next number."""
+
+    type: Literal["notified"] = "notified"
+    event: str
+    value: Any = None
+    exact: Any = None  # the value with tags, where its sender's objects said more than their JSON does
+
+
+class EventRefused(Record):
+    """A kept event doesn't fit the field of the wait that it was for, so the wait goes on."""
+
+    type: Literal["event_refused"] = "event_refused"
+    number: int
+    ask: str
+    reason: str
 
 
 class Rechecked(Record):
@@ -399,11 +515,15 @@ Entry = Annotated[
     | Failed
     | Resumed
     | Cancelled
+    | Aborted
+    | Undone
     | Ignored
     | Received
     | TurnStarted
     | TurnEnded
     | ThreadOpened
+    | FrameOpened
+    | MapOpened
     | Corrected
     | Instructed
     | Trimmed
@@ -426,9 +546,14 @@ Entry = Annotated[
     | GaveUp
     | Settled
     | Prompted
+    | Called
     | MemoryUsed
     | Asked
     | Decided
+    | Voted
+    | Escalated
+    | Notified
+    | EventRefused
     | Rechecked,
     Field(discriminator="type"),
 ]

@@ -39,6 +39,25 @@ FORMATS: dict[int, Format] = {
             | {"Attempted.task_queue", "Attempted.calls"}
             | {"Edited.replaces", "Finished.fields", "Asked.exact", "Decided.exact", tags.FEATURE}
             | {f"signal {name}.exact" for name in ("start", "edit", "fork", "answer", "approve")}
+            # Frames and maps
+            | {f"{name}.frame" for name in ("AnswerWritten", "Asked", "Changed", "Migrated", "Planned", "Routed")}
+            | {"FrameOpened", "MapOpened", "Planned.map", "Planned.index", "Failed.partial", "OpenAsk.place"}
+            | {"Definition.graphs", "StepSpec.graph", "StepSpec.maps"}
+            | {f"Planned.kind={kind}" for kind in ("map", "item", "subgraph", "undo")}
+            | {f"Settled.cause={cause}" for cause in ("graph", "map", "aborted", "failed")}
+            # Undo and recorded calls
+            | {"Called", "OpenAsk.call"}
+            | {"Aborted", "Undone", "Planned.undoes", "Finished.abort", "StepSpec.undo", "StepSpec.on_error"}
+            # Events and sleep
+            | {"Notified", "EventRefused", "Decided.event", "OpenAsk.event", "signal notify"}
+            | {"OpenAsk.kind=event", "OpenAsk.kind=sleep"}
+            | {f"Question.{name}" for name in ("kind", "event", "until", "is_result", "approvers", "covers")}
+            # Approvers
+            | {"Approvers", "AskDecision", "Voted", "Escalated", "Decided.roles", "ToolSpec.approvers"}
+            | {f"OpenAsk.{name}" for name in ("count", "roles", "approvals", "covers")}
+            | {"OpenAsk.escalate_at", "OpenAsk.escalate_to", "OpenAsk.escalated"}
+            | {"OpenAsk.cause=amended", "OpenAsk.cause=changed"}
+            | {f"signal {name}.roles" for name in ("approve", "reject", "answer")}
         )
     ),
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-StepKind = Literal["model", "summary", "tool", "graph", "agent", "notify"]
+StepKind = Literal["model", "summary", "tool", "graph", "agent", "map", "subgraph", "item", "undo", "notify"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +13,10 @@ class Traits:
     summarises: bool = False  # its result stands in for the messages that a trim cuts
     calls_tool: bool = False  # it runs the tool of its name on its arguments
     returns_update: bool = False  # it runs the graph step of its name on the state
+    takes_item: bool = False  # it runs the function of the map of its name on one item
+    undoes: bool = False  # it runs the undo of the graph step of its name
+    opens_map: bool = False  # it has no attempts of its own: each item is a step
+    opens_frame: bool = False  # it has no attempts of its own: a graph runs in a frame with the step's id
     opens_thread: bool = False  # it has no attempts of its own: an agent works in a thread with the step's id
     background: bool = False  # it goes on while the session rests or has failed, and isn't shown as its work
 
@@ -23,12 +27,17 @@ class Traits:
     @property
     def runs_function(self) -> bool:
         """Whether its attempts run a function of the program's, which may have effects."""
-        return self.calls_tool or self.returns_update
+        return self.calls_tool or self.returns_update or self.takes_item
+
+    @property
+    def holds_steps(self) -> bool:
+        """Whether other steps do its work."""
+        return self.opens_thread or self.opens_frame or self.opens_map
 
     @property
     def declared(self) -> bool:
         """Whether its name is one of the program's tools or graph steps."""
-        return self.runs_function or self.opens_thread
+        return self.runs_function or self.holds_steps
 
 
 TRAITS: dict[StepKind, Traits] = {
@@ -37,5 +46,9 @@ TRAITS: dict[StepKind, Traits] = {
     "tool": Traits(calls_tool=True),
     "graph": Traits(returns_update=True),
     "agent": Traits(opens_thread=True),
+    "map": Traits(opens_map=True),
+    "subgraph": Traits(opens_frame=True),
+    "item": Traits(takes_item=True),
+    "undo": Traits(returns_update=True, undoes=True, label="undo {name}"),
     "notify": Traits(background=True, label="on_ask {name}"),
 }

@@ -105,6 +105,13 @@ class Fault(Record):
         return self.type in ("worker_lost", "timeout", "cancelled")
 
 
+class Failure(Record):
+    """Why a step's `on_error` was taken."""
+
+    step: str
+    message: str
+
+
 class Difference(Record):
     """A read that gave another result when it was run again."""
 
@@ -114,12 +121,35 @@ class Difference(Record):
     after: Any = None
 
 
+class Approvers(Record):
+    """Who must approve."""
+
+    count: int = 1
+    roles: list[str] = []  # each approver needs one of them
+    escalate_after: float | None = None  # seconds
+    escalate_to: list[str] = []
+
+
+class AskDecision(Record):
+    """What one person decided, or a deadline."""
+
+    ask: str
+    step: str | None = None  # the name of the step or tool that it was about
+    verdict: Literal["approve", "reject", "answer"]
+    by: str | None = None
+    roles: list[str] = []
+    at: datetime
+    reason: str | None = None
+    value: Any = None
+    expired: bool = False  # the deadline decided
+
+
 class OpenAsk(Record):
-    """A pause for a person."""
+    """A pause for a person. In the journal, a wait for an event or a time is one too."""
 
     id: str
-    kind: Literal["approval", "question", "unknown_outcome"]
-    cause: Literal["rule", "stale_read", "cut_off", "step", "limit", "breakpoint"]
+    kind: Literal["approval", "question", "unknown_outcome", "event", "sleep"]
+    cause: Literal["rule", "stale_read", "cut_off", "step", "limit", "breakpoint", "amended", "changed"]
     question: str
     asked_at: datetime
     step: str | None = None
@@ -131,6 +161,20 @@ class OpenAsk(Record):
     default: Literal["approve", "reject", "answer"] = "reject"  # what the deadline decides
     default_value: Any = None
     remind_at: datetime | None = None
+    place: str | None = None  # the subgraph or item that it comes from, as in "pay_all[17]/kyc"
+    call: str | None = None  # the id of the `ctx.once` call that it is about
+    event: str | None = None  # the name of the one that it waits for
+    count: int = 1  # of the people who must approve
+    roles: list[str] = []  # each of them needs one
+    approvals: list[AskDecision] = []  # so far
+    escalate_at: datetime | None = None
+    escalate_to: list[str] = []  # the roles that may approve too, from then on
+    escalated: bool = False
+    covers: list[str] = []  # the state's fields whose values are its `arguments`
+
+    @property
+    def for_people(self) -> bool:
+        return self.kind not in ("event", "sleep")
 
     @property
     def seal(self) -> str:
@@ -145,6 +189,7 @@ class ToolSpec(Record):
     approval: Literal["never", "always", "rule"] = "never"
     idempotent: bool = True
     fresh_for: float | None = None  # seconds
+    approvers: Approvers | None = None
 
 
 class StepSpec(Record):
@@ -154,6 +199,10 @@ class StepSpec(Record):
     start: bool = False
     idempotent: bool = True
     agent: str | None = None
+    graph: str | None = None  # the one that it runs inside its own
+    maps: bool = False  # it runs its function, agent or graph for each item of a list
+    undo: str | None = None  # the function's name
+    on_error: str | None = None
 
 
 class Definition(Record):
@@ -169,3 +218,4 @@ class Definition(Record):
     steps: list[StepSpec] = []
     fields: dict[str, str] = {}  # a graph's state: each field's type
     agents: list["Definition"] = []  # the agents that it uses as tools or steps, at any depth
+    graphs: list["Definition"] = []  # likewise, the graphs

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from threadline.journal.entries import Entry
+from threadline.journal.entries import Called, Entry
 from threadline.journal.values import fingerprint
 
 
@@ -14,6 +14,7 @@ class AttemptLog:
     step: str
     number: int
     notes: dict[str, Entry] = field(default_factory=dict)  # what the step's earlier attempts left, by key
+    calls: dict[str, Called] = field(default_factory=dict)  # what the journal says of its `ctx.once` calls, by id
     entries: list[Entry] = field(default_factory=list)  # they go into the journal with the attempt's end
     _counts: Counter[str] = field(default_factory=Counter)
 

@@ -8,21 +8,33 @@ from typing import Any, Literal
 
 from threadline.journal import changes, entries as e
 from threadline.journal.checkpoint import Checkpoint
-from threadline.journal.records import Definition, Message, OpenAsk, Status, ToolSpec, Usage
+from threadline.journal.records import (
+    AskDecision,
+    Definition,
+    Failure,
+    Message,
+    OpenAsk,
+    Status,
+    StepSpec,
+    ToolSpec,
+    Usage,
+)
 from threadline.journal.values import fingerprint
+from threadline.logic.frames import FanOut, Frame, ItemResult, Undo
 from threadline.logic.programs import spelling
-from threadline.logic.programs.hidden import Path
-from threadline.logic.programs.spelling import Fields
-from threadline.logic.snapshots import Pending, Snapshot, defaults_after
 from threadline.logic.step import CutOff, Read, Running, Step
+from threadline.logic.step_tree import StepTree
 from threadline.logic.thread import Thread, estimate
 from threadline.logic.turns import Turns
+from threadline.logic.waits import Mailbox, Wait, Waits, decision
 
 MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
 
 
 @dataclass
-class State:
+class State(Frame, StepTree):
+    """A session is its own outermost frame."""
+
     session: str = ""
     program: str = ""
     kind: Literal["agent", "graph"] = "agent"
@@ -44,6 +56,7 @@ class State:
     active: bool = False  # a turn has started and not ended
     cancelled: bool = False
     error: str | None = None
+    halted: bool = False  # the error stops all work, and not only some items'
     reply: str | None = None
     output: Any = None
     usage: Usage = field(default_factory=Usage)
@@ -52,34 +65,15 @@ class State:
     queue: deque[Message] = field(default_factory=deque)
     senders: Turns = field(default_factory=Turns)
 
-    values: dict[str, Any] = field(default_factory=dict)  # a graph's fields, or an agent's `context`
-    fields: dict[str, str] | None = None  # the shape that `values` was last fitted to
-    field_types: dict[str, str] = field(default_factory=dict)  # the latest of every field that it has ever had
-    snapshots: list[Snapshot] = field(default_factory=list)  # for writes from before a migration, while any may wait
-    defaults: dict[str, list[Path]] = field(default_factory=dict)  # by field: filled in, and not written since
-    written_since_hidden: dict[str, set[str]] = field(default_factory=dict)  # for each field that the model lacks
-    kept_writes: list[e.WriteKept] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)  # invariants
-    threads: dict[str, Thread] = field(default_factory=dict)
     reads: dict[str, Read] = field(default_factory=dict)
-
-    steps: dict[str, Step] = field(default_factory=dict)
-    unfinished: dict[str, Step] = field(default_factory=dict)  # those of `steps` that have no result
     cut_off: dict[tuple[str, int], CutOff] = field(default_factory=dict)  # by step and attempt
-    step_count: int = 0
-    round: list[str] = field(default_factory=list)  # the graph steps that merge together
-    routed: bool = False  # a graph's turn has its first steps
-    next: list[str] = field(default_factory=list)
-    joins: dict[str, list[str]] = field(default_factory=dict)
-    graph_steps: int = 0  # in this turn
+    undos: dict[str, Undo] = field(default_factory=dict)  # by step, oldest first
 
-    asks: dict[str, OpenAsk] = field(default_factory=dict)
+    waits: Waits = field(default_factory=Waits)
     ask_count: int = 0
-    questions: list[Step] = field(default_factory=list)  # merged steps whose question is to be asked
-    asking: dict[str, Step] = field(default_factory=dict)
-    answers: dict[str, tuple[OpenAsk, Any]] = field(default_factory=dict)  # given, and not yet written
-    ask_fields: dict[str, Fields] = field(default_factory=dict)  # the state model that each was asked under
-    reminded: set[str] = field(default_factory=set)
+    wait_count: int = 0  # of those for events and time
+    mailbox: Mailbox = field(default_factory=Mailbox)
     breakpoints: e.BreakpointsSet = field(default_factory=e.BreakpointsSet)
     pause_after: list[str] = field(default_factory=list)  # finished steps whose breakpoint is still to open
 
@@ -96,40 +90,64 @@ class State:
         self.lost.update(checkpoint.lost)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
-        getattr(self, f"_{entry.type}")(changes.whole(entry, self.values), at, run)
+        getattr(self, f"_{entry.type}")(self.whole(entry), at, run)
+        if step := self.steps.get(getattr(entry, "step", "")):
+            self.sort(step)
         if isinstance(entry, e.Signalled) and entry.signal:
             self.signals[entry.signal] = entry.reason if isinstance(entry, e.Ignored) else None
 
+    def whole(self, entry: e.Entry) -> e.Entry:
+        """The next entry, with its value written out."""
+        if isinstance(entry, e.Changed | e.Finished) and entry.delta is not None:
+            return changes.whole(entry, self.frame_of(entry).values)
+        return entry
+
     @property
-    def busy(self) -> bool:
-        """Whether an attempt is under way. Telling people of an ask doesn't count."""
-        return any(step.running and not step.traits.background for step in self.unfinished.values())
+    def asks(self) -> dict[str, OpenAsk]:
+        """The open waits that are for people."""
+        return self.waits.asks
 
-    def running(self, step: str, attempt: int) -> Running | None:
-        found = self.steps.get(step)
-        return found.running if found and found.attempts == attempt else None
+    def frame(self, owner: str) -> Frame:
+        return self.frames[owner] if owner else self
 
-    def has_ended(self, step: str, attempt: int) -> bool:
-        """False for an attempt that is under way, and for one that this state is too early to know."""
-        if found := self.steps.get(step):
-            return found.attempts >= attempt and not self.running(step, attempt)
-        return int(step.removeprefix("s")) <= self.step_count
+    def frame_of(self, entry: e.Changed | e.Finished) -> Frame:
+        return self.frame(entry.frame if isinstance(entry, e.Changed) else self.steps[entry.step].frame)
+
+    def frames_around(self, owner: str) -> list[Frame]:
+        """That frame and those that it is inside, outermost first."""
+        return [*self.frames_around(self.steps[owner].frame), self.frames[owner]] if owner else [self]
+
+    def decisions_for(self, step: Step) -> list[AskDecision]:
+        frames = self.frames_around(step.frame)
+        if undo := self.undos.get(step.planned.undoes or ""):
+            frames = [*(frame for frame in frames if frame.owner != undo.frame.owner), undo.frame]
+        return [made for frame in frames for made in frame.decisions] + step.decisions
 
     def answer_type(self, ask: OpenAsk) -> str | None:
         """The type of the field that an ask's answer goes in, as the code that asked has it."""
-        spelled = (self.field_types | self.ask_fields.get(ask.id, {})).get(ask.into or "")
+        wait = self.waits.open.get(ask.id) or Wait()
+        spelled = (self.frame(wait.frame).field_types | wait.fields).get(ask.into or "")
         return spelled and spelling.type_of(spelled)
 
-    def snapshot(self) -> Snapshot:
-        defaults = [path for paths in self.defaults.values() for path in paths]
-        return Snapshot(self.fields, dict(self.field_types), changes.detached(self.values), defaults)
+    def graph_definition(self, name: str) -> Definition | None:
+        """With no name, the session's own."""
+        if self.definition is None or not name:
+            return self.definition
+        return next((definition for definition in self.definition.graphs if definition.name == name), None)
 
-    def open_calls(self, thread: str | None) -> list[Step]:
-        """The planned calls of a thread's last reply that have no result."""
-        return [s for s in self.unfinished.values() if s.planned.thread == thread and s.planned.call_id is not None]
+    def defined_fields(self, step: Step) -> spelling.Fields | None:
+        """The state model of a step's graph, as the latest definition has it."""
+        undo = self.undos.get(step.planned.undoes or "")
+        definition = self.graph_definition((undo.frame if undo else self.frame(step.frame)).graph)
+        return definition.fields if definition else None
 
-    def summary_step(self, thread: str) -> Step | None:
-        return next((s for s in self.steps.values() if s.traits.summarises and s.planned.thread == thread), None)
+    def step_spec(self, step: Step) -> StepSpec | None:
+        definition = self.graph_definition(self.frame(step.frame).graph)
+        return next((spec for spec in definition.steps if spec.name == step.name), None) if definition else None
+
+    def has_undo(self, step: Step) -> bool:
+        spec = self.step_spec(step) if step.traits.returns_update and not step.traits.undoes else None
+        return spec is not None and spec.undo is not None
 
     def tool_spec(self, agent: str | None, tool: str) -> ToolSpec | None:
         """A tool as the latest definition has it. With no agent, the session's own."""
@@ -150,18 +168,20 @@ class State:
 
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
-        self.error, self.usage, self.signals, self.broken = None, Usage(), {}, set()
+        self.error, self.halted, self.usage, self.signals, self.broken = None, False, Usage(), {}, set()
         self.senders.by_signal.clear()
         for thread in self.threads.values():
             thread.instructions, thread.corrections = None, 0
-        self.questions[:0] = self.asking.values()
-        self.asks, self.asking, self.pause_after, self.breakpoints = {}, {}, [], e.BreakpointsSet()
-        self.steps = {
-            id: step if step.result else Step(step.planned, step.planned.arguments)
-            for id, step in self.steps.items()
-            if not step.traits.background and not step.planned.guards
-        }
-        self.unfinished, self.cut_off = {id: step for id, step in self.steps.items() if not step.result}, {}
+        for wait in self.waits.open.values():
+            holder = self.steps[wait.ask.step] if wait.ask and wait.ask.step else wait
+            if wait.ask and wait.ask.kind == "sleep" and holder.question:  # it ends when it would have
+                holder.question = holder.question.model_copy(update={"until": wait.ask.deadline})
+            wait.ask = None
+        self.waits, self.pause_after, self.breakpoints, self.cut_off = Waits(), [], e.BreakpointsSet(), {}
+        self.drop(step for step in self.steps.values() if step.traits.background or step.planned.guards)
+        for step in list(self.unfinished.values()):
+            self.steps[step.id] = self.unfinished[step.id] = step.afresh()
+            self.sort(self.steps[step.id])
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
         self.definition, self.version = entry.definition, entry.version
@@ -175,25 +195,42 @@ class State:
         self.breakpoints = entry
 
     def _failed(self, entry: e.Failed, at: datetime, run: str) -> None:
-        self.error = entry.error
+        self.error, self.halted = entry.error, not entry.partial
 
     def _resumed(self, entry: e.Resumed, at: datetime, run: str) -> None:
-        self.error = None
+        self.error, self.halted = None, False
         for thread in self.threads.values():
             thread.corrections = 0
-        for step in self.steps.values():
-            if step.gave_up:
-                step.gave_up, step.failures, step.losses, step.fallback = None, 0, 0, False
+        for step in list(self.given_up.values()):
+            step.gave_up, step.failures, step.losses, step.fallback = None, 0, 0, False
+            self.sort(step)
 
     def _cancelled(self, entry: e.Cancelled, at: datetime, run: str) -> None:
-        self.active, self.cancelled, self.error = False, True, None
+        self.active, self.cancelled, self.error, self.halted = False, True, None, False
         self.senders.cancel()
-        self.steps, self.unfinished, self.round, self.next, self.joins = {}, {}, [], [], {}
-        self.questions, self.answers, self.pause_after = [], {}, []
-        self._forget_models()
-        self.threads = {id: thread for id, thread in self.threads.items() if id == e.MAIN}
+        self.drop(self.steps.values())
+        self.stop()
+        self.round, self.undos, self.aborted, self.pause_after = [], {}, None, []
+        self.forget_models()
         while self.queue:  # they get no turn of their own, but the model sees them in the next
             self.threads[e.MAIN].add(self.queue.popleft())
+
+    def _aborted(self, entry: e.Aborted, at: datetime, run: str) -> None:
+        if not entry.scope:
+            self.error, self.halted, self.pause_after = None, False, []
+        inside = self.under(entry.scope)
+        for frame in (self.frame(entry.scope), *(self.frames[s.id] for s in inside if s.id in self.frames)):
+            frame.aborted = entry
+            frame.stop()
+        kept = set(entry.keeps)
+        for step in inside:
+            if step.id not in kept and not step.traits.background:
+                self.halt(step)
+
+    def _undone(self, entry: e.Undone, at: datetime, run: str) -> None:
+        step = self.steps[entry.step]
+        del self.undos[step.planned.undoes or ""]
+        self.drop([step])
 
     def _ignored(self, entry: e.Ignored, at: datetime, run: str) -> None:
         pass
@@ -207,8 +244,8 @@ class State:
     def _turn_started(self, entry: e.TurnStarted, at: datetime, run: str) -> None:
         self.turns += 1
         self.senders.start(self.turns, entry.signal)
-        self.active, self.cancelled, self.reply, self.output, self.graph_steps = True, False, None, None, 0
-        self.routed = False
+        self.active, self.cancelled, self.reply, self.output = True, False, None, None
+        self.begin()
         self.limits.pop("steps", None)
         if thread := self.threads.get(e.MAIN):
             thread.model_calls = thread.corrections = 0
@@ -217,8 +254,8 @@ class State:
                 thread.add(self.queue.popleft())
 
     def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
-        self.active, self.output = False, entry.output
-        self._forget_models()
+        self.active, self.output, self.undos, self.approved = False, entry.output, {}, []
+        self.forget_models()
         if thread := self.threads.get(e.MAIN):
             self.reply = thread.messages[-1].content
         self.senders.end(self.reply, self.output)
@@ -226,6 +263,16 @@ class State:
     def _thread_opened(self, entry: e.ThreadOpened, at: datetime, run: str) -> None:
         self.threads[entry.step] = Thread(entry.agent)
         self.threads[entry.step].add(entry.message)
+        self.steps[entry.step].opened = True
+
+    def _frame_opened(self, entry: e.FrameOpened, at: datetime, run: str) -> None:
+        self.frames[entry.step] = Frame(owner=entry.step, graph=entry.graph)
+        self.steps[entry.step].opened = True
+
+    def _map_opened(self, entry: e.MapOpened, at: datetime, run: str) -> None:
+        fan = self.maps.setdefault(entry.step, FanOut(entry.count, [], entry.into))
+        fan.count, fan.items, fan.stale = entry.count, fan.items if entry.items is None else entry.items, False
+        self.steps[entry.step].opened = True
 
     def _corrected(self, entry: e.Corrected, at: datetime, run: str) -> None:
         self.threads[entry.thread].add(Message(role="user", content=entry.text))
@@ -238,7 +285,7 @@ class State:
         thread = self.threads[entry.thread]
         thread.trim = entry
         thread.tokens = sum(map(estimate, thread.visible()))
-        self._drop(s for s in self.steps.values() if s.traits.summarises and s.planned.thread == entry.thread)
+        self.drop(filter(None, [self.summary_step(entry.thread)]))
 
     def _limits_raised(self, entry: e.LimitsRaised, at: datetime, run: str) -> None:
         self.limits.update(entry.limits)
@@ -252,47 +299,33 @@ class State:
             attempt.outdated |= id in self.unfinished and self.unfinished[id].idempotent
 
     def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
-        if self.round or self.questions or self.asking or self.answers or self.kept_writes:
-            self.snapshots = [*(s for s in self.snapshots if s.fields != self.fields), self.snapshot()]
-        hiding = self.values.keys() - entry.fields.keys()
-        self.written_since_hidden = {name: self.written_since_hidden.get(name, set()) for name in hiding}
-        self.fields = entry.fields
-        self.field_types |= entry.fields
+        self._changing(entry).migrate(entry)
 
-    def _forget_models(self) -> None:
-        """Call this where every update and answer so far has been written."""
-        self.ask_fields = {}
-        if not self.kept_writes:
-            self.snapshots = []
+    def _changing(self, entry: e.Framed) -> Frame:
+        frame = self.frame(entry.frame)
+        for id in frame.round:
+            if id in self.maps:
+                self.maps[id].stale = True
+        return frame
 
     def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
-        ask, value = self.answers.pop(entry.ask)
-        self._note_merged(Pending(ask.tool or "", ask.into or "", value, self.ask_fields.get(ask.id), ask.id))
-
-    def _note_merged(self, write: Pending) -> None:
-        for snapshot in self.snapshots:
-            if snapshot.fields == write.model != self.fields:
-                snapshot.since.append(write)
+        self.frame(entry.frame).write_answer(entry.ask)
 
     def _changed(self, entry: e.Changed, at: datetime, run: str) -> None:
         if self.kind == "agent" and entry.field == "messages":
             self.threads[e.MAIN].replace([Message.model_validate(message) for message in entry.value])
-            self._drop(step for step in self.steps.values() if step.traits.summarises)
+            self.drop(step for step in self.steps.values() if step.traits.summarises)
             return
         if self.kind == "agent":
             self._forget_instructions()
-        if marks := defaults_after(self.defaults.pop(entry.field, []), self.values, entry):
-            self.defaults[entry.field] = marks
-        if entry.writer not in (e.DEFAULT, "migration"):
-            for written in self.written_since_hidden.values():
-                written.add(entry.field)
-        changes.apply(self.values, entry)
+        self._changing(entry).change(entry)
 
     def _write_kept(self, entry: e.WriteKept, at: datetime, run: str) -> None:
-        self.kept_writes.append(entry)
+        self.frame(entry.frame).kept_writes.append(entry)
 
     def _kept_writes_merged(self, entry: e.KeptWritesMerged, at: datetime, run: str) -> None:
-        self.kept_writes = [write for write in self.kept_writes if write.field not in entry.fields]
+        frame = self.frame(entry.frame)
+        frame.kept_writes = [write for write in frame.kept_writes if write.field not in entry.fields]
 
     def _invariant_broken(self, entry: e.InvariantBroken, at: datetime, run: str) -> None:
         self.broken.add(entry.name)
@@ -301,27 +334,35 @@ class State:
         self.broken.discard(entry.name)
 
     def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
-        for step in map(self.steps.pop, self.round):
-            for write in step.writes() if self.snapshots else ():
-                self._note_merged(write)
-            if isinstance(step.result, e.Finished) and step.result.question:
-                self.questions.append(step)
-        self.routed, self.round, self.next, self.joins = True, [], list(entry.next), entry.joins
+        frame = self.frame(entry.frame)
+        for step in [self.steps[id] for id in frame.round]:
+            for write in step.writes() if frame.snapshots else ():
+                frame.note_merged(write)
+            if isinstance(step.result, e.Finished) and step.result.question and not frame.aborted:
+                frame.pauses.append(Wait(frame.owner, step.result.question, step.name, step.fields or {}))
+            if undo := self.undos.get(step.id):
+                undo.frame, undo.writes = frame.copy(), []
+            self.drop([step])
+        frame.routed, frame.round, frame.next, frame.joins = True, [], list(entry.next), entry.joins
 
     # Steps
 
     def _planned(self, entry: e.Planned, at: datetime, run: str) -> None:
-        self.steps[entry.step] = self.unfinished[entry.step] = Step(entry, entry.arguments)
-        self.step_count += 1
+        step = self.plant(entry)
         if entry.traits.background:
             if entry.name == "deadline_near" and entry.arguments:
-                self.reminded.add(entry.arguments["id"])
+                self.waits.remind(entry.arguments["id"])
+        elif entry.undoes:
+            step.place = self.undos[entry.undoes].place
+        elif entry.map:
+            self.maps[entry.map].planned += 1
         elif entry.thread is None:
-            if not self.round:
-                self._forget_models()
-            self.round.append(entry.step)
-            self.next.remove(entry.name)
-            self.graph_steps += 1
+            frame = self.frame(entry.frame)
+            if not frame.round:
+                frame.forget_models()
+            frame.round.append(entry.step)
+            frame.next.remove(entry.name)
+            frame.graph_steps += 1
         elif entry.traits.replies:
             self.threads[entry.thread].model_calls += 1
         elif entry.call_id is not None:
@@ -337,14 +378,17 @@ class State:
         step.running = None
         if entry.reply:
             self.usage += entry.reply.usage
-        if step.name in self.breakpoints.after and not step.traits.background and not step.planned.guards:
+        if step.name in self.breakpoints.after and step.takes_breakpoints:
             self.pause_after.append(step.name)
         if step.traits.replies and entry.reply:
             thread = self.threads[step.planned.thread or e.MAIN]
             thread.add(entry.reply.message)
             thread.tokens = entry.reply.usage.tokens or thread.tokens
             thread.window = entry.reply.window
-            self._drop([step])
+            self.drop([step])
+            return
+        if entry.question and entry.question.is_result:
+            step.question, step.began = entry.question, True
             return
         if step.traits.calls_tool and not step.planned.guards and not entry.error:
             self._note_read(step, entry)
@@ -396,18 +440,26 @@ class State:
     def _settled(self, entry: e.Settled, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.fault = step.retry_at = step.gave_up = None
-        if entry.cause == "agent" and step.name in self.breakpoints.after:
+        if entry.cause in ("agent", "graph", "map") and step.name in self.breakpoints.after and step.takes_breakpoints:
             self.pause_after.append(step.name)
+        if entry.cause == "failed":
+            self.frame(step.frame).failure = Failure(step=step.name, message=entry.value)
         self.threads.pop(step.id, None)
         self._resolve(step, entry)
 
     def _resolve(self, step: Step, result: e.Finished | e.Settled) -> None:
-        step.result = result
-        if step.traits.returns_update and self.definition:
-            step.fields = (isinstance(result, e.Finished) and result.fields) or self.definition.fields
+        step.result, finished = result, result if isinstance(result, e.Finished) else None
+        if step.traits.returns_update or step.planned.map:
+            step.fields = (finished and finished.fields) or self.defined_fields(step)
         self.unfinished.pop(step.id, None)
         if step.traits.background or step.traits.replies:
-            del self.steps[step.id]
+            self.drop([step])
+        elif step.planned.map:
+            fan, aborted = self.maps[step.planned.map], isinstance(result, e.Settled) and result.cause == "aborted"
+            last = self.frames[step.id].copy() if step.id in self.frames else None
+            fan.results[step.planned.index or 0] = ItemResult(result.value, step.fields, last, aborted)
+            fan.aborted += aborted
+            self.drop([step])
         elif step.planned.call_id is not None:
             thread = self.threads[step.planned.thread or e.MAIN]
             if len(thread.calls) == len(thread.messages[-1].tool_calls) and not self.open_calls(step.planned.thread):
@@ -415,57 +467,99 @@ class State:
                 for call in calls:
                     thread.add(Message(role="tool", content=call.content(), tool_call_id=call.planned.call_id))
                 thread.calls = []
-                self._drop(calls)
-
-    def _drop(self, steps: Iterable[Step]) -> None:
-        for step in list(steps):
-            del self.steps[step.id]
-            self.unfinished.pop(step.id, None)
+                self.drop(calls)
+        elif self.has_undo(step) and _did_its_work(result):
+            items, frame = tuple(item for _, item in step.items), self.frame(step.frame).copy()
+            self.undos[step.id] = Undo(step.id, step.name, items, step.place, frame, step.writes())
 
     def _prompted(self, entry: e.Prompted, at: datetime, run: str) -> None:
         if usage := entry.reply.usage if entry.reply else entry.fault and entry.fault.usage:
             self.usage += usage
 
+    def _called(self, entry: e.Called, at: datetime, run: str) -> None:
+        self.steps[entry.step].calls[entry.id] = entry
+
     def _memory_used(self, entry: e.MemoryUsed, at: datetime, run: str) -> None:
         pass
 
-    # Asks
+    # Waits
 
     def _asked(self, entry: e.Asked, at: datetime, run: str) -> None:
-        ask = entry.ask
-        self.asks[ask.id] = ask
-        self.ask_count += 1
+        ask, wait = entry.ask, Wait(entry.frame)
+        self.ask_count += ask.for_people
+        self.wait_count += not ask.for_people
         if ask.step:
             step = self.steps[ask.step]
             step.ask, step.fault = ask.id, None
-            if ask.kind == "approval":
+            self.sort(step)
+            if ask.kind == "approval" or ask.cause == "amended":
                 step.approved, step.arguments, step.differences = False, ask.arguments, ask.differences
-                step.exact = entry.exact if ask.cause == "rule" else step.exact
-        elif ask.cause == "step":
-            self.asking[ask.id] = self.questions.pop(0)
-            self.ask_fields[ask.id] = self.asking[ask.id].fields or {}
+                step.exact = entry.exact if ask.cause in ("rule", "amended") else step.exact
+                step.amended, step.decisions = step.amended or ask.cause == "amended", []
+        elif ask.cause in ("step", "changed"):
+            wait = next(due for due in self.frame(entry.frame).pauses if not due.ask and due.asker == ask.tool)
         elif ask.cause == "breakpoint":
             self.pause_after.pop(0)
+        self.waits.add(wait, ask)
 
     def _decided(self, entry: e.Decided, at: datetime, run: str) -> None:
-        ask = self.asks.pop(entry.ask)
-        self.reminded.discard(ask.id)
-        if self.asking.pop(ask.id, None) and ask.into and entry.verdict == "answer":
-            self.answers[ask.id] = (ask, entry.value)
-        if not ask.step:
+        ask = self.waits.ask(entry.ask)
+        wait, step = self.waits.close(ask.id), self.steps.get(ask.step or "")
+        if entry.event is not None:
+            self.mailbox.take(entry.event)
+        frame = self.frame(wait.frame)
+        if ask.for_people and ask.cause not in ("limit", "breakpoint") and entry.verdict != "withdraw":
+            (step or frame).decisions += [*ask.approvals, decision(ask, entry, at)]
+        if wait.question:
+            self._answer(frame, wait, entry)
+        if step is None:
             return
-        step = self.steps[ask.step]
         step.ask = None
+        self.sort(step)
         if ask.cause == "breakpoint":
             step.released = True
-        elif entry.verdict == "approve":
+        elif ask.call and entry.verdict in ("approve", "answer"):
+            settled = {"outcome": "refused" if entry.verdict == "approve" else "answered", "value": entry.value}
+            step.calls[ask.call] = step.calls[ask.call].model_copy(update=settled)
+        elif entry.verdict == "approve" and not step.question:
             step.approved, step.rechecked = True, False
             if entry.arguments is not None:
                 step.arguments, step.exact, step.amended = entry.arguments, entry.exact, True
 
+    def _answer(self, frame: Frame, wait: Wait, entry: e.Decided) -> None:
+        """Of a graph step's question. One that is withdrawn is due again, unless its graph stops."""
+        assert wait.ask
+        if entry.verdict == "withdraw":
+            wait.ask = None
+            return
+        if wait.ask.covers and entry.verdict != "reject" and entry.value is not False:
+            frame.approved.append(wait)
+        if wait.ask.into and entry.verdict == "answer":
+            wait.answer = entry
+        else:
+            frame.pauses.remove(wait)
+
+    def _voted(self, entry: e.Voted, at: datetime, run: str) -> None:
+        self.waits.vote(entry, at)
+
+    def _escalated(self, entry: e.Escalated, at: datetime, run: str) -> None:
+        self.waits.escalate(entry.ask)
+
+    def _notified(self, entry: e.Notified, at: datetime, run: str) -> None:
+        self.mailbox.add(entry)
+
+    def _event_refused(self, entry: e.EventRefused, at: datetime, run: str) -> None:
+        if (signal := self.mailbox.take(entry.number).signal) in self.signals:
+            self.signals[signal] = entry.reason
+
     def _rechecked(self, entry: e.Rechecked, at: datetime, run: str) -> None:
         self.steps[entry.step].rechecked, self.steps[entry.step].rechecked_at = True, at
-        self._drop(step for step in self.steps.values() if step.planned.guards == entry.step)
+        self.drop(self.guards(self.steps[entry.step]))
+
+
+def _did_its_work(result: e.Finished | e.Settled) -> bool:
+    """A step that returns `Abort` is saying that it didn't."""
+    return result.abort is None if isinstance(result, e.Finished) else result.cause == "answered"
 
 
 def fold(checkpoints: Iterable[Checkpoint]) -> State:

@@ -1,12 +1,12 @@
 """A step that has been planned and whose result hasn't been used yet."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from threadline.journal.entries import MAIN, Attempted, Finished, Planned, Settled
+from threadline.journal.entries import MAIN, Attempted, Called, Finished, Planned, Question, Settled
 from threadline.journal.kinds import StepKind, Traits
-from threadline.journal.records import Difference, Fault
+from threadline.journal.records import AskDecision, Difference, Fault
 from threadline.journal.values import as_text, dumps
 from threadline.logic.snapshots import Pending
 
@@ -43,6 +43,41 @@ class Step:
     fields: dict[str, str] | None = None  # the state model that its result was made under
     replaced: frozenset[str] = frozenset()  # fields of its update that an edit has replaced
     result: Finished | Settled | None = None
+    question: Question | None = None  # what a tool or an item returned, whose answer is its result
+    decisions: list[AskDecision] = field(default_factory=list)
+    calls: dict[str, Called] = field(default_factory=dict)  # the latest of each `ctx.once` call, by id
+    # Where it is:
+    frame: str = MAIN
+    items: tuple[tuple[str, str], ...] = ()  # each map and item that it is, or is part of, outermost first
+    place: str = ""  # as in "pay_all[17]/kyc": where the steps that it holds are, or else where it is
+    opened: bool = False  # its thread, frame or map
+    children: dict[str, None] = field(default_factory=dict)
+
+    def afresh(self) -> "Step":
+        """As a fork has it. Attempts, asks and approvals lapse, but no function that has returned runs again."""
+        if self.question:
+            return replace(self, ask=None, gave_up=None)
+        fresh = Step(self.planned, self.planned.arguments, calls=self.calls, opened=self.opened, children=self.children)
+        return replace(fresh, frame=self.frame, items=self.items, place=self.place)
+
+    @property
+    def unsettled_call(self) -> Called | None:
+        """One that began and has no result, so that a person must say what happened."""
+        return next((call for call in self.calls.values() if call.outcome == "unknown" and not call.idempotent), None)
+
+    @property
+    def number(self) -> int:
+        return int(self.planned.step[1:])
+
+    @property
+    def item(self) -> str:
+        """The innermost item that it is, or is part of. MAIN if there is none."""
+        return self.items[-1][1] if self.items else MAIN
+
+    @property
+    def takes_breakpoints(self) -> bool:
+        planned = self.planned
+        return not (planned.guards or planned.map or planned.undoes or self.traits.background)
 
     @property
     def id(self) -> str:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 from typing import Any, Literal
 
 from threadline.journal import entries as e, tags
-from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
 from threadline.journal.values import brief
 from threadline.logic.narrate import narrate
+from threadline.logic.progress import KeptEvent, MapProgress, OpenWait, as_wait, kept_events, open_maps
 from threadline.logic.state import State
+
+SUMMARY_WAITS = 100  # how many asks, and how many other waits, the summary of a session with maps holds
 
 
 class SessionView(Record):
@@ -22,6 +25,9 @@ class SessionView(Record):
     output: Any = None
     state: dict[str, Any] | None = None  # None in listings
     asks: list[OpenAsk] = []
+    waits: list[OpenWait] = []  # for events and time. A listing has the oldest 100.
+    events: list[KeptEvent] = []  # those that came early. Empty in listings.
+    maps: list[MapProgress] = []
     error: str | None = None
     checkpoint: str | None = None
     trace_id: str | None = None
@@ -68,7 +74,9 @@ def summary(state: State) -> SessionView:
         kind=state.kind,
         status=state.status,
         reply=state.reply and brief(state.reply, 300),
-        asks=list(state.asks.values()),
+        asks=list(islice(state.asks.values(), SUMMARY_WAITS if state.maps else None)),
+        waits=list(map(as_wait, islice(state.waits.others.values(), SUMMARY_WAITS))),
+        maps=open_maps(state),
         error=state.error,
         checkpoint=str(state.seq),
         trace_id=state.trace_id,
@@ -83,7 +91,9 @@ def summary(state: State) -> SessionView:
 
 
 def view(state: State) -> SessionView:
-    return summary(state).model_copy(update={"reply": state.reply, "output": state.output, "state": values(state)})
+    whole = {"reply": state.reply, "output": state.output, "state": values(state), "events": kept_events(state)}
+    waits = {"asks": list(state.asks.values()), "waits": list(map(as_wait, state.waits.others.values()))}
+    return summary(state).model_copy(update=whole | waits)
 
 
 def senders_view(state: State, signal: str | None, journal: Iterable[Checkpoint]) -> SessionView:
@@ -96,7 +106,7 @@ def senders_view(state: State, signal: str | None, journal: Iterable[Checkpoint]
         return shown
     own: dict[str, Any] = {"reply": turn.reply, "output": turn.output}
     if turn.ended:  # so any ask or failure is another turn's
-        own |= {"status": senders_status(state, signal), "asks": [], "error": None, "next": []}
+        own |= {"status": senders_status(state, signal), "asks": [], "waits": [], "maps": [], "error": None, "next": []}
     if state.kind == "graph":
         own["state"] = _values_after(turn.number, journal)
     return shown.model_copy(update=own)
@@ -141,7 +151,9 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 
 
 def upcoming(state: State) -> list[str]:
-    return [s.name for s in state.unfinished.values() if not s.traits.background] + state.next
+    """A map stands for its items."""
+    steps = (step for step in state.unfinished.values() if not step.items and not step.traits.background)
+    return [f"undo {step.name}" if step.traits.undoes else step.name for step in steps] + state.next
 
 
 def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
@@ -152,7 +164,7 @@ def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
         events: list[str] = []
         usage = None
         for stored in checkpoint.entries:
-            entry = whole(stored, state.values)
+            entry = state.whole(stored)
             if line := narrate(state, entry):
                 events.append(line)
             if isinstance(entry, e.Finished | e.Settled) and not state.steps[entry.step].traits.background:

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from threadline.journal import entries as e
-from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Status
 from threadline.journal.values import brief
@@ -96,7 +95,7 @@ class Story:
         state, seq, first_write = self.state, checkpoint.seq, len(self._writes)
         events = []
         for stored in checkpoint.entries:
-            entry = whole(stored, state.values)
+            entry = state.whole(stored)
             if told := narrate(state, entry):
                 events.append(told)
             self._follow(entry, checkpoint, told or "", events)

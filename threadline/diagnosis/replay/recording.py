@@ -10,7 +10,6 @@ from typing import Any
 from threadline.diagnosis.replay.judge import REPLAYED_ASKS, Judge
 from threadline.diagnosis.transcript import Transcript, Writers
 from threadline.journal import entries as e
-from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk
 from threadline.logic.state import State
@@ -88,7 +87,7 @@ class Recording:
         writers = Writers()
         for checkpoint in checkpoints:
             for stored in checkpoint.entries:
-                entry = whole(stored, self.state.values)
+                entry = self.state.whole(stored)
                 self._order += 1
                 self._finder.follow(entry)
                 self._note(entry, checkpoint.at)

@@ -38,7 +38,7 @@ def activity_name(kind: str) -> str:
     return f"threadline.{kind}"
 
 
-STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not traits.opens_thread]
+STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not traits.holds_steps]
 
 
 class SignalFact(TypedDict):

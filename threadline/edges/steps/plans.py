@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from threadline.edges.steps import messages as m
@@ -24,7 +24,7 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
         seq=state.seq,
         hash=state.hash,
         status=state.status,
-        attempts=[_attempt(state, step, run) for step in state.unfinished.values() if is_under_way(step, run)],
+        attempts=[_attempt(state, step, run) for step in state.in_order() if is_under_way(step, run)],
     )
     if wake := next_wake(state, now, hold):
         made["wake"] = wake.timestamp()
@@ -75,8 +75,10 @@ def _attempt(state: State, step: Step, run: str) -> m.Attempt:
 
 def _waiting_for(state: State) -> str:
     lines = [f"resume, after: {brief(state.error, 400)}"] if state.error else []
-    lines += [f"{ask.kind} {ask.id}: {brief(ask.question, 250)}" for ask in islice(state.asks.values(), 5)]
-    return "\n".join(lines + ([f"and {len(state.asks) - 5} more"] if len(state.asks) > 5 else []))
+    for ask in islice(chain(state.asks.values(), state.waits.others.values()), 5):
+        lines.append(f"{ask.kind} {ask.id}{f' in {ask.place}' if ask.place else ''}: {brief(ask.question, 250)}")
+    more = len(state.waits.open) - 5
+    return "\n".join(lines + ([f"and {more} more"] if more > 0 else []))
 
 
 def result(state: State) -> dict[str, Any]:

@@ -253,13 +253,14 @@ class Recorder:
     def _continue(
         self, run: Run, state: State, request: m.AdvanceRequest, origins: intake.Origins, now: datetime
     ) -> m.Plan:
-        deadlines = [ask.deadline.timestamp() for ask in state.asks.values() if ask.deadline and ask.deadline <= now]
+        due = map(state.waits.ask, state.waits.due(now))
+        deadlines = [ask.deadline.timestamp() for ask in due if ask.deadline and ask.deadline <= now]
         signals = [fact for fact in request["facts"] if fact["type"] == "signal" and intake.place(fact, run.id)]
         if deadlines and any(fact["key"] not in origins for fact in signals):
             raise NeedsOrigins
         facts = intake.read_facts(self.store, run.session, state, request["facts"], origins)
         ended = {fact.end.step for fact in facts if isinstance(fact, Outcome)}
-        for step in state.unfinished.values():
+        for step in state.in_order():
             if not step.running or step.id in ended:
                 continue
             if request["drained"] and not plans.is_under_way(step, run.id):

@@ -22,7 +22,7 @@ from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
 from threadline.errors import DefinitionError, ToolError, explain
 from threadline.journal import entries as e, ids
-from threadline.journal.records import Fault
+from threadline.journal.records import AskDecision, Failure, Fault
 from threadline.journal.values import clean, revive
 from threadline.logic.attempt import AttemptLog
 from threadline.logic.engine import approvals, late, lost_values
@@ -52,6 +52,8 @@ class Prepared:
     trace_id: str
     turn: int
     context: dict[str, Any]
+    decisions: tuple[AskDecision, ...] = ()
+    failure: Failure | None = None
     blocks: bool = False  # its function needs a thread
     turn_at: tuple[Model, float] | None = None  # its model, and when it was planned, which is its place in the line
 
@@ -80,7 +82,7 @@ class Runner:
         """Call this while holding the state. It may read the store, and so block."""
         state, step = code.state, code.state.steps[entry.step]
         notes = self._store.scratch.notes(state.session, entry.step) if entry.attempt > 1 else {}
-        attempt = AttemptLog(state.session, entry.step, entry.attempt, notes)
+        attempt = AttemptLog(state.session, entry.step, entry.attempt, notes, dict(step.calls))
         job: jobs.Job | jobs.Result
         if isinstance(earlier := notes.get(LATE_RESULT), e.Finished) and late.is_usable(state, earlier):
             job = {name: item for name, item in earlier if name not in ("type", *e.Ended.model_fields)}
@@ -99,6 +101,8 @@ class Runner:
             trace_id=state.trace_id,
             turn=state.turns,
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
+            decisions=tuple(state.decisions_for(step)),
+            failure=state.frame(step.frame).failure,
             blocks=callable(job) and step.traits.runs_function and calling.blocks(code.declaration(step).function),
             turn_at=(code.model(step), waits.since.timestamp()) if waits else None,
         )
@@ -164,7 +168,9 @@ class Runner:
         memory = AttemptMemory(self._store, self._search, attempt)
         services = AttemptServices(attempt, self._models, memory, self._store.scratch)
         key = ids.idempotency_key(prepared.trace_id, attempt.step)
-        context = Context(attempt.session, key, attempt.number, prepared.context, services)
+        context = Context(
+            attempt.session, key, attempt.number, prepared.context, services, prepared.decisions, prepared.failure
+        )
         calling.IN_STEP.set(True)
         try:
             with self._current_span(prepared):

@@ -1,14 +1,15 @@
 """The worker's side of a `Context`, for one attempt."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
-from threadline.edges.store.outages import when_available
+from threadline.edges.steps.notebook import Notebook, StepScratch
+from threadline.edges.steps.once import once
 from threadline.edges.store.scratch import LLM_NOTE
 from threadline.errors import ThreadlineError, explain
 from threadline.journal import entries as e
@@ -24,19 +25,10 @@ T = TypeVar("T")
 _REPAIRS = 2
 
 
-class StepScratch(Protocol):
-    """Where an attempt leaves its streamed text and its notes: the store's `Scratch`, or nowhere in a replay."""
-
-    def add_delta(self, session: str, attempt: str, position: int, text: str, /) -> None: ...
-
-    def note(self, session: str, step: str, key: str, entry: e.Entry, /) -> None: ...
-
-    def forget(self, session: str, step: str, keys: list[str], /) -> None: ...
-
-
 class AttemptServices:
     def __init__(self, attempt: AttemptLog, models: Models, memory: Memory, scratch: StepScratch) -> None:
         self.attempt, self.models, self.memory, self.scratch = attempt, models, memory, scratch
+        self._notebook = Notebook(attempt, scratch)
         self._loop = asyncio.get_running_loop()
 
     def wait(self, awaitable: Awaitable[T]) -> T:
@@ -48,6 +40,11 @@ class AttemptServices:
         except RuntimeError:
             return asyncio.run_coroutine_threadsafe(wrapped(), self._loop).result()
         raise ThreadlineError("ctx.wait is for functions that aren't async. Use await here.")
+
+    async def once(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], idempotent: bool
+    ) -> Any:
+        return await once(self._notebook, name, function, args, kwargs, idempotent)
 
     async def llm(
         self,
@@ -74,7 +71,7 @@ class AttemptServices:
                 problem = explain(error)
                 messages += [reply.message, Message(role="user", content=repair_request(error))]
         # Otherwise `resume` would be given the same useless replies for ever.
-        await asyncio.to_thread(self.scratch.forget, self.attempt.session, self.attempt.step, keys)
+        await self._notebook.forget(keys)
         message = f"The model's answer doesn't fit {output and output.__name__} after {_REPAIRS} repairs ({problem})."
         raise ModelFailure(Fault(type="invalid_output", message=clean(message), remedy="none"))
 
@@ -101,6 +98,5 @@ class AttemptServices:
         except ModelFailure as failure:
             self.attempt.entries.append(entry(fault=failure.fault))
             raise
-        self.attempt.entries.append(done := entry(reply=reply))
-        await when_available(self.scratch.note, self.attempt.session, self.attempt.step, key, done)
+        await self._notebook.keep(key, entry(reply=reply))
         return reply

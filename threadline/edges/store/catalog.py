@@ -1,7 +1,10 @@
-"""Listings across sessions, from the summary that is saved with each checkpoint. None reads a journal."""
+"""Listings across sessions, from the summary that is saved with each checkpoint.
+
+Only a session with more open asks than a summary holds has its journal read.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from threadline.edges.store.cipher import Cipher
@@ -10,17 +13,17 @@ from threadline.errors import NewerFormat
 from threadline.journal import formats
 from threadline.journal.values import dumps
 from threadline.logic.state import State
-from threadline.logic.views import SessionAsk, SessionView, summary
+from threadline.logic.views import SUMMARY_WAITS, SessionAsk, SessionView, summary
 from threadline.logic.words import folded
 
-_COLUMNS = "SELECT id, program, status, created_at, summary FROM sessions"
+_COLUMNS = "SELECT id, program, status, created_at, summary, open_asks FROM sessions"
 _NOT_ASCII = {"sqlite": "id GLOB '*[^ -~]*'", "postgresql": "id ~ '[^ -~]'"}
 _SEARCHED = 2000  # rows at a time
 
 
 class Catalog:
-    def __init__(self, db: Database, cipher: Cipher) -> None:
-        self._db, self._cipher = db, cipher
+    def __init__(self, db: Database, cipher: Cipher, state_of: Callable[[str], State]) -> None:
+        self._db, self._cipher, self._state_of = db, cipher, state_of
 
     def summary_of(self, state: State) -> bytes:
         """What to save with the state's last checkpoint."""
@@ -95,13 +98,16 @@ class Catalog:
         return [(id, digest) for id, digest in self._db.query(sql, (limit, offset))]
 
     def _view(self, row: Row) -> SessionView:
-        id, program, status, created_at, saved = row
+        id, program, status, created_at, saved, open_asks = row
         problem = None
         if saved is not None:
             document = json.loads(self._cipher.decrypt(saved))
             try:
                 formats.require(document.get("format", 1), f'Session "{id}" is')
-                return SessionView.model_validate(document)
+                view = SessionView.model_validate(document)
+                if len(view.asks) == SUMMARY_WAITS < open_asks:
+                    return view.model_copy(update={"asks": list(self._state_of(id).asks.values())})
+                return view
             except NewerFormat as error:  # one such session must not fail a whole listing
                 problem = str(error)
         at = datetime.fromtimestamp(created_at, UTC)

@@ -21,10 +21,10 @@ class Scratch:
         lock = "FOR KEY SHARE" if db.dialect == "postgresql" else ""
         self._if_kept = f"SELECT id, ?, ?, ? FROM sessions WHERE id = ? {lock} ON CONFLICT DO NOTHING"
 
-    def note(self, session: str, step: str, key: str, entry: e.Entry) -> None:
+    def note(self, session: str, step: str, key: str, entry: e.Entry) -> bool:
         """Keep an entry that must outlive the attempt that made it."""
         with self._db.transaction() as transaction:
-            self.note_in(transaction, session, step, key, entry)
+            return self.note_in(transaction, session, step, key, entry)
 
     def note_in(self, transaction: Transaction, session: str, step: str, key: str, entry: e.Entry) -> bool:
         """False if the step has a note with this key already, or the session has been deleted."""

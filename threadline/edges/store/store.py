@@ -17,7 +17,7 @@ from threadline.edges.store.workers import Workers
 from threadline.errors import DamagedJournal
 from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
 from threadline.journal.records import Status
-from threadline.logic.state import State
+from threadline.logic.state import State, fold
 
 _PAGE = 200
 
@@ -38,7 +38,7 @@ class Head:
 class Store:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self.db, self.cipher = db, cipher
-        self.catalog = Catalog(db, cipher)
+        self.catalog = Catalog(db, cipher, lambda session: fold(self.scan(session)))
         self.programs = Programs(db, cipher)
         self.workers = Workers(db)
         self.versions = Versions(db)

@@ -9,25 +9,24 @@ from threadline.journal import entries as e
 from threadline.journal.values import clean, loads
 from threadline.logic.engine import limits
 from threadline.logic.engine.draft import Draft, Stop, user_code
+from threadline.logic.programs import items
 from threadline.logic.programs.output import as_output, parse_output, repair_request
 from threadline.logic.thread import Thread
 from threadline.logic.typed.outside import own_json
 
 
-def proceed(draft: Draft) -> None:
+def take_turns(draft: Draft) -> None:
     state = draft.state
     if state.pause_after:
         draft.ask(kind="question", cause="breakpoint", question=f"Paused after {state.pause_after[0]}.")
     if state.queue and not state.active and not state.asks:
         draft.emit(e.TurnStarted())
-    if state.active:
-        replying = {step.planned.thread for step in state.unfinished.values() if step.traits.replies}
-        for id, thread in list(state.threads.items()):
-            if id not in replying:
-                _proceed(draft, id, thread)
 
 
-def _proceed(draft: Draft, id: str, thread: Thread) -> None:
+def proceed(draft: Draft, id: str) -> None:
+    state, thread = draft.state, draft.state.threads[id]
+    if not state.active or any(step.traits.replies for step in state.children(id)):
+        return
     last = thread.messages[-1]
     if last.tool_calls:
         draft.agent(thread.agent)  # without its code, a call to another agent would be planned as a plain tool
@@ -92,5 +91,8 @@ def _for_caller(draft: Draft, id: str, answer: BaseModel) -> Any:
     step = draft.state.steps[id]
     if step.planned.call_id is not None:
         return own_json(answer)
-    into = draft.graph_step(step.name).into or ""
-    return draft.graph.shape.recorded(draft.state.values, {into: answer})[into]
+    code = draft.around(step)
+    shape, into = code.graph.shape, code.graph_step(step.name).into
+    if step.planned.map:
+        return items.save_result(shape, into, answer)
+    return shape.recorded(code.frame.values, {into or "": answer})[into or ""]

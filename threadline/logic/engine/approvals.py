@@ -4,8 +4,10 @@ from typing import Any
 
 from threadline.journal.records import Fault
 from threadline.journal.values import brief
+from threadline.logic.engine import votes
 from threadline.logic.engine.draft import Code, Draft, user_code
 from threadline.logic.programs.arguments import fix
+from threadline.logic.programs.signature import Fixed
 from threadline.logic.programs.tool import Tool
 from threadline.logic.step import Step
 
@@ -18,21 +20,23 @@ UNAPPROVED = Fault(
 
 def is_needed(tool: Tool, arguments: dict[str, Any]) -> bool:
     with user_code(f'The approval rule of "{tool.name}" failed'):
-        return bool(tool.approval(arguments) if callable(tool.approval) else tool.approval)
+        return bool(rule(arguments) if callable(rule := tool.approval_rule) else rule)
 
 
 def is_missing(code: Code, step: Step) -> bool:
     """Whether a call that another worker's code let through needs approval under this one's."""
-    if step.approved or not step.traits.calls_tool or step.planned.guards:
+    if not step.traits.calls_tool or step.planned.guards:
         return False
     tool = code.tool(step)
+    if step.approved and (tool.approvers is None or votes.satisfy(step.decisions, tool.approvers)):
+        return False
     return bool(tool.approval) and is_needed(tool, code.arguments(step))
 
 
 def ask(draft: Draft, step: Step) -> None:
     tool = draft.tool(step)
     with user_code(f'Checking the arguments of "{tool.name}" failed'):
-        fixed = fix(tool, step.arguments or {})
+        fixed = Fixed(step.arguments or {}, step.exact) if step.approved else fix(tool, step.arguments or {})
     draft.ask(
         kind="approval",
         cause="rule",
@@ -43,4 +47,5 @@ def ask(draft: Draft, step: Step) -> None:
         question=f"Run {tool.name} with {brief(fixed.shown, 200)}?",
         within=tool.deadline,
         default=tool.default,
+        approvers=tool.approvers,
     )

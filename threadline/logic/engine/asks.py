@@ -1,24 +1,33 @@
-"""Decisions on asks, by people and by deadlines."""
+"""Decisions on waits: by people, by events and by time."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from threadline.errors import Refused
 from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
-from threadline.logic.engine import cancel, fitting, limits, writes
-from threadline.logic.engine.draft import Draft, Stop, refusing
+from threadline.logic.engine import cancel, faults, fitting, limits, votes, writes
+from threadline.logic.engine.draft import Draft, Stop, give_up, refusing
 from threadline.logic.engine.facts import DecisionPayload
 from threadline.logic.engine.old_writes import Stranded
 from threadline.logic.engine.watch import watched
+from threadline.logic.programs import items
 from threadline.logic.programs.arguments import fix
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.programs.signature import Fixed
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 _SENDER_SKEW = timedelta(seconds=1)  # how slow a sender's clock may be, where a decision has no seal
+
+
+def listed(state: State) -> str:
+    """The open asks' ids, for a message."""
+    more = f" and {len(state.asks) - 20:,} more" if len(state.asks) > 20 else ""
+    return ", ".join(islice(state.asks, 20)) + more
 
 
 def find(state: State, id: str) -> OpenAsk:
@@ -30,7 +39,7 @@ def find(state: State, id: str) -> OpenAsk:
         if settled
         else (f'Session "{state.session}" has no ask {brief(id, 40)}.')
     )
-    raise Refused(f"{problem} Open asks: {', '.join(state.asks) or 'none'}.")
+    raise Refused(f"{problem} Open asks: {listed(state) or 'none'}.")
 
 
 def decide(draft: Draft, decision: e.Decided, payload: DecisionPayload) -> None:
@@ -41,10 +50,18 @@ def decide(draft: Draft, decision: e.Decided, payload: DecisionPayload) -> None:
         check_seal(ask, payload.seal)
     elif decision.sent_at < ask.asked_at or (payload.at and payload.at < ask.asked_at - _SENDER_SKEW):
         raise Refused(f"The decision is older than ask {ask.id}, so it can't be about it. Look again, then decide.")
-    if ask.deadline and decision.sent_at > ask.deadline:
-        _expire(draft, ask)
+    if expire_before(draft, ask, decision.sent_at):
         raise Refused(f"The deadline of ask {ask.id} had passed.")
-    _act(draft, ask, _checked(draft, ask, decision, getattr(payload, "exact", None)))
+    wait = draft.state.waits.open[ask.id]
+    draft = draft.inside(wait.frame)
+    if not ask.place:
+        draft.unfitted.add(e.MAIN)
+    ask = _escalated(draft, ask, decision.sent_at)
+    decision = _checked(draft, ask, decision, getattr(payload, "exact", None))
+    if votes.is_outdated(draft.frame, wait):
+        raise Refused(f"What ask {ask.id} covers has changed since it was asked. It is asked anew as the run goes on.")
+    if votes.count(draft, ask, decision, is_named=payload.by is not None):
+        act(draft, ask, decision)
 
 
 def check_seal(ask: OpenAsk, seal: str) -> None:
@@ -53,32 +70,53 @@ def check_seal(ask: OpenAsk, seal: str) -> None:
 
 
 def keep_time(draft: Draft) -> None:
-    for ask in list(draft.state.asks.values()):
-        if ask.id not in draft.state.asks:
+    waits = draft.state.waits
+    for id in waits.due(draft.now):
+        if (wait := waits.open.get(id)) is None:
             continue
+        ask = waits.ask(id)
         if ask.deadline and ask.deadline <= draft.now:
             _expire(draft, ask)
-        elif ask.remind_at and ask.remind_at <= draft.now and ask.id not in draft.state.reminded:
-            draft.plan("notify", "deadline_near", arguments=ask.model_dump(mode="json"))
+            continue
+        ask = _escalated(draft.inside(wait.frame), ask, draft.now)
+        if ask.remind_at and ask.remind_at <= draft.now and not wait.reminded:
+            draft.inside(wait.frame).tell("deadline_near", ask)
+
+
+def _escalated(draft: Draft, ask: OpenAsk, at: datetime) -> OpenAsk:
+    if ask.escalate_at and ask.escalate_at <= at and not ask.escalated:
+        draft.emit(e.Escalated(ask=ask.id))
+        ask = draft.state.asks[ask.id]
+        if draft.hooked(ask):
+            draft.tell("escalated", ask)
+    return ask
+
+
+def expire_before(draft: Draft, ask: OpenAsk, sent_at: datetime | None) -> bool:
+    """Whether something that was sent then came too late. If so, the deadline has now decided."""
+    if is_late := bool(ask.deadline and sent_at and sent_at > ask.deadline):
+        _expire(draft, ask)
+    return is_late
 
 
 def _expire(draft: Draft, ask: OpenAsk) -> None:
+    missed = f'The event "{ask.event}" didn\'t come' if ask.event else "Nobody decided"
     decision = e.Decided(
         ask=ask.id,
         verdict=ask.default,
         value=ask.default_value,
         by="deadline",
-        reason="Nobody decided before the deadline.",
+        reason=None if ask.kind == "sleep" else f"{missed} before the deadline.",
         sent_at=ask.deadline,
         expired=True,
     )
-    _act(draft, ask, decision)
+    act(draft, ask, decision)
 
 
 def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.Decided:
     step = draft.state.steps.get(ask.step or "")
     if decision.arguments is not None:
-        if step is None or ask.cause == "breakpoint" or step.planned.call_id is None:
+        if step is None or ask.cause == "breakpoint" or step.planned.call_id is None or step.question or ask.call:
             raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
         with refusing(f"The arguments don't fit {step.name}"):
             earlier = Fixed(ask.arguments or {}, step.exact)
@@ -87,44 +125,68 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.D
         return decision.model_copy(update=changed)
     if decision.verdict == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):
         raise Refused(f"Ask {ask.id} takes approve or reject, not an answer.")
-    decision = _as_answer(draft, ask, decision)
+    decision = _as_answer(draft, ask, step, decision)
     if decision.verdict == "approve" and ask.into:
         raise Refused(f"Ask {ask.id} needs an answer: threadline answer {draft.state.session} {ask.id} --value JSON")
     if decision.verdict != "answer":
         return decision
     if ask.cause == "limit":
         limits.answered(ask, decision.value)
-    elif ask.into:
-        decision = decision.model_copy(update={"value": _simplest_answer(draft, ask, decision.value, exact)})
-        _check_answer(draft, ask, decision.value)
-    elif step and step.traits.returns_update and decision.value is not None:
-        with refusing(f"The answer must be the update that {step.name} would have returned"):
-            if not isinstance(decision.value, dict):
-                raise Misfit("a JSON object, or null")
-            shape, values = draft.graph.shape, draft.state.values
-            update = shape.simplest(values, shape.named(decision.value), exact)
-            shape.check_update(values, update)
-        return decision.model_copy(update={"value": update})
-    return decision
+        return decision
+    return decision.model_copy(update={"value": checked_answer(draft, ask, decision.value, exact)})
 
 
-def _as_answer(draft: Draft, ask: OpenAsk, decision: e.Decided) -> e.Decided:
-    """For a question whose field is a bool, a person's approve and reject are its two answers."""
-    if draft.state.answer_type(ask) in ("bool", "bool | None") and decision.verdict in ("approve", "reject"):
+def _as_answer(draft: Draft, ask: OpenAsk, step: Step | None, decision: e.Decided) -> e.Decided:
+    """For a bool, approve and reject are the two answers. A tool's rejection is left, since its reason is told."""
+    if step and step.question:
+        is_bool = decision.verdict == "approve" or (step.traits.takes_item and _takes_false(draft, step))
+    else:
+        is_bool = draft.state.answer_type(ask) in ("bool", "bool | None")
+    if is_bool and decision.verdict in ("approve", "reject"):
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision
 
 
-def _simplest_answer(draft: Draft, ask: OpenAsk, value: Any, exact: Any) -> Any:
+def _takes_false(draft: Draft, step: Step) -> bool:
+    with suppress(Stop, Misfit):
+        items.check_answer(draft.around(step).graph.shape, draft.step_of(step).into, False)
+        return True
+    return False
+
+
+def checked_answer(draft: Draft, ask: OpenAsk, value: Any, exact: Any) -> Any:
+    """An answer or an event, as it is to be recorded. Raises Refused."""
+    step = draft.state.steps.get(ask.step or "")
+    draft = draft.around(step) if step else draft.inside(draft.state.waits.open[ask.id].frame)
+    what = f'The event "{ask.event}"' if ask.event else f"The answer to ask {ask.id}"
+    if ask.into:
+        value = _simplest_answer(draft, what, ask.into, value, exact)
+        _check_answer(draft, what, ask, value)
+    elif ask.call:
+        pass  # only the step, when it runs again, knows what the call returns
+    elif step and step.traits.takes_item:
+        with refusing(f"{what} can't be the result of {step.place}"):
+            items.check_answer(draft.graph.shape, draft.step_of(step).into, value)
+    elif step and step.traits.returns_update and value is not None:
+        with refusing(f"The answer must be the update that {step.name} would have returned"):
+            if not isinstance(value, dict):
+                raise Misfit("a JSON object, or null")
+            shape, values = draft.graph.shape, draft.frame.values
+            value = shape.simplest(values, shape.named(value), exact)
+            shape.check_update(values, value)
+    return value
+
+
+def _simplest_answer(draft: Draft, what: str, into: str, value: Any, exact: Any) -> Any:
     try:
-        shape, into = draft.graph.shape, ask.into or ""
+        shape = draft.graph.shape
     except Stop:  # it is checked once a worker has the graph
         return value if exact is None else exact
-    with refusing(f'The answer to ask {ask.id} can\'t go in "{into}"'):
-        return shape.simplest(draft.state.values, {into: value}, None if exact is None else {into: exact})[into]
+    with refusing(f'{what} can\'t go in "{into}"'):
+        return shape.simplest(draft.frame.values, {into: value}, None if exact is None else {into: exact})[into]
 
 
-def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
+def _check_answer(draft: Draft, what: str, ask: OpenAsk, value: Any) -> None:
     """Only a wrong value is refused. If the code is at fault the answer is kept, and the session fails."""
     with suppress(Stop):
         fitting.fit(draft)
@@ -133,25 +195,51 @@ def _check_answer(draft: Draft, ask: OpenAsk, value: Any) -> None:
                 writes.answer_changes(draft, ask, value)
         except Exception as error:
             if isinstance(cause := error.cause if isinstance(error, Stranded) else error, Misfit):
-                raise Refused(f'The answer to ask {ask.id} can\'t go in "{ask.into}": {cause}.') from None
+                raise Refused(f'{what} can\'t go in "{ask.into}": {cause}.') from None
 
 
-def _act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
-    step = draft.state.steps.get(ask.step or "")
+def act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
+    """Record a decision that has been checked, and what follows from it at once."""
+    state = draft.state
+    step, frame = state.steps.get(ask.step or ""), state.waits.open[ask.id].frame
     draft.emit(decision)
-    about_step = step is not None and ask.cause != "breakpoint"
-    if decision.verdict == "reject" and not about_step:
-        cancel.cancel(draft, e.Cancelled(by=decision.by, sent_at=decision.sent_at, reason=decision.reason))
+    if step and ask.cause != "breakpoint":
+        _settle(draft, ask, step, decision)
+    elif decision.verdict == "reject":
+        cancelled = e.Cancelled(by=decision.by, sent_at=decision.sent_at, reason=decision.reason)
+        cancel.cancel(draft, cancelled, cancel.scope_of(state, frame))
     elif ask.cause == "limit":
         draft.emit(limits.approved(ask) if decision.verdict == "approve" else limits.answered(ask, decision.value))
-    elif step is None or not about_step or decision.verdict == "approve":
+
+
+def _settle(draft: Draft, ask: OpenAsk, step: Step, decision: e.Decided) -> None:
+    if ask.call and decision.verdict != "reject":
         return
-    elif decision.verdict == "answer":
+    if decision.verdict == "answer":
         draft.emit(e.Settled(step=step.id, cause="answered", value=decision.value))
-    elif step.traits.returns_update:
-        draft.emit(e.GaveUp(step=step.id, error=f'Step "{step.name}" was cut off, and running it again was rejected.'))
-    else:
+    elif decision.verdict == "approve" and step.question:  # a sleep has ended
+        draft.emit(e.Settled(step=step.id, cause="answered", value=None if step.planned.map else _slept(ask)))
+    elif decision.verdict == "approve":
+        return
+    elif step.question:
+        said = " ".join(filter(None, [None if decision.expired else "A person rejected it.", decision.reason]))
+        if step.planned.map:
+            give_up(draft, step, f'Step "{step.name}" got no answer. {said}')
+        else:
+            draft.emit(e.Settled(step=step.id, cause="rejected", value=said))
+    elif step.traits.calls_tool or step.planned.call_id is not None:
         draft.emit(e.Settled(step=step.id, cause="rejected", value=_rejection(ask, decision, step.began)))
+    else:
+        error = f'Step "{step.name}" was cut off, and running it again was rejected.'
+        try:
+            faults.fail(draft, step, error)
+        except Stop:  # today's code lacks it, so there is no `on_error` to go to
+            give_up(draft, step, error)
+
+
+def _slept(ask: OpenAsk) -> str:
+    assert ask.deadline
+    return f"It waited until {ask.deadline.isoformat(timespec='seconds')}."
 
 
 def _rejection(ask: OpenAsk, decision: e.Decided, attempted: bool) -> str:

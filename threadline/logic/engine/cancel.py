@@ -1,28 +1,80 @@
-"""Ending a turn early, so that the conversation is still valid for the next."""
+"""Ending a turn, or one mapped item, early. A conversation is left valid for the next turn."""
 
 from threadline.journal import entries as e
 from threadline.journal.records import Fault
 from threadline.logic.engine.agent import plan_calls
 from threadline.logic.engine.draft import Draft
+from threadline.logic.state import State
+from threadline.logic.step import Step
 
-_FAULT = Fault(type="cancelled", message="The session was cancelled.", remedy="none")
 
-
-def cancel(draft: Draft, entry: e.Cancelled) -> None:
+def cancel(draft: Draft, entry: e.Cancelled, scope: str = e.MAIN) -> None:
     state = draft.state
-    for id in list(state.asks):
+    if scope or state.undos or any(_is_seen_through(state, step) for step in state.unfinished.values()):
+        abort(draft, e.Aborted(scope=scope, **entry.model_dump(exclude={"type"})))
+    else:
+        end_turn(draft, entry)
+
+
+def end_attempt(draft: Draft, end: e.Finished | e.Faulted) -> None:
+    """Record it, and at once stop what an `Abort` stops."""
+    state, step = draft.state, draft.state.steps[end.step]
+    draft.emit(end)
+    if isinstance(end, e.Finished) and end.abort is not None:
+        if state.kind == "agent":
+            end_turn(draft, e.Cancelled(by=step.name, reason=end.abort or None))
+        else:
+            abort(draft, e.Aborted(scope=scope_of(state, step.frame), by=step.name, reason=end.abort or None))
+
+
+def scope_of(state: State, frame: str) -> str:
+    """What stops with a graph: the innermost mapped graph that it is, or is part of, or else the session's own."""
+    owners = (around.owner for around in reversed(state.frames_around(frame)))
+    return next(owner for owner in owners if not owner or state.steps[owner].planned.map)
+
+
+def abort(draft: Draft, entry: e.Aborted) -> None:
+    state = draft.state
+    if state.frame(entry.scope).aborted:
+        return
+    inside = [step for step in state.under(entry.scope) if step.id in state.unfinished and not step.traits.background]
+    kept = {step.id: step for step in inside if _is_seen_through(state, step)}
+    frames = [state.frame(entry.scope), *(state.frames[step.id] for step in inside if step.id in state.frames)]
+    waits = [step.ask for step in inside if step.ask] if entry.scope else list(state.waits.open)
+    waits += [wait.ask.id for frame in frames for wait in frame.pauses if wait.ask and not wait.answer]
+    spared = {step.ask for step in kept.values()}
+    _stop(
+        draft, entry, [id for id in dict.fromkeys(waits) if id not in spared], [s for s in inside if s.id not in kept]
+    )
+    draft.emit(entry.model_copy(update={"keeps": list(kept)}))
+
+
+def _is_seen_through(state: State, step: Step) -> bool:
+    """An undo, or a step that has one and may have taken effect: only its result says what there is to undo."""
+    return step.traits.undoes or (bool(step.running or step.began) and not step.gave_up and state.has_undo(step))
+
+
+def _stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps: list[Step]) -> None:
+    what = "item was aborted" if isinstance(entry, e.Aborted) and entry.scope else "session was cancelled"
+    fault = Fault(type="cancelled", message=f"The {what}.", remedy="none")
+    for id in waits:
         draft.emit(e.Decided(ask=id, verdict="withdraw", by=entry.by, sent_at=entry.sent_at))
-    for step in state.steps.values():
+    for step in steps:
         if step.running:
             started = step.running.since
             draft.emit(
-                e.Faulted(step=step.id, attempt=step.attempts, started_at=started, ended_at=draft.now, fault=_FAULT)
+                e.Faulted(step=step.id, attempt=step.attempts, started_at=started, ended_at=draft.now, fault=fault)
             )
+
+
+def end_turn(draft: Draft, entry: e.Cancelled) -> None:
+    state = draft.state
+    _stop(draft, entry, list(state.waits.open), list(state.steps.values()))
     if (thread := state.threads.get(e.MAIN)) and thread.messages:
         plan_calls(draft, e.MAIN)
         for step in [state.steps[id] for id in thread.calls]:
             if not step.result:
-                began = step.began or step.id in state.threads
+                began = step.began or step.opened
                 outcome = "after it began, and may or may not have taken effect" if began else "and did not run"
                 draft.emit(e.Settled(step=step.id, cause="cancelled", value=f"This call was cancelled {outcome}."))
     draft.emit(entry)

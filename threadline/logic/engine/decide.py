@@ -4,19 +4,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import islice
 from shlex import quote
 
 from threadline.journal import entries as e, formats, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
 from threadline.journal.values import clean
-from threadline.logic.engine import agent, asks, graph, invariants, late, lost_values, signals, steps
-from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop
+from threadline.logic.engine import agent, asks, cancel, graph, invariants, late, lost_values, maps, signals, steps
+from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
 from threadline.logic.engine.facts import Fact, Outcome, Signal
 from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
 
+_SHOWN_ERRORS = 3
 _SLOW = timedelta(seconds=5)  # how long an attempt may keep others waiting for the next run
 
 
@@ -73,7 +75,13 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     with _failing(draft):
         invariants.check(draft)
     slow_from = _slow_from(state)
-    held = _launch(draft, moment.hold and not (moment.room and slow_from and slow_from <= moment.now))
+    hold = moment.hold and not (moment.room and slow_from is not None and slow_from <= moment.now)
+    while True:
+        failed, held = len(state.given_up), _launch(draft, hold)
+        if failed == len(state.given_up):
+            break
+        _settle(draft)  # an item that can't start makes room for the next
+    _report(draft, held)
     status, decision.stopped_by = _status(state, held), draft.stopped_by
     if draft.entries or status != state.status:
         decision.checkpoint = Checkpoint(
@@ -89,17 +97,16 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
 
 def next_wake(state: State, now: datetime, hold: bool = False) -> datetime | None:
     """When the session next has something to do with no new fact."""
-    waiting = state.unfinished.values()
+    waiting = state.working.values()
     times = [step.retry_at for step in waiting if step.retry_at and step.retry_at > now]
     if hold and (slow_from := _slow_from(state)) and slow_from > now and any(steps.ready(state, s) for s in waiting):
         times.append(slow_from)
-    times += [ask.deadline for ask in state.asks.values() if ask.deadline]
-    times += [ask.remind_at for ask in state.asks.values() if ask.remind_at and ask.id not in state.reminded]
+    times += [at for at, _ in state.waits.times[:1]]
     return min(times, default=None)
 
 
 def _slow_from(state: State) -> datetime | None:
-    return min((step.running.since + _SLOW for step in state.unfinished.values() if step.running), default=None)
+    return min((step.running.since + _SLOW for step in state.working.values() if step.running), default=None)
 
 
 def _open(draft: Draft, first: Fact, moment: Moment) -> None:
@@ -131,13 +138,14 @@ def _define(draft: Draft, program: Program) -> None:
         version, definition = program.short_version, program.short_definition
     if draft.state.version != version:
         draft.emit(e.Defined(version=version, definition=definition))
-        draft.fitted = False
+        draft.unfitted.add(e.MAIN)
 
 
 def _take_outcome(draft: Draft, outcome: Outcome) -> None:
     if draft.state.running(outcome.end.step, outcome.end.attempt):
         before = [entry for entry in outcome.before if not isinstance(entry, e.Late) or late.is_needed(draft, entry)]
-        draft.emit_all([*before, outcome.end])
+        draft.emit_all(before)
+        cancel.end_attempt(draft, outcome.end)
         if outcome.never_began:
             draft.emit(e.RetrySet(step=outcome.end.step, at=draft.now))
     elif isinstance(outcome.end, e.Finished):
@@ -152,33 +160,65 @@ def _settle(draft: Draft) -> None:
         with _failing(draft):
             lost_values.check(state)
         with _failing(draft):
-            for step in list(state.unfinished.values()):
-                if step.id in state.unfinished and (step.traits.background or not state.error):
-                    steps.prepare(draft, step)
-            if state.error:
+            for step in state.in_order():
+                if step.id in state.working and (step.traits.background or not state.halted):
+                    with containing(draft, step):
+                        steps.prepare(draft, step)
+            if state.halted:
                 continue
-            if state.kind == "graph":
-                graph.proceed(draft)
-            agent.proceed(draft)
+            _proceed(draft)
+            if written == len(draft.entries):
+                maps.proceed(draft)
+
+
+def _proceed(draft: Draft) -> None:
+    """Move on the session's own graph or agent, and those inside it that something has happened to."""
+    state = draft.state
+    if state.kind == "graph":
+        graph.proceed(draft)
+    agent.take_turns(draft)
+    if state.kind == "agent":
+        agent.proceed(draft, e.MAIN)
+    draft.stirred.pop(e.MAIN, None)
+    for id in sorted(draft.stirred, key=lambda id: int(id[1:])):
+        del draft.stirred[id]
+        step = state.steps.get(id)
+        if step is None or step.result or step.gave_up:
+            continue
+        with containing(draft, step):
+            if id in state.frames:
+                graph.proceed(draft.inside(id))
+            elif id in state.threads:
+                agent.proceed(draft, id)
 
 
 def _launch(draft: Draft, hold: bool) -> bool:
     """Start every attempt that is due. Returns whether work is left that will start by itself."""
     state, held = draft.state, False
-    free = draft.max_parallel - sum(step.running is not None for step in state.unfinished.values())
-    for step in list(state.unfinished.values()):
+    running = [step for step in state.working.values() if step.running]
+    free, slots = draft.max_parallel - len(running), maps.Slots(draft, running)
+    for step in state.in_order():
         if steps.ready(state, step):
-            if hold or free <= 0 or (step.retry_at and step.retry_at > draft.now):
+            if hold or free <= 0 or (step.retry_at and step.retry_at > draft.now) or not slots.take(step):
                 held |= not step.traits.background
                 continue
-            with _failing(draft):
+            with _failing(draft), containing(draft, step):
                 steps.launch(draft, step)
                 free -= 1
-    # Steps beside one that gave up are left to finish, so that `resume` has only that one to run.
-    errors = [step.gave_up for step in state.unfinished.values() if step.gave_up]
-    if errors and not held and not state.busy:
-        _fail(draft, " ".join(errors))
     return held
+
+
+def _report(draft: Draft, held: bool) -> None:
+    """Steps beside one that gave up are left to finish, so that `resume` has only that one to run."""
+    state = draft.state
+    if state.given_up and not held and not state.busy:
+        failed = sorted(state.given_up.values(), key=lambda step: step.number)
+        partial = all(step.items for step in failed)
+        errors = [step.gave_up or "" for step in islice(failed, _SHOWN_ERRORS if failed[-1].items else None)]
+        more = [f"And {len(failed) - len(errors):,} more."] if len(failed) > len(errors) else []
+        _fail(draft, " ".join(errors + more), partial)
+    elif state.error and not state.halted and not state.given_up:  # the items that had failed were aborted
+        draft.emit(e.Resumed())
 
 
 @contextmanager
@@ -189,22 +229,22 @@ def _failing(draft: Draft) -> Iterator[None]:
         _fail(draft, str(stop))
 
 
-def _fail(draft: Draft, cause: str) -> None:
-    if not draft.state.error:
+def _fail(draft: Draft, cause: str, partial: bool = False) -> None:
+    state = draft.state
+    error = clean(f"{cause} Fix the cause, then: threadline resume {quote(state.session)}")
+    if not state.halted and (error != state.error or not partial):
         draft.stopped_by = clean(cause)
-        draft.emit(
-            e.Failed(error=clean(f"{cause} Fix the cause, then: threadline resume {quote(draft.state.session)}"))
-        )
+        draft.emit(e.Failed(error=error, partial=partial))
 
 
 def _status(state: State, held: bool) -> Status:
     if state.busy:
         return "running"
-    if state.error:
+    if state.halted or (state.error and not held):
         return "failed"
     if held:
         return "running"
-    if state.asks:
+    if state.waits:
         return "waiting"
     if state.cancelled:
         return "cancelled"

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal import changes, entries as e, formats
 from threadline.journal.kinds import StepKind
-from threadline.journal.records import OpenAsk
+from threadline.journal.records import Approvers, OpenAsk
+from threadline.journal.values import clean
 from threadline.logic.engine.watch import Abandoned, watched
+from threadline.logic.frames import Frame
 from threadline.logic.programs import arguments, spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
@@ -58,6 +60,20 @@ class Code:
     state: State
     found: Program | None
     format: int = field(default_factory=formats.latest, kw_only=True)  # the highest that every live worker reads
+    _frame: Frame | None = field(default=None, kw_only=True)
+
+    @property
+    def frame(self) -> Frame:
+        """The one that `graph`, and the entries of a draft, are about."""
+        return self._frame or self.state
+
+    def inside(self, frame: Frame | str) -> Self:
+        found = self.state.frame(frame) if isinstance(frame, str) else frame
+        return self if found is self.frame else replace(self, _frame=found)
+
+    def around(self, step: Step) -> Self:
+        """In the frame whose graph declares a step. For an undo, as the step that it undoes left that."""
+        return self.inside(self.state.undos[step.planned.undoes].frame if step.planned.undoes else step.frame)
 
     @property
     def program(self) -> Program:
@@ -67,8 +83,11 @@ class Code:
 
     @property
     def graph(self) -> Graph[Any]:
-        assert isinstance(self.program, Graph)
-        return self.program
+        name = self.frame.graph
+        graph = self.program.parts.get(name) if name else self.program
+        if not isinstance(graph, Graph):
+            raise Stop(f'"{self.program.name}" no longer uses the graph "{name}", which is in the middle of its work.')
+        return graph
 
     def agent(self, name: str | None) -> Agent:
         program = self.program
@@ -95,7 +114,18 @@ class Code:
 
     def declaration(self, step: Step) -> Tool | GraphStep:
         """For a step that runs a function."""
-        return self.tool(step) if step.traits.calls_tool else self.graph_step(step.name)
+        return self.tool(step) if step.traits.calls_tool else self.step_of(step)
+
+    def step_of(self, step: Step) -> GraphStep:
+        """For a graph's step, an item or an undo."""
+        declared = self.around(step).graph_step(step.name)
+        if step.traits.undoes:
+            if declared.undo is None:
+                raise Stop(f'Step "{step.name}" no longer has its undo, which is due to run.')
+            return declared.undo
+        if step.kind != (declared.item_kind if step.planned.map and declared.over else declared.kind):
+            raise Stop(f'Step "{step.name}" has become another kind of step in the middle of its work.')
+        return declared
 
     def graph_step(self, name: str) -> GraphStep:
         if name not in self.graph.steps:
@@ -111,32 +141,51 @@ class Draft(Code):
     run: str
     max_parallel: int = MAX_PARALLEL
     entries: list[e.Entry] = field(default_factory=list)
-    fitted: bool = True  # False where a graph's values should be checked against its model again
+    unfitted: set[str] = field(default_factory=set)  # frames whose values should be checked against their model again
+    stirred: dict[str, None] = field(default_factory=dict)  # the frames and threads that may have something to do
     stopped_by: str | None = None  # why this checkpoint fails the session, without the advice
 
     def emit(self, entry: e.Entry) -> None:
+        if isinstance(entry, e.Framed) and self.frame.owner:
+            entry = entry.model_copy(update={"frame": self.frame.owner})
         entry = self._as_stored(entry)
+        self.stirred.update(dict.fromkeys(self._concerned(entry)))
         self.state.apply(entry, self.now, self.run)
         self.entries.append(entry)
 
+    def _concerned(self, entry: e.Entry) -> Iterable[str]:
+        state, id = self.state, getattr(entry, "step", "")
+        if isinstance(entry, e.Defined | e.Resumed | e.Forked | e.LimitsRaised):
+            return (*state.frames, *state.threads)
+        if isinstance(entry, e.Aborted):
+            return (entry.scope,)
+        if isinstance(entry, e.Asked):
+            id = entry.ask.step or ""
+        elif isinstance(entry, e.Decided) and not (id := state.waits.ask(entry.ask).step or ""):
+            return (state.waits.open[entry.ask].frame,)
+        step = state.steps.get(id)
+        return (step.id, step.planned.parent) if step else ()
+
     def _as_stored(self, entry: e.Entry) -> e.Entry:
         if isinstance(entry, e.Finished) and entry.goto == [e.BRANCH_END] and self.format == 1:
-            entry = entry.model_copy(update={"goto": self._first_branch_end(self.state.steps[entry.step].name)})
+            entry = entry.model_copy(update={"goto": self._first_branch_end(self.state.steps[entry.step])})
         if isinstance(entry, e.Finished) and entry.fields is not None:
-            defined = self.state.definition and self.state.definition.fields
+            defined = self.state.defined_fields(self.state.steps[entry.step])
             if self.format < spelling.FORMAT or entry.fields == defined:
                 entry = entry.model_copy(update={"fields": None})
         if self.format < changes.FORMAT or not isinstance(entry, e.Changed | e.Finished):
             return entry
         writes = isinstance(entry, e.Changed) or self.state.steps[entry.step].traits.returns_update
-        return changes.shortened(entry, self.state.values) if writes else entry
+        return changes.shortened(entry, self.state.frame_of(entry).values) if writes else entry
 
-    def _first_branch_end(self, name: str) -> list[str] | None:
+    def _first_branch_end(self, step: Step) -> list[str] | None:
         """Format 1 can't end one branch. Use what it has, if that comes to the same, so that its workers can go on."""
-        state = self.state
+        state, name = self.state, step.name
+        if step.frame:
+            return [e.BRANCH_END]
         if len(state.round) == 1 and not state.joins:
             return []
-        followed = state.definition is None or any(name in step.after for step in state.definition.steps)
+        followed = state.definition is None or any(name in spec.after for spec in state.definition.steps)
         return [e.BRANCH_END] if followed else None
 
     def emit_all(self, entries: Iterable[e.Entry]) -> None:
@@ -149,15 +198,55 @@ class Draft(Code):
     def plan(self, kind: StepKind, name: str, **details: Any) -> None:
         self.emit(e.Planned(step=f"s{self.state.step_count + 1}", kind=kind, name=name, **details))
 
-    def ask(self, *, within: float | None = None, exact: dict[str, Any] | None = None, **details: Any) -> None:
-        """Open an ask, with a deadline `within` so many seconds."""
-        hooked = self.found is not None and self.found.on_ask is not None
+    def ask(
+        self,
+        *,
+        within: float | None = None,
+        exact: dict[str, Any] | None = None,
+        approvers: Approvers | None = None,
+        **details: Any,
+    ) -> OpenAsk:
+        """Open a wait, with a deadline `within` so many seconds."""
+        state = self.state
+        step = state.steps.get(details.get("step") or self.frame.owner)
+        details.setdefault("place", (step and step.place) or None)
+        ask = OpenAsk(id="", asked_at=self.now, **details)
+        more: dict[str, Any] = {"id": f"a{state.ask_count + 1}" if ask.for_people else f"w{state.wait_count + 1}"}
         if within is not None:
-            details["deadline"] = self.later(within)
-            if hooked:
-                lead = self.program.remind_before
-                details["remind_at"] = self.later(within - (lead if lead and lead < within else within / 5))
-        ask = OpenAsk(id=f"a{self.state.ask_count + 1}", asked_at=self.now, **details)
-        self.emit(e.Asked(ask=ask, exact=exact or {}))
-        if hooked:
-            self.plan("notify", "opened", arguments=ask.model_dump(mode="json"))
+            more["deadline"] = self.later(within)
+            if ask.for_people and (hooked := self.hooked(ask)):
+                lead = hooked.remind_before
+                more["remind_at"] = self.later(within - (lead if lead and lead < within else within / 5))
+        if approvers:
+            more |= {"count": approvers.count, "roles": approvers.roles, "escalate_to": approvers.escalate_to}
+            more["escalate_at"] = None if approvers.escalate_after is None else self.later(approvers.escalate_after)
+        self.emit(e.Asked(ask=(ask := ask.model_copy(update=more)), exact=exact or {}))
+        if ask.for_people and self.hooked(ask):
+            self.tell("opened", ask)
+        return ask
+
+    def hooked(self, ask: OpenAsk) -> Program | None:
+        """The innermost graph around an ask that has an `on_ask`, or the session's program if it has."""
+        frames = self.state.frames_around(self.state.steps[ask.step].frame if ask.step else self.frame.owner)
+        programs = (self.found.parts.get(frame.graph, self.found) for frame in reversed(frames) if self.found)
+        return next((program for program in programs if program.on_ask), None)
+
+    def tell(self, event: str, ask: OpenAsk) -> None:
+        hooked = self.hooked(ask)
+        name = hooked.name if hooked and hooked is not self.found else None
+        self.inside(e.MAIN).plan("notify", event, agent=name, arguments=ask.model_dump(mode="json"))
+
+
+@contextmanager
+def containing(draft: Draft, step: Step | None) -> Iterator[None]:
+    """What would stop the session stops only this step, if it is part of a map's item."""
+    try:
+        yield
+    except Stop as stop:
+        if step is None or not step.items or step.id not in draft.state.unfinished:
+            raise
+        give_up(draft, step, str(stop))
+
+
+def give_up(draft: Draft, step: Step, error: str) -> None:
+    draft.emit(e.GaveUp(step=step.id, error=clean(f"In {step.place}: {error}" if step.place else error)))

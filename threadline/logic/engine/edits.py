@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from threadline.errors import Refused, explain
-from threadline.journal import entries as e, tags
+from threadline.journal import changes, entries as e, tags
 from threadline.journal.records import Message
 from threadline.journal.values import same
-from threadline.logic.engine import fitting, migration, writes
-from threadline.logic.engine.draft import Draft, Stop, refusing
+from threadline.logic.engine import fitting, maps, migration, results, writes
+from threadline.logic.engine.draft import Code, Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
 from threadline.logic.programs import assigning, merging
 from threadline.logic.programs.hidden import Path
@@ -48,6 +48,11 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact:
         entries += fitting.assignments(draft, values | wanted, "edit", kept, {*new, *unchecked})
     else:
         entries += assigning.assign(shape, state.values, values | wanted, "edit", kept, new)
+    if state.maps:
+        after = changes.detached(state.values)
+        for change in (entry for entry in entries if isinstance(entry, e.Changed)):
+            changes.apply(after, change)
+        maps.check_edit(draft, after)
     entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
     if replaced := _replaced_writes(draft, values, given):
         entries.append(e.KeptWritesMerged(fields=replaced))
@@ -61,7 +66,7 @@ def _stranded_updates(draft: Draft, values: dict[str, Any], fields: Collection[s
         return replaced
     while True:
         try:
-            writes.merge(draft, values, [w for w in writes.of_round(draft) if w.field not in replaced])
+            writes.merge(draft, values, [w for w in results.of_round(draft) if w.field not in replaced])
         except Stranded as stranded:
             if stranded.is_replaced_by(fields):
                 replaced.append(stranded.field)
@@ -100,7 +105,7 @@ def _without_hidden(draft: Draft, given: dict[str, Any]) -> dict[str, Any]:
 def _unwritable_answers(draft: Draft, values: dict[str, Any], fields: Collection[str]) -> Iterator[str]:
     """An answer that was taken unchecked, or before a deploy, may not fit its field. An edit then replaces it."""
     shape = draft.graph.shape
-    for ask, value in draft.state.answers.values():
+    for ask, value in draft.frame.answered():
         write = writes.of_answer(draft, ask, value)
         try:
             if not shape.matches(write.model):
@@ -122,18 +127,21 @@ def input_changes(draft: Draft, given: dict[str, Any], exact: Any) -> list[e.Ent
         return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in unchecked.items()]
     with refusing(f'Session "{state.session}" can\'t take this input'):
         shape = draft.graph.shape
-        given = _without_hidden(draft, shape.named(given))
         if not state.values:
-            given = shape.simplest({}, given, exact)
-            return [
-                e.Migrated(fields=fitting.defined_fields(draft)),
-                *assigning.assign(shape, {}, given, "input", (), given),
-            ]
+            return first_input(draft, given, exact)
+        given = _without_hidden(draft, shape.named(given))
         fitting.fit(draft)
         unwritten = {name for name, paths in state.defaults.items() if (name,) in paths} - shape.reducers.keys()
         given = {name: value for name, value in given.items() if name not in unwritten or value != state.values[name]}
         given = shape.simplest(state.values, given, exact)
         return list(merging.merge(shape, state.values, [Write("input", given, _saved_keys(draft, given))]))
+
+
+def first_input(code: Code, given: dict[str, Any], exact: Any) -> list[e.Entry]:
+    shape = code.graph.shape
+    shape.check_known(given := shape.named(given))
+    given = shape.simplest({}, given, exact)
+    return [e.Migrated(fields=fitting.defined_fields(code)), *assigning.assign(shape, {}, given, "input", (), given)]
 
 
 def _saved_keys(draft: Draft, given: dict[str, Any]) -> list[Path]:

@@ -72,6 +72,7 @@ class StartPayload(Breakpoints, Typed):
 class DecisionPayload(Payload):
     ask: str
     reason: str | None = None
+    roles: list[str] = []
 
     @property
     def seal(self) -> str:
@@ -85,6 +86,12 @@ class ApprovePayload(DecisionPayload, Typed):
 
 class AnswerPayload(DecisionPayload, Typed):
     value: Any
+
+
+class NotifyPayload(Typed):
+    event: str
+    value: Any = None
+    message_id: str | None = None
 
 
 class EditPayload(Typed):
@@ -106,6 +113,8 @@ def signal_id(name: str, payload: Any, otherwise: str) -> str:
     if isinstance(payload, dict):
         if name in ("message", "start") and isinstance(payload.get("message_id"), str | int):
             return f"message:{payload['message_id']}"
+        if name == "notify" and isinstance(payload.get("message_id"), str | int):
+            return f"message:{payload.get('event')}:{payload['message_id']}"
         if isinstance(payload.get("id"), str) and payload["id"]:
             return str(payload["id"])
     return otherwise

@@ -1,10 +1,12 @@
 """What follows an attempt that ended with no result."""
 
-from threadline.journal import entries as e
+from typing import Any
+
+from threadline.journal import entries as e, tags
 from threadline.journal.records import Fault
 from threadline.journal.values import brief, fingerprint
 from threadline.logic.engine import approvals, window
-from threadline.logic.engine.draft import Draft
+from threadline.logic.engine.draft import Draft, give_up
 from threadline.logic.programs.options import Retry
 from threadline.logic.step import Step
 
@@ -20,19 +22,21 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
     elif fault == approvals.UNAPPROVED:
         approvals.ask(draft, step)
     elif fault.remedy == "deploy":
-        draft.emit(e.GaveUp(step=step.id, error=fault.message))
+        give_up(draft, step, fault.message)
     elif step.traits.calls_model:
         _recover_model(draft, step, fault)
     else:
         declared = draft.declaration(step)
         if not (step.idempotent and declared.idempotent):
             _ask_what_happened(draft, step, fault)
+        elif step.unsettled_call:
+            ask_about_call(draft, step)
         elif _retry(draft, step, fault, declared.retry):
             pass
         elif step.traits.calls_tool and fault.type != "worker_lost":
             draft.emit(e.Settled(step=step.id, cause="exhausted", value=f"Error: {fault.message}"))
         else:
-            _give_up(draft, step, f'Step "{step.name}"', fault)
+            _give_up(draft, step, f'{"The undo of step" if step.traits.undoes else "Step"} "{step.name}"', fault)
 
 
 def _recover_model(draft: Draft, step: Step, fault: Fault) -> None:
@@ -69,18 +73,47 @@ def _retry(draft: Draft, step: Step, fault: Fault, policy: Retry) -> bool:
 
 
 def _give_up(draft: Draft, step: Step, what: str, fault: Fault) -> None:
-    draft.emit(e.GaveUp(step=step.id, error=f"{what} failed: {brief(fault.message, 1000).rstrip('.')}."))
+    fail(draft, step, f"{what} failed: {brief(fault.message, 1000).rstrip('.')}.")
+
+
+def fail(draft: Draft, step: Step, error: str) -> None:
+    """A step has no attempt left. Its graph goes to its `on_error`, or it waits for `resume`."""
+    is_graph_step = step.traits.returns_update and not step.traits.undoes
+    if is_graph_step and (draft.state.frame(step.frame).aborted or draft.step_of(step).on_error):
+        draft.emit(e.Settled(step=step.id, cause="failed", value=error))
+    else:
+        give_up(draft, step, error)
 
 
 def _ask_what_happened(draft: Draft, step: Step, fault: Fault) -> None:
+    shown = step.arguments
+    if step.planned.map and isinstance(items := draft.state.maps[step.planned.map].items, list):
+        shown = {"item": tags.untagged(items[step.planned.index or 0])}
+    _ask(draft, step, step.name, shown, fault.message)
+
+
+def ask_about_call(draft: Draft, step: Step) -> None:
+    """Whatever is decided, the step then runs again, unless it is given up."""
+    call = step.unsettled_call
+    assert call
+    why = call.error or (step.fault.message if step.fault else "Its attempt was cut off")
+    _ask(draft, step, call.name, call.arguments, why, call.id)
+
+
+def _ask(
+    draft: Draft, step: Step, name: str, arguments: dict[str, Any] | None, why: str, call: str | None = None
+) -> None:
+    """Running a call again takes the approvers that running it did."""
     draft.ask(
         kind="unknown_outcome",
         cause="cut_off",
         step=step.id,
-        tool=step.name,
-        arguments=step.arguments,
+        call=call,
+        tool=name,
+        arguments=arguments,
+        approvers=draft.tool(step).approvers if step.traits.calls_tool and step.approved else None,
         question=(
-            f"{step.name} may or may not have taken effect ({brief(fault.message, 300).rstrip('.')}). "
+            f"{name} may or may not have taken effect ({brief(why, 300).rstrip('.')}). "
             "Approve to run it again, reject to give it up, or answer with its result."
         ),
     )

@@ -16,43 +16,43 @@ from threadline.logic.programs.spelling import Fields
 
 def fit(draft: Draft) -> None:
     """By the graph's migration, then by defaults, and then with the writes that waited for their fields."""
-    state, shape = draft.state, draft.graph.shape
-    if not draft.fitted or not shape.matches(state.fields):
+    frame, shape = draft.frame, draft.graph.shape
+    if frame.owner in draft.unfitted or not shape.matches(frame.fields):
         draft.emit_all(_fitting(draft)[0])
-        draft.fitted = True
-    if state.fields != shape.fields == defined_fields(draft):  # only the spelling is new
+        draft.unfitted.discard(frame.owner)
+    if frame.fields != shape.fields == defined_fields(draft):  # only the spelling is new
         draft.emit(e.Migrated(fields=shape.fields))
 
 
 def defined_fields(code: Code) -> Fields:
     """Today's fields, spelled as the session's definition spells them."""
-    definition, shape = code.state.definition, code.graph.shape
+    definition, shape = code.state.graph_definition(code.frame.graph), code.graph.shape
     return shape.short_fields if definition and definition.fields == shape.short_fields else shape.fields
 
 
 def fitted_values(code: Code) -> dict[str, Any]:
     """The values as `fit` will leave them. A step may be planned by one deploy, and run by the next."""
-    state = code.state
-    if code.graph.shape.matches(state.fields) and not state.kept_writes:
-        return dict(state.values)
+    frame = code.frame
+    if code.graph.shape.matches(frame.fields) and not frame.kept_writes:
+        return dict(frame.values)
     return _fitting(code)[1]
 
 
 def _fitting(code: Code) -> tuple[list[e.Entry], dict[str, Any]]:
     """The entries that fit the state, and the values after them."""
-    state, shape = code.state, code.graph.shape
+    frame, shape = code.frame, code.graph.shape
     entries: list[e.Entry] = []
-    values = changes.detached(state.values)
-    if not shape.matches(state.fields) or not _valid(code):
+    values = changes.detached(frame.values)
+    if not shape.matches(frame.fields) or not _valid(code):
         with user_code("The saved state can't be used"):
             given = migration.to_migrate(code, values)
             after = migration.migrated(code, given)
             kept = migration.to_keep(code, partial(migration.migrated, code), given, after, {})
             try:
-                if state.fields is None:  # an input that was taken unchecked, whose nested keys may be mistakes
+                if frame.fields is None:  # an input that was taken unchecked, whose nested keys may be mistakes
                     after = shape.simplest({}, shape.named(tags.untagged(after)), after)
                     kept = [path for path in kept if len(path) == 1 and path[0] in after]
-                made = assignments(code, after, "migration", kept, after if state.fields is None else ())
+                made = assignments(code, after, "migration", kept, after if frame.fields is None else ())
             except Misfit as misfit:
                 raise Misfit(f"{misfit}. Give the field a default, or the graph a `migrate` function") from None
         entries += [e.Migrated(fields=defined_fields(code)), *_applied(values, made)]
@@ -63,7 +63,7 @@ def assignments(
     code: Code, wanted: Mapping[str, Any], writer: str, kept: Collection[Path], given: Collection[str]
 ) -> list[e.Changed]:
     """Defaults that are filled in beside something hidden are marked: they may stand where a renamed key was."""
-    saved, holders = code.state.values, {path[0] for path in kept if len(path) > 1}
+    saved, holders = code.frame.values, {path[0] for path in kept if len(path) > 1}
     hides = any(len(path) == 1 for path in kept)
 
     def only_defaults(name: str) -> bool:
@@ -78,7 +78,7 @@ def assignments(
 def _valid(code: Code) -> bool:
     with user_code("Checking the saved state failed"):
         try:
-            code.graph.shape.parse(code.state.values)
+            code.graph.shape.parse(code.frame.values)
         except Misfit:
             return False
     return True

@@ -6,18 +6,13 @@ from threadline.journal import entries as e
 from threadline.journal.records import Difference
 from threadline.journal.values import fingerprint
 from threadline.logic.engine.draft import Draft
-from threadline.logic.state import State
 from threadline.logic.step import Read, Step
-
-
-def guards(state: State, step: Step) -> list[Step]:
-    return [other for other in state.steps.values() if other.planned.guards == step.id]
 
 
 def recheck(draft: Draft, step: Step) -> None:
     if step.planned.call_id is None:
         return
-    reads = guards(draft.state, step)
+    reads = draft.state.guards(step)
     if not reads:
         for read in draft.state.reads.values():
             if _expired(draft, step, read):
@@ -67,4 +62,5 @@ def _compare(draft: Draft, step: Step, reads: list[Step]) -> None:
             differences=list(shown.values()),
             question=f"What {', '.join(dict.fromkeys(changed))} returns has changed. Still run {step.name}?",
             within=tool.deadline,
+            approvers=tool.approvers,
         )

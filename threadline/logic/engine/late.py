@@ -1,7 +1,7 @@
 """A result that comes after its attempt was given up. It is always recorded, and settles a step that is still open."""
 
 from threadline.journal import entries as e
-from threadline.logic.engine import freshness
+from threadline.logic.engine import cancel
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 
@@ -27,7 +27,7 @@ def take(draft: Draft, end: e.Finished) -> None:
     state = draft.state
     step = state.unfinished.get(end.step)
     # Where it is about to run again, its next attempt finds the result in the store, and gives that.
-    waits = step is not None and not step.running and not freshness.guards(state, step)
+    waits = step is not None and not step.running and not step.question and not state.guards(step)
     # One that has failed its session may be meant to run on an edited state.
     settles = waits and is_usable(state, end) and not (step and step.gave_up and step.idempotent)
     entry = entry_for(state, end, settles)
@@ -37,7 +37,7 @@ def take(draft: Draft, end: e.Finished) -> None:
     if step and settles:
         if step.ask:
             draft.emit(e.Decided(ask=step.ask, verdict="withdraw", reason=f"{step.name} has returned after all."))
-        draft.emit(end)
+        cancel.end_attempt(draft, end)
 
 
 def is_needed(draft: Draft, entry: e.Late) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from threadline.errors import Refused
-from threadline.journal.entries import LimitsRaised
+from threadline.journal.entries import MAIN, LimitsRaised
 from threadline.journal.records import OpenAsk
 from threadline.logic.engine.draft import Draft
 
@@ -14,7 +14,7 @@ GRAPH_STEPS = 1000
 def allow(draft: Draft, steps: int, max_steps: int) -> bool:
     """Whether another step may be planned, after `steps` of them. If not, an ask is open."""
     state, declared = draft.state, draft.program.limits
-    if any(ask.cause == "limit" for ask in state.asks.values()):
+    if state.waits.causes["limit"]:
         return False
     gauges: dict[str, tuple[float | None, float | None]] = {
         "steps": (steps, max_steps),
@@ -34,7 +34,7 @@ def allow(draft: Draft, steps: int, max_steps: int) -> bool:
             "Approve to go on without that limit, or reject to cancel."
         )
         details = {"limit": name, "used": used, "allowed": limit, "more": own}
-        draft.ask(kind="question", cause="limit", question=question, arguments=details)
+        draft.inside(MAIN).ask(kind="question", cause="limit", question=question, arguments=details)
         return False
     return True
 

@@ -25,11 +25,15 @@ def check(state: State) -> None:
 def _in_use(state: State) -> Iterator[tuple[str, Any]]:
     for step in state.steps.values():
         yield f'the step "{step.name}"', (step.arguments, step.result)
-    for name, value in state.values.items():
-        yield f'the field "{name}"', value
+    for frame in (state, *state.frames.values(), *(undo.frame for undo in state.undos.values())):
+        for name, value in frame.values.items():
+            yield f'the field "{name}"', value
+        yield "an answer", [value for _, value in frame.answered()]
+    for id, fan in state.maps.items():
+        results = [result.frame.values if result.frame else result.value for result in fan.results.values()]
+        yield f'the map "{state.steps[id].name}"', (fan.items, results)
     for thread in state.threads.values():
         yield "the conversation", thread.visible()
     yield "a queued message", list(state.queue)
-    yield "an answer", [value for _, value in state.answers.values()]
     if any(step.approved for step in state.unfinished.values()):
         yield "a read that is due to run again", [read.arguments for read in state.reads.values()]

@@ -72,14 +72,14 @@ def to_migrate(code: Code, values: Values) -> Values:
         targets = dependants(code, values, name) & written
         return any(target not in dependants(code, values, target) for target in targets)
 
-    hidden_ones = code.state.written_since_hidden.items() if code.graph.migrate else ()
+    hidden_ones = code.frame.written_since_hidden.items() if code.graph.migrate else ()
     stale = {name for name, written in hidden_ones if name not in code.graph.shape.fields and is_stale(name, written)}
     return {name: value for name, value in values.items() if name not in stale}
 
 
 def _without_defaults(code: Code, values: Values) -> Values:
     """A rollback fills in a renamed field's default, which must not replace the real value."""
-    shape, filled = code.graph.shape, [path for paths in code.state.defaults.values() for path in paths]
+    shape, filled = code.graph.shape, [path for paths in code.frame.defaults.values() for path in paths]
     if not (filled and code.graph.migrate):
         return values
     lacking = shape.hidden_keys(values)

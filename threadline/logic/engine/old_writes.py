@@ -278,7 +278,7 @@ class Carrier:
 
 def _snapshot(code: Code, model: Fields | None, names: Collection[str]) -> Snapshot:
     """The state as that model left it. Failing that, the latest that has these fields as the model spells them."""
-    latest_first = [code.state.snapshot(), *reversed(code.state.snapshots)]
+    latest_first = [code.frame.snapshot(), *reversed(code.frame.snapshots)]
     found = [s for s in latest_first if all(name in s.values for name in names)]
     if model is None:  # they were kept aside, so the model of that time lacked them
         found = [s for s in found if not any(name in (s.fields or ()) for name in names)]

@@ -10,7 +10,8 @@ from functools import cached_property
 from itertools import pairwise
 
 from threadline.journal import entries as e
-from threadline.logic.engine.draft import Code
+from threadline.journal.kinds import TRAITS
+from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.programs.graph import GraphStep
 from threadline.logic.step import Step
 
@@ -19,10 +20,14 @@ _DICT_OR_NONE = ("BUILD_MAP", "BUILD_CONST_KEY_MAP", "DICT_UPDATE", "LOAD_CONST"
 
 
 def route(code: Code, finished: Sequence[Step]) -> e.Routed:
-    steps, arrivals = code.graph.steps, {name: list(arrived) for name, arrived in code.state.joins.items()}
+    steps, arrivals = code.graph.steps, {name: list(arrived) for name, arrived in code.frame.joins.items()}
     jumps: list[tuple[str, str]] = []
     for step in finished:
         goto = step.result.goto if isinstance(step.result, e.Finished) else None
+        if isinstance(step.result, e.Settled) and step.result.cause == "failed":
+            if (handler := code.graph_step(step.name).on_error) is None:
+                raise Stop(f'Step "{step.name}" has failed, and no longer has the `on_error` that was to follow.')
+            goto = [handler]
         if goto == []:
             return e.Routed()
         if goto == [e.BRANCH_END]:
@@ -73,7 +78,7 @@ class _Paths:
         self.steps, self.order = steps, _in_order(steps)
         self._sources = {name: set(step.after) for name, step in steps.items()}
         for name, step in steps.items():
-            for target in step.goes_to:
+            for target in step.leads_to:
                 self._sources[target].add(name)
 
     def to_anywhere(self) -> set[str]:
@@ -94,7 +99,7 @@ class _Paths:
     @cached_property
     def _turns(self) -> dict[str, set[str]]:
         """For each step, those that it goes back to, closing a loop."""
-        return {name: {to for to in step.goes_to if self.turns_back(name, to)} for name, step in self.steps.items()}
+        return {name: {to for to in step.leads_to if self.turns_back(name, to)} for name, step in self.steps.items()}
 
     def _leading_to(self, names: list[str], without: Mapping[str, set[str]] = {}) -> set[str]:
         """These steps, and all from which one can be reached. `without` has the edges to leave out, by source."""
@@ -123,7 +128,7 @@ def _in_order(steps: Mapping[str, GraphStep]) -> list[str]:
 
 def _may_go_anywhere(step: GraphStep) -> bool:
     """`goes_to` is optional, and a Goto can come from any call. So only `return {...}` and None rule one out."""
-    if step.goes_to or step.agent:
+    if step.goes_to or TRAITS[step.kind].holds_steps:
         return False
     code = getattr(step.function, "__code__", None)
     return code is None or any(

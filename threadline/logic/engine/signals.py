@@ -9,7 +9,7 @@ from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
 from threadline.journal.values import brief, clean
-from threadline.logic.engine import asks, cancel, edits, facts
+from threadline.logic.engine import asks, cancel, edits, events, facts
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 
@@ -19,7 +19,8 @@ Stamp = dict[str, Any]  # the fields of `Signalled`
 def take(draft: Draft, signal: facts.Signal) -> str | None:
     """Returns the reason for a refusal that is for its sender to read, and not for the journal."""
     stamp: Stamp = {"signal": signal.id, "by": signal.sender, "sent_at": signal.at}
-    draft.fitted = False
+    if signal.name not in ("approve", "reject", "answer", "notify"):  # which may be for one item of thousands
+        draft.unfitted.add(e.MAIN)
     try:
         if signal.lost:
             raise Refused(f"Part of the {brief(signal.name)} signal is gone: {signal.lost} Send it again.")
@@ -53,7 +54,7 @@ def parse(signal: facts.Signal) -> facts.Payload:
 def check(state: State, name: str) -> None:
     """Raise Refused if a session in this state can't take the signal. The client does this before sending."""
     session, said = state.session, f'Session "{state.session}"'
-    at_work = state.active or bool(state.asks)
+    at_work = state.active or bool(state.waits)
     if name == "message" and state.kind == "graph":
         raise Refused(f"{said} runs a graph, which takes no messages. Use: threadline start {session} {state.program}")
     if name == "start" and state.kind == "agent":
@@ -65,9 +66,12 @@ def check(state: State, name: str) -> None:
         raise Refused(f"{said} can't be edited while a step runs ({running}). Wait until it rests, or cancel it.")
     if name == "cancel" and not (at_work or state.queue or state.error):
         raise Refused(f"{said} has nothing to cancel.")
+    if name == "cancel" and state.aborted:
+        way = f"Fix the one that failed, then: threadline resume {session}" if state.error else "Wait until it rests."
+        raise Refused(f"{said} is being cancelled already, and its undos have to run first. {way}")
     if name == "resume" and not (state.error or state.status == "running" or _pauses(state) or _unanswered(state)):
         if state.asks:
-            raise Refused(f"{said} waits for a decision on {', '.join(state.asks)}. See: threadline show {session}")
+            raise Refused(f"{said} waits for a decision on {asks.listed(state)}. See: threadline show {session}")
         raise Refused(f"{said} is {state.status}, and has nothing to resume.")
 
 
@@ -83,7 +87,7 @@ def _unanswered(state: State) -> bool:
 def _breakpoints(draft: Draft, payload: facts.Breakpoints) -> e.BreakpointsSet:
     """Those that the payload names, and no others."""
     if (definition := draft.state.definition) is not None:
-        known = [step.name for step in definition.steps]
+        known = [step.name for graph in (definition, *definition.graphs) for step in graph.steps]
         for agent in (definition, *definition.agents):
             known += ["model", *(tool.name for tool in agent.tools)] if agent.kind == "agent" else []
         if unknown := [name for name in payload.pause_before + payload.pause_after if name not in known]:
@@ -137,7 +141,12 @@ def _answer(draft: Draft, payload: facts.AnswerPayload, stamp: Stamp) -> None:
 
 
 def _decide(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp, **fields: Any) -> None:
-    asks.decide(draft, e.Decided(ask=payload.ask, reason=payload.reason, **fields, **stamp), payload)
+    decision = e.Decided(ask=payload.ask, reason=payload.reason, roles=payload.roles, **fields, **stamp)
+    asks.decide(draft, decision, payload)
+
+
+def _notify(draft: Draft, payload: facts.NotifyPayload, stamp: Stamp) -> None:
+    events.notify(draft, e.Notified(event=payload.event, value=payload.value, exact=payload.exact, **stamp))
 
 
 def _edit(draft: Draft, payload: facts.EditPayload, stamp: Stamp) -> None:
@@ -177,6 +186,7 @@ SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None
     "approve": (facts.ApprovePayload, _approve),
     "reject": (facts.DecisionPayload, _reject),
     "answer": (facts.AnswerPayload, _answer),
+    "notify": (facts.NotifyPayload, _notify),
     "edit": (facts.EditPayload, _edit),
     "fork": (facts.ForkPayload, _fork),
     "resume": (facts.Breakpoints, _resume),

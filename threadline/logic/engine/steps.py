@@ -2,11 +2,9 @@
 
 from threadline.errors import explain
 from threadline.journal import entries as e
-from threadline.journal.records import Message
 from threadline.journal.values import clean
-from threadline.logic.engine import approvals, faults, freshness, window
+from threadline.logic.engine import approvals, faults, freshness, inner, pauses, window
 from threadline.logic.engine.draft import Draft, user_code
-from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.programs.places import place_of
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -19,10 +17,18 @@ def prepare(draft: Draft, step: Step) -> None:
     state = draft.state
     if step.fault:
         faults.recover(draft, step, step.fault)
-    if not _idle(step) or step.traits.background or step.planned.guards or step.id in state.threads:
+    if not _idle(step) or step.traits.background:
+        return
+    if step.question:
+        pauses.open_for_result(draft, step)
+        return
+    if step.unsettled_call:
+        faults.ask_about_call(draft, step)
+        return
+    if step.planned.guards:
         return
     fresh = not step.attempts and not step.approved
-    if fresh and step.name in state.breakpoints.before and not step.released:
+    if fresh and step.name in state.breakpoints.before and step.takes_breakpoints and not step.released:
         draft.ask(kind="question", cause="breakpoint", step=step.id, question=f"Paused before {step.name}.")
     elif step.traits.replies:
         window.fit(draft, step)
@@ -30,25 +36,25 @@ def prepare(draft: Draft, step: Step) -> None:
         _screen(draft, step)
     elif step.approved and not step.rechecked:
         freshness.recheck(draft, step)
-    if step.traits.opens_thread and ready(state, step):
-        _open_thread(draft, step)
+    if step.traits.holds_steps and ready(state, step):
+        inner.open(draft, step)
 
 
 def _idle(step: Step) -> bool:
-    return not (step.result or step.running or step.ask or step.fault or step.gave_up)
+    return not (step.result or step.running or step.ask or step.fault or step.gave_up or step.opened)
 
 
 def ready(state: State, step: Step) -> bool:
     """Whether nothing but time keeps a prepared step from starting."""
-    if not _idle(step) or step.id in state.threads:
+    if not _idle(step) or step.question or (step.calls and step.unsettled_call):
         return False
     if step.traits.background:
         return True
-    if state.error or state.pause_after or any(ask.cause == "breakpoint" for ask in state.asks.values()):
+    if state.halted or state.pause_after or state.waits.causes["breakpoint"] or state.waits.causes["changed"]:
         return False
     if step.traits.replies:
         return not state.summary_step(step.planned.thread or e.MAIN)
-    return step.rechecked or not step.approved or not freshness.guards(state, step)
+    return step.rechecked or not step.approved or not state.guards(step)
 
 
 def _screen(draft: Draft, step: Step) -> None:
@@ -71,20 +77,6 @@ def _screen(draft: Draft, step: Step) -> None:
 
 def _invalid(draft: Draft, step: Step, problem: str) -> None:
     draft.emit(e.Settled(step=step.id, cause="invalid", value=clean(f"Error: {problem}")))
-
-
-def _open_thread(draft: Draft, step: Step) -> None:
-    if step.planned.call_id is not None:
-        agent, prompt = draft.tool(step).agent, draft.arguments(step)["request"]
-    else:
-        declared = draft.graph_step(step.name)
-        with user_code(f'The prompt for step "{step.name}" failed'):
-            agent, prompt = declared.agent, declared.function(draft.graph.shape.state(fitted_values(draft)))
-    with user_code(f'Step "{step.name}" can\'t start its agent'):
-        if agent is None:
-            raise TypeError("it is no longer an agent")
-        message = Message(role="user", content=clean(str(prompt)))
-    draft.emit(e.ThreadOpened(step=step.id, agent=agent.name, message=message))
 
 
 def launch(draft: Draft, step: Step) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from threadline.journal import changes, entries as e
 from threadline.journal.records import OpenAsk
-from threadline.logic.engine.draft import Code, Stop
+from threadline.logic.engine.draft import Code
 from threadline.logic.engine.migration import Values
 from threadline.logic.engine.old_writes import Carrier
 from threadline.logic.programs import merging
@@ -14,32 +14,19 @@ from threadline.logic.programs.shape import Write
 from threadline.logic.snapshots import Pending
 
 
-def of_round(code: Code) -> list[Pending]:
-    """Call this once every step of the round has its result."""
-    shape, pending = code.graph.shape, []
-    for step in (code.state.steps[id] for id in code.state.round):
-        assert step.result is not None
-        if step.traits.opens_thread:
-            if (into := code.graph_step(step.name).into) is None:
-                raise Stop(f'Step "{step.name}" was an agent when it ran, and is not one now.')
-            pending.append(Pending(step.name, into, shape.as_update(into, step.result.value), shape.fields))
-        else:
-            pending += step.writes()
-    return pending
-
-
 def of_answer(code: Code, ask: OpenAsk, value: Any) -> Pending:
-    model = code.state.ask_fields.get(ask.id) or code.graph.shape.fields
+    wait = code.state.waits.open.get(ask.id) or code.frame.pause(ask.id)
+    model = (wait and wait.fields) or code.graph.shape.fields
     return Pending(ask.tool or "answer", ask.into or "", value, model, ask.id)
 
 
 def of_kept(code: Code) -> list[Pending]:
-    return [Pending(write.writer, write.field, write.value, None, write.ask) for write in code.state.kept_writes]
+    return [Pending(write.writer, write.field, write.value, None, write.ask) for write in code.frame.kept_writes]
 
 
 def entries(code: Code, pending: Sequence[Pending]) -> list[e.Entry]:
     """Those that merge the writes into the state, or keep them aside."""
-    made, kept = merge(code, code.state.values, pending)
+    made, kept = merge(code, code.frame.values, pending)
     return [*made, *(e.WriteKept(field=w.field, value=w.value, writer=w.writer, ask=w.ask) for w in kept)]
 
 

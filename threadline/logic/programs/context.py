@@ -1,13 +1,13 @@
 """What a tool, a step or an instructions function can reach while it runs."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol, TypeVar, overload
 
 from pydantic import BaseModel
 
-from threadline.journal.records import Record
+from threadline.journal.records import AskDecision, Failure, Record
 from threadline.logic.programs.options import Duration, Model
 
 T = TypeVar("T")
@@ -70,6 +70,10 @@ class Services(Protocol):
         output: type[BaseModel] | None,
     ) -> Any: ...
 
+    async def once(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], idempotent: bool
+    ) -> Any: ...
+
     def wait(self, awaitable: Awaitable[T]) -> T: ...
 
 
@@ -80,6 +84,8 @@ class Context:
     attempt: int
     context: Mapping[str, Any]  # what the sender attached to the session, which the model can't set
     _services: Services = field(repr=False)
+    decisions: Sequence[AskDecision] = ()  # on this call, or on the asks of this run of its graph and those around it
+    failure: Failure | None = None  # the latest in this run of its graph that led to an `on_error` step
 
     @property
     def memory(self) -> Memory:
@@ -112,6 +118,22 @@ class Context:
     ) -> Any:
         """Ask a model once. If the step is retried, the same call gets the recorded reply."""
         return await self._services.llm(prompt, model, instructions, images, output)
+
+    async def once(
+        self,
+        name: str,
+        function: Callable[..., Awaitable[T] | T],
+        /,
+        *args: Any,
+        idempotent: bool = False,
+        **kwargs: Any,
+    ) -> T:
+        """Call a function, and record its result. If the step is retried, the same name and arguments get that result.
+
+        A call that began and has no result opens an `unknown_outcome` ask, unless it is idempotent.
+        """
+        result: T = await self._services.once(name, function, args, kwargs, idempotent)
+        return result
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         """In a function that isn't async, what `await` does: `ctx.wait(ctx.memory.get(...))`."""

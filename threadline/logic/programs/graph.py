@@ -2,57 +2,31 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Final, Generic, Never, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Never, TypeVar
 
 from threadline.errors import DefinitionError
+from threadline.journal.kinds import StepKind
 from threadline.journal.records import Definition, StepSpec
 from threadline.logic.programs import functions
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.options import Duration, Hook, Limits, Retry, as_retry, check_name, seconds
 from threadline.logic.programs.places import check_queue
 from threadline.logic.programs.program import Invariant, Program
+from threadline.logic.programs.returns import NO_DEFAULT as NO_DEFAULT, Ask as Ask, Goto as Goto, StepRef as StepRef
 from threadline.logic.programs.shape import Shape
+from threadline.logic.programs.tool import Tool
 from threadline.logic.typed import states
 
 S = TypeVar("S")
 F = TypeVar("F", bound=Callable[..., Any])
-StepRef = str | Callable[..., Any]  # a step's function, or its name
 Migration = Callable[[dict[str, Any]], Mapping[str, Any] | None]
-
-NO_DEFAULT: Final[Any] = object()
-
-
-@dataclass(frozen=True)
-class Goto:
-    """Run these steps next, instead of those that come `after` this one.
-
-    `Goto([])` ends this branch, and `Goto(None)` the whole graph.
-    """
-
-    step: StepRef | Sequence[StepRef] | None
-    update: Mapping[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Ask:
-    """Pause for a person. The answer is written to the field `into`, and the step doesn't run again.
-
-    At the deadline the answer is `default`. With no default, the run is cancelled.
-    """
-
-    question: str
-    into: str | None = None
-    _: KW_ONLY
-    update: Mapping[str, Any] | None = None
-    deadline: Duration | None = None
-    default: Any = NO_DEFAULT
 
 
 @dataclass(frozen=True)
 class GraphStep:
     name: str
-    function: Callable[..., Any]  # for an agent, the function that writes its prompt
+    function: Callable[..., Any]  # for an agent or a graph, the one that gives its prompt or input
     after: list[str]
     goes_to: list[str]
     start: bool
@@ -63,6 +37,24 @@ class GraphStep:
     agent: Agent | None = None
     into: str | None = None
     task_queue: str | None = None
+    graph: "Graph[Any] | None" = None
+    over: Callable[[Any], Any] | None = None  # for a map
+    concurrency: int = 1
+    undo: "GraphStep | None" = None
+    on_error: str | None = None
+
+    @property
+    def kind(self) -> StepKind:
+        return "map" if self.over else "agent" if self.agent else "subgraph" if self.graph else "graph"
+
+    @property
+    def item_kind(self) -> StepKind:
+        return "agent" if self.agent else "subgraph" if self.graph else "item"
+
+    @property
+    def leads_to(self) -> list[str]:
+        """Besides the steps that come after it."""
+        return [*self.goes_to, *filter(None, [self.on_error])]
 
 
 class Graph(Program, Generic[S]):
@@ -95,6 +87,7 @@ class Graph(Program, Generic[S]):
         self.shape = Shape(state)
         self.migrate = migrate
         self.steps: dict[str, GraphStep] = {}
+        self._implied_starts: list[str] = []
 
     def step(
         self,
@@ -107,13 +100,19 @@ class Graph(Program, Generic[S]):
         retry: Retry | int = 3,
         timeout: Duration = 600.0,
         task_queue: str | None = None,
+        undo: Callable[..., Any] | None = None,
+        on_error: StepRef | None = None,
     ) -> Callable[[F], F]:
-        """Add a function of `(state)` or `(state, ctx)` that returns a dict, a `Goto`, an `Ask` or None.
+        """Add a function of `(state)` or `(state, ctx)`.
+
+        It returns a dict, None, a `Goto`, an `Ask`, a `Wait`, a `Sleep` or an `Abort`.
 
         after: the step that this one follows. A list joins. With none, the graph starts here.
         goes_to: all the steps that it may `Goto`, for joins, the checks and the diagram.
         start: False for a step with no `after` that only a `Goto` reaches.
         task_queue: run it on that queue's workers, which need this graph too.
+        undo: a function like a step's, which runs if the step has finished and the run is then cancelled or aborted.
+        on_error: the step to go to when its attempts are used up, instead of failing the session.
         """
 
         if misplaced:
@@ -121,26 +120,39 @@ class Graph(Program, Generic[S]):
 
         def add(function: F) -> F:
             named = check_name("a step", name or functions.name_of(function))
-            if functions.yields(function):
-                raise DefinitionError(f'Step "{named}" is a generator. It must return its update.')
-            follows = self.names(after)
-            self._add(
-                GraphStep(
-                    name=named,
-                    function=function,
-                    after=follows,
-                    goes_to=self.names(goes_to),
-                    start=not follows if start is None else start,
-                    takes_context=_takes_context(named, function),
-                    idempotent=idempotent,
-                    retry=as_retry(retry),
-                    timeout=seconds("timeout", timeout),
-                    task_queue=check_queue(task_queue),
-                )
-            )
+            step = self._function_step(named, function, idempotent, retry, timeout, task_queue)
+            if undo is not None:
+                if not callable(undo):
+                    raise DefinitionError(f'`undo` of step "{named}" must be a function, not {undo!r}.')
+                patient = replace(step.retry, attempts=max(step.retry.attempts, Retry.attempts))
+                back = self._function_step(functions.name_of(undo), undo, True, patient, timeout, task_queue)
+                step = replace(step, undo=back)
+            handler = None if on_error is None else self.names([on_error])[0]
+            self._add(replace(step, goes_to=self.names(goes_to), on_error=handler), after, start)
             return function
 
         return add
+
+    @staticmethod
+    def _function_step(
+        name: str,
+        function: Callable[..., Any],
+        idempotent: bool,
+        retry: Retry | int,
+        timeout: Duration,
+        task_queue: str | None,
+        first: str = "state",
+    ) -> GraphStep:
+        if functions.yields(function):
+            raise DefinitionError(f'Step "{name}" is a generator. It must return its update.')
+        return GraphStep(
+            *(name, function, [], [], False),
+            takes_context=_takes_context(name, function, first),
+            idempotent=idempotent,
+            retry=as_retry(retry),
+            timeout=seconds("timeout", timeout),
+            task_queue=check_queue(task_queue),
+        )
 
     def agent(
         self,
@@ -155,16 +167,92 @@ class Graph(Program, Generic[S]):
         """Add an agent as a step, and return the step's name. Its answer is written to the field `into`."""
         if into not in self.shape.fields:
             raise DefinitionError(f'Agent "{agent.name}" writes to "{into}", which graph "{self.name}" lacks.')
-        named, follows = check_name("a step", name or agent.name), self.names(after)
-        starts = not follows if start is None else start
-        self._add(GraphStep(named, prompt, follows, [], starts, agent=agent, into=into))
-        return named
+        named = check_name("a step", name or agent.name)
+        return self._add(GraphStep(named, prompt, [], [], False, agent=agent, into=into), after, start)
 
-    def _add(self, step: GraphStep) -> None:
+    def subgraph(
+        self,
+        graph: "Graph[Any]",
+        *,
+        input: Callable[[S], Any],
+        into: str | None = None,
+        after: StepRef | Sequence[StepRef] = (),
+        start: bool | None = None,
+        name: str | None = None,
+    ) -> str:
+        """Add a graph as a step, and return the step's name. Its last state is written to the field `into`.
+
+        input: a function of this graph's state, which gives a dict or an instance of that graph's.
+        """
+        if not isinstance(graph, Graph):
+            raise DefinitionError(f"{self.name}.subgraph takes a Graph, not {graph!r}.")
+        named = check_name("a step", name or graph.name)
+        step = GraphStep(named, _plain_function(named, "input", input), [], [], False, graph=graph, into=into)
+        return self._add(step, after, start)
+
+    def map(
+        self,
+        each: "Callable[..., Any] | Agent | Graph[Any]",
+        *,
+        over: Callable[[S], Sequence[Any]],
+        into: str | None = None,
+        concurrency: int = 20,
+        input: Callable[[Any], Any] | None = None,
+        after: StepRef | Sequence[StepRef] = (),
+        start: bool | None = None,
+        name: str | None = None,
+        idempotent: bool = True,
+        retry: Retry | int = 3,
+        timeout: Duration = 600.0,
+        task_queue: str | None = None,
+    ) -> str:
+        """Add a step that runs something for each item of a list, and return the step's name.
+
+        each: a function of `(item)` or `(item, ctx)`, an agent or a graph.
+        over: a function of the state that gives the list.
+        into: the field for the results, in the items' order. A graph's result is its last state.
+        concurrency: how many items are at work at once. One that waits or has failed doesn't count.
+        input: a function of an item that gives the agent's prompt or the graph's input. Default: the item.
+        idempotent, retry, timeout, task_queue: for a function, as in `step`.
+        """
+        if isinstance(each, Tool) or not (callable(each) or isinstance(each, Agent | Graph)):
+            raise DefinitionError(f"{self.name}.map takes a function, an Agent or a Graph, not {each!r:.80}.")
+        named = check_name("a step", name or (each.name if isinstance(each, Program) else functions.name_of(each)))
+        if type(concurrency) is not int or concurrency < 1:
+            raise DefinitionError(f'`concurrency` of map "{named}" must be a whole number, at least 1.')
+        if not isinstance(each, Agent | Graph):
+            if input is not None:
+                raise DefinitionError(f'Map "{named}" runs a function, which gets the item itself. Take out `input`.')
+            step = self._function_step(named, each, idempotent, retry, timeout, task_queue, "item")
+        elif (idempotent, retry, timeout, task_queue) != (True, 3, 600.0, None):
+            raise DefinitionError(f'Map "{named}" takes no options of a step. Give them to the parts of "{each.name}".')
+        else:
+            step = GraphStep(named, _plain_function(named, "input", input or _itself), [], [], False)
+            step = replace(step, agent=each) if isinstance(each, Agent) else replace(step, graph=each)
+        step = replace(step, over=_plain_function(named, "over", over), into=into, concurrency=concurrency)
+        return self._add(step, after, start)
+
+    def _add(self, step: GraphStep, after: StepRef | Sequence[StepRef], start: bool | None) -> str:
         if step.name in self.steps:
             raise DefinitionError(f'Graph "{self.name}" has two steps named "{step.name}". Give one a `name`.')
-        self.steps[step.name] = step
+        if step.into is not None and step.into not in self.shape.fields:
+            raise DefinitionError(f'Step "{step.name}" writes to "{step.into}", which graph "{self.name}" lacks.')
+        follows = self.names(after)
+        self.steps[step.name] = replace(step, after=follows, start=bool(start))
+        self._implied_starts += [step.name] * (start is None and not follows)
+        self._find_starts()
         self.changed()
+        return step.name
+
+    def _find_starts(self) -> None:
+        """A step with no `after` is a start, unless it is there for an `on_error` and the graph has another."""
+        handlers = {step.on_error for step in self.steps.values()}
+        others = any(step.start for name, step in self.steps.items() if name not in self._implied_starts)
+        starts = [name for name in self._implied_starts if name not in handlers]
+        for name in self._implied_starts:
+            is_start = name in starts if starts or others else name == self._implied_starts[0]
+            if self.steps[name].start != is_start:
+                self.steps[name] = replace(self.steps[name], start=is_start)
 
     def names(self, steps: StepRef | Sequence[StepRef]) -> list[str]:
         """A name may be of a step that is declared later. A function must be a step already."""
@@ -181,10 +269,9 @@ class Graph(Program, Generic[S]):
     def followers(self, name: str) -> list[GraphStep]:
         return [step for step in self.steps.values() if name in step.after]
 
-    def check(self) -> None:
-        super().check()
+    def _check(self) -> None:
         for step in self.steps.values():
-            if unknown := [name for name in (*step.after, *step.goes_to) if name not in self.steps]:
+            if unknown := [name for name in (*step.after, *step.leads_to) if name not in self.steps]:
                 raise DefinitionError(
                     f'Step "{step.name}" of graph "{self.name}" names "{unknown[0]}", which is not a step. '
                     f"The steps are: {', '.join(self.steps)}."
@@ -196,15 +283,15 @@ class Graph(Program, Generic[S]):
         while waiting:
             if (step := waiting.pop()).name not in reached:
                 reached.add(step.name)
-                waiting += [*self.followers(step.name), *(self.steps[name] for name in step.goes_to)]
+                waiting += [*self.followers(step.name), *(self.steps[name] for name in step.leads_to)]
         if lost := [name for name in self.steps if name not in reached]:
             raise DefinitionError(
                 f'Nothing leads to step "{lost[0]}" of graph "{self.name}". '
                 "Put it `after` a step that runs, or list it in that step's `goes_to`."
             )
 
-    def _uses(self) -> Iterator[Agent]:
-        return (step.agent for step in self.steps.values() if step.agent)
+    def _uses(self) -> Iterator[Program]:
+        return filter(None, (step.agent or step.graph for step in self.steps.values()))
 
     def _describe(self, short: bool) -> Definition:
         steps = [
@@ -215,6 +302,10 @@ class Graph(Program, Generic[S]):
                 start=step.start,
                 idempotent=step.idempotent,
                 agent=step.agent.name if step.agent else None,
+                graph=step.graph.name if step.graph else None,
+                maps=step.over is not None,
+                undo=step.undo.name if step.undo else None,
+                on_error=step.on_error,
             )
             for step in self.steps.values()
         ]
@@ -222,7 +313,18 @@ class Graph(Program, Generic[S]):
         return Definition(name=self.name, kind="graph", steps=steps, fields=fields)
 
 
-def _takes_context(name: str, function: Callable[..., Any]) -> bool:
+def _itself(item: Any) -> Any:
+    return item
+
+
+def _plain_function(step: str, option: str, function: F) -> F:
+    """These run while the session decides what is next, so they can't wait for anything."""
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise DefinitionError(f'`{option}` of step "{step}" must be a function, and not async, as in lambda s: s.rows.')
+    return function
+
+
+def _takes_context(name: str, function: Callable[..., Any], first: str) -> bool:
     extra = functions.open_parameters(function)[1:2]
     wants = bool(extra) and (
         extra[0].default is extra[0].empty or extra[0].name == "ctx" or "Context" in str(extra[0].annotation)
@@ -230,5 +332,5 @@ def _takes_context(name: str, function: Callable[..., Any]) -> bool:
     try:
         inspect.signature(function).bind(*[None] * (1 + wants))
     except TypeError:
-        raise DefinitionError(f'Step "{name}" must take (state) or (state, ctx).') from None
+        raise DefinitionError(f'Step "{name}" must take ({first}) or ({first}, ctx).') from None
     return wants

@@ -3,13 +3,13 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
 from threadline.errors import DefinitionError
-from threadline.journal.records import Api, OpenAsk
+from threadline.journal.records import Api, Approvers, OpenAsk
 
 Duration = timedelta | float  # a number is seconds
 
@@ -68,6 +68,46 @@ class Limits:
         for name, value in vars(self).items():
             if value is not None and not value > 0:
                 raise DefinitionError(f"The limit on {name} must be above zero, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """Who must approve a tool's call or an `Ask`. Approvers are distinct, and one rejection rejects.
+
+    when: for a tool, a function of the validated arguments. Where it gives false, the call needs no approval.
+    roles: each approver needs one of them.
+    escalate_after, escalate_to: if it is still open then, `on_ask` is told, and these roles may approve too.
+    """
+
+    when: Callable[[dict[str, Any]], object] | None = None
+    count: int = 1
+    roles: Sequence[str] = ()
+    escalate_after: Duration | None = None
+    escalate_to: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if type(self.count) is not int or not 1 <= self.count <= 100:
+            raise DefinitionError(f"An Approval's `count` must be a whole number from 1 to 100, not {self.count!r}.")
+        if self.when is not None and (not callable(self.when) or inspect.iscoroutinefunction(self.when)):
+            raise DefinitionError("An Approval's `when` must be a function of the arguments, and not async.")
+        if self.approvers.escalate_to and self.escalate_after is None:
+            raise DefinitionError("An Approval with `escalate_to` needs `escalate_after`.")
+
+    @property
+    def approvers(self) -> Approvers:
+        return Approvers(
+            count=self.count,
+            roles=names("An Approval's `roles`", self.roles),
+            escalate_after=optional_seconds("escalate_after", self.escalate_after),
+            escalate_to=names("An Approval's `escalate_to`", self.escalate_to),
+        )
+
+
+def names(what: str, given: object) -> list[str]:
+    listed = [given] if isinstance(given, str) else sorted(given, key=str) if isinstance(given, Set) else given
+    if not isinstance(listed, Sequence) or not all(isinstance(name, str) and name.strip() for name in listed):
+        raise DefinitionError(f"{what} must be a list of names, not {given!r}.")
+    return list(dict.fromkeys(listed))
 
 
 @dataclass(frozen=True)
@@ -146,7 +186,7 @@ def as_model(model: Model | str) -> Model:
 class Notice:
     """What an `on_ask` hook is given."""
 
-    event: Literal["opened", "deadline_near"]
+    event: Literal["opened", "deadline_near", "escalated"]
     session_id: str
     program: str
     ask: OpenAsk

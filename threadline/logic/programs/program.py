@@ -12,6 +12,8 @@ from threadline.logic.programs.options import Duration, Hook, Limits, check_name
 
 Invariant = Callable[[Any], object]
 
+MAX_DEPTH = 32  # of graphs inside graphs
+
 
 class Program(ABC):
     kind: ClassVar[Literal["agent", "graph"]]
@@ -35,34 +37,56 @@ class Program(ABC):
 
     @abstractmethod
     def _uses(self) -> Iterator["Program"]:
-        """The agents that this program calls directly."""
+        """The agents and graphs that this program runs directly."""
 
     @abstractmethod
     def _describe(self, short: bool) -> Definition: ...
 
     def check(self) -> None:
         """Raise DefinitionError if the program is wrong. A worker does this when it starts."""
-        self.agents  # noqa: B018
+        self.changed()  # a graph inside it may have gained steps
+        for program in (self, *self.parts.values()):
+            program._check()
+
+    def _check(self) -> None:  # noqa: B027
+        """This program alone."""
+
+    @cached_property
+    def parts(self) -> dict[str, "Program"]:
+        """The agents and graphs that this program uses, at any depth, by name."""
+        found: dict[str, Program] = {}
+        depths: dict[Program, int] = {}
+
+        def depth(path: list[Program]) -> int:
+            deepest = 0
+            for part in path[-1]._uses():
+                if part in path:
+                    way = " > ".join(program.name for program in (*path[path.index(part) :], part))
+                    raise DefinitionError(f'Graph "{part.name}" contains itself ({way}). To repeat steps, use Goto.')
+                if part.name == self.name or found.setdefault(part.name, part) is not part:
+                    raise DefinitionError(f'"{self.name}" involves two programs named "{part.name}". Rename one.')
+                if part not in depths:
+                    depths[part] = depth([*path, part]) if part.kind == "agent" or len(path) <= MAX_DEPTH else 0
+                deepest = max(deepest, depths[part] + (part.kind == "graph"))
+            return deepest
+
+        if depth([self]) > MAX_DEPTH:
+            raise DefinitionError(f'Graph "{self.name}" has graphs nested more than {MAX_DEPTH} deep.')
+        return found
 
     @cached_property
     def agents(self) -> dict[str, "Program"]:
-        """The agents that this program uses, at any depth, by name."""
-        found: dict[str, Program] = {}
-        waiting = list(self._uses())
-        while waiting:
-            agent = waiting.pop()
-            if agent.name == self.name or found.setdefault(agent.name, agent) is not agent:
-                raise DefinitionError(f'"{self.name}" involves two programs named "{agent.name}". Rename one.')
-            waiting += agent._uses()
-        return found
+        """Those of its parts that are agents."""
+        return {name: part for name, part in self.parts.items() if part.kind == "agent"}
 
     @cached_property
     def definition(self) -> Definition:
         return self._define(short=False)
 
     def _define(self, short: bool) -> Definition:
-        agents = [self.agents[name]._describe(short) for name in sorted(self.agents)]
-        return self._describe(short).model_copy(update={"agents": agents})
+        parts = [self.parts[name]._describe(short) for name in sorted(self.parts)]
+        by_kind = {f"{kind}s": [part for part in parts if part.kind == kind] for kind in ("agent", "graph")}
+        return self._describe(short).model_copy(update=by_kind)
 
     @cached_property
     def version(self) -> str:
@@ -79,7 +103,7 @@ class Program(ABC):
 
     def changed(self) -> None:
         """Forget what was derived from the program's parts."""
-        for name in ("agents", "definition", "version", "short_definition", "short_version"):
+        for name in ("parts", "agents", "definition", "version", "short_definition", "short_version"):
             vars(self).pop(name, None)
 
 

@@ -10,15 +10,15 @@ from types import MethodType
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from threadline.errors import DefinitionError
-from threadline.journal.records import ToolSpec
+from threadline.journal.records import Approvers, ToolSpec
 from threadline.journal.values import plain
 from threadline.logic.programs import functions
-from threadline.logic.programs.options import Duration, Retry, as_retry, check_name, optional_seconds, seconds
+from threadline.logic.programs.options import Approval, Duration, Retry, as_retry, check_name, optional_seconds, seconds
 from threadline.logic.programs.places import Target, check_queue
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Signature
 
-ApprovalRule = bool | Callable[[dict[str, Any]], object]
+ApprovalRule = bool | Callable[[dict[str, Any]], object] | Approval
 
 
 class Parameters(Protocol):
@@ -55,8 +55,8 @@ class Tool:
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
-        if not isinstance(self.approval, bool) and not callable(self.approval):
-            raise DefinitionError(f'`approval` of tool "{self.name}" must be True, False or a function.')
+        if not isinstance(self.approval, bool | Approval) and not callable(self.approval):
+            raise DefinitionError(f'`approval` of tool "{self.name}" must be an Approval, True, False or a function.')
         if inspect.iscoroutinefunction(self.approval):
             raise DefinitionError(f'The approval rule of tool "{self.name}" must not be async.')
         if self.default not in ("approve", "reject"):
@@ -76,6 +76,15 @@ class Tool:
             return self
         return dataclasses.replace(self, function=MethodType(self.function, instance), unbound=False)
 
+    @property
+    def approval_rule(self) -> bool | Callable[[dict[str, Any]], object]:
+        """Whether a call needs approval, or the function that says."""
+        return (self.approval.when or True) if isinstance(self.approval, Approval) else self.approval
+
+    @property
+    def approvers(self) -> Approvers | None:
+        return self.approval.approvers if isinstance(self.approval, Approval) else None
+
     @cached_property
     def short_spec(self) -> ToolSpec:
         """As release 1.0 gives it, with nothing from the docstring in the schema."""
@@ -89,9 +98,10 @@ class Tool:
             name=self.name,
             description=self.description,
             parameters=plain(self.parameters.schema),
-            approval="rule" if callable(self.approval) else "always" if self.approval else "never",
+            approval="rule" if callable(self.approval_rule) else "always" if self.approval else "never",
             idempotent=self.idempotent,
             fresh_for=self.fresh_for,
+            approvers=self.approvers,
         )
 
 
@@ -142,7 +152,7 @@ def tool(
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of any callable, sync or async. Its docstring and type hints are what the model sees.
 
-    approval: True, or a function of the validated arguments, to ask a person first.
+    approval: True, or a function of the validated arguments, to ask a person first. An `Approval` says who.
     idempotent: whether a call that was cut off may be retried unasked. Default: true without `approval`.
     fresh_for: how long the result holds. After that it is read again before an approval is acted on.
     deadline, default: how long an approval may wait, and what happens then.

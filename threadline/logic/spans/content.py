@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from threadline.journal import entries as e
-from threadline.journal.changes import whole
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, Reply
 from threadline.journal.values import as_text, dumps
@@ -28,7 +27,7 @@ class Content:
 
     def take(self, entry: e.Entry, checkpoint: Checkpoint) -> Texts:
         """The attributes that an entry adds to its span. Every entry must pass through, in order."""
-        entry = whole(entry, self._state.values)
+        entry = self._state.whole(entry)
         texts = self._before(entry)
         self._state.apply(entry, checkpoint.at, checkpoint.run)
         return texts | self._after(entry)

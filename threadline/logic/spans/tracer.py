@@ -233,7 +233,7 @@ class Tracer:
         self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
 
     def _end_attempt(self, entry: e.Finished | e.Faulted, texts: Texts) -> None:
-        if isinstance(entry, e.Finished):
+        if isinstance(entry, e.Finished) and not (entry.question and entry.question.is_result):
             del self._steps[entry.step]
             self._session.tried.discard(entry.step)
         if (attempt := self._session.attempts.pop(entry.step, None)) is None:
