@@ -93,7 +93,7 @@ def test_only_what_touches_temporal_is_in_its_folder():
 
 
 def test_the_workflow_imports_only_its_messages():
-    parts = {f"threadline.edges.temporal.{name}" for name in ("workflow", "starts", "calls")}
+    parts = {f"threadline.edges.temporal.{name}" for name in ("workflow", "starts", "calls", "facts")}
     assert set().union(*map(ours, parts)) - parts == {"threadline.edges.steps.messages"}
 
 

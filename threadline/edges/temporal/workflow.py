@@ -15,6 +15,7 @@ from temporalio.common import RawValue, RetryPolicy, VersioningBehavior
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from threadline.edges.steps import messages as m
+from threadline.edges.temporal import facts
 from threadline.edges.temporal.calls import Calls
 from threadline.edges.temporal.starts import read_start, unregistered_type
 
@@ -25,8 +26,6 @@ _YEAR = 365 * 24 * 3600
 _MAX_HISTORY_BYTES = 8 * 1024 * 1024
 _ROOM_EVENTS, _ROOM_BYTES = 10_000, 24 * 1024 * 1024  # up to here, work goes on beside a slow attempt
 _TASK_BYTES = 1536 * 1024  # of checkpoints in one workflow task. Temporal ends a workflow whose task passes 4 MB.
-_BATCH_BYTES = 256 * 1024
-_BATCH_FACTS = 100
 
 _MEMO_KEYS = (m.WAITING_FOR, m.STOPPED, m.HANDED_BACK, m.STORE_AWAY)
 
@@ -105,8 +104,8 @@ class SessionWorkflow:
         self._follows = ("hash" in start or start.get("new", False)) and not was_reset
 
     def _next_start(self) -> m.Start:
-        carried = [_unnumbered(fact) for fact in self._inbox]
-        carried += [_unstarted(attempt) for attempt in self._not_begun() if not attempt.get("adopted")]
+        carried = [facts.unnumbered(fact) for fact in self._inbox]
+        carried += [facts.unstarted(attempt) for attempt in self._not_begun() if not attempt.get("adopted")]
         start = m.Start(threadline=1, seq=self._plan["seq"], hash=self._plan["hash"], inbox=carried, once=self._once)
         if self._store:
             start["store"] = self._store
@@ -194,7 +193,7 @@ class SessionWorkflow:
 
     def _can_continue_now(self) -> bool:
         """Whether a new run could take over now, with the inbox as its input."""
-        small = sum(map(_size, self._inbox)) < 4 * _BATCH_BYTES
+        small = facts.fit_an_input(self._inbox)
         quiet = all(task.done() or id in self._calls.children for id, task in self._attempts.items())
         return small and not self._arrived and quiet
 
@@ -236,7 +235,7 @@ class SessionWorkflow:
         return linked or not workflow.patched("mend-split-journal")
 
     async def _advance(self) -> bool:
-        batch, self._stale = _batch(self._inbox), False
+        batch, self._stale = facts.batch(self._inbox), False
         request = m.AdvanceRequest(
             seq=self._plan["seq"],
             hash=self._plan["hash"],
@@ -303,7 +302,7 @@ class SessionWorkflow:
                 m.PREPARE_CALL, self._request(attempt), start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_ONCE
             )
         except (ActivityError, ApplicationError, TimeoutError) as error:
-            return self._inbox.append(_lost(attempt, f"could not prepare the call ({error.cause or error})"))
+            return self._inbox.append(facts.lost(attempt, f"could not prepare the call ({error.cause or error})"))
         if "call" in result:
             follow(await self._calls.start(attempt, result["call"]))
             self._task_bytes += 2 * sum(map(len, result["call"]["arguments"]))
@@ -311,7 +310,7 @@ class SessionWorkflow:
         elif "fact" in result:
             self._inbox.append(result["fact"])
         elif result and self._history_full():
-            self._inbox.append(_unstarted(attempt))
+            self._inbox.append(facts.unstarted(attempt))
         else:
             self._stale = True
         return None
@@ -350,7 +349,9 @@ class SessionWorkflow:
             self._inbox.append(result["fact"])
         elif result.get("unstarted"):
             if self._history_full() and workflow.patched("end-unstarted-attempts"):
-                self._inbox.append(_unstarted(attempt))  # or it could be scheduled until Temporal ended the workflow
+                self._inbox.append(
+                    facts.unstarted(attempt)
+                )  # or it could be scheduled until Temporal ended the workflow
             else:
                 self._attempts.pop(attempt["id"], None)
                 self._stale = True
@@ -359,7 +360,7 @@ class SessionWorkflow:
 
     def _lose(self, attempt: m.Attempt, cause: str) -> None:
         if attempt["id"] in self._attempts:
-            self._inbox.append(_lost(attempt, cause))
+            self._inbox.append(facts.lost(attempt, cause))
 
     def _show(self, text: str | None, key: str, *more_keys: str) -> None:
         """Details are easy to see but need a live worker. A memo needs none."""
@@ -376,36 +377,6 @@ class VersionedSessionWorkflow(SessionWorkflow):
     @workflow.run
     async def run(self, arguments: Sequence[RawValue]) -> Any:
         return await super().run(arguments)
-
-
-def _batch(inbox: list[m.Fact]) -> list[m.Fact]:
-    """The first facts, few enough that their checkpoint fits a payload."""
-    size = 0
-    for count, fact in enumerate(inbox[:_BATCH_FACTS]):
-        size += _size(fact)
-        if count and size > _BATCH_BYTES:
-            return inbox[:count]
-    return inbox[:_BATCH_FACTS]
-
-
-def _size(fact: m.Fact) -> int:
-    return 200 + (0 if fact["type"] == "lost" else len(json.dumps(fact["text"])))  # as a payload has it
-
-
-def _unnumbered(fact: m.Fact) -> m.Fact:
-    if fact["type"] == "signal" and "number" in fact:
-        fact["origin"] = workflow.info().run_id, fact.pop("number")
-    return fact
-
-
-def _lost(attempt: m.Attempt, cause: str) -> m.LostFact:
-    return m.LostFact(type="lost", attempt=attempt["id"], message=f"The worker {cause}."[:500], at=workflow.time())
-
-
-def _unstarted(attempt: m.Attempt) -> m.LostFact:
-    """An attempt belongs to one run. With this, the next run tries its step again and asks nobody."""
-    message, run = "No worker could begin it.", workflow.info().run_id
-    return m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time(), unstarted_in=run)
 
 
 def _require_known(version: object) -> None:

@@ -1,0 +1,44 @@
+"""The facts that a session's workflow holds: making, batching and carrying them. This is workflow code."""
+
+import json
+
+from temporalio import workflow
+
+from threadline.edges.steps import messages as m
+
+_BATCH_BYTES = 256 * 1024
+_BATCH_FACTS = 100
+
+
+def batch(inbox: list[m.Fact]) -> list[m.Fact]:
+    """The first facts, few enough that their checkpoint fits a payload."""
+    size = 0
+    for count, fact in enumerate(inbox[:_BATCH_FACTS]):
+        size += _size(fact)
+        if count and size > _BATCH_BYTES:
+            return inbox[:count]
+    return inbox[:_BATCH_FACTS]
+
+
+def fit_an_input(inbox: list[m.Fact]) -> bool:
+    return sum(map(_size, inbox)) < 4 * _BATCH_BYTES
+
+
+def _size(fact: m.Fact) -> int:
+    return 200 + (0 if fact["type"] == "lost" else len(json.dumps(fact["text"])))  # as a payload has it
+
+
+def unnumbered(fact: m.Fact) -> m.Fact:
+    if fact["type"] == "signal" and "number" in fact:
+        fact["origin"] = workflow.info().run_id, fact.pop("number")
+    return fact
+
+
+def lost(attempt: m.Attempt, cause: str) -> m.LostFact:
+    return m.LostFact(type="lost", attempt=attempt["id"], message=f"The worker {cause}."[:500], at=workflow.time())
+
+
+def unstarted(attempt: m.Attempt) -> m.LostFact:
+    """An attempt belongs to one run. With this, the next run tries its step again and asks nobody."""
+    message, run = "No worker could begin it.", workflow.info().run_id
+    return m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time(), unstarted_in=run)
