@@ -165,6 +165,7 @@ class Plan(TypedDict):
     wake: NotRequired[float]
     waiting_for: NotRequired[str]
     error: NotRequired[str]  # why the session has failed
+    undoing: NotRequired[bool]  # it was cancelled or aborted, and undos are still due
     heartbeat: NotRequired[float]  # how long a worker may be silent about an attempt
     # From `advance` alone:
     store: NotRequired[str]

@@ -32,6 +32,8 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
         made["waiting_for"] = waiting
     if state.error:
         made["error"] = brief(state.error, 2000)
+    if state.aborted:
+        made["undoing"] = True
     return made
 
 

@@ -106,7 +106,8 @@ class SessionWorkflow:
     def _next_start(self) -> m.Start:
         carried = [facts.unnumbered(fact) for fact in self._inbox]
         carried += [facts.unstarted(attempt) for attempt in self._not_begun() if not attempt.get("adopted")]
-        start = m.Start(threadline=1, seq=self._plan["seq"], hash=self._plan["hash"], inbox=carried, once=self._once)
+        once = self._once or self._cancelled  # the next run hasn't been cancelled, and must still close after the undos
+        start = m.Start(threadline=1, seq=self._plan["seq"], hash=self._plan["hash"], inbox=carried, once=once)
         if self._store:
             start["store"] = self._store
         if self._raises:
@@ -157,13 +158,16 @@ class SessionWorkflow:
         if at_rest and self._once and "result" not in self._plan:
             self._stale = True  # only `advance` gives the result
             return None
-        if (at_rest and (self._once or status == "done")) or (self._cancelled and not working):
+        if (at_rest and (self._once or status == "done")) or (self._is_closing() and not working):
             return "close"
         if status == "failed" and self._raises and not working:
             return "close"
         if self._history_full() and (not working or self._only_children_run()):
             return "continue as new"
         return None if await self._wait(at_rest) else "close"
+
+    def _is_closing(self) -> bool:
+        return self._cancelled and not self._plan.get("undoing")
 
     def _only_children_run(self) -> bool:
         """They outlive the run. But one that has done nothing except adopt them would continue as new for ever."""
@@ -189,7 +193,7 @@ class SessionWorkflow:
             or info.get_current_history_size() > _MAX_HISTORY_BYTES
             or info.is_continue_as_new_suggested()
         )
-        return self._holding and not self._cancelled
+        return self._holding and not self._is_closing()
 
     def _can_continue_now(self) -> bool:
         """Whether a new run could take over now, with the inbox as its input."""
