@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from threadline.errors import Refused
 
 PAST_TENSE = {"approve": "approved", "reject": "rejected", "answer": "answered", "withdraw": "withdrawn"}
+ITEM_STATES = ("done", "running", "waiting", "failed", "aborted", "cancelled")
 
 
 class _Unit(NamedTuple):
@@ -64,6 +66,12 @@ def _folded_character(char: str) -> str:
 def plural(count: int, noun: str) -> str:
     """As in "1 memory" and "1,200 memories"."""
     return f"{count:,} {noun if count == 1 else re.sub('(?<=[^aeiou])y$', 'ie', noun) + 's'}"
+
+
+def items_done(counts: Mapping[str, int]) -> str:
+    """A map's progress, as in "7 of 10 done, 3 waiting"."""
+    others = (f", {counts[name]:,} {name}" for name in ITEM_STATES[1:] if counts.get(name))
+    return f"{counts.get('done', 0):,} of {counts.get('total', 0):,} done{''.join(others)}"
 
 
 def parse_duration(option: str, text: str) -> float:

@@ -3,13 +3,13 @@
 Nothing here may carry users' text unless `content` says so: see `content.py` for what does.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
 from threadline.journal import entries as e
-from threadline.journal.records import Fault, OpenAsk, Reply, Usage
+from threadline.journal.records import AskDecision, Fault, OpenAsk, Reply, Usage
 from threadline.logic.spans.content import MAX_MESSAGE, clip
 from threadline.logic.spans.span import SpanEvent, SpanLink, Value
 
@@ -22,7 +22,7 @@ _MEMORY = {
     "put": "upsert_memory",
     "delete": "delete_memory",
 }
-_SIGNALS = {"message", "start", "approve", "reject", "answer", "edit", "resume", "cancel", "fork"}
+_SIGNALS = {"message", "start", "approve", "reject", "answer", "edit", "resume", "cancel", "fork", "notify"}
 
 
 @dataclass(slots=True)
@@ -100,6 +100,16 @@ def program(name: str, kind: str, role: str) -> SpanBuilder:
     return SpanBuilder(f"{operation} {name}", role, {"gen_ai.operation.name": operation, key: name})
 
 
+def holder(planned: e.Planned, runs: str) -> SpanBuilder:
+    """For a step whose work other steps do. `runs` is the name of its agent or graph."""
+    if planned.traits.opens_map:
+        builder = SpanBuilder(f"map {planned.name}", "map")
+    else:
+        kind = "agent" if planned.traits.opens_thread else "subgraph"
+        builder = program(runs, kind, "item" if planned.map else kind)
+    return builder.add(identity(planned))
+
+
 def _chat(model: str | None, role: str) -> SpanBuilder:
     model = model and label(model)
     attributes: dict[str, Value | None] = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
@@ -109,7 +119,9 @@ def _chat(model: str | None, role: str) -> SpanBuilder:
 def step(planned: e.Planned, role: str, model: str | None = None) -> SpanBuilder:
     if planned.traits.calls_model:
         builder = _chat(model, role)
-    elif not planned.traits.declared:
+    elif planned.map:
+        builder = SpanBuilder(f"item {planned.name}", role)
+    elif planned.undoes or not planned.traits.declared:
         builder = SpanBuilder(f"{planned.kind} {planned.name}", role)
     elif planned.thread is None:
         builder = SpanBuilder(f"step {planned.name}", role)
@@ -125,6 +137,7 @@ def identity(planned: e.Planned) -> dict[str, Value | None]:
         "threadline.step.kind": planned.kind,
         "threadline.step.name": planned.name,
         "threadline.guards": planned.guards,
+        "threadline.undoes": planned.undoes,
         "gen_ai.tool.call.id": planned.call_id and label(planned.call_id),
     }
 
@@ -146,6 +159,68 @@ def memory(entry: e.MemoryUsed) -> SpanBuilder:
         "threadline.memory.written_by": tuple(writers)[:MAX_NAMES] or None,
     }
     return SpanBuilder(_MEMORY[entry.op], "memory", attributes).ended("conflict" if entry.conflict else "ok")
+
+
+def call(entry: e.Called, content: bool) -> SpanBuilder:
+    attributes: dict[str, Value | None] = {
+        "threadline.call.name": label(entry.name),
+        "threadline.call.number": entry.number,
+        "threadline.call.idempotent": entry.idempotent,
+    }
+    builder, message = SpanBuilder(f"once {label(entry.name)}", "call", attributes), entry.error if content else None
+    if entry.has_result:
+        return builder.ended("ok")
+    if entry.outcome == "refused":
+        return builder.failed("call_failed", message)
+    return builder.failed("unknown_outcome", message).ended("unknown")
+
+
+def pause(ask: OpenAsk, end: e.Decided, ended_at: datetime) -> SpanBuilder:
+    """A wait for an event or a time. An event's name often holds data, such as a reference, so it is content."""
+    attributes: dict[str, Value | None] = {
+        "threadline.step": ask.step,
+        "threadline.step.name": ask.tool,
+        "threadline.wait.id": ask.id,
+        "threadline.wait.deadline": ask.deadline.isoformat() if ask.deadline else None,
+        "threadline.wait.seconds": (ended_at - ask.asked_at).total_seconds(),
+        "threadline.event.early": end.event is not None or None,
+    }
+    if end.verdict == "withdraw":
+        outcome = "cancelled"
+    elif ask.kind == "event":
+        outcome = "expired" if end.expired else "received" if end.verdict == "answer" else end.verdict
+    else:
+        outcome = "ok" if end.expired else end.verdict
+    name = f"{'sleep' if ask.kind == 'sleep' else 'wait event'} {ask.tool}"
+    return SpanBuilder(name, ask.kind, attributes).add({} if end.expired else sender(end)).ended(outcome)
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...] | None:
+    return tuple(map(label, names[:MAX_NAMES])) or None
+
+
+def approvers(ask: OpenAsk, votes: Sequence[AskDecision], last: e.Decided | None = None) -> dict[str, Value | None]:
+    """Who had to approve, and who did. Empty for an ask that any one person may decide."""
+    names = [vote.by for vote in votes]
+    if last and ask.count > 1 and last.verdict in ("approve", "answer") and last.value is not False:
+        names.append(last.by)
+    return {
+        "threadline.ask.count": ask.count if ask.count > 1 else None,
+        "threadline.ask.roles": _names(ask.roles),
+        "threadline.ask.covers": _names(ask.covers),
+        "threadline.ask.approved_by": _names([name for name in names if name]),
+        "threadline.decision.roles": _names(last.roles if last else votes[-1].roles),
+    }
+
+
+def vote(ask: OpenAsk, votes: Sequence[AskDecision]) -> SpanBuilder:
+    builder = SpanBuilder("vote", "mark", {"threadline.ask.id": ask.id, "threadline.ask.tool": ask.tool})
+    return builder.add(approvers(ask, votes)).ended(votes[-1].verdict)
+
+
+def escalation(ask: OpenAsk) -> SpanBuilder:
+    builder = SpanBuilder("ask escalated", "mark", {"threadline.ask.id": ask.id, "threadline.ask.tool": ask.tool})
+    return builder.add({"threadline.ask.escalate_to": _names(ask.escalate_to)})
 
 
 def wait(ask: OpenAsk, decision: e.Decided, decided_at: datetime) -> SpanBuilder:
@@ -175,8 +250,10 @@ def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
     match entry:
         case e.Failed():
             return SpanBuilder("failed", "mark").failed("session_failed", entry.error if content else None)
-        case e.Resumed() | e.Cancelled() | e.Edited():
+        case e.Resumed() | e.Cancelled() | e.Aborted() | e.Edited():
             return SpanBuilder(entry.type, "mark")
+        case e.Notified():
+            return SpanBuilder("event kept", "mark")
         case e.Ignored():
             name = entry.name if content or entry.name in _SIGNALS else "unknown"  # a sender can write anything
             return SpanBuilder("signal ignored", "mark", {"threadline.signal.name": label(name)})

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, Reply
 from threadline.journal.values import as_text, dumps
@@ -50,11 +50,21 @@ class Content:
             case e.Finished() if state.steps[entry.step].traits.calls_tool:
                 return _texts({"gen_ai.tool.call.result": entry.value})
             case e.Finished():
-                question = entry.question and entry.question.text
-                return _texts({"threadline.result": entry.value, "threadline.ask.question": question})
+                question = entry.question.text if entry.question and entry.question.kind == "question" else None
+                result = tags.untagged(entry.value) if state.steps[entry.step].planned.map else entry.value
+                about = {"threadline.ask.question": question, "threadline.reason": entry.abort}
+                return _texts({"threadline.result": result} | about)
+            case e.FrameOpened():
+                return self._item(entry.step)
+            case e.Decided() if not state.waits.ask(entry.ask).for_people:
+                return _texts({"threadline.event.value": entry.value, "threadline.reason": entry.reason})
             case e.Settled():
                 self._shown.pop(entry.step, None)
                 self._instructions.pop(entry.step, None)
+                if entry.cause in ("aborted", "failed"):
+                    return _texts({"threadline.reason": entry.value})
+                if entry.cause == "graph":
+                    return _texts({"threadline.result": tags.untagged(state.frames[entry.step].values)})
                 if state.steps[entry.step].planned.call_id is None:
                     return _texts({"threadline.result": entry.value})
                 arguments = state.steps[entry.step].arguments
@@ -75,19 +85,26 @@ class Content:
             case e.Forked():  # its trace stands alone, so it shows the conversation that it inherits
                 self._shown.clear()
                 self._instructions.clear()
-            case e.Changed(field="messages"):
+            case e.Changed(field="messages", frame=e.MAIN):
                 self._shown.pop(e.MAIN, None)
             case e.TurnEnded() if self._state.reply is not None:
                 reply = Message(role="assistant", content=self._state.reply)
                 return {"gen_ai.output.messages": _messages([reply], "stop")}
         return {}
 
+    def _item(self, id: str) -> Texts:
+        planned = self._state.steps[id].planned
+        items = self._state.maps[planned.map].items if planned.map else None
+        if not isinstance(items, list):  # or the sentence that stands for a lost value
+            return {}
+        return _texts({"threadline.item.value": tags.untagged(items[planned.index or 0])})
+
     def _input(self, id: str) -> Texts:
         step = self._state.steps[id]
         if step.traits.calls_tool:
             return _texts({"gen_ai.tool.call.arguments": step.arguments})
         if not step.traits.replies:
-            return {}
+            return self._item(id)
         # Only what is new: the whole conversation on every call would make a trace quadratic.
         name = step.planned.thread or e.MAIN
         thread = self._state.threads[name]
@@ -112,6 +129,14 @@ def _details(entry: e.Entry) -> dict[str, Any]:
                 "threadline.memory.query": entry.query,
                 "threadline.memory.items": [{"key": item.key, "value": item.value} for item in entry.items],
             }
+        case e.Called():
+            return {"threadline.call.arguments": entry.arguments, "threadline.result": tags.untagged(entry.value)}
+        case e.Notified():
+            return {"threadline.event.name": entry.event, "threadline.event.value": entry.value}
+        case e.Voted():
+            return {"threadline.reason": entry.reason, "threadline.decision.value": entry.value}
+        case e.Asked(ask=ask) if not ask.for_people:
+            return {"threadline.event.name": ask.event}
         case e.Asked(ask=ask):
             return {
                 "threadline.ask.question": ask.question,
@@ -126,7 +151,7 @@ def _details(entry: e.Entry) -> dict[str, Any]:
             }
         case e.Late():
             return {"gen_ai.tool.call.arguments": entry.arguments, "gen_ai.tool.call.result": entry.value}
-        case e.Cancelled():
+        case e.Cancelled() | e.Aborted() | e.EventRefused():
             return {"threadline.reason": entry.reason}
         case e.Ignored():
             return {"threadline.reason": entry.reason, "threadline.signal.payload": entry.payload}

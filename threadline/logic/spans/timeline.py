@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from threadline.logic.spans.span import Span
-from threadline.logic.words import PAST_TENSE
+from threadline.logic.words import ITEM_STATES, PAST_TENSE, items_done
 
-WORK_ROLES = ("attempt", "prompt", "memory")
+WORK_ROLES = ("attempt", "prompt", "memory", "call")
+WAIT_ROLES = ("wait", "event", "sleep")
+LEG_ROLES = ("leg", "agent", "subgraph", "map", "item")  # each is one stretch of running, and holds other spans
 
 _MIN_PAUSE = 1.0  # seconds with no step running
 _PAUSE_SHARE, _MAX_PAUSES_SHARE = 0.15, 0.5  # of the work's length, for one folded pause and for all
@@ -69,20 +71,41 @@ def _busy(spans: Sequence[Span]) -> Iterator[tuple[float, float]]:
             yield start, end
         else:
             yield end, end
-            if span.role == "wait":
+            if span.role in WAIT_ROLES:
                 yield start, start
 
 
 def title(span: Span) -> str:
-    """The span's name, with the number of any attempt but the first."""
-    attempt = span.attributes.get("threadline.attempt", 1) if span.role == "attempt" else 1
-    return span.name if attempt == 1 else f"{span.name} #{attempt}"
+    """The span's name, with the number of any attempt but the first, and its place where its parent doesn't say it."""
+    attributes, name = span.attributes, span.name
+    place, kind = str(attributes.get("threadline.place", "")), attributes.get("threadline.step.kind")
+    if span.role == "item" or (kind == "item" and span.role == "attempt"):
+        name = f"item {place.rpartition('/')[2]}"
+    elif place and (span.role in (*WAIT_ROLES, "mark") or kind == "undo"):
+        name = f"{name} in {place}"
+    attempt = attributes.get("threadline.attempt", 1) if span.role == "attempt" else 1
+    return name if attempt == 1 else f"{name} #{attempt}"
+
+
+def progress(span: Span) -> str:
+    """For a map's span, as in "7 of 10 done, 3 waiting"."""
+    counts = {name: span.attributes.get(f"threadline.items.{name}") for name in ("total", *ITEM_STATES)}
+    return items_done({name: count for name, count in counts.items() if isinstance(count, int)})
 
 
 def outcome(span: Span) -> str:
     """As in "approved by dana". Empty for a span that simply succeeded."""
     word = (PAST_TENSE | {"waiting": "paused", "ok": ""}).get(span.outcome, span.outcome)
-    by = span.attributes.get("threadline.by") if span.role in ("wait", "mark") else None
+    by = span.attributes.get("threadline.by") if span.role in (*WAIT_ROLES, "mark") else None
+    if word in ("approved", "answered") and span.role == "wait":
+        names = span.attributes.get("threadline.ask.approved_by")
+        by = (
+            ", ".join(names)
+            if isinstance(names, tuple) and "threadline.decision.expired" not in span.attributes
+            else by
+        )
+    if word == "received" and by:
+        return f"sent by {by}"
     return f"{word} by {by}".lstrip() if by else word
 
 

@@ -1,7 +1,8 @@
 """The shape of a trace: which spans a checkpoint finishes, and whose children they are.
 
 No backend updates a span, so each is made once, when its end is in the journal. Only legs stay open between
-checkpoints, and all of them close when the session rests.
+checkpoints, and all of them close when the session rests. An agent, subgraph, map or item gets a leg only when
+something happens in it, so one that goes on waiting costs nothing.
 """
 
 from collections.abc import Iterable
@@ -11,19 +12,21 @@ from itertools import takewhile
 
 from threadline.journal import entries as e, ids
 from threadline.journal.checkpoint import Checkpoint
-from threadline.journal.records import OpenAsk, Usage
+from threadline.journal.records import AskDecision, OpenAsk, Usage
 from threadline.journal.values import as_text
 from threadline.logic.spans import builder as describe
 from threadline.logic.spans.builder import SpanBuilder
 from threadline.logic.spans.content import Content, Texts
+from threadline.logic.spans.outline import Outline, Where
 from threadline.logic.spans.span import Span, SpanLink, TraceOptions, Value, root_span_id
+from threadline.logic.waits import decision
 
 _DEFAULTS = TraceOptions()
 
 
 @dataclass(slots=True)
 class _Open:
-    """A span that has begun: a leg, a sub-agent's part of a leg, or an attempt."""
+    """A span that has begun: a leg, the part of a leg that a step holds, or an attempt."""
 
     id: str
     parent: str | None
@@ -32,6 +35,16 @@ class _Open:
     start: datetime
     end: datetime  # the latest that is known
     usage: Usage | None = None
+    inner: dict[str, None] = field(default_factory=dict)  # of a leg, the steps whose legs are open in it
+
+
+@dataclass(slots=True)
+class _Wait:
+    ask: OpenAsk
+    where: Where
+    texts: Texts
+    votes: list[AskDecision] = field(default_factory=list)
+    escalated: bool = False
 
 
 @dataclass
@@ -41,10 +54,11 @@ class _Session:
     id: str = ""
     trace_id: str = ""
     rooted: set[str] = field(default_factory=set)  # the traces of this turn whose roots are made
-    legs: dict[str, _Open] = field(default_factory=dict)  # by thread, outermost first
+    legs: dict[str, _Open] = field(default_factory=dict)  # by the step that holds it, or MAIN
+    legs_by_id: dict[str, _Open] = field(default_factory=dict)
     attempts: dict[str, _Open] = field(default_factory=dict)  # by step
     tried: set[str] = field(default_factory=set)  # steps that have had an attempt, and have no result yet
-    asks: dict[str, tuple[OpenAsk, Texts]] = field(default_factory=dict)
+    waits: dict[str, _Wait] = field(default_factory=dict)
 
 
 class Tracer:
@@ -57,9 +71,8 @@ class Tracer:
         self._program = self._kind = self._version = ""
         self._tools: set[str] = set()
         self._turn = 0
-        self._active = self._fitted = False
-        self._steps: dict[str, e.Planned] = {}  # those with no result yet
-        self._agents: dict[str, str] = {}  # for each open thread, its agent's name
+        self._active = False
+        self._outline = Outline()
         self._spans: list[Span] = []
         self._count = 0  # of ids made in this checkpoint
 
@@ -69,9 +82,10 @@ class Tracer:
         for index, entry in enumerate(checkpoint.entries):
             texts = self._content.take(entry, checkpoint) if self._content else {}
             self._follow_session(entry, index, texts)
+            self._follow_waits(entry, texts)
             self._follow_steps(entry, texts)
         if checkpoint.status != "running":
-            self._close_leg(e.MAIN, checkpoint.status)
+            self._close_leg(e.MAIN, checkpoint.status, resting=True)
         elif self._active:
             self._leg(e.MAIN)
         return self._spans
@@ -95,40 +109,67 @@ class Tracer:
                 self._leg(e.MAIN).builder.add(texts)
                 self._close_leg(e.MAIN, "ok")
                 self._active = False
+                self._outline.finished.clear()
             case e.Received() if self._active:
                 self._mark(SpanBuilder("message queued", "mark"), entry, texts)
             case e.Migrated():
-                if self._fitted:  # the first only records the state's shape
+                if entry.frame in self._outline.fitted:  # the first only records the state's shape
                     self._mark(SpanBuilder("state migrated", "mark", self._fields_after(index)), entry, texts)
-                self._fitted = True
-            case e.Asked():
-                self._session.asks[entry.ask.id] = entry.ask, texts
-            case e.Decided():
-                self._wait(entry, texts)
+                self._outline.fitted.add(entry.frame)
             case _ if mark := describe.mark(entry, self._options.content):
                 if isinstance(entry, e.Edited):
                     mark.add(self._fields_after(index))
                 self._mark(mark, entry, texts)
 
+    def _follow_waits(self, entry: e.Entry, texts: Texts) -> None:
+        waits = self._session.waits
+        match entry:
+            case e.Asked():
+                waits[entry.ask.id] = _Wait(entry.ask, self._outline.where(entry.ask.step or entry.frame), texts)
+            case e.Decided():
+                self._wait(entry, texts)
+            case e.Voted():
+                wait = waits[entry.ask]
+                wait.votes.append(decision(wait.ask, entry, self._checkpoint.at))
+                self._mark(describe.vote(wait.ask, wait.votes).add(wait.where), entry, texts)
+            case e.Escalated():
+                wait = waits[entry.ask]
+                wait.escalated = True
+                self._mark(describe.escalation(wait.ask).add(wait.where), entry, texts)
+            case e.EventRefused():
+                builder = SpanBuilder("event refused", "mark", {"threadline.wait.id": entry.ask})
+                self._mark(builder.add(waits[entry.ask].where), entry, texts)
+
     def _follow_steps(self, entry: e.Entry, texts: Texts) -> None:
         match entry:
             case e.Planned():
                 self._plan(entry)
-            case e.ThreadOpened():
-                self._agents[entry.step] = entry.agent
+            case e.ThreadOpened() | e.FrameOpened() | e.MapOpened():
+                self._outline.open(entry)
                 self._leg(entry.step).builder.add(texts)
             case e.Attempted():
                 self._attempt(entry, texts)
             case e.Finished() | e.Faulted():
                 self._end_attempt(entry, texts)
-            case e.Prompted() | e.MemoryUsed():
+            case e.Prompted() | e.MemoryUsed() | e.Called():
                 self._call(entry, texts)
             case e.Settled():
                 self._settle(entry, texts)
+            case e.GaveUp():
+                self._give_up(entry)
+            case e.Resumed() | e.Forked():
+                self._outline.failing.clear()
+            case e.Aborted():
+                self._stop(entry.scope, entry.keeps)
             case e.Cancelled():
                 self._session.tried.clear()
+                self._stop(e.MAIN, [])
                 self._close_leg(e.MAIN, "cancelled")
-                self._active, self._steps, self._agents = False, {}, {}
+                outline = self._outline
+                self._active, self._outline = (
+                    False,
+                    Outline(fitted=outline.fitted & {e.MAIN}, undoable=outline.undoable),
+                )
 
     # The session
 
@@ -155,60 +196,97 @@ class Tracer:
     def _define(self, entry: e.Defined) -> None:
         for definition in (entry.definition, *entry.definition.agents):
             self._tools.update(tool.name for tool in definition.tools)
+        for definition in (entry.definition, *entry.definition.graphs):
+            self._outline.undoable.update(step.name for step in definition.steps if step.undo)
         before, self._version = self._version, entry.version
         if before:
             versions = {"threadline.version.before": before, "threadline.version": entry.version}
             self._mark(SpanBuilder("definition changed", "mark").add(versions), entry, {})
 
     def _fields_after(self, index: int) -> dict[str, Value | None]:
-        following = takewhile(lambda entry: isinstance(entry, e.Changed), self._checkpoint.entries[index + 1 :])
+        entries = self._checkpoint.entries
+        later = (entries[after] for after in range(index + 1, len(entries)))
+        following = takewhile(lambda entry: isinstance(entry, e.Changed), later)
         fields = dict.fromkeys(entry.field for entry in following if isinstance(entry, e.Changed))
         return {"threadline.fields": tuple(fields) or None}
 
     def _mark(self, builder: SpanBuilder, entry: e.Entry, texts: Texts) -> None:
-        leg = self._session.legs.get(e.MAIN)
+        inner = entry.scope if isinstance(entry, e.Aborted) else entry.frame if isinstance(entry, e.Framed) else None
+        leg = self._leg(inner) if inner else self._session.legs.get(e.MAIN)
+        builder.add(self._outline.where(entry.step if isinstance(entry, e.Late | e.Rechecked | e.RetrySet) else inner))
         self._emit(self._open(builder.add(describe.sender(entry)).add(texts), leg.id if leg else self._root()))
 
     def _wait(self, entry: e.Decided, texts: Texts) -> None:
-        ask, asked = self._session.asks.pop(entry.ask)
+        opened = self._session.waits.pop(entry.ask)
+        ask = opened.ask
         # The sender's clock can be anything, but the decision came between the ask and this checkpoint.
         now = self._checkpoint.at
         sent_at = entry.sent_at if entry.sent_at and entry.sent_at.tzinfo else now
         decided_at = max(ask.asked_at, min(sent_at, now))
-        wait = self._open(describe.wait(ask, entry, decided_at).add(asked).add(texts), self._root())
+        if ask.for_people:
+            builder = describe.wait(ask, entry, decided_at).add(describe.approvers(ask, opened.votes, entry))
+            builder.attributes["threadline.ask.escalated"] = opened.escalated or None
+        else:
+            builder = describe.pause(ask, entry, decided_at)
+        wait = self._open(builder.add(opened.where).add(opened.texts).add(texts), self._root())
         if not self._options.per_turn:
             wait.start, wait.end = ask.asked_at, decided_at
         self._emit(wait)
 
     # Legs
 
-    def _leg(self, thread: str) -> _Open:
-        """The open leg of a thread. After a pause, this opens a new one, and those around it."""
-        legs = self._session.legs
-        if thread not in legs:
-            if thread == e.MAIN:
-                builder = describe.program(self._program, self._kind, "leg")
-                legs[thread] = self._open(builder, self._root())
+    def _leg(self, holder: str) -> _Open:
+        """The open leg of the session, or of a step that holds others. After a pause, a new one and those around it."""
+        session = self._session
+        if holder not in session.legs:
+            if holder == e.MAIN:
+                leg = self._open(describe.program(self._program, self._kind, "leg"), self._root())
             else:
-                planned = self._steps[thread]
-                builder = describe.program(self._agents[thread], "agent", "agent").add(describe.identity(planned))
-                legs[thread] = self._open(builder, self._leg(planned.thread or e.MAIN).id)
-        return legs[thread]
+                planned = self._outline.steps[holder].planned
+                builder = describe.holder(planned, self._outline.programs.get(holder, ""))
+                outer = self._leg(planned.parent)
+                outer.inner[holder] = None
+                leg = self._open(builder.add(self._outline.where(holder)), outer.id)
+            session.legs[holder] = session.legs_by_id[leg.id] = leg
+        return session.legs[holder]
 
-    def _close_leg(self, thread: str, outcome: str) -> None:
-        legs = self._session.legs
-        if not (leg := legs.get(thread)):
+    def _close_leg(self, holder: str, outcome: str, resting: bool = False) -> None:
+        session, outline = self._session, self._outline
+        if not (leg := session.legs.get(holder)):
             return
-        for inner in [name for name, other in legs.items() if other.parent == leg.id]:
-            self._close_leg(inner, outcome)
-        del legs[thread]
-        leg.end = max(leg.end, self._checkpoint.at)
+        for inner in list(leg.inner):
+            self._close_leg(inner, outcome, resting)
+        del session.legs[holder], session.legs_by_id[leg.id]
+        if outer := session.legs_by_id.get(leg.parent or ""):
+            del outer.inner[holder]
+        step = outline.steps.get(holder)
+        if resting and step and (step.items or step.traits.opens_map):
+            # Items fail and wait each on its own, whatever the session's status, and may have paused long before it.
+            outcome, error = "failed" if holder in outline.failing else "waiting", "item_failed"
+        else:
+            leg.end, error = max(leg.end, self._checkpoint.at), "session_failed" if resting else "step_failed"
         leg.builder.add({"threadline.version": self._version or None}).ended(outcome)
+        if holder in outline.counts:
+            leg.builder.add(outline.progress(holder, paused=resting))
         if leg.usage:
             leg.builder.add(describe.totals(leg.usage))
         if outcome == "failed":
-            leg.builder.failed("session_failed")
+            leg.builder.failed(error)
         self._emit(leg)
+
+    def _stop(self, scope: str, keeps: list[str]) -> None:
+        """End the legs inside a frame, but for those around a step that is seen through."""
+        for step in self._outline.stop(scope, keeps):
+            if step.id in self._outline.counts and not step.items:  # so that its last span doesn't say that items wait
+                self._leg(step.id)
+        self._close_stopped(scope)
+
+    def _close_stopped(self, holder: str) -> None:
+        for inner in list(leg.inner) if (leg := self._session.legs.get(holder)) else ():
+            if inner in self._outline.unfinished:
+                self._close_stopped(inner)
+            else:
+                self._close_leg(inner, "cancelled")
 
     # Steps
 
@@ -216,25 +294,28 @@ class Tracer:
         if entry.traits.calls_tool and entry.name not in self._tools:  # the model made it up, so it is content
             name = describe.label(entry.name) if self._options.content else "unknown"
             entry = entry.model_copy(update={"name": name})
-        self._steps[entry.step] = entry
+        self._outline.plan(entry)
 
     def _parent(self, planned: e.Planned) -> str:
         """A hook runs while the session rests, so it belongs to no leg."""
         if planned.traits.background:
             return self._root()
-        return self._leg(planned.thread if planned.thread in self._agents else e.MAIN).id
+        return self._leg(planned.parent).id
 
     def _attempt(self, entry: e.Attempted, texts: Texts) -> None:
         self._session.tried.add(entry.step)
-        planned, at = self._steps[entry.step], self._checkpoint.at
-        builder = describe.step(planned, "attempt", entry.model).add(texts)
-        builder.attributes["threadline.attempt"] = entry.attempt
+        planned, at = self._outline.steps[entry.step].planned, self._checkpoint.at
+        builder = describe.step(planned, "attempt", entry.model).add(self._outline.where(entry.step)).add(texts)
+        builder.add({"threadline.attempt": entry.attempt, "threadline.task_queue": entry.task_queue})
         id = ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt)
         self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
 
     def _end_attempt(self, entry: e.Finished | e.Faulted, texts: Texts) -> None:
-        if isinstance(entry, e.Finished) and not (entry.question and entry.question.is_result):
-            del self._steps[entry.step]
+        if isinstance(entry, e.Finished) and entry.question and entry.question.is_result:
+            self._outline.steps[entry.step].question = entry.question
+            self._outline.mend(entry.step)
+        elif isinstance(entry, e.Finished):
+            self._outline.end(entry.step)
             self._session.tried.discard(entry.step)
         if (attempt := self._session.attempts.pop(entry.step, None)) is None:
             return  # a late result, which has a span already
@@ -245,16 +326,21 @@ class Tracer:
             builder.replied(entry.reply)
         elif entry.error:
             builder.failed("ToolError", as_text(entry.value) if content else None)
+        elif entry.abort is not None:
+            builder.ended("aborted")
         elif entry.goto is not None:
             builder.attributes["threadline.goto"] = tuple(entry.goto)
         attempt.start, attempt.end = entry.started_at, entry.ended_at
         self._emit(attempt, _usage(entry))
 
-    def _call(self, entry: e.Prompted | e.MemoryUsed, texts: Texts) -> None:
+    def _call(self, entry: e.Prompted | e.MemoryUsed | e.Called, texts: Texts) -> None:
         if isinstance(entry, e.Prompted):
             builder, usage = describe.prompt(entry, self._options.content), _usage(entry)
+        elif isinstance(entry, e.Called):
+            builder, usage = describe.call(entry, self._options.content), None
         else:
             builder, usage = describe.memory(entry), None
+        builder.add(self._outline.where(entry.step))
         builder.add({"threadline.step": entry.step, "threadline.attempt": entry.attempt}).add(texts)
         call = self._open(builder, ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt))
         call.start, call.end = entry.started_at, entry.ended_at
@@ -264,22 +350,35 @@ class Tracer:
                 attempt.usage = usage + (attempt.usage or Usage())
         self._emit(call)
 
+    def _give_up(self, entry: e.GaveUp) -> None:
+        step = self._outline.steps[entry.step]
+        if not step.items:  # the session fails with it, which has a mark
+            return
+        self._outline.fail(step.id)
+        builder = SpanBuilder(f"gave up {step.name}", "mark", describe.identity(step.planned))
+        builder.add(self._outline.where(step.id)).failed("item_failed", entry.error if self._options.content else None)
+        self._emit(self._open(builder, self._parent(step.planned)))
+
     def _settle(self, entry: e.Settled, texts: Texts) -> None:
-        planned = self._steps[entry.step]
-        if entry.step in self._agents:
+        step, tried = self._outline.steps[entry.step], self._session.tried
+        planned, where = step.planned, self._outline.where(entry.step)
+        if step.opened:
             self._leg(entry.step).builder.add(texts)
-            self._close_leg(entry.step, "ok" if entry.cause == "agent" else entry.cause)
-            del self._agents[entry.step]
-        elif entry.step in self._session.tried:  # its attempts are the calls, so this must not count as one
-            self._session.tried.remove(entry.step)
-            builder = SpanBuilder(f"settled {planned.name}", "mark", describe.identity(planned)).add(texts)
+            self._close_leg(entry.step, "ok" if entry.cause in ("agent", "graph", "map") else entry.cause)
+        if entry.cause == "failed":
+            what = "gave up" if entry.step in self._outline.kept else "on_error"
+            builder = SpanBuilder(f"{what} {planned.name}", "mark", describe.identity(planned)).add(where)
+            self._emit(self._open(builder.add(texts), self._parent(planned)))
+        elif entry.step in tried or step.question:  # its attempts are the calls, so this must not count as one
+            builder = SpanBuilder(f"settled {planned.name}", "mark", describe.identity(planned)).add(where).add(texts)
             self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))
-        else:
-            builder = describe.step(planned, "settled").add(texts)
+        elif not step.opened:
+            builder = describe.step(planned, "settled").add(where).add(texts)
             if entry.cause == "invalid":
                 builder.failed("invalid_call", as_text(entry.value) if self._options.content else None)
             self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))
-        del self._steps[entry.step]
+        tried.discard(entry.step)
+        self._outline.end(entry.step, aborted=entry.cause == "aborted")
 
     # Spans
 
@@ -291,11 +390,10 @@ class Tracer:
     def _emit(self, span: _Open, usage: Usage | None = None) -> None:
         session, builder, seq = self._session, span.builder, self._checkpoint.seq
         end = max(span.start, span.end)  # the two can come from different machines' clocks
-        for leg in session.legs.values():
-            if leg.id == span.parent:
-                leg.start, leg.end = min(leg.start, span.start), max(leg.end, end)
-                if used := usage or span.usage:
-                    leg.usage = used + leg.usage if leg.usage else used
+        if leg := session.legs_by_id.get(span.parent or ""):
+            leg.start, leg.end = min(leg.start, span.start), max(leg.end, end)
+            if used := usage or span.usage:
+                leg.usage = used + leg.usage if leg.usage else used
         attributes: dict[str, Value] = {
             "session.id": session.id,
             "gen_ai.conversation.id": session.id,
