@@ -202,7 +202,7 @@ def _names(names: Sequence[str]) -> tuple[str, ...] | None:
 def approvers(ask: OpenAsk, votes: Sequence[AskDecision], last: e.Decided | None = None) -> dict[str, Value | None]:
     """Who had to approve, and who did. Empty for an ask that any one person may decide."""
     names = [vote.by for vote in votes]
-    if last and ask.count > 1 and last.verdict in ("approve", "answer") and last.value is not False:
+    if last and votes and last.verdict == votes[-1].verdict and last.value is not False and not last.expired:
         names.append(last.by)
     return {
         "threadline.ask.count": ask.count if ask.count > 1 else None,

@@ -97,13 +97,9 @@ def outcome(span: Span) -> str:
     """As in "approved by dana". Empty for a span that simply succeeded."""
     word = (PAST_TENSE | {"waiting": "paused", "ok": ""}).get(span.outcome, span.outcome)
     by = span.attributes.get("threadline.by") if span.role in (*WAIT_ROLES, "mark") else None
-    if word in ("approved", "answered") and span.role == "wait":
-        names = span.attributes.get("threadline.ask.approved_by")
-        by = (
-            ", ".join(names)
-            if isinstance(names, tuple) and "threadline.decision.expired" not in span.attributes
-            else by
-        )
+    names = span.attributes.get("threadline.ask.approved_by")
+    if span.role == "wait" and isinstance(names, tuple) and len(names) == span.attributes.get("threadline.ask.count"):
+        by = ", ".join(names)
     if word == "received" and by:
         return f"sent by {by}"
     return f"{word} by {by}".lstrip() if by else word
