@@ -1,23 +1,57 @@
 """A program as a Mermaid flowchart."""
 
-from threadline.journal.records import Definition
+import re
+from collections.abc import Iterator, Mapping
+
+from threadline.journal.records import Definition, StepSpec, ToolSpec
 
 
 def mermaid(definition: Definition) -> str:
     """Nodes are numbered, since a step may be named `end` or `graph`, which Mermaid reserves."""
-    lines = ["flowchart TD", "    begin((start))"]
-    if definition.kind == "agent":
-        lines += [f'    model["{definition.name}"]', "    begin --> model"]
-        for index, tool in enumerate(definition.tools):
-            gate = "" if tool.approval == "never" else "|approval|"
-            lines += [f'    n{index}["{tool.name}"]', f"    model <-.->{gate} n{index}"]
-        return "\n".join(lines)
-    nodes = {step.name: f"n{index}" for index, step in enumerate(definition.steps)}
+    graphs = {graph.name: graph for graph in definition.graphs}
+    lines = _agent(definition) if definition.kind == "agent" else _graph(definition, graphs, "")
+    return "\n    ".join(["flowchart TD", *lines])
+
+
+def _agent(definition: Definition) -> Iterator[str]:
+    yield from ("begin((start))", f"model[{_text(definition.name)}]", "begin --> model")
+    for index, tool in enumerate(definition.tools):
+        yield from (f"n{index}[{_text(tool.name)}]", f"model <-.->{_gate(tool)} n{index}")
+
+
+def _gate(tool: ToolSpec) -> str:
+    if tool.approval == "never":
+        return ""
+    return f"|{tool.approvers.count} approvals|" if tool.approvers and tool.approvers.count > 1 else "|approval|"
+
+
+def _graph(definition: Definition, graphs: Mapping[str, Definition], prefix: str) -> Iterator[str]:
+    nodes = {step.name: f"{prefix}n{index}" for index, step in enumerate(definition.steps)}
+    yield f"{prefix}begin((start))"
     for step in definition.steps:
-        lines.append(f"    {nodes[step.name]}" + (f'[["{step.name}"]]' if step.agent else f'["{step.name}"]'))
+        yield from _node(step, nodes[step.name], graphs)
     for step in definition.steps:
         node = nodes[step.name]
-        lines += [f"    begin --> {node}"] if step.start else []
-        lines += [f"    {nodes[before]} --> {node}" for before in step.after]
-        lines += [f"    {node} -.-> {nodes[target]}" for target in step.goes_to]
-    return "\n".join(lines)
+        yield from [f"{prefix}begin --> {node}"] if step.start else []
+        yield from (f"{nodes[before]} --> {node}" for before in step.after)
+        yield from (f"{node} -.-> {nodes[target]}" for target in step.goes_to)
+        if step.on_error:
+            yield f"{node} -.->|on error| {nodes[step.on_error]}"
+        if step.undo:
+            yield f"{node} -.-|undo| {node}_undo([{_text(step.undo)}])"
+
+
+def _node(step: StepSpec, node: str, graphs: Mapping[str, Definition]) -> Iterator[str]:
+    runs = step.graph or step.agent
+    title = f"{step.name}: {runs + ' ' if runs else ''}for each item" if step.maps else step.name
+    if step.graph:
+        yield f"subgraph {node} [{_text(title)}]"
+        yield from (f"    {line}" for line in _graph(graphs[step.graph], graphs, f"{node}_"))
+        yield "end"
+    else:
+        yield f"{node}[[{_text(title)}]]" if step.agent else f"{node}[{_text(title)}]"
+
+
+def _text(text: str) -> str:
+    """Mermaid reads a label as HTML, and an undo may be named `<lambda>`."""
+    return '"' + re.sub(r'["<>&#`\n]', lambda found: f"#{ord(found[0])};", text) + '"'

@@ -1,14 +1,58 @@
 """Entries in words, for `history` and the web page."""
 
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
+from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
 from threadline.logic.state import State
-from threadline.logic.words import PAST_TENSE
+from threadline.logic.step import Step
+from threadline.logic.words import PAST_TENSE, approvers_needed, items_done, plural
 
 
 def narrate(state: State, entry: e.Entry) -> str | None:
     """One line about an entry, given the state before it. None for those that a change already shows."""
     by = f" by {entry.by}" if isinstance(entry, e.Signalled) and entry.by else ""
+    line = _of_session(state, entry, by) or _of_step(state, entry) or _of_wait(state, entry, by)
+    return f"{place}: {line}" if line and (place := place_of(state, entry)) else line
+
+
+def place_of(state: State, entry: e.Entry) -> str:
+    """The subgraph or item that an entry is about, given the state before it. Empty for the session's own."""
+    match entry:
+        case e.Asked():
+            return entry.ask.place or ""
+        case e.Decided() | e.Voted() | e.Escalated() | e.EventRefused():
+            return state.waits.ask(entry.ask).place or ""
+        case e.Aborted():
+            holder = entry.scope
+        case e.Framed():
+            holder = entry.frame
+        case e.Trimmed():
+            holder = entry.thread
+        case _:
+            holder = getattr(entry, "step", "")
+    return state.steps[holder].place if holder in state.steps else ""
+
+
+def step_label(step: Step) -> str:
+    """As in "load", "pay_all[17]", "pay_all[17]/wire" and "pay_all[17]/undo wire"."""
+    if step.planned.map or step.traits.opens_map or step.traits.opens_frame:
+        return step.place
+    return placed(step.place, _name(step))
+
+
+def placed(place: str | None, name: str) -> str:
+    return f"{place}/{name}" if place else name
+
+
+def _name(step: Step) -> str:
+    return f"undo {step.name}" if step.traits.undoes else step.name
+
+
+def _because(reason: str | None) -> str:
+    return f": {brief(reason)}" if reason else ""
+
+
+def _of_session(state: State, entry: e.Entry, by: str) -> str | None:
     match entry:
         case e.Opened():
             return f"opened for {entry.kind} {entry.program}"
@@ -26,14 +70,16 @@ def narrate(state: State, entry: e.Entry) -> str | None:
             return f"limits raised to {brief(entry.limits)}"
         case e.Edited() | e.Resumed():
             return f"{entry.type}{by}"
-        case e.Migrated() if state.fields is not None:
+        case e.Migrated() if state.frame(entry.frame).fields is not None:
             return "state fitted to its new shape"
         case e.WriteKept():
             return f"{entry.writer} wrote {brief(entry.value)} to {entry.field}: kept until the model has that field"
         case e.KeptWritesMerged():
             return f"the writes that were kept for {', '.join(entry.fields)} no longer wait"
         case e.Cancelled():
-            return f"cancelled{by}" + (f": {brief(entry.reason)}" if entry.reason else "")
+            return f"cancelled{by}{_because(entry.reason)}"
+        case e.Aborted():
+            return f"aborted{by}{_because(entry.reason)}"
         case e.InvariantBroken():
             return f"invariant {entry.name} is broken: {entry.detail}"
         case e.InvariantMended():
@@ -42,8 +88,31 @@ def narrate(state: State, entry: e.Entry) -> str | None:
             return f"failed: {entry.error}"
         case e.Ignored():
             return f"{entry.name} signal ignored: {entry.reason}"
+    return None
+
+
+def _of_step(state: State, entry: e.Entry) -> str | None:
+    match entry:
+        case e.FrameOpened():
+            return f"graph {entry.graph} started"
+        case e.MapOpened():
+            return f"map {'now has' if entry.step in state.maps else 'started with'} {plural(entry.count, 'item')}"
+        case e.Finished() if state.steps[entry.step].planned.map and not entry.question:
+            return f"returned {brief(tags.untagged(entry.value), 200)}"
+        case e.Settled():
+            return _settled(state, state.steps[entry.step], entry)
+        case e.Undone():
+            return f"{state.steps[entry.step].name} is undone"
+        case e.GaveUp() if state.steps[entry.step].items:  # any other fails the session, which says why
+            return f"waits for resume: {brief(entry.error, 200)}"
+        case e.Called():
+            said = f"called {entry.name} once with {brief(entry.arguments)}"
+            if entry.has_result:
+                return f"{said}: {brief(tags.untagged(entry.value), 200)}"
+            outcome = "which failed" if entry.outcome == "refused" else "and its outcome is unknown"
+            return f"{said}, {outcome}{_because(entry.error)}"
         case e.Faulted():
-            return f"{state.steps[entry.step].name} attempt {entry.attempt}: {brief(entry.fault.message, 200)}"
+            return f"{_name(state.steps[entry.step])} attempt {entry.attempt}: {brief(entry.fault.message, 200)}"
         case e.Late():
             ran_on = "" if entry.arguments is None else f" for {brief(entry.arguments, 200)}"
             return f"{entry.name} attempt {entry.attempt} returned late{ran_on}: {brief(entry.value, 200)}"
@@ -51,12 +120,71 @@ def narrate(state: State, entry: e.Entry) -> str | None:
             return "switched to the fallback model"
         case e.MemoryUsed():
             return f"memory {entry.op} in {'/'.join(entry.namespace)}: {brief([m.key for m in entry.items])}"
-        case e.Asked():
-            return f"ask {entry.ask.id}: {brief(entry.ask.question, 200)}"
-        case e.Decided():
-            detail = f" with arguments {brief(entry.arguments)}" if entry.arguments is not None else ""
-            reason = f": {brief(entry.reason)}" if entry.reason else ""
-            return f"ask {entry.ask} {PAST_TENSE[entry.verdict]}{by}{detail}{reason}"
         case e.Rechecked():
             return f"expired reads ran again: {'changed' if entry.changed else 'unchanged'}"
     return None
+
+
+def _settled(state: State, step: Step, entry: e.Settled) -> str | None:
+    match entry.cause:
+        case "graph":
+            return f"graph {state.frames[step.id].graph} finished"
+        case "map":
+            fan = state.maps[step.id]
+            counts = {"total": fan.count, "done": fan.count - fan.aborted, "aborted": fan.aborted}
+            return f"map finished: {items_done(counts)}"
+        case "aborted":
+            return "item ended as aborted"
+        case "failed" if not state.frame(step.frame).aborted and (spec := state.step_spec(step)) and spec.on_error:
+            return f"{step.name} has no attempt left, and goes to {spec.on_error}"
+        case "failed":
+            return f"{step.name} has no attempt left"
+        case "agent" | "answered" if step.planned.map:
+            return f"returned {brief(tags.untagged(entry.value), 200)}"
+    return None
+
+
+def _of_wait(state: State, entry: e.Entry, by: str) -> str | None:
+    if isinstance(entry, e.Decided | e.Voted) and entry.roles:
+        by += f" as {', '.join(entry.roles)}"
+    match entry:
+        case e.Asked():
+            return _opened(entry.ask)
+        case e.Decided() if not (ask := state.waits.ask(entry.ask)).for_people:
+            return _ended(ask, entry, by)
+        case e.Decided():
+            detail = f" with arguments {brief(entry.arguments)}" if entry.arguments is not None else ""
+            return f"ask {entry.ask} {PAST_TENSE[entry.verdict]}{by}{detail}{_because(entry.reason)}"
+        case e.Voted():
+            ask = state.asks[entry.ask]
+            so_far = f"{len(ask.approvals) + 1} of {ask.count}"
+            return f"ask {ask.id} has approval {so_far}{by and ','}{by}{_because(entry.reason)}"
+        case e.Escalated():
+            roles = state.asks[entry.ask].escalate_to
+            return f"ask {entry.ask} escalated" + (f" to {', '.join(roles)}" if roles else "")
+        case e.Notified():
+            return f"event {entry.event} sent{by}, and kept until something waits for it: {brief(entry.value)}"
+        case e.EventRefused():
+            return f"a kept event {state.mailbox.names[entry.number]} was set aside: {entry.reason}"
+    return None
+
+
+def _opened(ask: OpenAsk) -> str:
+    until = f" until {ask.deadline:%Y-%m-%d %H:%M:%S %Z}".rstrip() if ask.deadline else ""
+    if ask.kind == "sleep":
+        return f"{ask.tool} sleeps{until}"
+    if ask.kind == "event":
+        return f"{ask.tool} waits for event {ask.event}{until}"
+    needs = f" (needs {approvers_needed(ask.count, ask.roles)})" if ask.count > 1 or ask.roles else ""
+    return f"ask {ask.id}{needs}: {brief(ask.question, 200)}"
+
+
+def _ended(ask: OpenAsk, entry: e.Decided, by: str) -> str:
+    if ask.kind == "sleep":
+        return f"the sleep of {ask.tool} " + ("ended" if entry.expired else f"was cut short{by}")
+    if entry.expired:
+        return f"event {ask.event} didn't come before the deadline"
+    if entry.verdict == "withdraw":
+        return f"the wait for event {ask.event} was withdrawn{by}"
+    how = "arrived" if entry.event is None else "had come early"
+    return f"event {ask.event} {how}{by and ', sent'}{by}: {brief(entry.value)}"

@@ -13,6 +13,7 @@ class ModelInput(Record):
     step: str
     attempt: int
     agent: str
+    place: str | None = None  # the subgraph or item that the agent works in
     model: str | None
     instructions: str | None
     tools: list[str]
@@ -38,6 +39,7 @@ def model_inputs(checkpoints: Iterable[Checkpoint]) -> Iterator[ModelInput]:
                     step=step.id,
                     attempt=entry.attempt,
                     agent=thread.agent,
+                    place=step.place or None,
                     model=step.running.entry.model if step.running else None,
                     instructions=instructions,
                     tools=[tool.name for tool in definition.tools] if definition and step.traits.replies else [],

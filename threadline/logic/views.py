@@ -9,9 +9,10 @@ from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
 from threadline.journal.values import brief
-from threadline.logic.narrate import narrate
+from threadline.logic.narrate import narrate, place_of, placed, step_label
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait, as_wait, kept_events, open_maps
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 SUMMARY_WAITS = 100  # how many asks, and how many other waits, the summary of a session with maps holds
 
@@ -48,10 +49,11 @@ class SessionAsk(OpenAsk):
 
 
 class Change(Record):
-    field: str
+    field: str  # that of a subgraph or an item comes after its place, as in "pay_all[17]/amount"
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
     writer: str
+    place: str | None = None  # None for a change to the session's own state
 
 
 class CheckpointView(Record):
@@ -152,12 +154,23 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 
 def upcoming(state: State) -> list[str]:
     """A map stands for its items."""
-    steps = (step for step in state.unfinished.values() if not step.items and not step.traits.background)
+    found: Iterable[Step] = state.unfinished.values()
+    if state.maps and not state.aborted:  # thousands of items may wait, and this runs for every checkpoint
+        found = sorted(_outside_maps(state, state.round), key=lambda step: step.number)
+    steps = (step for step in found if not step.items and not step.traits.background)
     return [f"undo {step.name}" if step.traits.undoes else step.name for step in steps] + state.next
+
+
+def _outside_maps(state: State, ids: Iterable[str]) -> Iterator[Step]:
+    for step in filter(None, map(state.unfinished.get, ids)):
+        yield step
+        if not step.traits.opens_map:
+            yield from _outside_maps(state, step.children)
 
 
 def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
     state = State()
+    undoing: dict[str, str] = {}  # by frame, the step whose undo has finished and is still to be merged
     for checkpoint in checkpoints:
         writers: list[str] = []
         changes: list[Change] = []
@@ -167,18 +180,25 @@ def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:
             entry = state.whole(stored)
             if line := narrate(state, entry):
                 events.append(line)
-            if isinstance(entry, e.Finished | e.Settled) and not state.steps[entry.step].traits.background:
-                writers.append(state.steps[entry.step].name)
+            if isinstance(entry, e.Finished | e.Settled) and not (step := state.steps[entry.step]).traits.background:
+                writers.append(step_label(step))
+                if step.traits.undoes:
+                    undoing[step.frame] = step.name
+            elif isinstance(entry, e.Undone):
+                undoing.pop(state.steps[entry.step].frame, None)
             if isinstance(entry, e.Finished | e.Prompted) and entry.reply:
                 usage = (usage or Usage()) + entry.reply.usage
-            changes += _apply(state, entry, checkpoint)
+            made = _apply(state, entry, checkpoint)
+            if isinstance(entry, e.Changed) and entry.writer == undoing.get(entry.frame):
+                made = [change.model_copy(update={"writer": f"undo {entry.writer}"}) for change in made]
+            changes += made
         state.close(checkpoint, checkpoint.hash)
         yield CheckpointView(
             id=checkpoint.id,
             parent=str(checkpoint.seq - 1) if checkpoint.seq > 1 else None,
             at=checkpoint.at,
             status=checkpoint.status,
-            writers=list(dict.fromkeys([change.writer for change in changes] + writers)),
+            writers=list(dict.fromkeys([placed(change.place, change.writer) for change in changes] + writers)),
             changes=changes,
             next=upcoming(state),
             events=events,
@@ -193,7 +213,10 @@ def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]
         state.apply(entry, checkpoint.at, checkpoint.run)
         if isinstance(entry, e.Changed):
             value = tags.untagged(entry.value) if state.kind == "graph" and tags.has_tags(entry.value) else entry.value
-            return [Change(field=entry.field, op=entry.op, value=value, writer=entry.writer)]
+            place = place_of(state, entry) or None
+            return [
+                Change(field=placed(place, entry.field), op=entry.op, value=value, writer=entry.writer, place=place)
+            ]
         return []
     known, tools = len(main.messages), [state.steps[id].name for id in main.calls]
     state.apply(entry, checkpoint.at, checkpoint.run)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -72,6 +72,12 @@ def items_done(counts: Mapping[str, int]) -> str:
     """A map's progress, as in "7 of 10 done, 3 waiting"."""
     others = (f", {counts[name]:,} {name}" for name in ITEM_STATES[1:] if counts.get(name))
     return f"{counts.get('done', 0):,} of {counts.get('total', 0):,} done{''.join(others)}"
+
+
+def approvers_needed(count: int, roles: Sequence[str], more: bool = False) -> str:
+    """As in "1 more approver with the role finance or cfo"."""
+    people = plural(count, "more approver" if more else "approver")
+    return f"{people} with the role {' or '.join(roles)}" if roles else people
 
 
 def parse_duration(option: str, text: str) -> float:
