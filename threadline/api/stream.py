@@ -17,6 +17,7 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.ids import attempt_id
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk, Record, Status
+from threadline.logic.progress import OpenWait, as_wait
 from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.views import senders_status
@@ -27,17 +28,20 @@ _RESTING_POLL_SECONDS = 0.25
 
 class StreamEvent(Record):
     """text: more of the reply. reset: drop this step's text, which failed or goes back for repair.
-    step: one started, finished or failed. ask: one opened. rest: the session has nothing more to do.
+    step: one started, finished or failed. ask: one opened. wait: one for an event or a time opened.
+    rest: the session has nothing more to do.
     """
 
-    type: Literal["text", "reset", "step", "ask", "rest"]
+    type: Literal["text", "reset", "step", "ask", "wait", "rest"]
     cursor: str
     text: str = ""  # for a failed step, why
     step: str | None = None
     name: str | None = None
     kind: StepKind | None = None
     phase: Literal["started", "finished", "failed"] | None = None
+    place: str | None = None  # the subgraph or item of a step, an ask or a wait
     ask: OpenAsk | None = None
+    wait: OpenWait | None = None
     status: Status | None = None
 
 
@@ -66,7 +70,7 @@ class _Reader:
         events = [event for checkpoint in news for event in self._events(checkpoint)]
         if self.begin and self.begin[0] > self.state.seq + 1:
             raise Refused(f'That is not a cursor from the stream of session "{session}": it is past the end.')
-        for step in (step for step in self.state.steps.values() if step.replies_to_user and self._shows("text")):
+        for step in (step for step in self.state.working.values() if step.replies_to_user and self._shows("text")):
             with suppress(StoreUnavailable):  # the events above must not be lost with it
                 attempt = attempt_id(step.id, step.attempts)
                 if step.running and (text := client.store.scratch.deltas(session, attempt, self.given)):
@@ -74,13 +78,13 @@ class _Reader:
         return events
 
     def _shows(self, type: str) -> bool:
-        """Of other turns, only an ask that holds this reader's own message up."""
+        """Of other turns, only an ask or a wait that holds this reader's own message up."""
         senders = self.state.senders
         if self.own is None:
             return True
         if (turn := senders.by_signal.get(self.own)) is None:  # it is still on its way
             return False
-        return turn is senders.latest or (type == "ask" and not turn.ended)
+        return turn is senders.latest or (type in ("ask", "wait") and not turn.ended)
 
     def _event(self, type: Any, seq: int, index: int, **fields: Any) -> StreamEvent:
         return StreamEvent(type=type, cursor=f"{seq}.{index}.{self.given}.{self.crc}", **fields)
@@ -102,8 +106,10 @@ class _Reader:
         self.state.close(checkpoint, checkpoint.hash)
 
     def _of(self, entry: e.Entry, seq: int, index: int) -> Iterator[StreamEvent]:
-        if isinstance(entry, e.Asked):
-            yield self._event("ask", seq, index + 1, ask=entry.ask)
+        if isinstance(entry, e.Asked) and entry.ask.for_people:
+            yield self._event("ask", seq, index + 1, ask=entry.ask, place=entry.ask.place)
+        elif isinstance(entry, e.Asked):
+            yield self._event("wait", seq, index + 1, wait=as_wait(entry.ask), place=entry.ask.place)
         elif isinstance(entry, e.Corrected) and entry.thread == e.MAIN:
             yield self._event("reset", seq, index + 1, step=self.replied)
         if not isinstance(entry, e.Attempted | e.Finished | e.Faulted):
@@ -111,7 +117,7 @@ class _Reader:
         step = self.state.steps[entry.step]
         if step.traits.background:
             return
-        about = {"step": step.id, "name": step.name, "kind": step.kind}
+        about = {"step": step.id, "name": step.name, "kind": step.kind, "place": step.place or None}
         if isinstance(entry, e.Attempted):
             yield self._event("step", seq, index + 1, phase="started", **about)
             return

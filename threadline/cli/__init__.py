@@ -21,7 +21,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [serve.dev, serve.server, serve.worker, serve.init],
     "Act on a session": [
-        *(act.send, act.start, act.approve, act.reject, act.answer),
+        *(act.send, act.start, act.approve, act.reject, act.answer, act.notify),
         *(act.edit, act.fork, act.resume, act.cancel),
     ],
     "Read": [

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 AskId = Annotated[str | None, typer.Argument(metavar="[ASK]", help="May be left out when only one is open.")]
 By = Annotated[str | None, typer.Option(metavar="WHO", help="For the journal.", show_default="your user name")]
+Roles = Annotated[list[str], typer.Option("--role", metavar="ROLE", help="One that the person has. Repeat for more.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once.")]
 MessageId = Annotated[str | None, typer.Option(metavar="KEY", help="A repeat with this key is dropped.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT")]
@@ -135,6 +136,7 @@ def approve(
     id: Id,
     ask: AskId = None,
     by: By = None,
+    roles: Roles = [],
     arguments: Annotated[str | None, typer.Option(metavar="JSON", help=f"Run with these instead: {_JSON}")] = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -143,7 +145,7 @@ def approve(
     changed = None if arguments is None else read_json("--arguments", arguments)
     if arguments is not None and changed is None:
         raise Refused("--arguments must be a JSON object.")
-    _act(id, lambda session: session.approve(ask, by=by, arguments=changed, wait=False), json, no_wait)
+    _act(id, lambda session: session.approve(ask, by=by, arguments=changed, roles=roles, wait=False), json, no_wait)
 
 
 def reject(
@@ -151,11 +153,12 @@ def reject(
     ask: AskId = None,
     reason: Reason = None,
     by: By = None,
+    roles: Roles = [],
     no_wait: NoWait = False,
     json: Json = False,
 ) -> None:
     """Reject an ask. The model is given the reason."""
-    _act(id, lambda session: session.reject(ask, reason, by=by, wait=False), json, no_wait)
+    _act(id, lambda session: session.reject(ask, reason, by=by, roles=roles, wait=False), json, no_wait)
 
 
 def answer(
@@ -163,12 +166,34 @@ def answer(
     value: Annotated[str, typer.Option(metavar="JSON", help=_JSON)],
     ask: AskId = None,
     by: By = None,
+    roles: Roles = [],
     no_wait: NoWait = False,
     json: Json = False,
 ) -> None:
     """Answer a question, or give the result of a step whose outcome is unknown."""
     given = read_json("--value", value)
-    _act(id, lambda session: session.answer(ask, given, by=by, wait=False), json, no_wait)
+    _act(id, lambda session: session.answer(ask, given, by=by, roles=roles, wait=False), json, no_wait)
+
+
+def notify(
+    id: Id,
+    event: Annotated[str, typer.Argument(metavar="EVENT", help="The name that a step gave to Wait.")],
+    value: Annotated[str, typer.Option(metavar="JSON", help=_JSON)] = "null",
+    message_id: MessageId = None,
+    program: Annotated[str | None, typer.Option(metavar="NAME", help="For a session that doesn't exist yet.")] = None,
+    by: By = None,
+    no_wait: NoWait = False,
+    json: Json = False,
+) -> None:
+    """Send an event. If nothing waits for it yet, the session keeps it."""
+    given = read_json("--value", value)
+    _act(
+        id,
+        lambda session: session.notify(event, given, message_id=message_id, by=by, wait=False),
+        json,
+        no_wait,
+        program,
+    )
 
 
 def edit(
@@ -225,5 +250,5 @@ def resume(
 
 
 def cancel(id: Id, reason: Reason = None, by: By = None, no_wait: NoWait = False, json: Json = False) -> None:
-    """End the current turn. The session can be used again."""
+    """End the current turn, and run the undos of its finished steps. The session can be used again."""
     _act(id, lambda session: session.cancel(reason, by=by, wait=False), json, no_wait)

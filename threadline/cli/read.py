@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from threadline.journal.records import Definition
 
 At = Annotated[str | None, typer.Option(metavar="CHECKPOINT", show_default="the last")]
+All = Annotated[bool, typer.Option("--all", help="Leave nothing out of a session that waits for many things.")]
 
 
-def show(id: Id, json: Json = False) -> None:
+def show(id: Id, everything: All = False, json: Json = False) -> None:
     """Show a session: its status, its reply or state, and what it waits for."""
     from threadline.api.stalls import explained
 
@@ -22,7 +23,7 @@ def show(id: Id, json: Json = False) -> None:
         return emit(view)
     from threadline.cli import render
 
-    return render.session(view)
+    return render.session(view, everything=everything)
 
 
 def list_(
@@ -52,17 +53,19 @@ def list_(
         print(f"There are more. Add: --after {views[limit - 1].id}", file=sys.stderr)
 
 
-def approvals(json: Json = False) -> None:
-    """List every open ask, oldest first."""
+def approvals(everything: All = False, json: Json = False) -> None:
+    """List open asks, oldest first."""
     from threadline.cli import render
 
     asks = with_client(lambda client: client.approvals())
-    emit(asks) if json else render.approvals(asks)
+    emit(asks) if json else render.approvals(asks, everything)
 
 
 def history(
     id: Id,
-    field: Annotated[str | None, typer.Option(metavar="NAME", help="Only what changed this field.")] = None,
+    field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only what changed this field, or PLACE/FIELD.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """List a session's checkpoints, oldest first."""
@@ -92,14 +95,20 @@ def prompts(id: Id, at: At = None, json: Json = False) -> None:
     emit(earlier[-1]) if json else render.prompt(earlier[-1])
 
 
-def trace(id: Id, json: Json = False) -> None:
+def trace(
+    id: Id,
+    open: Annotated[list[str], typer.Option(metavar="PLACE", help="Draw this big map, or item, in full.")] = [],
+    json: Json = False,
+) -> None:
     """Draw a session's trace as a waterfall. With --json, print it as OTLP/JSON."""
     from threadline.cli import render, waterfall
     from threadline.edges.export.settings import resource_attributes
     from threadline.logic.spans import to_otlp_json
 
     spans = with_client(lambda client: client.session(id).trace())
-    emit(to_otlp_json(spans, dict(resource_attributes()))) if json else render.console().print(waterfall.render(spans))
+    if json:
+        return emit(to_otlp_json(spans, dict(resource_attributes())))
+    return render.console().print(waterfall.render(spans, open))
 
 
 def diagram(

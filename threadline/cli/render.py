@@ -2,29 +2,34 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from functools import cache
-from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from threadline.cli import waiting
 from threadline.cli.terminal import safe
+from threadline.cli.waiting import age as age
 from threadline.journal.kinds import TRAITS
-from threadline.journal.records import OpenAsk, Usage
+from threadline.journal.records import Usage
 from threadline.journal.values import brief, dumps
+from threadline.logic.narrate import placed
 from threadline.logic.prompts import ModelInput
 from threadline.logic.views import Change, CheckpointView, SessionAsk, SessionView
-from threadline.logic.words import from_now
+from threadline.logic.words import plural
 
 if TYPE_CHECKING:
     from threadline.api.session import Session
+    from threadline.api.stream import StreamEvent
 
 _COLOURS = {"running": "cyan", "waiting": "yellow", "failed": "red", "cancelled": "dim"}
 _SIGNS = {"set": "=", "append": "+=", "merge": "|=", "remove": "removed"}
+_MAX_ROWS = 20  # of one session in a table, and of the lines about items while a command waits
+_MAX_WRITERS = 8
 
 
 @cache
@@ -48,15 +53,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], empty: s
     target.print(grid if grid.row_count else Text(empty))
 
 
-def age(at: datetime | None) -> str:
-    return "" if at is None else from_now(at, compact=True)
-
-
 def usage(used: Usage) -> str:
     return f"{used.tokens:,} tokens, " + ("cost unknown" if used.cost is None else f"${used.cost:.4f}")
 
 
-def session(view: SessionView, reply: bool = True) -> None:
+def session(view: SessionView, reply: bool = True, everything: bool = False) -> None:
     facts = [f"checkpoint {view.checkpoint}" if view.checkpoint else "not yet seen by a worker"]
     facts += [usage(view.usage)] if view.usage.tokens else []
     facts += [f"fork of {view.forked_from} at {view.forked_at}"] if view.forked_from else []
@@ -68,58 +69,57 @@ def session(view: SessionView, reply: bool = True) -> None:
             line((f"  {name} = ", "dim"), brief(dumps(value), 400))
     if view.status == "running" and view.next:
         line(("  running: ", "dim"), ", ".join(view.next))
+    for map in view.maps:
+        line((f"  map {map.name}: ", "dim"), waiting.progress(map))
     if view.reply and reply:
         line(view.reply)
     if view.error:
         line((view.error, "red"))
-    for ask in view.asks:
-        _ask(view.id, ask)
-
-
-def _ask(session: str, ask: OpenAsk) -> None:
-    deadline = f", {ask.default} {age(ask.deadline)}" if ask.deadline else ""
-    line((f"{ask.kind} {ask.id}", "bold yellow"), (f"  asked {age(ask.asked_at)}{deadline}", "dim"))
-    if ask.cause != "rule":
-        line(f"  {ask.question}")
-    if ask.tool and ask.arguments is not None:
-        line(f"  {ask.tool} {dumps(ask.arguments)}")  # whole, since this is what gets approved
-    for found in ask.differences:
-        line(f"  {found.tool} {dumps(found.arguments)}")
-        line((f"    was {brief(found.before, 2000)}", "red"))
-        line((f"    now {brief(found.after, 2000)}", "green"))
-    target = f"{quote(session)} {ask.id}"
-    if ask.cause == "breakpoint":
-        line((f"  threadline resume {quote(session)}", "dim"))
-    elif ask.into:
-        line((f"  threadline answer {target} --value JSON", "dim"))
-    else:
-        line((f"  threadline approve {target}   or   threadline reject {target} --reason TEXT", "dim"))
+    for parts in waiting.lines(view, everything):
+        line(*parts)
 
 
 def sessions(views: Sequence[SessionView]) -> None:
     rows = (
-        (v.id, v.program, Text(v.status, _COLOURS.get(v.status, "green")), age(v.updated_at), _latest(v)) for v in views
+        (v.id, v.program, Text(v.status, _COLOURS.get(v.status, "green")), age(v.updated_at), waiting.in_short(v))
+        for v in views
     )
     table(("session", "program", "status", "updated", "latest"), rows, "No sessions.")
 
 
-def _latest(view: SessionView) -> str:
-    return brief(view.error or (view.asks[0].question if view.asks else view.reply or ""), 60)
-
-
-def approvals(asks: Sequence[SessionAsk]) -> None:
-    rows = ((a.session, a.id, a.kind, age(a.asked_at), age(a.deadline), a.question) for a in asks)
-    table(("session", "ask", "kind", "asked", "deadline", "question"), rows, "No open asks.")
+def approvals(asks: Sequence[SessionAsk], everything: bool = False) -> None:
+    counts, shown = Counter[str](), []
+    for ask in asks:
+        counts[ask.session] += 1
+        if everything or counts[ask.session] <= _MAX_ROWS:
+            shown.append(ask)
+    columns = {
+        "session": [ask.session for ask in shown],
+        "ask": [ask.id for ask in shown],
+        "kind": [str(ask.kind) for ask in shown],
+        "place": [ask.place or "" for ask in shown],
+        "asked": [age(ask.asked_at) for ask in shown],
+        "deadline": [age(ask.deadline) for ask in shown],
+        "approvals": [waiting.approvals(ask) for ask in shown],
+        "question": [ask.question for ask in shown],
+    }
+    used = {name: cells for name, cells in columns.items() if any(cells) or name not in ("place", "approvals")}
+    table(list(used), zip(*used.values(), strict=True), "No open asks.")
+    for id, count in counts.items():
+        if count > _MAX_ROWS and not everything:
+            print(safe(f'Session "{id}" has {plural(count - _MAX_ROWS, "more ask")}. Add: --all'), file=sys.stderr)
 
 
 def history(checkpoints: Sequence[CheckpointView]) -> None:
     for item in checkpoints:
         then = f"next: {', '.join(item.next)}" if item.next else item.status
         at = item.at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        more = len(item.writers) - _MAX_WRITERS
         line(
             (f"{item.id:>3}", "bold"),
             (f"  {at}  ", "dim"),
-            ", ".join(item.writers) or "-",
+            ", ".join(item.writers[:_MAX_WRITERS]) or "-",
+            f" and {more:,} more" if more > 0 else "",
             (f"  → {then}", "dim"),
         )
         for change in item.changes:
@@ -148,6 +148,7 @@ def state(values: Mapping[str, Any]) -> None:
 def prompt(call: ModelInput) -> None:
     line(
         (f"{call.agent} on {call.model}", "bold"),
+        f"  in {call.place}" if call.place else "",
         (f"  checkpoint {call.checkpoint}, attempt {call.attempt}", "dim"),
     )
     line(("tools: ", "dim"), ", ".join(call.tools) or "none")
@@ -159,6 +160,7 @@ def prompt(call: ModelInput) -> None:
 async def live(target: "Session") -> bool:
     """Print steps and text as they come, until the session rests. Returns whether the reply was printed."""
     partial = replied = False
+    of_items = Counter[str | None]()
     async for event in target.stream():
         if event.type == "text":
             print(safe(event.text), end="", flush=True)
@@ -169,10 +171,22 @@ async def live(target: "Session") -> bool:
             partial = False
         if event.type == "reset":
             line(("(that reply is dropped)", "dim"))
-        elif event.phase == "failed":
-            line((f"✗ {event.name}: {brief(event.text, 200)}", "red"))
-        elif event.phase == "started":
-            replied = False
-            if not (event.kind and TRAITS[event.kind].replies):
-                line((f"· {event.name}", "dim"))
+        elif event.phase in ("started", "failed"):
+            replied &= event.phase == "failed"
+            _step(event, of_items)
     return replied
+
+
+def _step(event: "StreamEvent", of_items: Counter[str | None]) -> None:
+    """A map may have thousands of items, so after the first few, their attempts are only counted."""
+    if event.phase == "started" and event.kind and TRAITS[event.kind].replies:
+        return
+    name = f"undo {event.name}" if event.kind == "undo" else event.name or ""
+    label = event.place if event.kind == "item" else placed(event.place, name)
+    if "[" in (event.place or ""):
+        of_items[event.phase] += 1
+        if (count := of_items[event.phase]) > _MAX_ROWS:
+            if count == _MAX_ROWS + 1 or count % 500 == 0:
+                line((f"· {count:,} attempts of items have {event.phase} so far", "dim"))
+            return
+    line((f"✗ {label}: {brief(event.text, 200)}", "red") if event.phase == "failed" else (f"· {label}", "dim"))

@@ -3,23 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from shlex import quote
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
+from threadline.cli import map_rows
 from threadline.cli.terminal import safe
 from threadline.logic.spans import Span, root_span_id, timeline
 from threadline.logic.words import duration, plural
 
 _MAX_NAME, _MAX_NOTE, _MIN_BAR, _DURATION = 48, 32, 12, 7
 
-_COLOURS = {"wait": "yellow", "mark": "yellow"}
+_COLOURS = dict.fromkeys((*timeline.WAIT_ROLES, "mark"), "yellow")
 _ASCII = str.maketrans("├└│─━┄◆✕·…", "+`|-=.*x,~")
 
 
-def render(spans: Sequence[Span]) -> RenderableType:
-    return _Waterfall(spans) if spans else Text("No spans yet.")
+def render(spans: Sequence[Span], opened: Sequence[str] = ()) -> RenderableType:
+    """opened: the places of big maps, or of their items, to draw in full."""
+    return _Waterfall(spans, opened) if spans else Text("No spans yet.")
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,12 @@ class _Row:
 
 
 class _Waterfall:
-    def __init__(self, spans: Sequence[Span]) -> None:
+    def __init__(self, spans: Sequence[Span], opened: Sequence[str]) -> None:
         self._spans, self._axis = spans, timeline.Timeline(spans)
         self._children: defaultdict[str | None, list[Span]] = defaultdict(list)
-        for span in sorted([*spans, *_open_legs(spans)], key=lambda span: span.start):
+        self._folded = map_rows.fold(spans, opened)
+        drawn = self._folded.spans
+        for span in sorted([*drawn, *_open_legs(drawn)], key=lambda span: span.start):
             self._children[span.parent_id].append(span)
         self._rows = [row for root in self._children[None] for row in self._walk(root, "", "")]
 
@@ -62,11 +67,11 @@ class _Waterfall:
             line.append(" " + (duration(span.seconds, compact=True) if span.seconds else "").rjust(_DURATION), "dim")
             if bars:
                 line.append("  ").append_text(self._bar(span, bars))
-            style = "bold red" if span.error else "yellow" if span.role == "wait" else "dim"
+            style = "bold red" if span.error else "yellow" if span.role in timeline.WAIT_ROLES else "dim"
             line.append("  ").append_text(_cell(Text(row.note, style), notes))
             line.rstrip()
             lines.append(line)
-        for line in [*lines, Text(), self._summary()]:
+        for line in [*lines, Text(), *self._folded_maps(), self._summary()]:
             if options.ascii_only:
                 line.plain = line.plain.translate(_ASCII).encode("ascii", "replace").decode()
             yield line
@@ -77,7 +82,7 @@ class _Waterfall:
         cells = range(first, max(min(round(end), width), first + 1))
         if not span.seconds:
             shape = "◆"
-        elif span.role == "wait":
+        elif span.role in timeline.WAIT_ROLES:
             shape = "┄" * len(cells)
         elif span.role in timeline.WORK_ROLES:
             shape = "━" * len(cells)
@@ -90,6 +95,22 @@ class _Waterfall:
     def _heading(self) -> Text:
         first = self._rows[0].span
         return Text.assemble((_inert(first.session), "bold"), (f"  trace {_inert(first.trace_id)}", "dim"))
+
+    def _folded_maps(self) -> Iterator[Text]:
+        """A row has no room for all of a map's counts, or for the way to open it."""
+        rows = {map_rows.place(span): span for span in self._folded.spans if span.role == "map"}
+        for map, hidden in self._folded.hidden.items():
+            undos = sum("threadline.undoes" in span.attributes and span.outcome == "ok" for span in hidden)
+            facts = [
+                map in rows and _note(rows[map]),
+                undos and plural(undos, "undo"),
+                f"{plural(len(hidden), 'span')} folded",
+            ]
+            example = map_rows.place(next((span for span in hidden if span.error), hidden[0]))
+            item = dict(map_rows.items_in(example))[map]
+            command = f"threadline trace {quote(hidden[0].session)} --open"
+            yield Text(_inert(f"map {map}: {' · '.join(fact for fact in facts if isinstance(fact, str))}"))
+            yield Text("  " + _inert(f"{command} {quote(map)}, or for one item, --open {quote(item)}"), "dim")
 
     def _summary(self) -> Text:
         spans, axis = self._spans, self._axis
@@ -120,11 +141,12 @@ def _open_legs(spans: Sequence[Span]) -> Iterator[Span]:
             orphans[span.parent_id].append(span)
     for id, children in orphans.items():
         root = root_span_id(children[0].trace_id)
+        where = map_rows.place(children[0]) if len(set(map(map_rows.place, children))) == 1 else ""
         yield replace(
             children[0],
             span_id=id,
             parent_id=root if root in known else None,
-            name="(still running)",
+            name=f"{where} (still running)".lstrip(),
             start=min(child.start for child in children),
             end=max(child.end for child in children),
             attributes={"session.id": children[0].session, "threadline.role": "leg"},
@@ -136,6 +158,8 @@ def _note(span: Span) -> str:
     attributes = span.attributes
     if span.outcome == "killed":
         return "killed: worker lost"
+    if "threadline.items.total" in attributes:
+        return timeline.progress(span)
     if span.error:
         return span.error
     if source := attributes.get("threadline.fork.source"):
@@ -156,7 +180,7 @@ def _colour(span: Span) -> str:
 
 
 def _name_style(span: Span) -> str:
-    return "red" if span.error else "bold" if span.role in ("session", "turn", "leg", "agent") else ""
+    return "red" if span.error else "bold" if span.role in ("session", "turn", *timeline.LEG_ROLES) else ""
 
 
 def _cell(text: Text, width: int) -> Text:

@@ -1,0 +1,121 @@
+"""What a session waits for, in lines for a terminal, each with the command that moves it on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from shlex import quote
+from typing import TypeVar
+
+from threadline.journal.records import OpenAsk
+from threadline.journal.values import brief, dumps
+from threadline.logic.progress import KeptEvent, MapProgress, OpenWait
+from threadline.logic.views import SessionView
+from threadline.logic.words import approvers_needed, from_now, items_done, plural
+
+T = TypeVar("T")
+Line = list[str | tuple[str, str]]  # texts, some with a style
+
+MAX_SHOWN = 10  # of a session's asks, of its other waits, and of its kept events
+
+
+def age(at: datetime | None) -> str:
+    return "" if at is None else from_now(at, compact=True)
+
+
+def lines(view: SessionView, everything: bool) -> Iterator[Line]:
+    id = quote(view.id)
+
+    def some(found: Sequence[T], noun: str, tell: Callable[[str, T], Iterator[Line]]) -> Iterator[Line]:
+        for one in found if everything else found[:MAX_SHOWN]:
+            yield from tell(id, one)
+        if not everything and len(found) > MAX_SHOWN:
+            more = plural(len(found) - MAX_SHOWN, f"more {noun}")
+            yield [(f"and {more}", "bold yellow"), (f"  threadline show {id} --all", "dim")]
+
+    yield from some(view.asks, "ask", _ask)
+    yield from some(view.waits, "wait", _wait)
+    yield from some(view.events, "kept event", _kept)
+    if view.events and view.kind == "graph" and view.status == "idle":
+        yield _command(f"threadline start {id} {view.program} --input JSON")
+
+
+def progress(map: MapProgress) -> str:
+    return items_done(map.model_dump(exclude={"step", "name"}))
+
+
+def in_short(view: SessionView) -> str:
+    """For one cell of a listing."""
+    first = view.asks[0].question if view.asks else _awaited(view.waits[0]) if view.waits else ""
+    maps = [f"{map.name}: {progress(map)}" for map in view.maps[:2]]
+    return " · ".join(filter(None, [*maps, brief(view.error or first or view.reply or "", 60)]))
+
+
+def approvals(ask: OpenAsk) -> str:
+    """Who has approved and who still must. Empty where any one person may decide."""
+    names = ", ".join(given.by or "someone" for given in ask.approvals)
+    said = [f"approved by {names}"] if names else []
+    if ask.count > 1 or ask.roles:
+        said.append(f"needs {approvers_needed(ask.count - len(ask.approvals), ask.roles, more=bool(names))}")
+    return "; ".join([*said, "escalated"] if ask.escalated else said)
+
+
+def _command(text: str) -> Line:
+    return [(f"  {text}", "dim")]
+
+
+def _in(place: str | None) -> str:
+    return f"  in {place}" if place else ""
+
+
+def _ask(session: str, ask: OpenAsk) -> Iterator[Line]:
+    times = f", {ask.default} {age(ask.deadline)}" if ask.deadline else ""
+    if ask.escalate_at and not ask.escalated:
+        to = f" to {', '.join(ask.escalate_to)}" if ask.escalate_to else ""
+        times += f", escalates{to} {age(ask.escalate_at)}"
+    yield [(f"{ask.kind} {ask.id}", "bold yellow"), _in(ask.place), (f"  asked {age(ask.asked_at)}{times}", "dim")]
+    if ask.cause != "rule":
+        yield [f"  {ask.question}"]
+    if ask.tool and ask.arguments is not None:  # whole, since this is what gets approved
+        yield [f"  {'covers' if ask.covers else ask.tool} {dumps(ask.arguments)}"]
+    for found in ask.differences:
+        yield [f"  {found.tool} {dumps(found.arguments)}"]
+        yield [(f"    was {brief(found.before, 2000)}", "red")]
+        yield [(f"    now {brief(found.after, 2000)}", "green")]
+    if said := approvals(ask):
+        yield [f"  {said}"]
+    yield _command(_next_command(session, ask))
+
+
+def _next_command(session: str, ask: OpenAsk) -> str:
+    if ask.cause == "breakpoint":
+        return f"threadline resume {session}"
+    target, who = f"{session} {ask.id}", " --by WHO" if ask.count > 1 else ""
+    who += f" --role {quote(ask.roles[0]) if len(ask.roles) == 1 else 'ROLE'}" if ask.roles else ""
+    earlier = ask.approvals[-1] if ask.approvals else None
+    if earlier and earlier.verdict == "answer":  # any other answer would void the approvals so far
+        agree = f"threadline answer {target} --value {quote(dumps(earlier.value))}{who}"
+    elif not earlier and (ask.into or (ask.step and ask.kind == "question" and ask.cause == "step")):
+        return f"threadline answer {target} --value JSON{who}"
+    else:
+        agree = f"threadline approve {target}{who}"
+    return f"{agree}   or   threadline reject {target} --reason TEXT"
+
+
+def _awaited(wait: OpenWait) -> str:
+    return f"waits for event {wait.event}" if wait.kind == "event" else f"sleeps, and wakes {age(wait.deadline)}"
+
+
+def _wait(session: str, wait: OpenWait) -> Iterator[Line]:
+    times = f"  since {age(wait.since)}"
+    if wait.deadline:
+        times += f", {'deadline' if wait.event else 'until'} {wait.deadline.astimezone():%Y-%m-%d %H:%M:%S}"
+    yield [f"{wait.step} ", (_awaited(wait), "bold yellow"), _in(wait.place), (times, "dim")]
+    if wait.event and wait.event.startswith("-"):
+        yield _command(f"threadline notify --value JSON -- {session} {quote(wait.event)}")
+    elif wait.event:
+        yield _command(f"threadline notify {session} {quote(wait.event)} --value JSON")
+
+
+def _kept(session: str, event: KeptEvent) -> Iterator[Line]:
+    sent = " ".join(filter(None, ["sent", event.by and f"by {event.by}", age(event.at)]))
+    about = f"  {sent}, and nothing has waited for it yet"
+    yield [(f"kept event {event.event}", "bold"), f" = {brief(dumps(event.value), 120)}", (about, "dim")]
