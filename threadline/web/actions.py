@@ -3,6 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from starlette.requests import Request
@@ -12,8 +13,9 @@ from threadline.api import waiting
 from threadline.api.session import Session
 from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.journal.packing import MAX_VALUE_BYTES
-from threadline.journal.values import dumps, loads
-from threadline.logic.engine import asks
+from threadline.journal.records import OpenAsk
+from threadline.journal.values import brief, dumps, loads
+from threadline.logic.engine import asks, votes
 from threadline.logic.forks import repeated_effects
 from threadline.web.access import read_body
 from threadline.web.session import hold_at, state_at
@@ -64,8 +66,9 @@ def _json(what: str, text: str | bytes) -> Any:
         raise Refused(f"{what} is not JSON: {error}.") from None
 
 
-async def _shown_ask(site: Site, session: Session, form: Form) -> dict[str, Any]:
-    """The ask's id and seal, if it is still the very ask that the person saw."""
+async def _shown_ask(site: Site, session: Session, form: Form, agrees: bool) -> dict[str, Any]:
+    """The ask's id and seal, if it is still the very ask that the person saw, and the person's roles."""
+    roles = list(dict.fromkeys(filter(None, map(str.strip, form.get("roles", "").split(",")))))
 
     def check() -> dict[str, Any]:
         with hold_at(site, {"id": session.id}) as (reading, _):
@@ -74,27 +77,45 @@ async def _shown_ask(site: Site, session: Session, form: Form) -> dict[str, Any]
                 raise Refused(f"Ask {id} is settled already. {story.decisions[id]}.")
             if ask_seal(session.id, ask := asks.find(story.state, id)) != form.get("seal"):
                 raise Refused(f"Ask {id} is not the one that this page showed. Load the page again.")
-            return {"ask": id, "seal": ask.seal}
+            if agrees:
+                _check_approver(ask, form.get("by", ""), roles)
+            return {"ask": id, "seal": ask.seal, "roles": roles}
 
     return await asyncio.to_thread(check)
+
+
+def _check_approver(ask: OpenAsk, name: str, roles: list[str]) -> None:
+    """The worker has the last word. This says what to do in the page's terms, and with no worker too."""
+    # With the server's user for a default, whoever approved and then typed their name would be two people.
+    if ask.count > 1 and not votes.person(name):
+        raise Refused(
+            f"Ask {ask.id} needs {ask.count} different approvers. Put your name in the field at the top of the page."
+        )
+    escalated = ask.escalate_at is not None and ask.escalate_at <= datetime.now(UTC)
+    allowed = dict.fromkeys(ask.roles + ask.escalate_to if escalated else ask.roles)
+    if ask.roles and allowed.keys().isdisjoint(roles):
+        raise Refused(
+            f"Ask {ask.id} needs an approver with the role {' or '.join(allowed)}, and you gave "
+            f"{brief(', '.join(roles)) or 'none'}. Your roles go in the field at the top of the page."
+        )
 
 
 async def _approve(site: Site, session: Session, form: Form, by: str) -> None:
     arguments = None
     if "arguments" in form and not isinstance(arguments := _json("The text", form["arguments"]), dict):
         raise Refused('The arguments must be a JSON object, such as {"name": "value"}.')
-    await session.approve(**await _shown_ask(site, session, form), by=by, arguments=arguments, wait=False)
+    await session.approve(**await _shown_ask(site, session, form, True), by=by, arguments=arguments, wait=False)
 
 
 async def _reject(site: Site, session: Session, form: Form, by: str) -> None:
     reason = form.get("reason", "").strip() or None
-    await session.reject(**await _shown_ask(site, session, form), reason=reason, by=by, wait=False)
+    await session.reject(**await _shown_ask(site, session, form, False), reason=reason, by=by, wait=False)
 
 
 async def _answer(site: Site, session: Session, form: Form, by: str) -> None:
     text = form.get("value", "")
     value = text if form.get("as") == "text" else _json("The answer", text)
-    await session.answer(**await _shown_ask(site, session, form), value=value, by=by, wait=False)
+    await session.answer(**await _shown_ask(site, session, form, value is not False), value=value, by=by, wait=False)
 
 
 async def _send(site: Site, session: Session, form: Form, by: str) -> None:

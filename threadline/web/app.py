@@ -31,6 +31,7 @@ async def make_app(client: Client, token: str | None, temporal_ui: str | None) -
             Route("/approvals", lists.Inbox(site).page),
             Route("/outcome", lists.outcome),
             Route("/session", session.show),
+            Route("/session/inside", session.inside),
             Route("/session/state", session.state),
             Route("/session/message", session.message),
             Route("/session/fork", session.fork),

@@ -1,52 +1,18 @@
 """The pages across sessions: all of them, and the inbox."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, get_args
+from itertools import islice
+from typing import get_args
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from threadline.errors import DamagedJournal, NewerFormat, NotFound
-from threadline.journal.records import OpenAsk, Status
+from threadline.journal.records import Status
+from threadline.web.cards import CARDS, Card, card
 from threadline.web.site import Site, ask_seal, site_of, whole
-from threadline.web.story import Facts, Story
 
 _SESSIONS, _ASKING = 50, 20  # on one page
-
-
-@dataclass(frozen=True)
-class Card:
-    """An open ask, with all that deciding it takes."""
-
-    session: str
-    program: str
-    ask: OpenAsk
-    facts: Facts | None = None
-    damage: str | None = None  # why there are no facts
-    values: dict[str, Any] = field(default_factory=dict)  # a graph's state
-    answer_type: str | None = None
-    changeable: bool = False
-
-
-def cards(story: Story) -> list[Card]:
-    state = story.state
-    values = story.values(state.seq) if state.asks and state.kind == "graph" else {}
-    found = []
-    for ask in state.asks.values():
-        step = state.steps.get(ask.step or "")
-        found.append(
-            Card(
-                state.session,
-                state.program,
-                ask,
-                story.facts[ask.id],
-                values=values,
-                answer_type=state.answer_type(ask),
-                changeable=bool(step and step.planned.call_id is not None and ask.cause != "breakpoint"),
-            )
-        )
-    return found
 
 
 def sessions(request: Request) -> Response:
@@ -73,22 +39,31 @@ class Inbox:
     def page(self, request: Request) -> Response:
         page = max(whole(request.query_params, "page", 1), 1)
         ids = self._site.store.catalog.asking((page - 1) * _ASKING, _ASKING + 1)
-        found = [card for id, digest in ids[:_ASKING] for card in self._cards(id, digest)]
-        return self._site.page("approvals", cards=found, page=page, more=len(ids) > _ASKING)
+        found = {id: self._cards(id, digest) for id, digest in ids[:_ASKING]}
+        return self._site.page(
+            "approvals",
+            cards=[one for cards, _ in found.values() for one in cards],
+            unshown={id: count - len(cards) for id, (cards, count) in found.items() if count > len(cards)},
+            page=page,
+            more=len(ids) > _ASKING,
+        )
 
-    def _read(self, session: str, digest: str) -> list[Card]:
+    def _read(self, session: str, digest: str) -> tuple[list[Card], int]:
+        """A session's oldest cards, and how many asks it has."""
         with self._site.readings.hold(session) as reading:
-            return cards(reading.story)
+            asks = reading.story.state.asks
+            return [card(reading.story, id) for id in islice(asks, CARDS)], len(asks)
 
-    def _cards(self, session: str, digest: str) -> list[Card]:
+    def _cards(self, session: str, digest: str) -> tuple[list[Card], int]:
         """One session that is damaged, is in a newer format, or was deleted just now, must not hide the others."""
         try:
             return self._cards_at(session, digest)
         except (NotFound, NewerFormat):
-            return []
+            return [], 0
         except DamagedJournal as error:
-            view = self._site.store.catalog.get(session)
-            return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks] if view else []
+            if (view := self._site.store.catalog.get(session)) is None:
+                return [], 0
+            return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks[:CARDS]], len(view.asks)
 
 
 def outcome(request: Request) -> Response:

@@ -10,8 +10,9 @@ from threadline.edges.store.store import Store
 from threadline.errors import DamagedJournal, NotFound
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.entries import Forked
-from threadline.logic.spans import Span, Tracer
+from threadline.logic.spans import Tracer
 from threadline.web.story import Story
+from threadline.web.traces import Traces
 
 _MAX_SESSIONS = 200
 _MAX_CHECKPOINTS = 40_000  # over all of them. The latest session is kept whatever its length.
@@ -27,19 +28,17 @@ class Reading:
         self.story = Story()
         self.checkpoints: list[Checkpoint] = []
         self._tracer, self._traced = Tracer(), 0
-        self._spans: list[Span] = []
-        self._by_id: dict[str, Span] = {}
+        self._traces = Traces(self.story.places)
 
-    def trace(self) -> tuple[list[Span], dict[str, Span]]:
-        """The spans in order and by id. They are made only for a page that draws them."""
+    def traces(self) -> Traces:
+        """Spans are made only for a page that draws them."""
         for checkpoint in self.checkpoints[self._traced :]:
             if any(isinstance(entry, Forked) for entry in checkpoint.entries):
-                self._spans, self._by_id = [], {}
-            made = self._tracer.feed(checkpoint)
-            self._spans += made
-            self._by_id.update((span.span_id, span) for span in made)
+                self._traces = Traces(self.story.places)
+            for span in self._tracer.feed(checkpoint):
+                self._traces.add(span)
             self._traced += 1
-        return self._spans, self._by_id
+        return self._traces
 
     def refresh(self, store: Store, session: str) -> None:
         self.head = head = store.head(session)

@@ -1,32 +1,36 @@
-"""One session's pages: the session itself, a whole message or state, and the forms that fork and edit it."""
+"""One session's pages: itself, an item or a subgraph, a whole message or state, and the forms that fork and edit."""
 
 import base64
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from threadline.api.stalls import has_worker
 from threadline.errors import NotFound, Refused
+from threadline.journal import tags
 from threadline.journal.entries import MAIN
 from threadline.journal.ids import attempt_id
+from threadline.journal.values import brief
 from threadline.logic import views
 from threadline.logic.engine import signals
 from threadline.logic.forks import repeated_effects
 from threadline.logic.state import State
 from threadline.logic.thread import Thread
-from threadline.web.lists import cards
+from threadline.web.inside import Inside, address
+from threadline.web.places import Line, Place
 from threadline.web.readings import Reading
 from threadline.web.site import Site, site_of, whole
 from threadline.web.story import Page, Story
 from threadline.web.text import exact
 from threadline.web.waterfall import Waterfall
 
-_LINES = 60  # of a conversation, on one page
+_LINES = 60  # of a conversation or a story, on one page
 _PICTURE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold a script
 
 
@@ -61,32 +65,67 @@ def show(request: Request) -> Response:
         if not story.pages:
             return site.page("unseen", **common)
         state, page = story.state, _page(story, query)
-        end = min(whole(query, "until", page.line_count), page.line_count)
-        start = max(end - _LINES, 0)
         writes = story.writes(page)
         return site.page(
             "session",
             **common,
+            **_about(reading, story.places.session, request, page.seq),
+            **_lines(page.lines, page.line_count, query),
             view=views.summary(state),
             can={name: _takes(state, name) for name in ("resume", "cancel")},
-            cards=cards(story),
             page=page,
-            last=state.seq,
             pinned=page.seq if query.get("at") else None,
-            lines=list(enumerate(page.lines[start:end], start)),
-            start=start,
-            end=end,
-            later=end + _LINES if end + _LINES < page.line_count else None,
             added=_added(story, page),
             queued=list(state.queue)[:_LINES],
             typing=_typing(site, state),
-            values=story.values(page.seq),
+            values=_shown(story, page.seq),
             writes=writes,
-            before=story.values(page.seq - 1) if writes else {},
-            waterfall=Waterfall(*reading.trace(), page.seq, whole(query, "spans", 0)),
-            running=[step for step in state.steps.values() if step.running],
+            before=_shown(story, page.seq - 1) if writes else {},
             is_picture=_PICTURE.match,
         )
+
+
+def inside(request: Request) -> Response:
+    """An item or a subgraph, as it is now."""
+    site, query = site_of(request), request.query_params
+    with hold_at(site, {"id": query.get("id", "")}) as (reading, page):
+        id, place = reading.story.state.session, _place(reading.story, query)
+        if place.kind in ("session", "map"):
+            return RedirectResponse(address(id, place), 303)
+        about, lines = _about(reading, place, request, page.seq), _lines(place.lines, len(place.lines), query)
+        return site.page("inside", id=id, pinned=None, **about, **lines)
+
+
+def _place(story: Story, query: Mapping[str, str]) -> Place:
+    if (place := story.places.by_step.get(step := query.get("step", ""))) is None:
+        raise NotFound(f'Session "{query["id"]}" has no step "{brief(step, 40)}". Its page leads to each item.')
+    return place
+
+
+def _about(reading: Reading, place: Place, request: Request, seq: int) -> dict[str, Any]:
+    story, query = reading.story, request.query_params
+    shown = Inside(story, place, request.scope["path"], query)
+    return {
+        "inside": shown,
+        "here": shown.here,
+        "address": partial(address, story.state.session),
+        "state": story.state,
+        "places": story.places,
+        "last": story.state.seq,
+        "waterfall": Waterfall(reading.traces(), place, shown.standing, seq, whole(query, "spans", 0)),
+    }
+
+
+def _lines(lines: list[Line], total: int, query: Mapping[str, str]) -> dict[str, Any]:
+    end = min(whole(query, "until", total), total)
+    start = max(end - _LINES, 0)
+    later = end + _LINES if end + _LINES < total else None
+    return {"lines": list(enumerate(lines[start:end], start)), "start": start, "left": total - end, "later": later}
+
+
+def _shown(story: Story, seq: int) -> dict[str, Any]:
+    values = story.values(seq)
+    return tags.untagged(values) if story.state.kind == "graph" else values
 
 
 def _takes(state: State, signal: str) -> bool:
@@ -111,15 +150,20 @@ def _added(story: Story, page: Page) -> dict[str, Any]:
 
 def _typing(site: Site, state: State) -> str:
     """The part of a reply that the model has streamed so far."""
-    for step in state.steps.values():
+    for step in state.working.values():
         if step.running and step.replies_to_user:
             return site.store.scratch.deltas(state.session, attempt_id(step.id, step.attempts), 0)
     return ""
 
 
 def state(request: Request) -> Response:
+    """The session's at a checkpoint, or with `step`, an item's or a subgraph's latest."""
     with hold_at(site_of(request), request.query_params) as (reading, page):
-        return Response(exact(state_at(reading.story, page)), media_type="application/json")
+        place = _place(reading.story, request.query_params).home
+        if not place.parent:
+            return Response(exact(state_at(reading.story, page)), media_type="application/json")
+        values = {"item": place.given, "result": place.result} if place.values is None else place.values
+        return Response(exact(tags.untagged(values)), media_type="application/json")
 
 
 def message(request: Request) -> Response:

@@ -16,6 +16,7 @@ from threadline.edges import settings
 from threadline.edges.temporal.connection import address
 from threadline.errors import NotFound, SettingError, StoreError
 from threadline.journal.records import OpenAsk
+from threadline.journal.tags import untagged
 from threadline.journal.values import brief, fingerprint
 from threadline.logic.words import duration, plural
 from threadline.web import text
@@ -39,7 +40,7 @@ class Site:
             auto_reload=False,
         )
         filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
-        self._templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief)})
+        self._templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief, untagged)})
         self._templates.globals.update(link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take)
 
     def page(self, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:

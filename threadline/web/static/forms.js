@@ -3,14 +3,30 @@
 import { disarm, guarding, isSettling, refresh } from "./live.js";
 
 const who = document.getElementById("who");
+const roles = document.getElementById("roles");
 const openers = new WeakMap();
 const sending = new WeakSet();
+const unstored = new Map(); // with storage turned off, what is remembered lasts for one page
 
-try {
-  who.value = localStorage.getItem("threadline.who") ?? "";
-  who.addEventListener("input", () => localStorage.setItem("threadline.who", who.value));
-} catch {
-  // With storage turned off, the name lasts for one page.
+function recall(name) {
+  try {
+    return localStorage.getItem(`threadline.${name}`) ?? "";
+  } catch {
+    return unstored.get(name) ?? "";
+  }
+}
+
+function remember(name, value) {
+  try {
+    localStorage.setItem(`threadline.${name}`, value);
+  } catch {
+    unstored.set(name, value);
+  }
+}
+
+for (const field of [who, roles]) {
+  field.value = recall(field.id);
+  field.addEventListener("input", () => remember(field.id, field.value));
 }
 
 function tell(outlet, message, tone) {
@@ -29,7 +45,23 @@ function fieldsOf(form) {
   const fields = [...form.querySelectorAll("[data-name]")].filter(
     (field) => !("ifChanged" in field.dataset) || field.value !== field.defaultValue,
   );
-  return { ...Object.fromEntries(fields.map((field) => [field.dataset.name, field.value])), by: who.value };
+  const own = Object.fromEntries(fields.map((field) => [field.dataset.name, field.value]));
+  return { ...own, by: who.value, roles: roles.value };
+}
+
+const isOneOfSeveral = (form, fields) =>
+  form.closest("[data-several]") && !form.matches("[action$=reject]") && fields.value !== "false";
+
+// Someone who approves as "dana" and then as "Dana Lee" would count twice, so a change of name takes a second press.
+function holdsBack(form, outlet, name) {
+  const last = recall("approver");
+  const same = last.localeCompare(name, undefined, { sensitivity: "base" }) === 0;
+  if (!last || !name || same || form.dataset.confirmed === name) return false;
+  form.dataset.confirmed = name;
+  const message = `This browser last approved as ${last}, and one person must not count twice.`;
+  tell(outlet, `Nothing was sent. ${message} Press again to approve as ${name}.`, "bad");
+  disarm(form.querySelector("button"));
+  return true;
 }
 
 async function post(form, fields) {
@@ -47,10 +79,13 @@ async function post(form, fields) {
 async function send(form) {
   const outlet = form.closest("[data-outlet]") ?? form.querySelector("[data-outlet]");
   if (sending.has(outlet)) return;
+  const fields = fieldsOf(form);
+  const approver = isOneOfSeveral(form, fields) ? fields.by.trim() : "";
+  if (holdsBack(form, outlet, approver)) return;
   sending.add(outlet);
   form.setAttribute("aria-busy", "true");
-  const fields = fieldsOf(form);
   const answer = await post(form, fields);
+  if (answer.ok && approver) remember("approver", approver);
   if (answer.go) return location.assign(answer.go);
   for (const [name, value] of Object.entries(answer.fields ?? {})) {
     form.querySelector(`[data-name="${name}"]`).value = value;
