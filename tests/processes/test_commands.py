@@ -7,7 +7,7 @@ import pytest
 from tests.processes import stories
 from tests.processes.rig import Run
 from tests.support import cli, cli_json
-from threadline import Ask, Wait
+from threadline import Ask, Graph, Wait
 from threadline.cli import render, waterfall
 from threadline.errors import NotFound
 from threadline.logic import views
@@ -82,3 +82,16 @@ def test_a_big_map_is_one_row_of_the_waterfall_until_it_is_opened(capsys):
     assert [row.split()[-1] for row in rows(run.journal[:13])] == ["running"]
     with pytest.raises(NotFound, match=r'no map or item "al"\. Its maps: all'):
         rows(run.journal, "al")
+
+
+def test_a_big_maps_hook_calls_and_early_events_take_no_row_each(capsys):
+    graph = Graph("batch", stories.Batch, on_ask=lambda *told: None)
+    graph.map(lambda n: Ask("Take it?"), over=lambda s: s.rows, name="all")
+    run = Run(graph).start({"rows": list(range(11))})
+    for n in range(11):
+        run.notify(f"early:{n}")
+    spans = trace(run.journal)
+    render.console().print(waterfall.render(spans))
+    shown = capsys.readouterr().out
+    assert sum(span.name == "notify opened" for span in spans) == 11 and "notify" not in shown
+    assert shown.count("kept") == shown.count("11 events kept") == 1 and "0 of 11 done, 11 waiting" in shown

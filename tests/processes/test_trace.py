@@ -6,7 +6,7 @@ import pytest
 
 from tests.processes import stories
 from tests.processes.rig import Run
-from threadline import Agent, Graph, Wait
+from threadline import Agent, Approval, Graph, Wait, tool
 from threadline.logic.spans import TraceOptions, timeline, to_otlp_json, trace
 
 
@@ -140,3 +140,31 @@ def test_an_item_that_wakes_adds_the_same_spans_however_many_others_wait():
         run.notify(f"go:{n}")
     roles = Counter(span.role for span in traced(run))
     assert roles == {"session": 1, "leg": 13, "map": 13, "item": 24, "attempt": 24, "event": 12}
+
+
+def test_an_approval_that_was_voided_is_not_credited_to_the_ask_that_replaced_it():
+    @tool(approval=Approval(count=2))
+    def pay(amount: int) -> str:
+        return "paid"
+
+    agent = Agent("clerk", model="m", tools=[pay])
+    run = Run(agent, model=lambda messages: "Done" if len(messages) > 1 else [("pay", '{"amount": 5}')])
+    run.send("message", text="Pay")
+    run.decide("approve", "dana")
+    run.decide("approve", "eve", arguments={"amount": 4})
+    run.decide("approve", "finn")
+    assert [(s.attributes["threadline.ask.cause"], timeline.outcome(s)) for s in of(traced(run), "wait")] == [
+        ("rule", "withdrawn by eve"),
+        ("amended", "approved by eve, finn"),
+    ]
+
+
+def test_a_recorded_call_with_no_result_is_an_error_of_unknown_outcome():
+    graph = Graph("one", stories.Batch)
+
+    @graph.step()
+    async def wire(state, ctx):
+        await ctx.once("charge", lambda: 1 / 0)
+
+    (call,) = of(traced(Run(graph).start()), "call")
+    assert (call.name, call.outcome, call.error) == ("once charge", "unknown", "unknown_outcome")

@@ -59,7 +59,7 @@ def fold(spans: Sequence[Span], opened: Sequence[str] = ()) -> Folded:
     moved = {part.span_id: rows[step].span_id for step, found in parts.items() for part in found}
     for map, hidden in result.hidden.items():
         rows |= _still_running(map, hidden, rows)
-    drawn = [*result.spans, *rows.values()]
+    drawn = [*_with_events_joined(result.spans), *rows.values()]
     drawn = [replace(span, parent_id=moved[span.parent_id]) if span.parent_id in moved else span for span in drawn]
     result.spans = _without_emptied(drawn, {span.parent_id for span in spans})
     return result
@@ -83,6 +83,16 @@ def _joined(parts: list[Span]) -> Span:
     return last if len(parts) == 1 else replace(last, start=parts[0].start, parent_id=root_span_id(last.trace_id))
 
 
+def _with_events_joined(spans: list[Span]) -> list[Span]:
+    """An event that comes early belongs to no item yet, but a map may have one for each."""
+    kept = [span for span in spans if (span.role, span.name) == ("mark", "event kept")]
+    if len(kept) <= MAX_OPEN_ITEMS:
+        return spans
+    ids = {span.span_id for span in kept}
+    row = replace(kept[0], name=f"{len(kept):,} events kept", attributes={"threadline.role": "mark"})
+    return [row, *(span for span in spans if span.span_id not in ids)]
+
+
 def _still_running(map: str, hidden: list[Span], rows: dict[object, Span]) -> dict[object, Span]:
     """A row for a map whose items have worked since its last span, so that its counts aren't known yet."""
     found: dict[object, Span] = {}
@@ -90,7 +100,8 @@ def _still_running(map: str, hidden: list[Span], rows: dict[object, Span]) -> di
         step = span.attributes.get("threadline.map")
         is_own = span.role == "attempt" and [*items_in(place(span))][-1][0] == map
         row = found.get(step) or rows.get(step)
-        if is_own and "threadline.undoes" not in span.attributes and (row is None or span.checkpoint > row.checkpoint):
+        is_apart = span.attributes.get("threadline.step.kind") in ("undo", "notify")  # these may outlast the map
+        if is_own and not is_apart and (row is None or span.checkpoint > row.checkpoint):
             found[step] = replace(
                 row or replace(span, span_id=f"map {step}", parent_id=root_span_id(span.trace_id)),
                 name=f"map {map}",

@@ -19,6 +19,7 @@ class Outline(StepTree):
     fitted: set[str] = field(default_factory=set)  # the frames whose shape has been recorded
     undoable: set[str] = field(default_factory=set)  # the names of steps that have an undo
     finished: dict[str, Where] = field(default_factory=dict)  # where such steps of this turn were
+    hooks: dict[str, Where] = field(default_factory=dict)  # for each open call of `on_ask`, where its ask is
     kept: set[str] = field(default_factory=set)  # the steps that an abort sees through
 
     def plan(self, planned: e.Planned) -> None:
@@ -41,7 +42,7 @@ class Outline(StepTree):
             self.finished[id] = self.where(id)
         self.mend(id)
         for gone in (step, *self.under(id)):
-            for table in (self.programs, self.counts, self.failing):
+            for table in (self.programs, self.counts, self.failing, self.hooks):
                 table.pop(gone.id, None)
             self.fitted.discard(gone.id)
         self.drop([step])
@@ -79,6 +80,8 @@ class Outline(StepTree):
         """The attributes that say which subgraph and item a step is part of. An undo is where its step was."""
         if (step := self.steps.get(id or "")) is None:
             return {}
+        if step.id in self.hooks:
+            return self.hooks[step.id]
         if step.planned.undoes in self.finished:
             return self.finished[step.planned.undoes]
         found: Where = {"threadline.place": step.place or None}

@@ -81,7 +81,7 @@ def title(span: Span) -> str:
     place, kind = str(attributes.get("threadline.place", "")), attributes.get("threadline.step.kind")
     if span.role == "item" or (kind == "item" and span.role == "attempt"):
         name = f"item {place.rpartition('/')[2]}"
-    elif place and (span.role in (*WAIT_ROLES, "mark") or kind == "undo"):
+    elif place and (span.role in (*WAIT_ROLES, "mark") or kind in ("undo", "notify")):
         name = f"{name} in {place}"
     attempt = attributes.get("threadline.attempt", 1) if span.role == "attempt" else 1
     return name if attempt == 1 else f"{name} #{attempt}"

@@ -295,6 +295,8 @@ class Tracer:
             name = describe.label(entry.name) if self._options.content else "unknown"
             entry = entry.model_copy(update={"name": name})
         self._outline.plan(entry)
+        if entry.traits.background and (wait := self._session.waits.get((entry.arguments or {}).get("id", ""))):
+            self._outline.hooks[entry.step] = wait.where
 
     def _parent(self, planned: e.Planned) -> str:
         """A hook runs while the session rests, so it belongs to no leg."""
