@@ -81,7 +81,7 @@ class Process:
             key = f"{state.path}/{name}"
             await ctx.once("charge", lambda key: self.charged.update([key]), key)
             self.trouble()
-            terms = Approval(count=2, escalate_after=45)
+            terms = Approval(count=2, escalate_after=15)
             pauses = [Ask("Go?", into="ok", approval=terms, covers=["amount"]), Wait(key, into="heard"), Sleep(30)]
             returned = self.random.choice([None] * 4 + [*pauses, Ask("Go?", deadline=100), Abort()])
             self.done[ctx.idempotency_key] = (key, has_undo and not isinstance(returned, Abort))
