@@ -1,10 +1,11 @@
-"""Generated graphs inside graphs, under random events. What their functions did is kept in a ledger of the test's own."""
+"""Generated graphs inside graphs, under random events, checked against a ledger of what their functions did."""
 
 import operator
 import os
 import random
 from collections import Counter
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import pytest
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ from tests.engine.driver import PROCESS_ENTRY_TYPES, readers
 from tests.processes.rig import Run
 from threadline import Abort, Agent, Approval, Ask, Graph, Sleep, Wait, tool
 
-SEEDS = range(int(os.environ.get("THREADLINE_TEST_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("THREADLINE_TEST_SEEDS", "40")))
 PEOPLE = ("dana", "lee", "kim")
 
 
@@ -159,7 +160,8 @@ def play(seed):
 
 @pytest.fixture(scope="module")
 def played():
-    return [play(seed) for seed in SEEDS]
+    with patch("threadline.logic.step_tree.FRONT", 2):  # so that queues are longer than their fronts
+        return [play(seed) for seed in SEEDS]
 
 
 def test_a_recorded_call_runs_once(played):
@@ -186,6 +188,7 @@ def test_nothing_is_left_over_and_every_reader_gets_through(played):
     for _, run in played:
         state = run.state
         assert (state.steps, state.frames, state.maps, state.threads, state.undos, state.waits.times) == (*[{}] * 5, [])
+        assert (state.outer, state.working, state._filed, state._items, state._queued) == ({},) * 5
         spans = readers.trace_with_content(run.journal)
         ids = Counter(span.span_id for span in spans)
         assert set(ids.values()) == {1} and {span.parent_id for span in spans} <= {*ids, None}

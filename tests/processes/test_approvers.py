@@ -171,7 +171,8 @@ def test_a_step_that_changes_a_covered_field_leaves_no_decision_standing():
 
 
 @pytest.mark.parametrize(
-    "terms", [{"count": 0}, {"count": True}, {"roles": [1]}, {"escalate_to": ["cfo"]}, {"escalate_after": -1}, {"when": 5}]
+    "terms",
+    [{"count": 0}, {"count": True}, {"roles": [1]}, {"escalate_to": ["cfo"]}, {"escalate_after": -1}, {"when": 5}],
 )
 def test_a_wrong_approval_is_refused_as_it_is_made(terms):
     with pytest.raises(DefinitionError, match=next(iter(terms))):

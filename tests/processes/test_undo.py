@@ -45,7 +45,11 @@ BOTH = [("hotel", 0, ["flight", "hotel"]), ("flight", 0, ["flight"])]
 def test_an_abort_undoes_newest_first_each_on_the_state_that_its_step_left():
     agency = Agency(lambda s: Abort("The bank refused", update={"note": "refused"}))
     run = Run(agency.graph).start()
-    assert (run.view.status, agency.undone, run.entries("cancelled")[0].reason) == ("cancelled", BOTH, "The bank refused")
+    assert (run.view.status, agency.undone, run.entries("cancelled")[0].reason) == (
+        "cancelled",
+        BOTH,
+        "The bank refused",
+    )
     assert run.values == {"n": 0, "booked": ["flight", "hotel", "no hotel", "no flight"], "note": "refused"}
 
 
@@ -67,7 +71,10 @@ def test_a_failure_undoes_nothing_until_the_session_is_cancelled():
 def test_a_run_that_has_ended_is_not_undone_by_the_next():
     agency = Agency(lambda s: Abort() if s.n else None)
     run = Run(agency.graph).start().start({"n": 1})
-    assert (run.view.status, [(name, n) for name, n, _ in agency.undone]) == ("cancelled", [("hotel", 1), ("flight", 1)])
+    assert (run.view.status, [(name, n) for name, n, _ in agency.undone]) == (
+        "cancelled",
+        [("hotel", 1), ("flight", 1)],
+    )
 
 
 def test_an_undo_that_fails_stops_the_session_by_name_and_resume_goes_on_from_it():

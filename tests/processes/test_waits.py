@@ -108,7 +108,9 @@ def test_a_sleep_ends_at_its_time_in_a_fork_too(until):
     assert run.view.status == fork.view.status == "done"
 
 
-@pytest.mark.parametrize(("until", "problem"), [(datetime(2031, 1, 1), "time zone"), (-1, "timedelta"), ("1d", "timedelta")])
+@pytest.mark.parametrize(
+    ("until", "problem"), [(datetime(2031, 1, 1), "time zone"), (-1, "timedelta"), ("1d", "timedelta")]
+)
 def test_a_sleep_that_has_no_certain_end_fails_its_step(until, problem):
     assert problem in Run(pausing(Sleep(until))).start().view.error
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from threadline.journal.records import OpenAsk, Record
 from threadline.logic.state import State
+from threadline.logic.step_tree import Standing
 
 
 class MapProgress(Record):
@@ -44,26 +45,24 @@ class KeptEvent(Record):
 
 def progress(state: State, step: str) -> MapProgress:
     fan = state.maps[step]
-    failed, running = (
-        {item for inner in steps.values() for map, item in inner.items if map == step}
-        for steps in (state.given_up, state.working)
-    )
-    running -= failed
+    failed = state.count_items(step, "given up")
+    order: list[Standing] = ["given up", "running", "queued", "retrying"]
+    running = sum(state.count_items(step, standing, but=order[:index]) for index, standing in enumerate(order)) - failed
     return MapProgress(
         step=step,
         name=state.steps[step].name,
         total=fan.count,
         done=len(fan.results) - fan.aborted,
         aborted=fan.aborted,
-        failed=len(failed),
-        running=len(running),
-        waiting=fan.planned - len(fan.results) - len(failed) - len(running),
+        failed=failed,
+        running=running,
+        waiting=fan.planned - len(fan.results) - failed - running,
     )
 
 
 def open_maps(state: State) -> list[MapProgress]:
     """Those that are under way, and are not themselves part of an item."""
-    return [progress(state, id) for id in state.maps if id in state.unfinished and not state.steps[id].items]
+    return [progress(state, id) for id in state.outer if id in state.maps]
 
 
 def as_wait(ask: OpenAsk) -> OpenWait:

@@ -12,7 +12,6 @@ from threadline.journal.values import brief
 from threadline.logic.narrate import narrate, place_of, placed, step_label
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait, as_wait, kept_events, open_maps
 from threadline.logic.state import State
-from threadline.logic.step import Step
 
 SUMMARY_WAITS = 100  # how many asks, and how many other waits, the summary of a session with maps holds
 
@@ -154,18 +153,8 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 
 def upcoming(state: State) -> list[str]:
     """A map stands for its items."""
-    found: Iterable[Step] = state.unfinished.values()
-    if state.maps and not state.aborted:  # thousands of items may wait, and this runs for every checkpoint
-        found = sorted(_outside_maps(state, state.round), key=lambda step: step.number)
-    steps = (step for step in found if not step.items and not step.traits.background)
+    steps = (step for step in state.outer.values() if not step.traits.background)
     return [f"undo {step.name}" if step.traits.undoes else step.name for step in steps] + state.next
-
-
-def _outside_maps(state: State, ids: Iterable[str]) -> Iterator[Step]:
-    for step in filter(None, map(state.unfinished.get, ids)):
-        yield step
-        if not step.traits.opens_map:
-            yield from _outside_maps(state, step.children)
 
 
 def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:

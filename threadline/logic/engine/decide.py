@@ -77,10 +77,10 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     slow_from = _slow_from(state)
     hold = moment.hold and not (moment.room and slow_from is not None and slow_from <= moment.now)
     while True:
-        failed, held = len(state.given_up), _launch(draft, hold)
-        if failed == len(state.given_up):
+        front, failed, held = len(state.in_order()), len(state.given_up), _launch(draft, hold)
+        if (front, failed) == (len(state.in_order()), len(state.given_up)):
             break
-        _settle(draft)  # an item that can't start makes room for the next
+        _settle(draft)  # more of a queue has come to the front, or an item that can't start has made room
     _report(draft, held)
     status, decision.stopped_by = _status(state, held), draft.stopped_by
     if draft.entries or status != state.status:
@@ -97,7 +97,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
 
 def next_wake(state: State, now: datetime, hold: bool = False) -> datetime | None:
     """When the session next has something to do with no new fact."""
-    waiting = state.working.values()
+    waiting = state.in_order()
     times = [step.retry_at for step in waiting if step.retry_at and step.retry_at > now]
     if hold and (slow_from := _slow_from(state)) and slow_from > now and any(steps.ready(state, s) for s in waiting):
         times.append(slow_from)
@@ -106,7 +106,7 @@ def next_wake(state: State, now: datetime, hold: bool = False) -> datetime | Non
 
 
 def _slow_from(state: State) -> datetime | None:
-    return min((step.running.since + _SLOW for step in state.working.values() if step.running), default=None)
+    return min((step.running.since + _SLOW for step in state.under_way.values() if step.running), default=None)
 
 
 def _open(draft: Draft, first: Fact, moment: Moment) -> None:
@@ -195,8 +195,7 @@ def _proceed(draft: Draft) -> None:
 def _launch(draft: Draft, hold: bool) -> bool:
     """Start every attempt that is due. Returns whether work is left that will start by itself."""
     state, held = draft.state, False
-    running = [step for step in state.working.values() if step.running]
-    free, slots = draft.max_parallel - len(running), maps.Slots(draft, running)
+    free, slots = draft.max_parallel - len(state.under_way), maps.Slots(draft)
     for step in state.in_order():
         if steps.ready(state, step):
             if hold or free <= 0 or (step.retry_at and step.retry_at > draft.now) or not slots.take(step):

@@ -1,7 +1,7 @@
 """A map: reading its items, and giving each a step of its own when there is room."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -97,24 +97,24 @@ def _begun(code: Code, step: Step) -> set[int]:
 def proceed(draft: Draft) -> None:
     """Call this when all else that could be planned is, so that an item with no working step is one that waits."""
     state, planned = draft.state, False
-    at_work = items_of(step for step in state.working.values() if step.items and not _backs_off(draft, step))
     open = [state.steps[id] for id, fan in state.maps.items() if not len(fan.results) < fan.planned == fan.count]
     # The deepest first, since their items are the work of the items around them.
     for _, level in groupby(sorted(open, key=lambda step: -len(step.items)), key=lambda step: len(step.items)):
         for step in level:
             if step.id in state.unfinished and not step.gave_up and not state.maps[step.id].stale:
                 with containing(draft, step):
-                    planned |= _proceed(draft.around(step), step, len(at_work[step.id]))
+                    planned |= _proceed(draft.around(step), step)
         if planned:
             return
 
 
-def _proceed(draft: Draft, step: Step, at_work: int) -> bool:
+def _proceed(draft: Draft, step: Step) -> bool:
     fan = draft.state.maps[step.id]
     if len(fan.results) == fan.count:
         draft.emit(e.Settled(step=step.id, cause="map"))
         return True
     declared = draft.step_of(step)
+    at_work = draft.state.count_items(step.id, "running") + draft.state.count_items(step.id, "queued", but=["running"])
     room = min(declared.concurrency, draft.max_parallel) - at_work
     if room <= 0 or not limits.allow(draft, 0, 1):
         return False
@@ -123,32 +123,25 @@ def _proceed(draft: Draft, step: Step, at_work: int) -> bool:
     return True
 
 
-def _backs_off(draft: Draft, step: Step) -> bool:
-    return step.retry_at is not None and step.retry_at > draft.now
-
-
-def items_of(steps: Iterable[Step]) -> dict[str, set[str]]:
-    """By map, the items that these steps are part of."""
-    found: dict[str, set[str]] = defaultdict(set)
-    for step in steps:
-        for map, item in step.items:
-            found[map].add(item)
-    return found
-
-
 class Slots:
     """Keeps to each map's concurrency, when more items than that stop waiting at once."""
 
-    def __init__(self, code: Code, running: Iterable[Step]) -> None:
-        self._code, self._taken, self._limits = code, items_of(running), dict[str, int]()
+    def __init__(self, code: Code) -> None:
+        self._code, self._limits = code, dict[str, int]()
+        self._taken: dict[str, set[str]] = defaultdict(set)
+        for step in code.state.under_way.values():
+            self._occupy(step)
 
     def take(self, step: Step) -> bool:
         for map, item in step.items:
             if item not in self._taken[map] and len(self._taken[map]) >= self._limit(map):
                 return False
+        self._occupy(step)
+        return True
+
+    def _occupy(self, step: Step) -> None:
         for map, item in step.items:
             self._taken[map].add(item)
-        return True
 
     def _limit(self, map: str) -> int:
         if map not in self._limits:
