@@ -58,6 +58,11 @@ def without_thread_ids(value):
 async def assert_both_read_the_same(releases, session):
     for command in ("show", "history", "trace", "verify"):
         old, new = await asyncio.gather(*(release.json(command, session) for release in releases.values()))
+        if command == "show":
+            assert [new.pop(added) for added in ("waits", "events", "maps")] == [[], [], []]
+            new["asks"] = [
+                {key: ask[key] for key in known} for ask, known in zip(new["asks"], old["asks"], strict=True)
+            ]
         assert without_thread_ids(old) == without_thread_ids(new)
     assert new["findings"] == [] and new["in_history"] == new["checkpoints"]
 
