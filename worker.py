@@ -13,9 +13,10 @@ from activities.complaints import file_complaint
 from threadline import Threadline
 from workflows.complaint import Complaint
 from workflows.jokes import jokes
+from workflows.payables import payables
 from workflows.support import support
 
-plugin = Threadline(support, jokes)
+plugin = Threadline(support, jokes, payables)
 
 
 async def main() -> None:

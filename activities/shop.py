@@ -1,17 +1,14 @@
 """A small shop in SQLite. It stands for your own systems, and knows nothing of agents."""
 
-import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from decimal import Decimal
-from pathlib import Path
 
-from platformdirs import user_data_dir
 from pydantic import BaseModel
 
+from activities import database
+
 SCHEMA = """
-BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, item TEXT, cents INTEGER, status TEXT);
 CREATE TABLE IF NOT EXISTS ledger (key TEXT PRIMARY KEY, order_id TEXT, cents INTEGER);
 CREATE TABLE IF NOT EXISTS complaints (id TEXT PRIMARY KEY, outcome TEXT);
@@ -40,14 +37,8 @@ class Refund(BaseModel):
     amount: Decimal
 
 
-@contextmanager
-def transaction() -> Iterator[sqlite3.Connection]:
-    """Hold the shop's write lock, so that two refunds can't both pass the check on one balance."""
-    folder = Path(os.environ.get("THREADLINE_HOME") or user_data_dir("threadline")).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    with closing(sqlite3.connect(folder / "shop.db", timeout=60)) as db, db:
-        db.executescript(SCHEMA)
-        yield db
+def transaction() -> AbstractContextManager[sqlite3.Connection]:
+    return database.transaction("shop.db", SCHEMA)
 
 
 def order(order_id: str) -> Order:

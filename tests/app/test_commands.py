@@ -96,7 +96,7 @@ async def test_a_worker_waits_for_the_server_whose_history_survives_a_kill(port,
 async def test_dev_uses_a_server_that_already_listens_and_leaves_it_running(env, server, launch):
     dev = launch("dev", "worker.py", "--json", until="}")
     started = json.loads(dev.output)
-    assert (started["programs"], "database" in started) == (["support", "jokes"], False)
+    assert (started["programs"], "database" in started) == (["support", "jokes", "payables"], False)
     await ends_cleanly(dev, signal.SIGTERM)
     assert server.running
 
