@@ -1,6 +1,7 @@
 """The example application, run as its user would: `python worker.py` and `python starter.py`."""
 
 import os
+import shlex
 import subprocess
 import sys
 import uuid
@@ -8,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from activities import shop, stand_in
+from activities import bank, shop, stand_in
 from tests.support import ROOT, cli_json, until
 from threadline import connect
 from threadline.edges.devserver.processes import Child, free_port
@@ -93,6 +94,19 @@ async def test_the_joke_graph_writes_a_joke_and_explains_it(sid, model):
     assert "penguin" in joke
     assert joke in model.requests[-1].messages[0]["content"]
     assert await cli_json("state", sid) == {"topic": "penguin", "joke": joke, "explanation": explanation}
+
+
+async def test_invoices_are_paid_by_the_commands_that_the_starter_prints(sid):
+    async def follow(printed):
+        commands = [shlex.split(line)[1:] for line in printed.splitlines() if line.startswith("  threadline ")]
+        for command in commands:
+            await cli_json(*command)
+        return sorted(command[0] for command in commands)
+
+    assert await follow(starter("pay", sid, "INV-1=250", "INV-2=12000")) == ["approve", "approve", "notify"]
+    assert await follow(starter("status", sid)) == ["notify"]
+    assert starter("status", sid) == "INV-1: 250 paid.\nINV-2: 12000 paid.\n"
+    assert sorted((hold.amount, hold.status) for hold in bank.holds()) == [(250, "paid"), (12000, "paid")]
 
 
 async def test_the_plain_workflow_waits_for_its_agent_and_files_the_outcome(sid):
