@@ -1,6 +1,7 @@
 """Readings from processes, databases and Temporal's histories."""
 
 import os
+import re
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -26,6 +27,13 @@ def resident_bytes(pid: int) -> int:
     if (statm := Path(f"/proc/{pid}/statm")).exists():  # small Linux images have no `ps`
         return int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return int(_ps(pid, "rss")) * 1024
+
+
+def peak_bytes(pid: int) -> int:
+    """The most that it has had resident. Only Linux keeps that, so elsewhere ask often and take the largest."""
+    status = Path(f"/proc/{pid}/status")
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 if peak else resident_bytes(pid)
 
 
 def database_bytes(folder: Path) -> int:

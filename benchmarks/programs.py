@@ -116,5 +116,19 @@ def look(state: Draft) -> Ask:
     return Ask("Is it right?", into="verdict")
 
 
+class Squares(BaseModel):
+    numbers: list[int]
+    squares: list[int] = []
+
+
+async def square(number: int) -> int:
+    _note(number)
+    return number * number
+
+
+squares = Graph("squares", Squares)
+squares.map(square, over=lambda state: state.numbers, into="squares")
+
+
 _SHORT_RUNS = {"max_history_events": 100} if SHORT_RUNS in os.environ else {}
-plugin = Threadline(clerk, foreman, crowd, naps, counter, review, **_SHORT_RUNS)
+plugin = Threadline(clerk, foreman, crowd, naps, counter, review, squares, **_SHORT_RUNS)

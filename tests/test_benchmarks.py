@@ -52,6 +52,18 @@ def test_the_page_shows_the_saved_results_of_a_full_run(saved):
     assert publish.rewritten(page, saved) == page, "Run: python -m benchmarks --saved --publish"
 
 
+def test_each_of_a_maps_costs_is_judged_against_its_own_target():
+    few = {"items": 10, "seconds": 1, "cpu": 1, "runs": 1, "history_bytes": 100, "store_bytes": 100, "memory": 100}
+    many = few | {"items": 100, "seconds": 12, "history_bytes": 1300, "store_bytes": 900, "memory": 160}
+    verdicts = publish.report("maps", {"readings": {"few": few, "many": many}}).verdicts
+    assert [(v.figure, v.met) for v in verdicts] == [
+        ("12.00x", True),
+        ("13.00x", False),
+        ("9.00x", True),
+        ("1.60x", False),
+    ]
+
+
 def test_a_missed_target_and_a_failed_measure_are_published_as_missed(saved):
     where = {"date": "2026-01-01", "machine": saved["imports"]["machine"]}
     results = {

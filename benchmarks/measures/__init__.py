@@ -1,8 +1,8 @@
 """Each measure has `run(quick, systems)`, which returns plain readings, and `report(readings)`, which judges them."""
 
-from benchmarks.measures import billed, busy, endurance, graph, imports, kill, long, reads, speed, waiting, wide
+from benchmarks.measures import billed, busy, endurance, graph, imports, kill, long, maps, reads, speed, waiting, wide
 
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (speed, long, graph, kill, busy, billed, wide, waiting, reads, imports, endurance)
+    for module in (speed, long, graph, kill, busy, billed, wide, maps, waiting, reads, imports, endurance)
 }
