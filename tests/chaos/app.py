@@ -8,11 +8,12 @@ import asyncio
 import operator
 import os
 import time
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, create_model
 
-from tests.chaos import afflictions, sabotage, traps
+from tests.chaos import afflictions, sabotage, traps, witnessed
 from tests.chaos.ledger import RELEASE, recorded, story_name
 from threadline import Agent, Ask, Context, Goto, Graph, Retry, Threadline, tool
 
@@ -22,6 +23,7 @@ NOBODY = "nobody"  # its answer then
 RECOVER_WITHIN = 3.0
 ROLLBACK_AFTER = 6.0
 
+_IN_WORKER = "CHAOS_FOLDER" in os.environ
 _RELEASES = range(RELEASE + 1)
 _WORK = 0.15  # seconds, so that faults land inside steps
 _WIRE_TIMEOUT = 1.0
@@ -85,9 +87,13 @@ _DRAFTS: dict[str, Any] = {f"drafts_{release}": (Annotated[list[str], operator.a
 order: Graph[Any] = Graph("order", create_model("Order", __base__=Order, **_DRAFTS))
 
 
-@order.step()
+@order.step(retry=Retry(attempts=4, delay=0.1))
 async def plan(state: Order, ctx: Context) -> dict[str, Any]:
-    return {"log": [await _work(ctx, f"plan-{state.round}")]}
+    token = await ctx.once("book", partial(_work, ctx, once=True), ref=f"plan-{state.round}")
+    await asyncio.sleep(_WORK)
+    if state.round and ctx.attempt == 1:
+        raise ConnectionError("the step failed after its call")
+    return {"log": [token]}
 
 
 @order.step(after=plan, retry=Retry(attempts=4, delay=0.1))
@@ -136,12 +142,13 @@ plugin = Threadline(
     clerk,
     order,
     *map(_offer, _RELEASES),
+    *([witnessed.payables()] if _IN_WORKER else []),
     max_history_events=120,
     recover_within=RECOVER_WITHIN,
     rollback_after=ROLLBACK_AFTER,
 )
 
-if "CHAOS_FOLDER" in os.environ:
+if _IN_WORKER:
     traps.install()
     afflictions.install()
     sabotage.install(os.environ.get("CHAOS_BREAK"))

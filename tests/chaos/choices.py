@@ -37,7 +37,7 @@ def choose(story: Story, view: SessionView, ask: OpenAsk, rng: random.Random) ->
             return decision("answer", value=f"{ref}@person" if arguments else {"log": [f"{ref}@person"]})
         story.reruns[ref] = story.reruns.get(ref, 0) + 1
         patient = ask.tool == "wire" and dice > 0.7  # so that a late result can come first
-        return approval(dice < 0.7, 2 if patient else 0) if arguments else decision("approve")
+        return approval(dice < 0.7, 2 if patient else 0) if arguments and not ask.call else decision("approve")
     if dice < 0.2 and arguments["ref"] != "pay-0-0":
         return decision("reject", reason=f"{arguments['ref']}@rejected")
     return approval(dice < 0.5)

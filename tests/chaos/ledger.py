@@ -31,6 +31,7 @@ class Execution:
     began: float
     returned: float | None = None
     effect: bool = False  # not idempotent
+    once: bool = False  # a call through `ctx.once`
     amount: int | None = None
     guarded: bool = False  # this worker's code asks for approval, and the release before it didn't
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from tests.chaos import viewer
+from tests.chaos import accounts, viewer
 from tests.chaos.choices import choose
 from tests.chaos.story import Decision, Story
 from threadline import Client, Session
@@ -46,8 +46,12 @@ class People:
             story.messages = [f"{number} {rng.getrandbits(24):x}" for number in range(rng.randint(1, 3))]
             if rng.random() < 0.5:
                 watching = self.aside(viewer.watch(story, self.client.session(story.id)))
+        elif story.program == "payables":
+            story.batch = accounts.draw(story, rng)
         forks = rng.random() < 0.3 and story.name == story.id and story.program in ("clerk", "order")
         await self._open(story, partial(self._start, story, session, rng))
+        if story.batch:
+            self.aside(accounts.be_the_bank(story, session, partial(self._signal, story)))
         view = await self._see_through(story, rng, before_deciding)
         if forks:
             await self._fork(story, session, rng.randint(1, int(view.checkpoint or 1)), rng)
@@ -72,7 +76,8 @@ class People:
 
     async def _start(self, story: Story, session: Session, rng: random.Random) -> None:
         if story.program != "clerk":
-            await self._signal(story, partial(session.start, message_id="start", wait=False))
+            input = story.batch and accounts.as_input(story.batch)
+            await self._signal(story, partial(session.start, input, message_id="start", wait=False))
         context = None if story.name == story.id else {"story": story.name}
         for text in story.messages + story.messages[:1]:  # the first is sent again at the end
             await self._signal(story, partial(session.send, text, message_id=text, context=context, wait=False))
@@ -102,7 +107,7 @@ class People:
                 await self._openings[story.name]()
                 continue
             said = [m for m in (view.state or {}).get("messages", []) if m["role"] == "user"]
-            if view.status == "done" or (view.status == "idle" and len(said) >= len(story.messages)):
+            if view.status in ("done", "cancelled") or (view.status == "idle" and len(said) >= len(story.messages)):
                 if story.end is None or story.end.checkpoint != view.checkpoint:
                     story.ended = time.monotonic()
                 story.end, story.attended = view, False
@@ -115,12 +120,18 @@ class People:
                 await before_deciding(view.asks)
                 before_deciding = None
                 continue
-            for ask in view.asks:
-                if (ask.id, ask.asked_at) not in story.decisions:
-                    story.decisions[ask.id, ask.asked_at] = choose(story, view, ask, rng)
-            due = (story.decisions[ask.id, ask.asked_at] for ask in view.asks)
-            await asyncio.gather(*(self._decide(story, d) for d in due if d.due <= time.monotonic()))
+            if story.batch:
+                await accounts.attend(story.batch, session, view, partial(self._signal, story))
+            else:
+                await self._decide_those_due(story, view, rng)
             await asyncio.sleep(0.15)
+
+    async def _decide_those_due(self, story: Story, view: SessionView, rng: random.Random) -> None:
+        for ask in view.asks:
+            if (ask.id, ask.asked_at) not in story.decisions:
+                story.decisions[ask.id, ask.asked_at] = choose(story, view, ask, rng)
+        due = (story.decisions[ask.id, ask.asked_at] for ask in view.asks)
+        await asyncio.gather(*(self._decide(story, d) for d in due if d.due <= time.monotonic()))
 
     async def _decide(self, story: Story, decision: Decision) -> None:
         """One try. After an outage the ask is looked at again, since its id may have become another's."""

@@ -42,7 +42,7 @@ class Options:
     faults: int = 2000
     only: tuple[str, ...] = ()  # the faults to draw from, if not all
     releases: tuple[int, ...] = (0, 0, 1)  # a worker starts on each
-    programs: tuple[str, ...] = ("clerk", "order", "clerk", "offer", "clerk", "order")  # in turn
+    programs: tuple[str, ...] = ("clerk", "order", "clerk", "payables", "offer", "clerk", "order")  # in turn
     sessions_at_once: int = 14
     faults_at_once: int = 5
     settle: float = 300  # seconds for everything to come to rest after the last fault

@@ -1,5 +1,6 @@
 """Ways to break each promise on purpose, inside a worker, to show that the checker notices."""
 
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
@@ -47,6 +48,8 @@ def _hasty_ask(draft: Draft, within: float | None = None, **fields: Any) -> Any:
     return _ask(draft, within=within and within / 20, **fields)
 
 
+_PAYABLES = {"programs": ("payables",), "sessions_at_once": 4}
+
 # By the rule of the checker that each should trip.
 BREAKS = {
     "finished-once": Break("threadline.edges.steps.jobs.call", _call_twice),
@@ -58,6 +61,11 @@ BREAKS = {
         "threadline.edges.temporal.restore.read_trail",
         _no_history,
         {"faults": 1, "only": ("store restored from a backup",), "programs": ("order",), "sessions_at_once": 3},
+    ),
+    "calls-once": Break(
+        "threadline.edges.steps.services.once",
+        lambda notebook, name, function, args, kwargs, idempotent: calling.call(function, *args, **kwargs),
+        {"programs": ("order",)},
     ),
     "only-busy": Break(
         "threadline.edges.store.sqlite.Sqlite.locked",
@@ -83,6 +91,9 @@ BREAKS = {
     "deadlines": Break(
         "threadline.logic.engine.draft.Draft.ask", _hasty_ask, {"programs": ("offer",), "sessions_at_once": 6}
     ),
+    "paid-or-released": Break("threadline.logic.state.State.has_undo", _nothing, _PAYABLES),
+    "two-approvers": Break("threadline.logic.engine.votes.person", lambda by: uuid.uuid4().hex, _PAYABLES),
+    "events-kept": Break("threadline.logic.engine.events.take_kept", _nothing, _PAYABLES),
     "fields-kept": Break(
         "threadline.logic.programs.merging.merge",
         lambda shape, values, writes: [c for c in _merge(shape, values, writes) if c.field != "drafts_1"],

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from threadline.logic.views import SessionView
 
+SETTLE_WITHIN = 3.0  # seconds, for the bank's event
+
 
 @dataclass
 class Decision:
@@ -33,12 +35,43 @@ class Streamed:
 
 
 @dataclass
+class Vote:
+    by: str
+    approves: bool
+    roles: list[str]
+    sent: float
+
+
+@dataclass
+class Event:
+    value: dict[str, Any]  # unique to it
+    accepted: float = math.inf  # when a try at sending it first returned
+
+
+@dataclass
+class Batch:
+    """A `payables` session's invoices, and what was done about them. Each dict is by invoice."""
+
+    amounts: dict[str, int]
+    panels: dict[str, tuple[str, ...]]
+    cancel_at: float
+    votes: dict[str, list[Vote]] = field(default_factory=dict)
+    events: dict[str, Event] = field(default_factory=dict)
+
+
+def fate_of(invoice: str) -> str:
+    """What the bank is to do with it. It is in the id, so that workers know it too."""
+    return invoice.rpartition("-")[2]
+
+
+@dataclass
 class Story:
     name: str  # the session's id, unless that has been used before
     id: str
     program: str
     source: "Story | None" = None
     messages: list[str] = field(default_factory=list)
+    batch: Batch | None = None
     approved: dict[str, set[int]] = field(default_factory=dict)  # the amounts allowed for each ref
     reruns: dict[str, int] = field(default_factory=dict)  # how often a person said to run a ref again
     decisions: dict[tuple[str, datetime], Decision] = field(default_factory=dict)  # by ask

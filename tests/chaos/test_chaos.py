@@ -8,6 +8,7 @@ async def test_the_promises_hold_under_a_short_run_of_faults(env, server, tmp_pa
     assert report.violations == []
     assert report.faults.total() >= 20
     assert report.coverage["tool and step runs"] > report.coverage["sessions"] >= 4
+    assert report.coverage["invoices paid"] + report.coverage["invoices released"] > 0
 
 
 def test_every_rule_has_a_sabotage():

@@ -6,19 +6,23 @@ It reads no journal. From threadline it takes only what a user is shown: each se
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.chaos.checker import asks, record, releases, steps
+from tests.chaos.checker import asks, invoices, record, releases, steps
 from tests.chaos.checker.evidence import Evidence
 
 RULES = {
     "finished-once": steps.finished_once,
     "effects-once": steps.effects_once,
     "restored-once": steps.restored_once,
+    "calls-once": steps.calls_once,
     "only-busy": steps.only_busy,
     "results-kept": steps.results_kept,
     "approved": asks.approved,
     "own-rule": asks.own_rule,
     "own-ask": asks.own_ask,
     "deadlines": asks.deadlines,
+    "paid-or-released": invoices.paid_or_released,
+    "two-approvers": invoices.two_approvers,
+    "events-kept": invoices.events_kept,
     "fields-kept": releases.fields_kept,
     "handed-back": releases.handed_back,
     "messages": record.messages,
@@ -68,5 +72,7 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
         "unknown outcomes": sum(wait["threadline.ask.kind"] == "unknown_outcome" for wait in waits),
         "late results": sum(span.name.startswith("late result") for span in spans),
         "deadlines that fired": sum("threadline.decision.expired" in wait for wait in waits),
+        "calls through ctx.once": sum(run.once for _, run in runs),
+        **invoices.coverage(cases),
         "spans": len(spans),
     }

@@ -6,7 +6,7 @@ from datetime import datetime
 from tests.chaos.app import DEADLINE, NOBODY
 from tests.chaos.checker.evidence import Evidence
 
-_SLACK = 0.25  # seconds by which a worker's reading of the server's clock may be out
+SLACK = 0.25  # seconds by which a worker's reading of the server's clock may be out
 
 
 def approved(evidence: Evidence) -> Iterator[str]:
@@ -35,16 +35,14 @@ def deadlines(evidence: Evidence) -> Iterator[str]:
     """The ask opened after `make` returned and before a person saw it, which bounds its deadline on both sides."""
     if (taken_by := evidence.state.get("taken_by")) is None:
         return
-    story, decisions = evidence.story, {decision.by: decision for decision in evidence.story.decisions.values()}
-    earliest = min(run.returned for run in evidence.by_ref["make"] if run.returned) + DEADLINE - _SLACK
-    # A reset delivers a signal again at a later time, and a store that goes back can lose the ask.
-    moved = evidence.rewound or evidence.timeline.any("reset", story.began, story.ended, story.id)
+    decisions = {decision.by: decision for decision in evidence.story.decisions.values()}
+    earliest = min(run.returned for run in evidence.by_ref["make"] if run.returned) + DEADLINE - SLACK
     if taken_by in decisions:
-        if (late := decisions[taken_by].sent - decisions[taken_by].seen - DEADLINE) > _SLACK:
+        if (late := decisions[taken_by].sent - decisions[taken_by].seen - DEADLINE) > SLACK:
             yield f"a decision counted that was sent at least {late:.1f} s after the deadline"
     elif taken_by != NOBODY:
         yield f"it was taken by {taken_by!r}, which is nobody's answer"
     elif (early := earliest - min(run.began for run in evidence.by_ref["close"])) > 0:
         yield f"the deadline fired at least {early:.1f} s early"
-    elif any(decision.accepted < earliest for decision in decisions.values()) and not moved:
+    elif any(decision.accepted < earliest for decision in decisions.values()) and not evidence.moved:
         yield "a decision that was in time lost to the deadline"

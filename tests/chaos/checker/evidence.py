@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from activities import bank
 from tests.chaos import ledger
 from tests.chaos.ledger import Execution
 from tests.chaos.story import Story
@@ -22,6 +23,7 @@ class Evidence:
     requests: list[list[dict[str, Any]]]  # the conversations that the model was sent
     replies: list[str]
     spans: list[ReceivedSpan]  # every copy
+    holds: list[bank.Hold]  # in the bank's books, for its invoices
     timeline: Timeline
 
     @cached_property
@@ -42,6 +44,11 @@ class Evidence:
         return self.timeline.any("rewind", self.story.began, last)
 
     @property
+    def moved(self) -> bool:
+        """A reset delivers a signal again at a later time, and a store that goes back can lose an ask."""
+        return self.rewound or self.timeline.any("reset", self.story.began, self.story.ended, self.story.id)
+
+    @property
     def state(self) -> dict[str, Any]:
         """Empty if it never came to rest, which the `state` rule reports."""
         return (self.story.end and self.story.end.state) or {}
@@ -60,7 +67,9 @@ def gather(world: World) -> Iterator[Evidence]:
     latest = {story.id: story.name for story in stories}
     for span in list(world.collector.spans):
         spans[deleted.get(span.trace_id) or latest.get(span.attributes.get("session.id"))].append(span)
+    books = bank.holds()
     for story in stories:
+        holds = [hold for hold in books if story.batch and hold.invoice in story.batch.amounts]
         name, inherited = story.name, executions[story.source.name] if story.source else []
         requests, replies = world.script.requests[name], world.script.replies[name]
-        yield Evidence(story, executions[name], inherited, requests, replies, spans[name], world.timeline)
+        yield Evidence(story, executions[name], inherited, requests, replies, spans[name], holds, world.timeline)

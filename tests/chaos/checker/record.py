@@ -1,6 +1,7 @@
 """Rules about the record: the conversation, the trace, the state, memory and streamed text."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -44,6 +45,8 @@ def state(evidence: Evidence) -> Iterator[str]:
     if not evidence.state:
         yield "it never came to rest"
         return
+    if story.end and story.end.status == "cancelled" and not (story.batch and story.batch.cancel_at < math.inf):
+        yield "it was cancelled, and nobody asked for that"
     if story.program == "order":
         texts = evidence.state["log"]
         wanted = [f"{name}-{round}" for round in range(ROUNDS) for name in ("plan", "draft", "charge", "confirm")]
@@ -52,7 +55,7 @@ def state(evidence: Evidence) -> Iterator[str]:
         refs = ([json.loads(call.arguments)["ref"] for call in calls_for(text)] for text in story.messages)
         wanted = [name for turn in refs for name in ("working", *turn, "done")]
     else:
-        return  # an offer's one field is for `deadlines` to judge
+        return  # offers and invoices have rules of their own
     tokens = [(re.findall(r"[\w-]+@\w+", text) or [f"{text}@"])[-1] for text in texts]
     for place, (text, name) in enumerate(zip(texts, wanted, strict=False)):
         if text.startswith(UNKNOWN_TOOL) and name.startswith("extra"):  # for `handed-back` to judge

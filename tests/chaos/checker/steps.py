@@ -26,9 +26,9 @@ def finished_once(evidence: Evidence) -> Iterator[str]:
         yield "the model was sent two versions of the conversation"
 
 
-def _repeated_effects(evidence: Evidence) -> Iterator[str]:
+def _repeated_effects(evidence: Evidence, once: bool = False) -> Iterator[str]:
     for ref, runs in evidence.by_ref.items():
-        if runs[0].effect and len(runs) > 1 + evidence.story.reruns.get(ref, 0):
+        if (runs[0].once if once else runs[0].effect) and len(runs) > 1 + evidence.story.reruns.get(ref, 0):
             yield f"{ref} took effect {len(runs)} times, with {evidence.story.reruns.get(ref, 0)} reruns allowed"
 
 
@@ -40,6 +40,10 @@ def effects_once(evidence: Evidence) -> Iterator[str]:
 def restored_once(evidence: Evidence) -> Iterator[str]:
     if evidence.rewound:
         yield from _repeated_effects(evidence)
+
+
+def calls_once(evidence: Evidence) -> Iterator[str]:
+    return _repeated_effects(evidence, once=True)
 
 
 def only_busy(evidence: Evidence) -> Iterator[str]:
