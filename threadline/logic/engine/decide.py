@@ -35,6 +35,7 @@ class Moment:
     format: int = field(default_factory=formats.latest)  # the highest that every live worker reads
     room: bool = False  # history can take more, so a hold needn't last as long as a slow attempt does
     max_parallel: int = MAX_PARALLEL
+    plans_items: bool = True  # False for a replay, which begins each item of a map when its record did
 
 
 @dataclass
@@ -51,7 +52,7 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     If that first fact is refused there is no checkpoint, and `state` must be thrown away.
     """
     draft = Draft(state, program, moment.now, moment.run, moment.max_parallel, format=moment.format)
-    decision = Decision()
+    draft.plans_items, decision = moment.plans_items, Decision()
     new = state.session != moment.session
     if new and not facts:
         return decision

@@ -140,6 +140,7 @@ class Draft(Code):
     now: datetime
     run: str
     max_parallel: int = MAX_PARALLEL
+    plans_items: bool = True
     entries: list[e.Entry] = field(default_factory=list)
     unfitted: set[str] = field(default_factory=set)  # frames whose values should be checked against their model again
     stirred: dict[str, None] = field(default_factory=dict)  # the frames and threads that may have something to do
