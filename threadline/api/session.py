@@ -15,9 +15,8 @@ from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.journal.changes import expanded
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk
-from threadline.logic import views
+from threadline.logic import forks, views
 from threadline.logic.engine import asks, events, signals
-from threadline.logic.forks import repeated_effects
 from threadline.logic.programs.program import Program
 from threadline.logic.prompts import ModelInput, model_inputs
 from threadline.logic.state import State, fold
@@ -228,7 +227,7 @@ class Session:
     ) -> "Session":
         """Branch from a checkpoint (default: the last) into a new session, which runs on from there.
 
-        Gives a ForkWarning, before anything starts, if it may repeat a step that has effects.
+        Gives a ForkWarning, before anything starts, if it may repeat an effect or undo one of the original's.
         """
         fork, head = Session(self.client, id), await self._known()
         seq = self._seq(head, at)
@@ -239,13 +238,8 @@ class Session:
         in_use = Refused(f'Session "{id}" exists already. A fork needs an id that is not in use.')
         if await fork._head(head.program):
             raise in_use
-        if repeated := repeated_effects(await self.checkpoints(), seq):
-            warnings.warn(
-                f'Session "{self.id}" has already run {", ".join(repeated)} after checkpoint {seq}. '
-                "The fork may run that again, under a new idempotency key.",
-                ForkWarning,
-                stacklevel=2,
-            )
+        if warning := forks.warning(self.id, await self.checkpoints(), seq):
+            warnings.warn(warning, ForkWarning, stacklevel=2)
         if not await asyncio.to_thread(self.client.store.reserve, id, head.program, head.task_queue):
             raise in_use
         await fork._deliver(await stored_head(self.client, id), signal, wait)

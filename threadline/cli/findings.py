@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _CONTEXT = 2  # equal rows on each side of a difference
 _MAX_ROWS = 40
+_MAX_ALIKE = 20  # findings of one kind and step, since each item of a map may have one
 _OUTCOMES = {"same": "green", "diverged": "yellow", "error": "red"}
 
 
@@ -39,13 +40,20 @@ def progress(what: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def findings(found: Sequence["Finding"]) -> None:
+    alike: Counter[tuple[str, str | None]] = Counter()
     for item in found:
+        alike[item.kind, item.step] += 1
+        if alike[item.kind, item.step] > _MAX_ALIKE:
+            continue
         facts = [f"checkpoint {item.checkpoint}", item.step, age(item.at)]
         line((item.kind, "bold yellow"), (f"  {' · '.join(filter(None, facts))}", "dim"))
         line(f"  {item.summary}")
         for change in item.evidence.get("changes", ()) if item.kind == "definition_changed" else ():
             for text in change.get("diff", "").splitlines():
                 line((f"    {text}", "red" if text.startswith("-") else "green"))
+    for (kind, step), count in alike.items():
+        if count > _MAX_ALIKE:
+            line((f"And {count - _MAX_ALIKE:,} more {kind}{f' at {step}' if step else ''}: add --json", "dim"))
     if not found:
         line("No findings.")
 
@@ -82,6 +90,7 @@ def comparison(compared: "Comparison", everything: bool) -> None:
     else:
         sides = ((compared.a, rows[first].left), (compared.b, rows[first].right))
         where = " and ".join(f"checkpoint {item.checkpoint} of {id}" for id, item in sides if item)
+        where += next((f", in {item.place}" for _, item in sides if item and item.place), "")
         line((f"First divergence, after {plural(first, 'equal row')}: ", "bold"), where)
         line((f"- {compared.a}", "red"), "  ", (f"+ {compared.b}", "green"))
     near = {i + step for i, row in enumerate(rows) if not row.same for step in range(-_CONTEXT, _CONTEXT + 1)}
@@ -121,12 +130,14 @@ def _item(sign: str, item: "Item | None", style: str, skip: int = 0) -> None:
     if item:
         name = "" if item.kind == "user" else f" {brief(item.name)}"
         text = ("…" if skip else "") + brief(item.text[skip:], 160)
-        line((f"{sign} {item.checkpoint:>3}  {item.kind}{name}  {text}".rstrip(), style))
+        place = item.place and f"{item.place}  "
+        line((f"{sign} {item.checkpoint:>3}  {place}{item.kind}{name}  {text}".rstrip(), style))
 
 
 def replayed(result: "Replay") -> None:
     found = result.divergence
     where = f"in turn {found.turn}, at checkpoint {found.checkpoint}" if found else plural(result.turns, "turn")
+    where += f", in {found.place}" if found and found.place else ""
     outcome = (f"{result.outcome:<8}", f"bold {_OUTCOMES[result.outcome]}")
     line(outcome, f"  {result.session}", ("" if result.error else f"  {where}", "dim"))
     if detail := result.error or (found and found.summary):
@@ -139,4 +150,5 @@ def replays(results: Sequence["Replay"], graphs: Collection[str]) -> None:
     spent = usage(sum((result.usage for result in results), Usage()))
     line(", ".join(f"{counts[name]} {name}" for name in _OUTCOMES if counts[name]), (f"  {calls}, {spent}", "dim"))
     if any(result.program in graphs for result in results):
-        line(("Graph steps were answered from the record. Only edges, reducers and agent steps ran again.", "dim"))
+        again = "Only edges, reducers, agents and the inputs of maps and subgraphs ran again."
+        line((f"Graph steps were answered from the record. {again}", "dim"))

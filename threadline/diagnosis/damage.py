@@ -1,6 +1,7 @@
 """`state_corruption`: a broken hash chain, a store that disagrees with history, or a broken invariant."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -119,17 +120,18 @@ class Audit:
 
 def broken_invariants(journal: Journal) -> Iterator[Finding]:
     """A finding for each time that one of the program's invariants stopped holding."""
-    writers: dict[str, None] = {}
+    written: dict[str, dict[str, None]] = defaultdict(dict)  # the writers in this checkpoint, by place
     seq = 0
     for event in journal.events:
         entry = event.entry
         if event.checkpoint.seq != seq:
-            seq, writers = event.checkpoint.seq, {}
+            seq, written = event.checkpoint.seq, defaultdict(dict)
         if isinstance(entry, e.Changed):
-            writers[entry.writer] = None
+            written[event.place][entry.writer] = None
         elif isinstance(entry, e.Finished) and event.step and event.step.thread is not None and event.name:
-            writers[event.name] = None
+            written[event.place][event.name] = None
         elif isinstance(entry, e.InvariantBroken):
+            writers = written[entry.name.partition(" in ")[2]]  # an inner graph's has its place in its name
             cause = f" after a write by {', '.join(writers)}" if writers else ""
             detail = f" ({brief(entry.detail, 200)})" if entry.detail else ""
             yield journal.place(event).finding(

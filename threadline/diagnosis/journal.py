@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from threadline.diagnosis.findings import Finding, Place
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.changes import Expander
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk, ToolSpec
 from threadline.journal.values import brief, dumps, fingerprint
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 
 @dataclass(slots=True)
@@ -25,12 +26,27 @@ class Event:
     arguments: dict[str, Any] | None = None  # what the step runs with, which an approver may have changed
     tool: ToolSpec | None = None
     idempotent: bool = True
-    ask: OpenAsk | None = None
+    ask: OpenAsk | None = None  # or the wait for an event or a time
+    place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
+    items: tuple[str, ...] = ()  # the steps of the items that it is part of, outermost first
+    graph: str = ""  # the inner graph that it is part of
+    paused: bool = False  # its step has returned an Ask, a Wait or a Sleep, whose answer is the result
+
+    @property
+    def item(self) -> str:
+        """The innermost of its items. Empty outside any map."""
+        return self.items[-1] if self.items else e.MAIN
+
+    def follows(self, other: "Event") -> bool:
+        """Whether it can rest on what the other read: an item knows nothing of the items beside it."""
+        return self.items[: len(other.items)] == other.items
 
     @property
     def name(self) -> str | None:
         """The step's name, unless the model made it up."""
         step = self.step
+        if step and step.undoes:
+            return f"undo {step.name}"
         return step.name if step and (self.tool or step.call_id is None) else None
 
     @property
@@ -43,14 +59,15 @@ class Event:
         """Whether this is a step's result, and no error. Many tools return their errors instead of raising them."""
         entry = self.entry
         if isinstance(entry, e.Finished):
-            return not entry.error and not (self.tool and _reports_error(entry.value))
+            return not entry.error and entry.abort is None and not (self.tool and _reports_error(entry.value))
         return isinstance(entry, e.Settled) and entry.cause == "answered" and not _reports_error(entry.value)
 
     @property
     def call(self) -> str:
         """The step in a few words."""
         assert self.step is not None
-        return call_text(self.step.name, self.arguments if self.step.thread is not None else None)
+        shows_arguments = self.step.thread is not None or self.step.map
+        return call_text(self.name or self.step.name, self.arguments if shows_arguments else None)
 
 
 class Journal:
@@ -74,6 +91,8 @@ class Journal:
         for entry in checkpoint.entries:
             events.append(self._event(entry, checkpoint))
             self.state.apply(entry, checkpoint.at, checkpoint.run)
+            if entry.type == "planned":
+                self._locate(events[-1], self.state.steps[entry.step])
         self.state.close(checkpoint, checkpoint.hash)
         self.checkpoints.append(checkpoint)
         self.events += events
@@ -82,7 +101,7 @@ class Journal:
     def _event(self, entry: e.Entry, checkpoint: Checkpoint) -> Event:
         state = self.state
         event = Event(entry, checkpoint, state.version, self._rests)
-        id = getattr(entry, "step", None)
+        id, frame = getattr(entry, "step", None), getattr(entry, "frame", e.MAIN)
         match entry.type:
             case "opened":
                 self.family = entry.trace_id
@@ -94,21 +113,40 @@ class Journal:
                 self._rests += entry.fault.type == "worker_lost"
             case "asked":
                 event.ask, id = entry.ask, entry.ask.step
-            case "decided":
-                event.ask = state.asks[entry.ask]
-                id = event.ask.step
+            case "decided" | "voted" | "escalated":
+                event.ask = state.waits.ask(entry.ask)
+                id, frame = event.ask.step, state.waits.open[entry.ask].frame
+            case "aborted":
+                frame = entry.scope
             case "planned":
                 event.step, event.arguments = entry, entry.arguments
         if step := state.steps.get(id or ""):
             event.step, event.arguments, event.idempotent = step.planned, step.arguments, step.idempotent
             if entry.type == "attempted":
                 event.idempotent = entry.idempotent
-                if step.traits.returns_update and not entry.idempotent:  # its argument is the state
-                    self._inputs[step.id] = {"state": fingerprint(state.values)[:16]}
-            event.arguments = self._inputs.get(step.id, event.arguments)
+                self._inputs.pop(step.id, None)
+            if step.traits.takes_item or not event.idempotent or entry.type == "called":
+                self._note_input(step)
+            event.arguments, event.paused = self._inputs.get(step.id, event.arguments), step.question is not None
+        if around := step or state.steps.get(frame):
+            self._locate(event, around)
         if (planned := event.step) and planned.traits.declared and planned.thread is not None:
             event.tool = state.tool_spec(planned.agent, planned.name)
         return event
+
+    def _note_input(self, step: Step) -> None:
+        """A graph step's argument is its graph's state, and a mapped function's is its item."""
+        if step.id in self._inputs:
+            return
+        if step.traits.returns_update:
+            self._inputs[step.id] = {"state": fingerprint(self.state.frame(step.frame).values)[:16]}
+        elif step.traits.takes_item:
+            items, index = self.state.maps[step.planned.map or ""].items, step.planned.index or 0
+            self._inputs[step.id] = {"item": tags.untagged(items[index])} if isinstance(items, list) else {"at": index}
+
+    def _locate(self, event: Event, step: Step) -> None:
+        event.place, event.items = step.place, tuple(item for _, item in step.items)
+        event.graph = self.state.frame(step.id if step.id in self.state.frames else step.frame).graph
 
     def own(self, event: Event) -> bool:
         return event.checkpoint.seq >= self.start
@@ -123,6 +161,8 @@ class Journal:
         )
 
     def finding(self, kind: str, event: Event, summary: str, /, **evidence: Any) -> Finding:
+        if event.place:
+            summary, evidence = f"In {event.place}: {summary}", {"place": event.place} | evidence
         return self.place(event).finding(kind, summary, event.name, **evidence)
 
 

@@ -1,22 +1,28 @@
 """What a session did, as lines in an order that doesn't depend on timing.
 
-A step's ask, result and sub-agent stand under the step, whichever of several parallel steps ended first.
-Attempts that were retried leave no line.
+A step's ask, result, sub-agent, inner graph and items stand under the step, whichever of several parallel steps ended
+first. Attempts that were retried leave no line, and an event stands under its wait however early it came.
 """
 
+from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.changes import Expander
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk
+from threadline.logic.step_tree import StepTree
+from threadline.logic.words import plural
 
-Kind = Literal["user", "assistant", "call", "step", "result", "ask", "decision", "change", "edit", "failure", "cancel"]
+Kind = Literal[
+    "user", "assistant", "call", "step", "item", "once", "undo", "result", "change", "edit",
+    "ask", "vote", "escalation", "decision", "wait", "event", "failure", "abort", "cancel",
+]  # fmt: skip
 
-_NOT_RUN = ("invalid", "cancelled")
+_NOT_RUN = ("invalid", "cancelled", "failed", "aborted")
 
 
 @dataclass(eq=False)
@@ -27,10 +33,50 @@ class Line:
     name: str
     value: Any
     checkpoint: int
-    note: str = (
-        ""  # an ask's cause, the step that wrote a change, why a result's step didn't run, or "final" for a reply
-    )
+    note: str = ""  # an ask's cause, a change's writer, why a result's step didn't run, or "final" for a reply
+    place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
+    worded: bool = False  # its value may come from what a model wrote
     under: list["Line"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Node:
+    """A turn or a step: where its lines go, and what is known of it while they do."""
+
+    lines: list[Line]
+    place: str = ""
+    path: tuple[int, ...] = ()  # its position, which is the same in whatever order steps ended
+    parent: "_Node | None" = None
+    planned: e.Planned | None = None
+    line: Line | None = None  # None for a step that has none, such as a model call
+    attempted: bool = False  # any later ask about it comes from an attempt that was cut off
+    pause: e.Question | None = None  # what it returned in place of a result
+    worded: bool = False
+    items: Any = None
+    writers: dict[str, "_Node"] = field(default_factory=dict)  # its graph's latest steps, by name
+    worded_fields: set[str] = field(default_factory=set)
+    calls: dict[str, Line] = field(default_factory=dict)  # of `ctx.once`
+    abort: Line | None = None  # or cancel
+    undone: list[tuple[int, ...]] = field(default_factory=list)  # sorts the lines under that
+
+    def add(self, kind: Kind, name: str, value: Any, seq: int, note: str = "") -> Line:
+        self.lines.append(line := Line(kind, name, value, seq, note, self.place))
+        return line
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self.abort or (self.parent and self.parent.has_stopped))
+
+    @property
+    def has_worded_input(self) -> bool:
+        return bool(self.parent and (self.parent.worded_fields or self.parent.has_worded_input))
+
+
+@dataclass
+class _Asked:
+    ask: OpenAsk
+    node: _Node
+    line: Line  # that of its first asking, if it was withdrawn and asked anew
 
 
 class Writers:
@@ -59,94 +105,218 @@ class Transcript:
     def __init__(self, checkpoints: Iterable[Checkpoint] = ()) -> None:
         self.turns: list[list[Line]] = [[]]  # the first holds what came before any turn
         self._queue: deque[Line] = deque()
-        self._steps: dict[str, tuple[e.Planned, Line | None]] = {}
-        self._asks: dict[str, tuple[OpenAsk, list[Line], Line]] = {}
-        self._attempted: set[str] = set()  # any later ask about these comes from an attempt that was cut off
+        self._nodes = {e.MAIN: _Node(self.turns[0])}
+        self._asks: dict[str, _Asked] = {}
+        self._withdrawn: dict[tuple[_Node, str | None], _Asked] = {}
+        self._events: dict[int, Line] = {}  # those that no wait has taken, by number
+        self._event_count = 0
+        self._undo: _Node | None = None  # the one whose update is being merged
         self._program = ""
-        self._writers, self._expander = Writers(), Expander()
+        self._writers, self._expander, self._tree = Writers(), Expander(), StepTree()
         for checkpoint in checkpoints:
             self.add(checkpoint)
 
     def lines(self) -> list[Line]:
-        return [line for turn in (*self.turns, self._queue) for line in flatten(turn)]
+        events = sorted(self._events.values(), key=lambda line: line.name)
+        return [line for turn in (*self.turns, self._queue, events) for line in flatten(turn)]
+
+    def under(self, step: str) -> list[Line]:
+        """For MAIN, the latest turn."""
+        return self._nodes[step].lines
 
     def add(self, checkpoint: Checkpoint) -> None:
+        self._withdrawn.clear()
         for entry in self._expander.expand(checkpoint).entries:
             self._follow_session(entry, checkpoint.seq)
+            self._follow_state(entry, checkpoint.seq)
             self._follow_steps(entry, checkpoint.seq)
-
-    def _place(self, id: str | None) -> list[Line]:
-        """Where the lines of a step or a thread go."""
-        line = self._steps[id][1] if id else None
-        return self.turns[-1] if line is None else line.under
+            self._follow_waits(entry, checkpoint.seq)
 
     def _follow_session(self, entry: e.Entry, seq: int) -> None:
-        turn, outside = self.turns[-1], self._writers.outside(entry)
+        turn = self._nodes[e.MAIN]
         match entry:
             case e.Opened():
                 self._program = entry.program
-            case e.Forked():  # they are asked afresh
-                self._attempted.clear()
-                while self._asks:
-                    _, place, line = self._asks.popitem()[1]
-                    place.remove(line)
-                for planned, call in self._steps.values():
-                    if call and planned.traits.calls_tool and not any(line.kind == "result" for line in call.under):
-                        call.under.clear()
+            case e.Forked():
+                self._start_afresh()
             case e.Received():
                 self._queue.append(Line("user", "user", _said(entry.message), seq))
             case e.TurnStarted():
                 self.turns.append([self._queue.popleft()] if self._queue else [])
+                self._nodes[e.MAIN] = _Node(self.turns[-1], worded_fields=turn.worded_fields)
             case e.TurnEnded():
-                _mark_final(turn)
-            case e.Changed() if outside != "migration":
-                kind: Kind = "edit" if outside == "edit" else "change"
-                turn.append(Line(kind, entry.field, {entry.op: entry.value}, seq, "" if outside else entry.writer))
-            case e.WriteKept():
-                turn.append(Line("change", entry.field, {"kept": entry.value}, seq, entry.writer))
-            case e.Failed():
-                turn.append(Line("failure", self._program, entry.error, seq))
+                _mark_final(turn.lines)
+            case e.Failed() if not entry.partial:
+                turn.add("failure", self._program, entry.error, seq)
+            case e.GaveUp() if (step := self._tree.steps[entry.step]).items:  # the session's error has several
+                self._nodes[entry.step].add("failure", step.name, entry.error, seq)
+            case e.Aborted():
+                scope = self._nodes[entry.scope]
+                name = scope.planned.name if scope.planned else self._program
+                scope.abort = scope.add("abort", name, entry.reason or "", seq)
             case e.Cancelled():
-                turn += [*self._queue, Line("cancel", self._program, entry.reason or "", seq)]
+                turn.lines += self._queue
+                turn.abort = turn.add("cancel", self._program, entry.reason or "", seq)
                 self._queue.clear()
-                self._steps.clear()
-            case e.Asked():
-                ask, place = entry.ask, self._place(entry.ask.step)
-                cause = "cut_off" if ask.step in self._attempted else ask.cause
-                place.append(Line("ask", ask.tool or ask.cause, ask.question, seq, cause))
-                self._asks[ask.id] = ask, place, place[-1]
-            case e.Decided():
-                ask, place, line = self._asks.pop(entry.ask)
-                details = {"arguments": entry.arguments, "value": entry.value, "reason": entry.reason}
-                given = {name: value for name, value in details.items() if value is not None}
-                if entry.verdict != "withdraw":
-                    line.under.append(Line("decision", entry.verdict, given or "", seq, ask.cause))
+
+    def _start_afresh(self) -> None:
+        """A fork asks again, also about a call that was approved and hadn't returned."""
+        while self._asks:
+            asked = self._asks.popitem()[1]
+            asked.node.lines.remove(asked.line)
+        for node in self._nodes.values():
+            node.attempted = False
+            is_call = node.line and node.planned and node.planned.traits.calls_tool
+            if is_call and not (node.pause or node.has_stopped or any(line.kind == "result" for line in node.lines)):
+                node.lines[:] = node.calls.values()
+
+    def _follow_state(self, entry: e.Entry, seq: int) -> None:
+        outside = self._writers.outside(entry)
+        match entry:
+            case e.Changed() if outside != "migration":
+                frame = self._nodes[entry.frame]
+                note = "" if outside and not entry.frame else entry.writer  # an inner graph's input is the code's doing
+                kind: Kind = "edit" if outside == "edit" else "change"
+                node = self._undo if self._undo and not outside else frame
+                line = node.add(kind, entry.field, {entry.op: entry.value}, seq, note)
+                if not outside and (writer := frame.writers.get(entry.writer)) and writer.worded:
+                    frame.worded_fields.add(entry.field)
+                line.worded = frame.has_worded_input if outside else entry.field in frame.worded_fields
+            case e.WriteKept():
+                self._nodes[entry.frame].add("change", entry.field, {"kept": entry.value}, seq, entry.writer)
+            case e.MapOpened():
+                node = self._nodes[entry.step]
+                assert node.line
+                node.line.value = plural(entry.count, "item")
+                if entry.items is not None:
+                    node.items = entry.items
+                    for index, line in enumerate(line for line in node.lines if line.kind == "item"):
+                        line.value = _item(node, index)
 
     def _follow_steps(self, entry: e.Entry, seq: int) -> None:
-        if isinstance(entry, e.Planned):
-            line = None
-            if entry.call_id is not None:
-                line = Line("call", entry.name, entry.arguments, seq, entry.agent or "")
-            elif entry.thread is None and not entry.traits.background:
-                line = Line("step", entry.name, "", seq, entry.kind)
-            if line:
-                self._place(entry.thread).append(line)
-            self._steps[entry.step] = entry, line
-        elif isinstance(entry, e.Attempted):
-            self._attempted.add(entry.step)
-        elif isinstance(entry, e.Finished | e.Settled):
-            planned, line = self._steps[entry.step]
-            if line:
-                cause = entry.cause if isinstance(entry, e.Settled) else ""
-                if cause == "agent":
-                    _mark_final(line.under)
-                value = f"Error: {entry.value}" if isinstance(entry, e.Finished) and entry.error else entry.value
-                line.under.append(Line("result", planned.name, value, seq, cause if cause in _NOT_RUN else ""))
-            elif planned.traits.replies and isinstance(entry, e.Finished) and entry.reply:
-                message = entry.reply.message
-                if message.content or not message.tool_calls:
-                    said = Line("assistant", planned.agent or self._program, message.content, seq)
-                    self._place(planned.thread).append(said)
+        match entry:
+            case e.Planned():
+                self._nodes[entry.step] = self._plant(entry, seq)
+            case e.Attempted():
+                self._nodes[entry.step].attempted = True
+            case e.Called():
+                node, value = self._nodes[entry.step], {"arguments": entry.arguments}
+                if entry.id not in node.calls:
+                    node.calls[entry.id] = node.add("once", entry.name, None, seq)
+                outcome = {"result": tags.untagged(entry.value)} if entry.has_result else {"error": entry.error}
+                node.calls[entry.id].value = value | outcome
+            case e.Finished() if entry.question and entry.question.is_result:
+                self._nodes[entry.step].pause, self._nodes[entry.step].attempted = entry.question, False
+            case e.Finished() | e.Settled():
+                self._end(self._nodes[entry.step], entry, seq)
+            case e.Undone():
+                self._undo = None
+
+    def _plant(self, entry: e.Planned, seq: int) -> _Node:
+        parent, place = self._nodes[entry.parent], self._tree.plant(entry).place
+        node = _Node(parent.lines, place, (*parent.path, len(parent.lines)), parent, entry)
+        if entry.undoes:
+            node.place = self._nodes[entry.undoes].place
+            node.line = _add_undo(parent, self._nodes[entry.undoes], Line("undo", entry.name, "", seq, "", node.place))
+        elif entry.map:
+            node.line = parent.add("item", entry.name, _item(parent, entry.index or 0), seq, entry.kind)
+            node.line.place, node.line.worded = place, parent.has_worded_input
+        elif entry.call_id is not None:
+            node.line = parent.add("call", entry.name, entry.arguments, seq, entry.agent or "")
+        elif entry.thread is None and not entry.traits.background:
+            node.line, parent.writers[entry.name] = parent.add("step", entry.name, "", seq, entry.kind), node
+        if node.line:
+            node.lines = node.line.under
+        if entry.traits.opens_thread or (entry.traits.opens_frame and node.has_worded_input):
+            around: _Node | None = node
+            while around:
+                around.worded, around = True, around.parent
+        return node
+
+    def _end(self, node: _Node, entry: e.Finished | e.Settled, seq: int) -> None:
+        planned, value = node.planned, entry.value
+        assert planned
+        if node.line:
+            cause = entry.cause if isinstance(entry, e.Settled) else ""
+            if cause == "agent":
+                _mark_final(node.lines)
+            if isinstance(entry, e.Finished) and entry.error:
+                value = f"Error: {value}"
+            elif (node.pause and node.pause.kind == "sleep") or cause in ("graph", "map"):
+                value = ""  # it says only what the time is, or the lines before it have it
+            node.add("result", planned.name, value, seq, cause if cause in _NOT_RUN else "")
+            if planned.undoes:
+                self._undo = node
+        elif planned.traits.replies and isinstance(entry, e.Finished) and entry.reply:
+            message = entry.reply.message
+            if message.content or not message.tool_calls:
+                node.add("assistant", planned.agent or self._program, message.content, seq)
+
+    def _follow_waits(self, entry: e.Entry, seq: int) -> None:
+        match entry:
+            case e.Asked():
+                self._asks[entry.ask.id] = self._ask(entry.ask, self._nodes[entry.ask.step or entry.frame], seq)
+            case e.Escalated():
+                asked = self._asks[entry.ask]
+                _answer(asked, "escalation", asked.line.name, ", ".join(asked.ask.escalate_to), seq)
+            case e.Voted():
+                _answer(self._asks[entry.ask], "vote", entry.verdict, _given(entry), seq)
+            case e.Decided():
+                self._decide(self._asks.pop(entry.ask), entry, seq)
+            case e.Notified():
+                self._event_count += 1
+                self._events[self._event_count] = Line("event", entry.event, entry.value, seq)
+            case e.EventRefused():  # as one that comes on time and is refused, it leaves no line
+                del self._events[entry.number]
+
+    def _ask(self, ask: OpenAsk, node: _Node, seq: int) -> _Asked:
+        name, value = ask.tool or ask.cause, _question(ask)
+        if earlier := self._withdrawn.pop((node, ask.tool), None):
+            _answer(earlier, "ask", name, value, seq)
+            return _Asked(ask, node, earlier.line)
+        cause = "cut_off" if node.attempted else ask.cause
+        return _Asked(ask, node, node.add("ask" if ask.for_people else "wait", name, value, seq, cause))
+
+    def _decide(self, asked: _Asked, entry: e.Decided, seq: int) -> None:
+        ask = asked.ask
+        self._events.pop(entry.event or 0, None)
+        if entry.verdict == "withdraw":
+            self._withdrawn[asked.node, ask.tool] = asked
+        elif ask.kind == "sleep":
+            _answer(asked, "event", "end of sleep", "", seq)
+        elif ask.event and not entry.expired:
+            _answer(asked, "event", ask.event, tags.untagged(entry.value), seq)
+        else:
+            _answer(asked, "decision", entry.verdict, _given(entry), seq)
+
+
+def _add_undo(scope: _Node, undone: _Node, line: Line) -> Line:
+    """They run newest first, which depends on timing. Under the abort they stand last step first."""
+    assert scope.abort
+    order = tuple(-position for position in undone.path)
+    index = bisect(scope.undone, order)
+    scope.undone.insert(index, order)
+    scope.abort.under.insert(index, line)
+    return line
+
+
+def _item(map: _Node, index: int) -> Any:
+    return tags.untagged(map.items[index]) if isinstance(map.items, list) else map.items  # or it is lost
+
+
+def _question(ask: OpenAsk) -> Any:
+    if ask.count == 1 and not ask.roles:
+        return ask.question
+    return {"approvers": ask.count, "roles": ask.roles, "question": ask.question}
+
+
+def _given(entry: e.Voted | e.Decided) -> Any:
+    details = {name: getattr(entry, name, None) for name in ("arguments", "value", "reason")}
+    return {name: value for name, value in details.items() if value is not None} or ""
+
+
+def _answer(asked: _Asked, kind: Kind, name: str, value: Any, seq: int) -> None:
+    asked.line.under.append(Line(kind, name, value, seq, place=asked.line.place))
 
 
 def flatten(lines: Iterable[Line], order: Callable[[Line], Any] | None = None) -> Iterator[Line]:

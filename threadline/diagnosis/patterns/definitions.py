@@ -44,10 +44,10 @@ def _changes(old: Definition, new: Definition, prefix: str = "") -> Iterator[Cha
             yield f"{prefix}{what} changed", _evidence(prefix + what, before, after)
     yield from _parts(f"{prefix}tool", old.tools, new.tools)
     yield from _parts(f"{prefix}step", old.steps, new.steps)
-    agents = {agent.name: agent for agent in old.agents}
-    for agent in new.agents:
-        if agent.name in agents:  # one that came or went shows as a tool or a step
-            yield from _changes(agents[agent.name], agent, f"agent {agent.name}'s ")
+    parts = {(part.kind, part.name): part for part in (*old.agents, *old.graphs)}
+    for part in (*new.agents, *new.graphs):
+        if earlier := parts.get((part.kind, part.name)):  # one that came or went shows as a tool or a step
+            yield from _changes(earlier, part, f"{part.kind} {part.name}'s ")
 
 
 def _parts(noun: str, old: Sequence[ToolSpec | StepSpec], new: Sequence[ToolSpec | StepSpec]) -> Iterator[Change]:

@@ -1,9 +1,10 @@
 """Legs: a session's work from one waking to the next rest. Drift is measured on them.
 
 Whole turns would mislead. Those that wait for a person end late, so a new version would seem to have fewer.
+A map counts as its average item, since the length of its list is the input's doing.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from threadline.diagnosis.findings import Place
 from threadline.diagnosis.journal import Event, Journal
 from threadline.journal import entries as e
 from threadline.journal.records import Record
+from threadline.logic.forks import without_indexes
 
 STEPS, ERRORS, INPUT, OUTPUT, CALLS = "steps", "errors", "input tokens", "output tokens", "calls of "
 
@@ -34,7 +36,23 @@ class _Open:
     woken_by: str
     after: str | None
     whole: bool = True
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by place, less indexes
+    items: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # likewise
+
+    def count(self, event: Event) -> None:
+        counts: Counter[str] = Counter()
+        _count(counts, event)
+        if counts:
+            place = without_indexes(event.place, "[]")
+            self.counts[place].update(counts)
+            self.items[place].add(event.place)
+
+    def totals(self) -> dict[str, int]:
+        totals: dict[str, float] = defaultdict(float)
+        for place, counts in self.counts.items():
+            for measure, count in counts.items():
+                totals[measure] += count / len(self.items[place])
+        return {measure: round(total) for measure, total in totals.items()}
 
 
 def legs(journal: Journal) -> Iterator[Leg]:
@@ -49,21 +67,23 @@ def legs(journal: Journal) -> Iterator[Leg]:
             turn, woken_by = turn + 1, "message"
             leg = _Open(event, turn, woken_by, None)
         elif isinstance(entry, e.Decided) and event.ask and entry.verdict != "withdraw":
-            if event.ask.cause in ("rule", "stale_read", "step"):
-                woken_by = f"{entry.verdict} {event.ask.tool}"
-                leg = _Open(event, turn, woken_by, f"the decision on {event.ask.id}", whole=leg is None)
+            ask = event.ask
+            after = f"the decision on {ask.id}" if ask.for_people else f"the {ask.kind} of {ask.tool}"
+            if ask.kind != "unknown_outcome" and ask.cause not in ("limit", "breakpoint"):
+                woken_by = f"{entry.verdict if ask.for_people else ask.kind} {ask.tool}"
+                leg = _Open(event, turn, woken_by, after, whole=leg is None)
             else:
-                cut = f"the decision on {event.ask.id}"
+                cut = after
         elif isinstance(entry, e.Defined) and ran_under:
             cut, deployed = "a deploy" if leg else None, True
         elif isinstance(entry, e.Resumed):
             cut = "a resume"
         elif isinstance(entry, e.Faulted) and entry.fault.type == "worker_lost":
             cut = "a lost worker"
-        elif isinstance(entry, e.Cancelled):
+        elif isinstance(entry, e.Cancelled) or (isinstance(entry, e.Aborted) and not entry.scope):
             leg = None
         elif leg:
-            _count(leg.counts, event)
+            leg.count(event)
         if cut:
             leg = _Open(event, turn, woken_by, cut, whole=False)
         last = index + 1 == len(events) or events[index + 1].checkpoint is not checkpoint
@@ -76,7 +96,7 @@ def legs(journal: Journal) -> Iterator[Leg]:
                     after=leg.after or ("a deploy" if deployed else None),
                     whole=leg.whole,
                     basis=ran_under if deployed else event.version,
-                    counts=leg.counts,
+                    counts=leg.totals(),
                 )
             leg, ran_under, deployed = None, event.version, False
         elif leg:
@@ -85,11 +105,11 @@ def legs(journal: Journal) -> Iterator[Leg]:
 
 def _count(counts: Counter[str], event: Event) -> None:
     entry, step = event.entry, event.step
-    if step is None or not (step.traits.declared or step.traits.replies) or step.guards:
+    if step is None or not (step.traits.declared or step.traits.replies) or step.guards or step.undoes:
         return
     if isinstance(entry, e.Planned):
         counts[STEPS] += 1
-        if step.traits.declared and event.name:
+        if step.traits.declared and event.name and not step.map:
             counts[CALLS + event.name] += 1
     elif isinstance(entry, e.Finished | e.Prompted) and entry.reply:
         counts[INPUT] += entry.reply.usage.input_tokens

@@ -39,19 +39,19 @@ class Reliance:
 
 
 def reliances(journal: Journal) -> Iterator[Reliance]:
-    """A use is a write to the same key, a step that acts, or the first step after a person's decision."""
-    reads: dict[Key, tuple[e.MemoryRef, Event, datetime]] = {}
-    woken = False
+    """A use is a write to the same key, a step that acts, or the first step after a wait."""
+    reads: dict[tuple[str, Key], tuple[e.MemoryRef, Event, datetime]] = {}  # by a map's item, and key
+    woken: dict[str, bool] = {}
     for event in journal.events:
         entry = event.entry
         if isinstance(entry, e.Decided):
-            woken = entry.verdict != "withdraw"
+            woken[event.item] = entry.verdict != "withdraw" and entry.event is None
         elif isinstance(entry, e.MemoryUsed):
             for item in entry.items:
                 key = (tuple(item.namespace), item.key)
-                earlier = reads.pop(key, None)
+                earlier = reads.pop((event.item, key), None)
                 if entry.op in ("get", "search"):
-                    reads[key] = (item, event, entry.started_at)
+                    reads[event.item, key] = (item, event, entry.started_at)
                 elif earlier and not entry.conflict:
                     yield Reliance(key, *earlier, event, entry.ended_at)
             while len(reads) > _MAX_READS:
@@ -59,11 +59,10 @@ def reliances(journal: Journal) -> Iterator[Reliance]:
         elif (
             isinstance(entry, e.Finished) and event.step and not event.step.traits.background and not event.step.guards
         ):
-            if woken or event.acts:
-                for key, read in reads.items():
-                    if read[2] < entry.started_at:
-                        yield Reliance(key, *read, event, entry.started_at)
-            woken = False
+            uses = woken.pop(event.item, False) or event.acts
+            for (_, key), read in reads.items() if uses else ():
+                if read[2] < entry.started_at and event.follows(read[1]):
+                    yield Reliance(key, *read, event, entry.started_at)
 
 
 def overwritten(

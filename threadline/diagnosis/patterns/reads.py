@@ -22,7 +22,7 @@ class _Read:
     at: datetime
     fresh_for: float | None
     asked: bool = False  # a person has been asked something since
-    touched: bool = False  # the session itself may have changed the fact since
+    touched: bool = False  # the session itself may have changed the fact since, or has waited for it to change
     reported: bool = False
 
 
@@ -31,27 +31,32 @@ def stale_reads(journal: Journal) -> Iterator[Finding]:
     for event in journal.events:
         entry = event.entry
         if isinstance(entry, e.Asked):
-            for read in reads.values():
-                read.asked = True
+            for read in _known_to(event, reads):
+                read.asked |= entry.ask.for_people
+                read.touched |= not entry.ask.for_people  # it waits for the world to change
             if entry.ask.cause == "stale_read":
                 yield _caught(journal, event)
         elif isinstance(entry, e.Rechecked):  # the guard has vouched for them, or a person sees why not
-            for read in reads.values():
+            for read in _known_to(event, reads):
                 read.reported |= entry.changed
         elif event.step is None or not event.step.traits.runs_function:
             continue
         elif isinstance(entry, e.Attempted) and not event.step.guards:
             if event.acts and entry.attempt == 1:
-                yield from _expired(journal, event, list(reads.values()))
+                yield from _expired(journal, event, _known_to(event, reads))
             for read in reads.values():
                 read.touched = read.touched or _may_change(event, read)
-        elif isinstance(entry, e.Finished) and event.tool and event.succeeded and not event.acts:
-            key = fingerprint(event.tool.name, event.arguments)
+        elif isinstance(entry, e.Finished) and event.tool and event.succeeded and not (event.acts or entry.question):
+            key = fingerprint(event.item, event.tool.name, event.arguments)
             if (before := reads.pop(key, None)) and not event.step.guards and _changed(before, event, entry.value):
                 yield _seen(journal, event, before, entry.value)
             reads[key] = _Read(event, entry.value, entry.started_at, event.tool.fresh_for)
             if len(reads) > _MAX_READS:
                 del reads[next(iter(reads))]
+
+
+def _known_to(event: Event, reads: dict[str, _Read]) -> list[_Read]:
+    return [read for read in reads.values() if event.follows(read.event)]
 
 
 def _caught(journal: Journal, event: Event) -> Finding:

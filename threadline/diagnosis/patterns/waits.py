@@ -1,4 +1,4 @@
-"""`stuck`: an ask or a failure that has been left far longer than is usual."""
+"""`stuck`: an ask or a failure that has been left far longer than is usual, or a deadline that nothing acts on."""
 
 import math
 from collections.abc import Sequence
@@ -16,11 +16,12 @@ MIN_SAMPLE = 10
 SAMPLE = 200
 
 _FAILURE = "failure"
+_NOUNS = {"sleep": "A sleep has lasted", "event": "A wait for an event has lasted"}  # no person ends these
 _DAY = 24 * 3600.0
 
 
 class Wait(Record):
-    """An ask or a failure, from when it began until a person ended it."""
+    """An ask or a failure until a person ended it, or a sleep or a wait for an event until its deadline."""
 
     place: Place
     kind: str  # an ask's, or "failure"
@@ -43,27 +44,25 @@ def waits(journal: Journal) -> list[Wait]:
     gave_up = None
     for event in filter(journal.own, journal.events):
         entry = event.entry
-        if isinstance(entry, e.Asked):
+        if isinstance(entry, e.Asked) and (entry.ask.for_people or entry.ask.deadline):
             ask = entry.ask
             lasting[ask.id] = Wait(
                 place=journal.place(event),
                 kind=ask.kind,
                 step=ask.tool,
                 ask=ask.id,
-                about=brief(ask.question, 200),
+                about=(f"In {ask.place}: " if ask.place else "") + brief(ask.question, 200),
                 deadline=ask.deadline,
             )
         elif isinstance(entry, e.GaveUp):
             gave_up = event.name
         elif isinstance(entry, e.Failed):
-            about = brief(entry.error, 400)
-            lasting[_FAILURE], gave_up = (
-                Wait(place=journal.place(event), kind=_FAILURE, step=gave_up, about=about),
-                None,
-            )
-        elif isinstance(entry, e.Decided | e.Resumed | e.Cancelled):
+            since = lasting[_FAILURE].place if _FAILURE in lasting else journal.place(event)  # as more items fail
+            lasting[_FAILURE] = Wait(place=since, kind=_FAILURE, step=gave_up, about=brief(entry.error, 400))
+            gave_up = None
+        elif isinstance(entry, e.Decided | e.Resumed | e.Cancelled | e.Aborted) and not getattr(entry, "scope", ""):
             wait = lasting.pop(entry.ask if isinstance(entry, e.Decided) else _FAILURE, None)
-            if wait and not (isinstance(entry, e.Decided) and entry.expired):
+            if wait and wait.kind not in _NOUNS and not (isinstance(entry, e.Decided) and entry.expired):
                 seconds = ((entry.sent_at or event.checkpoint.at) - wait.place.at).total_seconds()
                 ended.append(wait.model_copy(update={"seconds": max(seconds, 0.0)}))
     return [*ended, *lasting.values()]
@@ -86,13 +85,13 @@ def stuck(wait: Wait, usual: Usual, now: datetime) -> Finding | None:
     waited = (now - wait.place.at).total_seconds()
     if wait.deadline and (now - wait.deadline).total_seconds() > MIN_STUCK_SECONDS:
         why = "Its deadline has passed, so check that a worker is running."
-    elif waited <= usual.limit or (wait.deadline and not usual.given):
+    elif waited <= usual.limit or wait.kind in _NOUNS or (wait.deadline and not usual.given):
         return None
     elif usual.percentile_95 is None or usual.given:
         why = f"The limit is {rough_duration(usual.limit)}."
     else:
         why = f"95% of the last {usual.sample} like it ended within {rough_duration(usual.percentile_95)}."
-    what = f"Ask {wait.ask} has been open" if wait.ask else "The session has been failed"
+    what = _NOUNS.get(wait.kind) or (f"Ask {wait.ask} has been open" if wait.ask else "The session has been failed")
     return wait.place.finding(
         "stuck",
         f"{what} for {rough_duration(waited)}. {why} {wait.about}",

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from threadline.diagnosis.transcript import Line, flatten
-from threadline.journal.kinds import TRAITS, StepKind
 from threadline.journal.values import fingerprint
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.program import Program
 
-REPLAYED_ASKS = ("rule", "stale_read", "step", "limit")  # a breakpoint or a lost worker was an accident of that run
+# The causes of asks. A breakpoint or a lost worker was an accident of that run.
+REPLAYED_ASKS = ("rule", "stale_read", "step", "limit", "amended", "changed")
 
 
 class Judge:
@@ -19,8 +19,6 @@ class Judge:
     def __init__(self, program: Program, strict: bool, ignore: Collection[str]) -> None:
         self._agents = {p.name: p for p in (program, *program.agents.values()) if isinstance(p, Agent)}
         self._strict, self._ignore = strict, ignore
-        self._agent_steps: set[str] = set()
-        self._worded: set[str] = set()  # the fields of a graph that an agent has written
 
     def call(self, agent: str | None, name: str, arguments: dict[str, Any] | None) -> str:
         """Equal for two calls that are the same, also where only one spells out a default."""
@@ -36,26 +34,28 @@ class Judge:
     def turn(self, lines: Iterable[Line]) -> list[tuple[str, Line]]:
         """The lines that count, each with what must be equal. The order of one reply's calls doesn't."""
         ordered = flatten(lines, lambda line: self.call(line.note, line.name, line.value))
-        return [(f"{line.kind} {key}", line) for line in ordered if (key := self._key(line)) is not None]
+        return [(f"{line.place} {line.kind} {key}", line) for line in ordered if (key := self._key(line)) is not None]
 
     def _key(self, line: Line) -> str | None:
+        is_free = line.worded and not self._strict
         match line.kind:
             case "call":
                 return self.call(line.note, line.name, line.value)
-            case "step":
-                if TRAITS[cast(StepKind, line.note)].opens_thread:
-                    self._agent_steps.add(line.name)
-                return line.name
+            case "step" | "undo":
+                return f"{line.name} {line.value}"
+            case "item":
+                return line.name if is_free else f"{line.name} {fingerprint(line.value)}"
+            case "abort":
+                return ""
             case "result":
                 return f"{line.name} {line.note}"
-            case "ask" if line.note in REPLAYED_ASKS:
-                return f"{line.name} {line.note}"
+            case "ask" | "wait" if line.note in REPLAYED_ASKS:
+                approvers = (line.value["approvers"], line.value["roles"]) if isinstance(line.value, dict) else ""
+                return f"{line.name} {line.note} {approvers}"
             case "assistant":
                 return line.value if self._strict else "" if line.note == "final" else None
-            case "change" if line.note:
-                if line.note in self._agent_steps and not self._strict:
-                    self._worded.add(line.name)
-                return None if line.name in self._worded else f"{line.name} {fingerprint(line.value)}"
+            case "change" if line.note and not is_free:
+                return f"{line.name} {fingerprint(line.value)}"
         return None
 
 

@@ -1,10 +1,11 @@
 """All that reached a past session from outside, in the order in which it came."""
 
 import copy
-from collections import defaultdict, deque
+import math
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from threadline.diagnosis.replay.judge import REPLAYED_ASKS, Judge
@@ -13,6 +14,9 @@ from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import OpenAsk
 from threadline.logic.state import State
+from threadline.logic.waits import Wait
+
+RETRY = "retry"  # a `resume` or a fork, which matters only if the replay has failed too
 
 
 @dataclass
@@ -28,50 +32,72 @@ class Input:
 
 @dataclass
 class Answer:
-    """A recorded result or decision, and its place among all the entries."""
+    """A recorded result, vote, decision or event, and its place among all the entries."""
 
     entry: e.Finished | e.Settled | e.Decided
     at: datetime
     order: int
+    delay: timedelta = timedelta()  # from its ask to its sending
+    is_vote: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Past:
-    """What came for one step, or for the asks of a turn that are about no step."""
+    """What came for one step or one turn, and the pasts of the steps under it."""
 
+    step: str | None = None  # its id in the record, if it is there
+    planned: float = math.inf  # its place among all the entries
     result: Answer | None = None
+    began: bool = False  # before a cancel or an abort came, which then treated it so
+    input: dict[str, Any] = field(default_factory=dict)  # an inner graph's first state
     decisions: dict[tuple[str, str | None], deque[Answer]] = field(default_factory=lambda: defaultdict(deque))
+    under: dict[tuple[str, int], "Past"] = field(default_factory=dict)  # by what it did, and how often that had been
+
+    def child(self, what: str, nth: int = 1) -> "Past":
+        return self.under.setdefault((what, nth), Past())
+
+    def item(self, index: int | None) -> "Past":
+        return self.child(f"item {index}")
 
 
 class Pasts:
-    """Finds the past of a step: that of the step which made the same call at the same place in the same turn."""
+    """Finds the past of a step: that of the step which did the same at the same place in the same turn.
 
-    def __init__(self, judge: Judge, known: dict[tuple[Any, ...], Past]) -> None:
-        self._judge, self._known = judge, known
-        self._counts: dict[tuple[Any, ...], int] = defaultdict(int)
-        self._keys: dict[str | None, tuple[Any, ...]] = {None: (0,)}
+    Ids are of no use for that, since they depend on the order in which steps ended.
+    """
+
+    def __init__(self, judge: Judge, session: Past) -> None:
+        self._judge, self._session = judge, session
+        self._counts: dict[Past, Counter[str]] = defaultdict(Counter)
+        self._pasts = {e.MAIN: Past()}
 
     def follow(self, entry: e.Entry) -> None:
         if isinstance(entry, e.TurnStarted):
-            self._keys[None] = (self._keys[None][0] + 1,)
+            self._pasts[e.MAIN] = self._next(self._session, "turn")
+        elif isinstance(entry, e.Planned) and entry.map:
+            self._pasts[entry.step] = self.of(entry.map).item(entry.index)
         elif isinstance(entry, e.Planned):
             call = self._judge.call(entry.agent, entry.name, entry.arguments)
-            key = (*self._keys[entry.guards or entry.thread or None], entry.kind, call)
-            self._counts[key] += 1
-            self._keys[entry.step] = (*key, self._counts[key])
+            parent = self.of(entry.guards or entry.undoes or entry.parent)
+            self._pasts[entry.step] = self._next(parent, f"{entry.kind} {call}")
 
-    def of(self, step: str | None) -> Past:
-        return self._known.setdefault(self._keys[step], Past())
+    def _next(self, parent: Past, what: str) -> Past:
+        self._counts[parent][what] += 1
+        return parent.child(what, self._counts[parent][what])
 
-    def decisions(self, ask: OpenAsk) -> deque[Answer]:
-        return self.of(ask.step).decisions[ask.cause, ask.tool]
+    def of(self, step: str) -> Past:
+        """For MAIN, the turn's."""
+        return self._pasts[step]
+
+    def decisions(self, wait: Wait) -> deque[Answer]:
+        assert wait.ask
+        return self.of(wait.ask.step or wait.frame).decisions[wait.ask.kind, wait.ask.tool]
 
     def lapse(self, step: str) -> None:
         """Forget a step's decisions, and the reads that ran again for it."""
-        own = self._keys[step]
-        for keys in (self._known, self._counts):
-            for key in [key for key in keys if key[: len(own)] == own]:
-                del keys[key]
+        past = self.of(step)
+        for known in (past.decisions, past.under, self._counts[past]):
+            known.clear()
 
 
 class Recording:
@@ -80,23 +106,26 @@ class Recording:
     def __init__(self, checkpoints: Sequence[Checkpoint], judge: Judge) -> None:
         self.transcript = Transcript(checkpoints)
         self.inputs: deque[Input] = deque()
-        self.pasts: dict[tuple[Any, ...], Past] = {}
+        self.past = Past()
         self.memory: list[e.MemoryUsed] = []
+        self.failures: set[str] = set()
         self.state = State()
-        self._finder, self._order = Pasts(judge, self.pasts), 0
+        self._finder, self._order = Pasts(judge, self.past), 0
+        self._changed: tuple[OpenAsk, dict[str, Any]] | None = None  # what the next vote was sent to, and with
         writers = Writers()
         for checkpoint in checkpoints:
             for stored in checkpoint.entries:
                 entry = self.state.whole(stored)
                 self._order += 1
                 self._finder.follow(entry)
-                self._note(entry, checkpoint.at)
+                self._note_input(entry, checkpoint.at)
+                self._note_answer(entry, checkpoint.at)
                 self.state.apply(entry, checkpoint.at, checkpoint.run)
                 if writers.outside(entry) in ("input", "edit") and isinstance(entry, e.Changed):
                     self._note_change(entry)
             self.state.close(checkpoint, checkpoint.hash)
 
-    def _note(self, entry: e.Entry, at: datetime) -> None:
+    def _note_input(self, entry: e.Entry, at: datetime) -> None:
         state = self.state
         match entry:
             case e.Received():
@@ -110,19 +139,55 @@ class Recording:
                 self._input("resume", at)
             case e.Edited():
                 self._input("edit", at, set={})
-            case e.Cancelled():
+            case e.Aborted(scope=e.MAIN) | e.Cancelled() if not state.aborted:
                 self._input("cancel", at, reason=entry.reason)
-            case e.Forked():  # it asks again about the calls that hadn't ended
-                for step in state.steps.values():
-                    if step.traits.calls_tool and not step.result:
-                        self._finder.lapse(step.id)
+            case e.Resumed() | e.Forked() if entry.signal:
+                self._input(RETRY, at)
+            case e.Failed():
+                self.failures.add(entry.error)
+
+    def _note_answer(self, entry: e.Entry, at: datetime) -> None:
+        state, finder = self.state, self._finder
+        match entry:
+            case e.Planned():
+                finder.of(entry.step).step, finder.of(entry.step).planned = entry.step, self._order
+            case e.Aborted():
+                for step in entry.keeps:
+                    finder.of(step).began = True
+            case e.Forked():
+                self._lapse()
             case e.MemoryUsed():
                 self.memory.append(entry)
-            case e.Decided() if entry.verdict != "withdraw" and state.asks[entry.ask].cause in REPLAYED_ASKS:
-                self._finder.decisions(state.asks[entry.ask]).append(Answer(entry, at, self._order))
+            case e.Decided(verdict="withdraw"):  # with a reason and a person, by a vote that differs from the others
+                self._changed = (state.waits.ask(entry.ask), {}) if entry.by and entry.reason else None
+            case e.Asked() if self._changed and entry.ask.arguments != self._changed[0].arguments:
+                self._changed[1].update(arguments=entry.ask.arguments, exact=entry.exact)
+            case e.Voted() | e.Decided():
+                self._note_decision(entry, at)
+            case e.Settled(cause="cancelled"):
+                finder.of(entry.step).began = state.steps[entry.step].began
             case e.Finished() | e.Settled() if state.steps[entry.step].attempts:
-                if not (isinstance(entry, e.Settled) and entry.cause == "cancelled"):
-                    self._finder.of(entry.step).result = Answer(entry, at, self._order)
+                if not state.steps[entry.step].question:  # or its result follows from the answer
+                    finder.of(entry.step).result = Answer(entry, at, self._order)
+
+    def _note_decision(self, entry: e.Voted | e.Decided, at: datetime) -> None:
+        (ask, arguments), self._changed = self._changed or (self.state.waits.ask(entry.ask), {}), None
+        if ask.cause not in REPLAYED_ASKS or ask.kind == "unknown_outcome":
+            return
+        sent_at = max(ask.asked_at, entry.sent_at or at, (ask.escalated and ask.escalate_at) or ask.asked_at)
+        decision = e.Decided.model_validate(dict(entry) | {"type": "decided"} | arguments)
+        answer = Answer(decision, at, self._order, sent_at - ask.asked_at, isinstance(entry, e.Voted))
+        self._finder.decisions(self.state.waits.open[entry.ask]).append(answer)
+
+    def _lapse(self) -> None:
+        """A fork asks again about the calls that hadn't returned, and no earlier vote counts."""
+        for wait in self.state.waits.open.values():
+            decisions = self._finder.decisions(wait)
+            while decisions and decisions[-1].is_vote:
+                decisions.pop()
+        for step in self.state.unfinished.values():
+            if step.traits.calls_tool and not step.question:
+                self._finder.lapse(step.id)
 
     def _input(self, name: str, at: datetime, **payload: Any) -> None:
         self.inputs.append(Input(name, payload, at, self._order, self.state.turns if self.state.active else None))
@@ -130,7 +195,9 @@ class Recording:
     def _note_change(self, entry: e.Changed) -> None:
         state, last = self.state, self.inputs[-1]
         value = copy.deepcopy(entry.value if entry.op == "set" else state.values.get(entry.field))
-        if last.name == "message":
+        if entry.frame:
+            self._finder.of(entry.frame).input[entry.field] = value
+        elif last.name == "message":
             last.payload["context"] = value
         elif last.name == "start" and state.turns == 1:
             last.payload["input"][entry.field] = value
