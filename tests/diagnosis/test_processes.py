@@ -293,3 +293,9 @@ def test_a_tool_that_aborts_ends_the_replayed_turn_too():
         run.send("message", text=text)
     result = replay(run, model=model)
     assert (run.view.status, result.outcome, result.turns) == ("cancelled", "same", 2)
+
+
+def test_an_item_that_a_breakpoint_kept_from_beginning_until_a_cancel_is_no_divergence():
+    run = Run(mapping(p.paying(), concurrency=1)).start({"rows": [{"n": 4}, {"n": 9}]}, pause_before=["pay"])
+    run.decide("reject", ask="a1")
+    assert (run.view.status, replay(run).outcome) == ("cancelled", "same")

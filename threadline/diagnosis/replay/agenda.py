@@ -55,13 +55,17 @@ class Agenda:
                 case e.MapOpened():
                     self._add(entry.step)
 
-    def take_ready(self) -> None:
-        state = self._state
-        for step in state.in_order():
+    def take_ready(self) -> bool:
+        """Returns whether that has brought steps into the engine's sight which it has yet to prepare."""
+        state, front = self._state, self._state.in_order()
+        for step in front:
             if ready(state, step):
                 step.began |= self._pasts.of(step.id).began
-                del state.working[step.id]
+                del state.unfinished[step.id]
+                state.sort(step)  # out of every queue, until it is sorted again
+                state.unfinished[step.id] = step
                 self._add(step.id)
+        return not {step.id for step in state.in_order()} <= {step.id for step in front}
 
     def release(self) -> None:
         """Show the engine all its steps again, as an edit or a resume needs."""

@@ -136,6 +136,11 @@ class Rerun:
     # Driving
 
     def _decide(self, *facts: Fact) -> None:
+        self._decide_once(facts)
+        while self._agenda.take_ready():
+            self._decide_once(())
+
+    def _decide_once(self, facts: Sequence[Fact]) -> None:
         """The engine begins no attempt and no item. The agenda says when one does."""
         session, expires = self.record.state.session, self._waits.expiring is not None
         moment = Moment(session, self.program.name, _RUN, self.now, hold=True, drained=expires, plans_items=False)
@@ -148,7 +153,6 @@ class Rerun:
         if decision.checkpoint:
             self.state.close(decision.checkpoint, "")
         self._follow(decision.checkpoint.entries if decision.checkpoint else [])
-        self._agenda.take_ready()
 
     def _follow(self, entries: list[e.Entry]) -> None:
         for entry in entries:
@@ -284,6 +288,9 @@ class Rerun:
         while not self._divergence and self._matched < turns:
             turn = self._matched + 1
             recorded, replayed = self._sides(turn)
+            # A breakpoint can keep an item or a subgraph from beginning until a cancel comes.
+            begun = {"", *(line.place for _, line in recorded if line.kind != "item")}
+            replayed = [(key, line) for key, line in replayed if line.kind == "item" or line.place in begun]
             if self._unfinished(turn):
                 replayed = _as_far_as(recorded, replayed)
             if self._refusal and (left := _left_to_do(recorded, replayed)):  # in other items too, which is no news
