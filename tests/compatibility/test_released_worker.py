@@ -55,15 +55,20 @@ def without_thread_ids(value):
     return {key: without_thread_ids(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
+def without_additions(new, old):
+    """Keys that came after the release, where they say nothing."""
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(without_additions, new, old))
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return new
+    kept = {key: item for key, item in new.items() if key in old or (item and (key, item) != ("count", 1))}
+    return {key: without_additions(item, old.get(key)) for key, item in kept.items()}
+
+
 async def assert_both_read_the_same(releases, session):
     for command in ("show", "history", "trace", "verify"):
         old, new = await asyncio.gather(*(release.json(command, session) for release in releases.values()))
-        if command == "show":
-            assert [new.pop(added) for added in ("waits", "events", "maps")] == [[], [], []]
-            new["asks"] = [
-                {key: ask[key] for key in known} for ask, known in zip(new["asks"], old["asks"], strict=True)
-            ]
-        assert without_thread_ids(old) == without_thread_ids(new)
+        assert without_thread_ids(old) == without_thread_ids(without_additions(new, old))
     assert new["findings"] == [] and new["in_history"] == new["checkpoints"]
 
 

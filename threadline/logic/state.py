@@ -554,7 +554,8 @@ class State(Frame, StepTree):
 
     def _rechecked(self, entry: e.Rechecked, at: datetime, run: str) -> None:
         self.steps[entry.step].rechecked, self.steps[entry.step].rechecked_at = True, at
-        self.drop(self.guards(self.steps[entry.step]))
+        siblings = self.children(self.steps[entry.step].planned.parent)
+        self.drop(step for step in siblings if step.planned.guards == entry.step)
 
 
 def _did_its_work(result: e.Finished | e.Settled) -> bool:

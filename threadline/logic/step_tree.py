@@ -90,10 +90,6 @@ class StepTree:
     def summary_step(self, thread: str) -> Step | None:
         return next((step for step in self.children(thread) if step.traits.summarises), None)
 
-    def guards(self, step: Step) -> list[Step]:
-        """The reads that run again before an approved call does."""
-        return [other for other in self.children(step.planned.parent) if other.planned.guards == step.id]
-
     # For the fold
 
     def plant(self, planned: e.Planned) -> Step:

@@ -6,13 +6,18 @@ from threadline.journal import entries as e
 from threadline.journal.records import Difference
 from threadline.journal.values import fingerprint
 from threadline.logic.engine.draft import Draft
+from threadline.logic.state import State
 from threadline.logic.step import Read, Step
+
+
+def guards(state: State, step: Step) -> list[Step]:
+    return [other for other in state.children(step.planned.parent) if other.planned.guards == step.id]
 
 
 def recheck(draft: Draft, step: Step) -> None:
     if step.planned.call_id is None:
         return
-    reads = draft.state.guards(step)
+    reads = guards(draft.state, step)
     if not reads:
         for read in draft.state.reads.values():
             if _expired(draft, step, read):

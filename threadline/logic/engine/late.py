@@ -1,7 +1,7 @@
 """A result that comes after its attempt was given up. It is always recorded, and settles a step that is still open."""
 
 from threadline.journal import entries as e
-from threadline.logic.engine import cancel
+from threadline.logic.engine import cancel, freshness
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 
@@ -27,7 +27,7 @@ def take(draft: Draft, end: e.Finished) -> None:
     state = draft.state
     step = state.unfinished.get(end.step)
     # Where it is about to run again, its next attempt finds the result in the store, and gives that.
-    waits = step is not None and not step.running and not step.question and not state.guards(step)
+    waits = step is not None and not step.running and not step.question and not freshness.guards(state, step)
     # One that has failed its session may be meant to run on an edited state.
     settles = waits and is_usable(state, end) and not (step and step.gave_up and step.idempotent)
     entry = entry_for(state, end, settles)

@@ -54,7 +54,7 @@ def ready(state: State, step: Step) -> bool:
         return False
     if step.traits.replies:
         return not state.summary_step(step.planned.thread or e.MAIN)
-    return step.rechecked or not step.approved or not state.guards(step)
+    return step.rechecked or not step.approved or not freshness.guards(state, step)
 
 
 def _screen(draft: Draft, step: Step) -> None:

@@ -12,13 +12,13 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack, overload, runtime_
 from threadline.errors import DefinitionError
 from threadline.journal.records import Approvers, ToolSpec
 from threadline.journal.values import plain
-from threadline.logic.programs import functions
-from threadline.logic.programs.options import Approval, Duration, Retry, as_retry, check_name, optional_seconds, seconds
+from threadline.logic.programs import functions, options
+from threadline.logic.programs.options import Duration, Retry, as_retry, check_name, optional_seconds, seconds
 from threadline.logic.programs.places import Target, check_queue
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Signature
 
-ApprovalRule = bool | Callable[[dict[str, Any]], object] | Approval
+ApprovalRule = bool | Callable[[dict[str, Any]], object] | options.Approval
 
 
 class Parameters(Protocol):
@@ -55,7 +55,7 @@ class Tool:
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
-        if not isinstance(self.approval, bool | Approval) and not callable(self.approval):
+        if not isinstance(self.approval, bool | options.Approval) and not callable(self.approval):
             raise DefinitionError(f'`approval` of tool "{self.name}" must be an Approval, True, False or a function.')
         if inspect.iscoroutinefunction(self.approval):
             raise DefinitionError(f'The approval rule of tool "{self.name}" must not be async.')
@@ -79,11 +79,11 @@ class Tool:
     @property
     def approval_rule(self) -> bool | Callable[[dict[str, Any]], object]:
         """Whether a call needs approval, or the function that says."""
-        return (self.approval.when or True) if isinstance(self.approval, Approval) else self.approval
+        return (self.approval.when or True) if isinstance(self.approval, options.Approval) else self.approval
 
     @property
     def approvers(self) -> Approvers | None:
-        return self.approval.approvers if isinstance(self.approval, Approval) else None
+        return self.approval.approvers if isinstance(self.approval, options.Approval) else None
 
     @cached_property
     def short_spec(self) -> ToolSpec:
