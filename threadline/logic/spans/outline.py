@@ -52,7 +52,7 @@ class Outline(StepTree):
         self.kept.update(keeps)
         going_on = {step.id for id in keeps for step in self.around(id)}
         stopped = [step for step in self.under(scope) if step.id in self.unfinished and step.id not in going_on]
-        for step in stopped:
+        for step in reversed(stopped):  # inner steps first, while those around them are still known to be failing
             self.mend(step.id)
             self.halt(step)
             if step.planned.map:
@@ -72,8 +72,8 @@ class Outline(StepTree):
         """Nothing in this step waits for `resume` any more."""
         for step in self.around(id) if id in self.failing else ():
             del self.failing[step.id]
-            self.failing[step.planned.parent].discard(step.id)
-            if self.failing[step.planned.parent]:
+            (others := self.failing.get(step.planned.parent, set())).discard(step.id)
+            if others or step.planned.parent not in self.failing:
                 return
 
     def where(self, id: str | None) -> Where:
