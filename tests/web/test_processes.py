@@ -127,6 +127,8 @@ async def test_pages_stay_small_when_each_of_a_thousand_items_asks(page, store):
     await expect(page.locator(".span")).to_have_count(2)
     await page.locator("#pages-asks").get_by_label("Last").click()
     await expect(page.locator(".question").last).to_have_text("Take 999?")
+    await page.goto("/")
+    await expect(page.locator("td.grow")).to_contain_text("pay_all: 1 of 1,000 done, 999 waiting")
     await page.goto("/approvals")
     await page.get_by_role("link", name="batch has 989 more open asks").click()
     await expect(page.locator(".question").first).to_have_text("Take 11?")

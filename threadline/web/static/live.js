@@ -4,6 +4,7 @@ const main = document.getElementById("main");
 const offline = document.getElementById("offline");
 const SETTLING = 1000; // ms for which a button that has just appeared or moved ignores presses
 const GUARDED = "#asks form button, #resume button";
+const MAX_SETTLED = 40; // cards, since a map's thousands of asks may be decided while the page is open
 const settling = new WeakMap();
 
 let latest = 0;
@@ -129,6 +130,7 @@ function patchAsks(node, fresh) {
     else if (!card.classList.contains("settled")) settle(card);
     open.delete(card.id);
   }
+  for (const card of [...node.querySelectorAll(".settled")].slice(0, -MAX_SETTLED)) card.remove();
   node.append(...open.values());
   pointOnwards();
 }
