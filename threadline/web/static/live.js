@@ -203,7 +203,9 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.matches("[data-stay]")) return;
   event.preventDefault();
-  const query = new URLSearchParams(new FormData(form));
+  const query = new URLSearchParams(location.search); // so that an open map and the page of asks stay
+  for (const name of ["until", "spans"]) query.delete(name);
+  for (const [name, value] of new FormData(form)) query.set(name, value);
   if (query.get("at")) query.set("at", Math.min(Math.max(query.get("at"), 1), main.dataset.checkpoint));
   go(`${form.getAttribute("action")}?${query}`);
   form.reset();
