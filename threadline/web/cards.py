@@ -1,5 +1,6 @@
 """Open asks, each with all that deciding it takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +26,12 @@ class Card:
     changeable: bool = False
 
 
-def card(story: Story, id: str) -> Card:
+def cards(story: Story, ids: Iterable[str] | None = None) -> list[Card]:
+    """Of these asks, or of all that are open."""
+    return [_card(story, id) for id in (story.state.asks if ids is None else ids)]
+
+
+def _card(story: Story, id: str) -> Card:
     state, place = story.state, story.places.by_ask[id].home
     ask = state.asks[id]
     step = state.steps.get(ask.step or "")

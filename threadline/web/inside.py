@@ -8,7 +8,7 @@ from threadline.errors import NotFound
 from threadline.journal.values import brief
 from threadline.logic.progress import kept_events
 from threadline.web import notes
-from threadline.web.cards import CARDS, card
+from threadline.web.cards import CARDS, cards
 from threadline.web.paging import Paged
 from threadline.web.places import STATUSES, Place, Standing
 from threadline.web.site import whole
@@ -33,7 +33,7 @@ class Inside:
         self._story, self._path, self._query = story, path, query
         self.place, self.standing = place, Standing(story.state, story.places)
         self.asks = Paged(place.asks, whole(query, "asks", 1), CARDS)
-        self.cards = [card(story, id) for id in self.asks.shown]
+        self.cards = cards(story, self.asks.shown)
         self.waits = Paged(place.waits, whole(query, "waits", 1), _WAITS)
         self.events = Paged([] if place.parent else kept_events(story.state), whole(query, "events", 1), _WAITS)
         self.open = next((map for map in place.inner if map.id == query.get("open") and map.kind == "map"), None)

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from threadline.errors import DamagedJournal, NewerFormat, NotFound
 from threadline.journal.records import Status
-from threadline.web.cards import CARDS, Card, card
+from threadline.web.cards import CARDS, Card, cards
 from threadline.web.site import Site, ask_seal, site_of, whole
 
 _SESSIONS, _ASKING = 50, 20  # on one page
@@ -42,8 +42,8 @@ class Inbox:
         found = {id: self._cards(id, digest) for id, digest in ids[:_ASKING]}
         return self._site.page(
             "approvals",
-            cards=[one for cards, _ in found.values() for one in cards],
-            unshown={id: count - len(cards) for id, (cards, count) in found.items() if count > len(cards)},
+            cards=[one for shown, _ in found.values() for one in shown],
+            unshown={id: count - len(shown) for id, (shown, count) in found.items() if count > len(shown)},
             page=page,
             more=len(ids) > _ASKING,
         )
@@ -52,7 +52,7 @@ class Inbox:
         """A session's oldest cards, and how many asks it has."""
         with self._site.readings.hold(session) as reading:
             asks = reading.story.state.asks
-            return [card(reading.story, id) for id in islice(asks, CARDS)], len(asks)
+            return cards(reading.story, islice(asks, CARDS)), len(asks)
 
     def _cards(self, session: str, digest: str) -> tuple[list[Card], int]:
         """One session that is damaged, is in a newer format, or was deleted just now, must not hide the others."""
