@@ -23,6 +23,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=Options.seed)
     parser.add_argument("--faults", type=int, default=Options.faults)
     parser.add_argument("--only", action="append", choices=FAULTS, metavar="FAULT", help="draw only these, by name")
+    parser.add_argument(
+        "--programs", nargs="+", choices=sorted(set(Options.programs)), default=Options.programs, help="used in turn"
+    )
     parser.add_argument("--settle", type=float, default=Options.settle, help="seconds for all to rest afterwards")
     parser.add_argument("--break", dest="sabotage", choices=BREAKS, help="break this promise on purpose")
     parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL as the store")
@@ -31,7 +34,8 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> int:
     given = _arguments()
-    options = Options(given.seed, given.faults, tuple(given.only or ()), settle=given.settle, sabotage=given.sabotage)
+    only, programs = tuple(given.only or ()), tuple(given.programs)
+    options = Options(given.seed, given.faults, only, programs=programs, settle=given.settle, sabotage=given.sabotage)
     folder, began = Path(tempfile.mkdtemp(prefix="threadline-chaos-")), time.monotonic()
 
     def progress(faults: int, sessions: int) -> None:
