@@ -4,7 +4,8 @@ from activities.invoices import Payables, Payment, get_approval, give_up, pay, p
 from threadline import Graph
 
 payment = Graph("payment", Payment)
-payment.step(undo=release_hold)(place_hold)  # the undo runs after a rejection, an Abort or a cancel
+# Once `place_hold` has finished, a rejection, an Abort or a cancel runs its undo.
+payment.step(undo=release_hold)(place_hold)
 payment.step(after=place_hold)(get_approval)
 payment.step(after=get_approval, on_error="give_up")(pay)
 payment.step(after=pay)(settle)
