@@ -50,7 +50,7 @@ class Run:
         seen = len(self.session.journal)
         self.session.advance()
         written = (entry for checkpoint in self.session.journal[seen:] for entry in checkpoint.entries)
-        refusal = next((entry.reason for entry in written if entry.type == "ignored"), None)
+        refusal = next((entry.reason for entry in written if entry.type in ("ignored", "event_refused")), None)
         self._go_on()
         return refusal
 
@@ -125,7 +125,7 @@ class Run:
             services, failure = AttemptServices(log, None, None, self.notes), state.frame(step.frame).failure
             context = Context(state.session, key, attempt.number, {}, services, state.decisions_for(step), failure)
             try:
-                return await job(context, services)
+                return await services.run(job, context)
             except BaseException as error:
                 return {"fault": _fault(error)}
 

@@ -1,6 +1,7 @@
 """`Approval`: several approvers, roles, escalation, and what an approval covers."""
 
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from tests.processes.rig import Run
 from threadline import Agent, Approval, Ask, Context, Graph, Wait, tool
 from threadline.errors import DefinitionError
+from threadline.logic.forks import repeated_effects
 
 FINANCE = ["finance"]
 
@@ -25,9 +27,10 @@ def paying(amount=50_000, auto=True, on_ask=None, **terms):
         return messages[-1].content if messages[-1].role == "tool" else [("pay", f'{{"amount": {amount}}}')]
 
     approval = Approval(**{"when": lambda args: args["amount"] > 10_000, "count": 2} | terms)
-    run = Run(clerk(paid := [], approval, on_ask=on_ask), model)
+    run = Run(clerk(paid := [], approval, on_ask=on_ask), model, auto)
     run.send("message", text="Pay")
-    run.auto = auto
+    if not auto:
+        run.run("model")
     return run, paid
 
 
@@ -108,9 +111,11 @@ class Bill(BaseModel):
     paid: list[str] = []
 
 
-def bill(into="ok", then=None):
+def bill(into="ok", then=None, **options):
     graph = Graph("bill", Bill)
-    graph.step(name="ask")(lambda s: Ask("Pay it?", into=into, approval=Approval(count=2), covers=["amount"]))
+    graph.step(name="ask")(
+        lambda s: Ask("Pay it?", into=into, approval=Approval(count=2), covers=["amount"], **options)
+    )
     graph.step(name="hold", after="ask")(lambda s: then)
     graph.step(name="pay", after="hold")(lambda s, ctx: {"paid": [f"{d.by} {d.value}" for d in ctx.decisions]})
     return Run(graph).start()
@@ -161,6 +166,101 @@ def test_an_edit_after_the_last_approval_holds_every_step_until_it_is_approved_a
     for by in ("kim", "lee"):
         run.decide("approve", by)
     assert run.values["paid"] == ["kim None", "lee None"]
+
+
+def approve(run):
+    for by in ("dana", "lee"):
+        assert run.decide("approve", by) is None
+    return run
+
+
+@pytest.mark.parametrize(
+    ("options", "act", "status"),
+    [
+        ({}, lambda run: run.decide("answer", "intern", value=False), "cancelled"),
+        ({}, lambda run: [run.decide("answer", by, value="no") for by in ("dana", "lee")], "waiting"),
+        ({}, lambda run: [run.decide("answer", by, value=True) for by in ("dana", "lee")], "done"),
+        ({"into": "limit"}, lambda run: run.decide("answer", "intern", value=False), "waiting"),
+        *(
+            ({"deadline": 5, "default": no}, lambda run: run.later(days=1), "cancelled")
+            for no in (False, None, "reject")
+        ),
+        ({"deadline": 5, "default": True}, lambda run: run.later(days=1), "done"),
+    ],
+)
+def test_no_way_of_saying_no_goes_on(options, act, status):
+    act(run := bill(**{"into": None} | options))
+    assert run.view.status == status
+
+
+@pytest.mark.parametrize("then", [Ask("How much?", into="amount"), Wait("price", into="amount")])
+def test_an_answer_or_an_event_that_changes_a_covered_field_needs_approval_too(then):
+    run = approve(bill(then=then))
+    run.notify("price", 90_000) if run.view.waits else run.decide("answer", "intern", value=90_000)
+    assert run.view.asks[0].question == 'This has changed to {"amount":90000} since it was asked: Pay it?'
+    assert run.values["paid"] == [] and approve(run).view.status == "done"
+
+
+def test_the_field_that_takes_the_answer_can_be_covered():
+    run = bill("amount", then=Wait("go"))
+    for by in ("dana", "lee"):
+        run.decide("answer", by, value=100)
+    assert run.view.asks == []
+    run.send("edit", set={"amount": 90_000})
+    assert run.view.asks[0].cause == "changed"
+
+
+def test_a_covered_field_stays_covered_under_a_new_name():
+    class Renamed(BaseModel):
+        total: int
+        memo: str = ""
+        ok: bool = False
+
+    graph = Graph("bill", Renamed, migrate=lambda s: {"total": s.pop("amount", 0)} | s)
+    graph.step(name="hold")(lambda s: None)
+    graph.step(name="pay", after="hold")(lambda s: Wait("paid", update={"memo": "sent"}))
+    run = approve(bill(then=Wait("go"))).deploy(graph)
+    run.notify("go")
+    assert (run.view.asks, len(run.state.decisions)) == ([], 2)
+    run.send("edit", set={"total": 900_000})
+    assert run.view.asks[0].arguments == {"total": 900_000}
+
+
+def paying_inside():
+    pay, graph = Graph("pay", Bill), Graph("bill", Bill)
+    pay.step(name="send")(lambda s: Wait("go"))
+    graph.step(name="ask")(lambda s: Ask("Pay it?", approval=Approval(count=2), covers=["amount"]))
+    graph.subgraph(pay, input=lambda s: {"amount": s.amount, "memo": str(uuid4())}, after="ask")
+    return Run(graph)
+
+
+def test_an_edit_that_a_subgraph_wouldnt_see_is_refused():
+    run = approve(paying_inside().start())
+    assert '"pay" has begun on what the state held' in run.send("edit", set={"amount": 500})
+    assert run.send("edit", set={"memo": "urgent"}) is None
+
+
+def test_no_subgraph_begins_on_an_amount_that_is_still_to_be_approved():
+    fork = approve(paying_inside().start(pause_before=["pay"])).fork(set={"amount": 900_000})
+    assert fork.send("edit", set={"amount": 500}) is None
+    assert [frame.values["amount"] for frame in approve(fork).state.frames.values()] == [500]
+
+
+def test_running_a_step_again_takes_the_approvers_that_its_graph_needed_and_a_fork_is_warned():
+    graph = Graph("bill", Bill)
+    graph.step(name="ask")(lambda s: Ask("Pay it?", approval=Approval(count=2)))
+    graph.step(name="book", after="ask")(lambda s: None)
+    graph.step(name="pay", after="book", idempotent=False)(lambda s: 1 / 0)
+    run = approve(Run(graph).start())
+    assert [(ask.kind, ask.count) for ask in run.view.asks] == [("unknown_outcome", 2)]
+    assert repeated_effects(run.journal, 1) == ["book", "pay"]
+
+
+def test_a_role_for_escalation_doesnt_count_before_one():
+    run, paid = paying(5, count=1, roles=FINANCE, escalate_after=60, escalate_to=["cfo"], auto=False)
+    run.kill("pay")
+    run.decide("approve", "kim", roles=["cfo"], arguments={"amount": 90_000})
+    assert (run.finish().view.asks[0].roles, paid) == (FINANCE, [])
 
 
 def test_a_step_that_changes_a_covered_field_leaves_no_decision_standing():

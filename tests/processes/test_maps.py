@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Annotated, Any, TypedDict
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, create_model, field_validator
 
 from tests.processes.rig import Run
 from threadline import Agent, Ask, Goto, Graph, Limits, Retry, Sleep, Wait, tool
@@ -164,6 +164,15 @@ def test_a_result_that_doesnt_fit_fails_its_own_item():
 
     run = Run(mapping(lambda n: n or "none", Numbers)).start({"rows": [1, 0]})
     assert "In all[1]" in run.view.error and "valid integer" in run.view.error and run.view.maps[0].done == 1
+
+
+@pytest.mark.parametrize(("kind", "results"), [(bool, [True, False]), (Any, [True, False]), (int, [])])
+def test_approve_and_reject_are_a_mapped_functions_results_only_where_those_may_be_bools(kind, results):
+    state = create_model("State", rows=(list[int], [0, 1]), results=(list[kind], []))
+    run = Run(mapping(lambda n: Ask("How many?"), state)).start()
+    assert (run.decide("approve", ask="a1") is None) == bool(results)
+    run.decide("reject", ask="a2")
+    assert run.values["results"] == results
 
 
 def test_an_agent_for_each_item_waits_on_its_own():

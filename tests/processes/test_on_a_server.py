@@ -80,8 +80,9 @@ async def test_items_votes_and_kept_events_outlive_continue_as_new(env, sid):
         await session.approve(by="dana", roles=["finance"])
         for refused, problem in (
             (session.approve(by="Dana", roles=["finance"]), "already"),
+            (session.approve(roles=["finance"]), "say who decides"),
             (session.approve(by="lee"), "with the role finance"),
-            (session.notify("paid:1", "much"), "valid integer"),
+            (session.notify("paid:1", "much", message_id="once"), "valid integer"),
         ):
             with pytest.raises(Refused, match=problem):
                 await refused

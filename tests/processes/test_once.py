@@ -1,5 +1,6 @@
 """`ctx.once`."""
 
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -132,3 +133,34 @@ def test_a_tool_error_says_that_the_call_did_nothing():
 def test_arguments_with_no_json_form_are_refused_before_the_call():
     shop = Shop([object()])
     assert "need a JSON form" in Run(shop.graph).start().view.error and shop.charged == []
+
+
+def trying(catch):
+    shop, graph = Shop(), Graph("g", Order)
+
+    @graph.step()
+    async def checkout(state, ctx):
+        for _ in range(3):
+            with suppress(catch):
+                receipt = await ctx.once("charge", shop.charge, "a")
+                break
+        else:
+            return None
+        if ctx.attempt == 1:
+            raise OSError
+        return {"receipts": [receipt]}
+
+    return shop, graph
+
+
+def test_a_step_that_tries_again_by_itself_is_making_the_same_call():
+    shop, graph = trying(ToolError)
+    shop.declines.append(ToolError("busy"))
+    assert (totals(Run(graph).start()), shop.charged) == ({"a": "2"}, ["a", "a"])
+
+
+@pytest.mark.parametrize("catch", [Exception, BaseException])
+def test_trying_again_after_an_unknown_outcome_asks_whatever_the_step_catches(catch):
+    shop, graph = trying(catch)
+    shop.declines.append(TimeoutError())
+    assert (Run(graph).start().view.asks[0].tool, shop.charged) == ("charge", ["a"])

@@ -59,8 +59,27 @@ def test_an_event_that_doesnt_fit_is_refused_and_the_wait_goes_on():
     run.finish()
     assert "ref" in run.entries("event_refused")[0].reason and run.entries("notified")[0].value == {"early": 1}
     assert 'The event "bank.settled" can\'t go in "receipt"' in run.notify("bank.settled", 5, message_id="m2")
-    assert run.notify("bank.settled", {"ref": "r2"}, message_id="m2") is None
+    assert run.entries("notified")[1].value == 5
+    assert run.notify("bank.settled", {"ref": "r2"}, message_id="m1") is None
     assert run.finish().values["receipt"] == {"ref": "r2"}
+
+
+def test_a_message_id_names_one_event_of_one_name_in_a_fork_too():
+    run = Run(pausing(Sleep(60))).start()
+    run.notify("paid:r1", message_id="7")
+    run.notify("paid", message_id="r1:7")
+    assert "malformed" in run.notify("paid", message_id="")
+    (fork := run.fork()).notify("paid", message_id="r1:7")
+    assert [event.event for event in fork.view.events] == ["paid:r1", "paid"]
+
+
+def test_a_refused_event_is_in_the_journal_though_its_sender_asked_for_a_receipt(monkeypatch):
+    monkeypatch.setattr(events, "MAX_KEPT", 0)
+    assert "was not kept" in Run(settling()).start().notify("other", receipt=True)
+
+
+def test_a_time_that_has_passed_is_no_error():
+    assert Run(pausing(Sleep(timedelta(days=-1)))).start().view.waits[0].deadline == datetime(2030, 1, 1, tzinfo=UTC)
 
 
 def test_a_flood_is_refused_at_the_limit_and_keeps_no_awaited_event_out(monkeypatch):
@@ -108,9 +127,7 @@ def test_a_sleep_ends_at_its_time_in_a_fork_too(until):
     assert run.view.status == fork.view.status == "done"
 
 
-@pytest.mark.parametrize(
-    ("until", "problem"), [(datetime(2031, 1, 1), "time zone"), (-1, "timedelta"), ("1d", "timedelta")]
-)
+@pytest.mark.parametrize(("until", "problem"), [(datetime(2031, 1, 1), "time zone"), ("1d", "timedelta")])
 def test_a_sleep_that_has_no_certain_end_fails_its_step(until, problem):
     assert problem in Run(pausing(Sleep(until))).start().view.error
 

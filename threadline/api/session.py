@@ -174,6 +174,8 @@ class Session:
                 )
             found = asks.find(state, ask or next(iter(state.asks)))
             asks.check_seal(found, found.seal if seal is None else seal)
+            if found.count > 1 and name != "reject" and not by:  # or one person could be "dana" and then "root"
+                raise Refused(f"Ask {found.id} needs {found.count} different approvers, so say who decides, with `by`.")
             return found
 
         fields["roles"] = ([roles] if isinstance(roles, str) else roles) or None

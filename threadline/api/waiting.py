@@ -17,8 +17,9 @@ def is_taken(client: Connection, session: str, state: State, sent: Sent | None) 
     """Whether the state has taken the signal in, if there is one. Raises Refused if a worker refused it. It blocks."""
     if sent is None:
         return True
-    taken = sent.id in state.signals
-    if reason := state.signals[sent.id] if taken else client.store.scratch.refusal(session, sent.receipt):
+    known = sent.receipt if sent.receipt in state.signals else sent.id
+    taken = known in state.signals
+    if reason := state.signals[known] if taken else client.store.scratch.refusal(session, sent.receipt):
         raise Refused(reason)
     return taken
 

@@ -16,6 +16,7 @@ from threadline.journal.records import Approvers, Definition, Fault, Message, Op
 
 DEFAULT = "default value"  # the writer of a default that was filled in beside something hidden
 BRANCH_END = "(end of branch)"  # where `Goto([])` goes. No step can have this name.
+EVENT_ID = "event:"  # how the id of an event's signal begins, if it has a message id
 MAIN = ""  # the thread of a session's own agent, or the frame of its own graph. An inner one has its step's id.
 
 
@@ -488,6 +489,7 @@ class Notified(Signalled):
     event: str
     value: Any = None
     exact: Any = None  # the value with tags, where its sender's objects said more than their JSON does
+    receipt: str | None = None  # the id of this very signal, under which its sender finds a refusal
 
 
 class EventRefused(Record):

@@ -142,6 +142,7 @@ class AskDecision(Record):
     reason: str | None = None
     value: Any = None
     expired: bool = False  # the deadline decided
+    escalated: bool = False  # the ask had been, by then
 
 
 class OpenAsk(Record):

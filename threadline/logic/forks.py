@@ -71,4 +71,5 @@ def _has_effects(state: State, step: Step) -> bool:
     """An approval rule or an undo counts even on an idempotent step: that rests on its key, and a fork's are new."""
     tool = state.tool_spec(step.planned.agent, step.name) if step.traits.calls_tool else None
     undoable = step.traits.undoes or state.has_undo(step)
-    return (tool is not None and tool.approval != "never") or undoable or not step.idempotent
+    is_approved = step.traits.runs_function and state.approvers_for(step) is not None
+    return (tool is not None and tool.approval != "never") or undoable or not step.idempotent or is_approved

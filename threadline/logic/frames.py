@@ -1,10 +1,10 @@
 """A graph's values and progress. One frame serves the session's own graph, a subgraph and a mapped item alike."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from threadline.journal import changes, entries as e, tags
-from threadline.journal.records import AskDecision, Failure, OpenAsk
+from threadline.journal.records import Approvers, AskDecision, Failure, OpenAsk
 from threadline.journal.values import same
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.spelling import Fields
@@ -33,6 +33,7 @@ class Frame:
     pauses: list[Wait] = field(default_factory=list)  # what merged steps returned, until the answer is written
     approved: list[Wait] = field(default_factory=list)  # those that cover fields, while the approval stands
     decisions: list[AskDecision] = field(default_factory=list)
+    approvers: Approvers | None = None  # of the latest `Approval` that this run has passed
     failure: Failure | None = None
     aborted: e.Aborted | None = None  # until its undos have run
 
@@ -61,19 +62,23 @@ class Frame:
     def pause(self, ask: str) -> Wait | None:
         return next((wait for wait in self.pauses if wait.ask and wait.ask.id == ask), None)
 
-    def covered(self, question: e.Question | None) -> dict[str, Any]:
-        """The values of the fields that it covers. Once one is renamed, nobody knows which it is, so all count."""
-        assert question
-        known = self.fields or {}
-        names = question.covers if all(name in known for name in question.covers) else known
-        return {
-            name: tags.untagged(self.values[name]) for name in names if name in self.values.keys() - {question.into}
-        }
+    def covered(self, wait: Wait) -> dict[str, Any]:
+        """The values of the fields that it covers. If one is gone, it may be any that the model has gained since."""
+        known, names = self.fields or {}, wait.question.covers if wait.question else []
+        if not all(name in known for name in names):
+            names = [*names, *([name for name in known if name not in wait.fields] or known)]
+        return {name: tags.untagged(self.values[name]) for name in names if name in known and name in self.values}
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether something that was approved has been changed, and not yet approved again."""
+        return any(wait.again for wait in self.pauses)
 
     # The fold
 
     def begin(self) -> None:
         self.routed, self.graph_steps, self.approved, self.decisions, self.failure = False, 0, [], [], None
+        self.approvers = None
 
     def stop(self) -> None:
         self.next, self.joins, self.pauses, self.approved = [], {}, [], []
@@ -108,19 +113,24 @@ class Frame:
         fitting = entry.writer in (e.DEFAULT, "migration")
         for written in () if fitting else self.written_since_hidden.values():
             written.add(entry.field)
-        standing = [] if fitting else [(wait, self.covered(wait.question)) for wait in self.approved]
+        standing = [(wait, self.covered(wait)) for wait in self.approved if not fitting and not _answers(entry, wait)]
         changes.apply(self.values, entry)
         for wait, before in standing:
-            if not same(before, self.covered(wait.question)):
-                self._void(wait, ask_again=entry.writer == "edit")
+            if not same(before, self.covered(wait)):
+                # Steps' updates merge while their round is open. All else comes from outside.
+                self._void(wait, ask_again=entry.writer == "edit" or not (self.round or wait.asker in self.next))
 
     def _void(self, wait: Wait, ask_again: bool) -> None:
-        """A step may go on to change what was approved, as a loop does. A person may not, without a new approval."""
+        """A step may go on to change what was approved, as a loop does. A person or an event may not."""
         assert wait.ask
         self.approved.remove(wait)
         self.decisions = [decision for decision in self.decisions if decision.ask != wait.ask.id]
         if ask_again:
-            self.pauses.append(Wait(self.owner, wait.question, wait.asker, wait.fields, again=True))
+            self.pauses.append(replace(wait, ask=None, answer=None, again=True))
+
+
+def _answers(entry: e.Changed, wait: Wait) -> bool:
+    return wait.ask is not None and (entry.writer, entry.field) == (wait.asker, wait.ask.into)
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from threadline.journal import entries as e
-from threadline.journal.records import AskDecision, OpenAsk
+from threadline.journal.records import Approvers, AskDecision, OpenAsk
 from threadline.logic.frames import FanOut, Frame, Undo
 from threadline.logic.programs import spelling
 from threadline.logic.step import Step
@@ -44,6 +44,10 @@ class Process(Frame, StepTree):
         if undo := self.undos.get(step.planned.undoes or ""):
             frames = [*(frame for frame in frames if frame.owner != undo.frame.owner), undo.frame]
         return [made for frame in frames for made in frame.decisions] + step.decisions
+
+    def approvers_for(self, step: Step) -> Approvers | None:
+        """Those of the latest `Approval` that its graph, or one around it, has passed."""
+        return next(filter(None, (frame.approvers for frame in reversed(self.frames_around(step.frame)))), None)
 
     def answer_type(self, ask: OpenAsk) -> str | None:
         """The type of the field that an ask's answer goes in, as the code that asked has it."""
@@ -115,6 +119,7 @@ class Process(Frame, StepTree):
                 step.amended, step.decisions = step.amended or ask.cause == "amended", []
         elif ask.cause in ("step", "changed"):
             wait = next(due for due in self.frame(entry.frame).pauses if not due.ask and due.asker == ask.tool)
+            wait.first_shown = wait.first_shown or ask.arguments
         elif ask.cause == "breakpoint":
             self.pause_after.pop(0)
         self.waits.add(wait, ask)
@@ -149,8 +154,10 @@ class Process(Frame, StepTree):
         if entry.verdict == "withdraw":
             wait.ask = None
             return
-        if wait.ask.covers and entry.verdict != "reject" and entry.value is not False:
-            frame.approved.append(wait)
+        if entry.verdict != "reject" and entry.value is not False:
+            frame.approvers = (wait.question and wait.question.approvers) or frame.approvers
+            frame.approved = [other for other in frame.approved if other.asker != wait.asker]
+            frame.approved += [wait] if wait.ask.covers else []
         if wait.ask.into and entry.verdict == "answer":
             wait.answer = entry
         else:
@@ -166,5 +173,8 @@ class Process(Frame, StepTree):
         self.mailbox.add(entry)
 
     def _event_refused(self, entry: e.EventRefused, at: datetime, run: str) -> None:
-        if (signal := self.mailbox.take(entry.number).signal) in self.signals:
-            self.signals[signal] = entry.reason
+        """Its message id is free for an event that fits."""
+        event = self.mailbox.take(entry.number)
+        if event.signal in self.signals:
+            del self.signals[event.signal]
+            self.signals |= {event.receipt: entry.reason} if event.receipt else {}

@@ -122,7 +122,8 @@ class State(Process):
 
     def _forked(self, entry: e.Forked, at: datetime, run: str) -> None:
         self.session, self.trace_id, self.forked, self.created_at = entry.session, entry.trace_id, entry, at
-        self.error, self.halted, self.usage, self.signals, self.broken = None, False, Usage(), {}, set()
+        self.error, self.halted, self.usage, self.broken = None, False, Usage(), set()
+        self.signals = {id: None for id in self.signals if id.startswith(e.EVENT_ID)}  # it has those events too
         self.senders.by_signal.clear()
         for thread in self.threads.values():
             thread.instructions, thread.corrections = None, 0

@@ -24,7 +24,7 @@ class SessionView(Record):
     reply: str | None = None
     output: Any = None
     state: dict[str, Any] | None = None  # None in listings
-    asks: list[OpenAsk] = []
+    asks: list[OpenAsk] = []  # in a listing, a session that is in a map has the oldest 100
     waits: list[OpenWait] = []  # for events and time. A listing has the oldest 100.
     events: list[KeptEvent] = []  # those that came early. Empty in listings.
     maps: list[MapProgress] = []

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from threadline.journal import entries as e
 from threadline.journal.records import AskDecision, OpenAsk
@@ -22,7 +23,8 @@ class Wait:
     ask: OpenAsk | None = None
     answer: e.Decided | None = None
     reminded: bool = False
-    again: bool = False  # it was approved, and then what it covers was edited
+    first_shown: dict[str, Any] | None = None  # what it covered when its question was new
+    again: bool = False  # it was approved, and then what it covers was changed
 
 
 @dataclass
@@ -98,7 +100,7 @@ class Waits:
 
 def decision(ask: OpenAsk, entry: e.Voted | e.Decided, at: datetime) -> AskDecision:
     fields = entry.model_dump(include={"ask", "verdict", "by", "roles", "reason", "expired"})
-    return AskDecision(step=ask.tool, at=entry.sent_at or at, value=entry.value, **fields)
+    return AskDecision(step=ask.tool, at=entry.sent_at or at, value=entry.value, escalated=ask.escalated, **fields)
 
 
 @dataclass

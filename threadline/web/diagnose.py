@@ -110,7 +110,7 @@ class Comparisons:
                 error=error,
                 start=start,
                 size=_PAGE,
-                recent=self._site.summaries.page(limit=_PAGE),
+                recent=self._site.store.catalog.page(limit=_PAGE),
             )
 
         return await asyncio.to_thread(render)

@@ -18,7 +18,7 @@ _SESSIONS, _ASKING = 50, 20  # on one page
 def sessions(request: Request) -> Response:
     site, query = site_of(request), request.query_params
     wanted = {name: query.get(name, "").replace("\0", "").strip() for name in ("search", "status", "program", "after")}
-    found = site.summaries.page(**wanted, limit=_SESSIONS + 1)
+    found = site.store.catalog.page(**wanted, limit=_SESSIONS + 1)
     return site.page(
         "sessions",
         **wanted,
@@ -61,7 +61,7 @@ class Inbox:
         except (NotFound, NewerFormat):
             return [], 0
         except DamagedJournal as error:
-            if (view := self._site.summaries.get(session)) is None:
+            if (view := self._site.store.catalog.get(session)) is None:
                 return [], 0
             return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks[:CARDS]], len(view.asks)
 

@@ -19,7 +19,7 @@ from threadline.journal.ids import attempt_id
 from threadline.journal.values import brief
 from threadline.logic import views
 from threadline.logic.engine import signals
-from threadline.logic.forks import repeated_effects
+from threadline.logic.forks import inherited_undos, repeated_effects
 from threadline.logic.state import State
 from threadline.logic.thread import Thread
 from threadline.web.inside import Inside, address
@@ -193,6 +193,7 @@ def fork(request: Request) -> Response:
             page=page,
             fields=state_at(reading.story, page),
             repeated=repeated_effects(reading.checkpoints, page.seq),
+            inherited=inherited_undos(reading.checkpoints, page.seq),
             name=next(name for name in names if site.store.head(name) is None),
         )
 

@@ -13,13 +13,11 @@ from starlette.responses import HTMLResponse
 
 from threadline.api.client import Client
 from threadline.edges import settings
-from threadline.edges.store.catalog import Catalog
 from threadline.edges.temporal.connection import address
 from threadline.errors import NotFound, SettingError, StoreError
 from threadline.journal.records import OpenAsk
 from threadline.journal.tags import untagged
 from threadline.journal.values import brief, fingerprint
-from threadline.logic.state import State
 from threadline.logic.words import duration, plural
 from threadline.web import text
 from threadline.web.access import is_loopback
@@ -30,8 +28,6 @@ class Site:
     def __init__(self, client: Client, shared: bool, temporal_ui: str | None) -> None:
         """shared: a token lets others in, so the name of whoever runs the server is nobody's default."""
         self.client, self.store, self.readings = client, client.store, Readings(client.store)
-        # For lists, which need no more asks than a summary holds. The store's own would read whole journals for them.
-        self.summaries = Catalog(self.store.db, self.store.cipher, lambda session: State())
         self.user = None if shared else settings.user_name()
         self._temporal_ui = _temporal_ui(temporal_ui)
         self._templates = Environment(

@@ -68,7 +68,7 @@ def lost(store: Store, state: State, step: str, message: str, at: datetime) -> O
     attempt = running.entry.attempt
     notes = sorted(store.scratch.notes(state.session, step).items(), reverse=True)  # a call's start before its end
     own = (entry for _, entry in notes if isinstance(entry, e.Prompted | e.MemoryUsed | e.Called))
-    inside = {entry.id: entry for entry in own if entry.attempt == attempt}.values()
+    inside = {(entry.id, getattr(entry, "number", 0)): entry for entry in own if entry.attempt == attempt}.values()
     fault = Fault(type="worker_lost", message=message)
     end = e.Faulted(step=step, attempt=attempt, started_at=running.since, ended_at=max(at, running.since), fault=fault)
     return Outcome(end, tuple(sorted(inside, key=lambda entry: entry.started_at)))

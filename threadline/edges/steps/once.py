@@ -1,8 +1,9 @@
 """`ctx.once`: a call inside a step whose result is recorded, and which is never repeated unasked."""
 
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from threadline.credentials import masked
@@ -31,25 +32,7 @@ async def once(
     idempotent: bool,
 ) -> Any:
     arguments, attempt = _arguments(check_name("a recorded call", name), function, args, kwargs), notebook.attempt
-    key = attempt.take_key("once:", name, arguments)
-    known = [entry for entry in attempt.notes.values() if isinstance(entry, e.Called) and entry.id == key]
-    earlier = attempt.calls.get(key)
-    if earlier and earlier.outcome == "answered":
-        try:
-            return loose.validated(earlier.value, _returns(function))
-        except ValueError as error:
-            problem = clean(f"The answer isn't what it returns: {explain(error)}")
-            again = {"attempt": attempt.number, "outcome": "unknown", "value": None, "error": problem}
-            attempt.entries.append(earlier.model_copy(update=again))
-            raise Unsettled(problem) from None
-    if earlier and earlier.has_result:
-        return _result(earlier, function)
-    if done := next((entry for entry in known if entry.has_result), None):
-        attempt.entries.append(done.model_copy(update={"attempt": attempt.number}))  # the journal hasn't heard
-        return _result(done, function)
-    # Each time that it is known, or has been decided, that the call may run again, its number goes up.
-    ruled_out = [entry.number for entry in (*known, *filter(None, [earlier])) if entry.outcome == "refused"]
-    now = clock.now()
+    key, now = attempt.take_key("once:", name, arguments), clock.now()
     entry = e.Called(
         step=attempt.step,
         attempt=attempt.number,
@@ -59,15 +42,46 @@ async def once(
         name=name,
         arguments=arguments,
         idempotent=idempotent,
-        number=max(ruled_out, default=0) + 1,
     )
-    note = f"{key}/{entry.number}"
-    if not idempotent and not await notebook.keep(f"{note}/began", entry):  # the first write wins
-        raise Unsettled(f"The call {name} began in an earlier attempt, and has no result.")
     try:
-        ended = _saved(await call(function, *args, **kwargs), function)
+        return await _recorded(notebook, entry, function, partial(call, function, *args, **kwargs))
+    except Unsettled as unsettled:
+        attempt.unsettled = str(unsettled)
+        attempt.return_key(key)
+        raise
+    except Exception:
+        attempt.return_key(key)  # a step that tries again by itself is making the same call
+        raise
+
+
+async def _recorded(
+    notebook: Notebook, entry: e.Called, function: Callable[..., Any], run: Callable[[], Awaitable[Any]]
+) -> Any:
+    attempt, earlier = notebook.attempt, notebook.attempt.calls.get(entry.id)
+    if earlier and earlier.outcome == "answered":
+        try:
+            return loose.validated(earlier.value, _returns(function))
+        except ValueError as error:
+            problem = clean(f"The answer isn't what it returns: {explain(error)}")
+            attempt.entries.append(entry.model_copy(update={"number": earlier.number, "error": problem}))
+            raise Unsettled(problem) from None
+    if earlier and earlier.has_result:
+        return _result(earlier, function)
+    known = [c for c in (*attempt.notes.values(), *attempt.entries) if isinstance(c, e.Called) and c.id == entry.id]
+    if done := next((other for other in known if other.has_result), None):
+        attempt.entries.append(done.model_copy(update={"attempt": attempt.number}))  # the journal hasn't heard
+        return _result(done, function)
+    # Each time that it is known, or has been decided, that the call may run again, its number goes up.
+    ruled_out = [other.number for other in (*known, *filter(None, [earlier])) if other.outcome == "refused"]
+    entry = entry.model_copy(update={"number": max(ruled_out, default=0) + 1})
+    note = f"{entry.id}/{entry.number}"
+    begun_here = any((other.attempt, other.number) == (attempt.number, entry.number) for other in known)
+    if not entry.idempotent and (begun_here or not await notebook.keep(f"{note}/began", entry)):  # the first write wins
+        raise Unsettled(f"The call {entry.name} has begun before, and has no result.")
+    try:
+        ended = _saved(await run(), function)
     except Exception as error:
-        outcome = "refused" if idempotent or isinstance(error, ToolError) else "unknown"
+        outcome = "refused" if entry.idempotent or isinstance(error, ToolError) else "unknown"
         update = {"outcome": outcome, "error": clean(masked(explain(error)))[:4000], "ended_at": clock.now()}
         await notebook.keep(note, entry.model_copy(update=update), replaces=entry)
         raise

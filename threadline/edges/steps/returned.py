@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from threadline.edges.steps.goto import destinations
@@ -13,7 +13,7 @@ from threadline.journal.values import clean, dumps, plain
 from threadline.logic.engine.events import check_name
 from threadline.logic.programs import items
 from threadline.logic.programs.graph import Graph
-from threadline.logic.programs.options import Approval, names, optional_seconds, seconds
+from threadline.logic.programs.options import Approval, Duration, names, seconds
 from threadline.logic.programs.returns import NO_DEFAULT, Abort, Ask, Goto, Pause, Sleep, Wait
 from threadline.logic.programs.shape import Misfit
 from threadline.logic.typed import hints
@@ -61,7 +61,7 @@ def _in_place_of_result(returned: Pause | Abort, save: Callable[[object], Any]) 
         raise Misfit(f"its {type(returned).__name__} has `into`, `update` or `covers`, which are for a graph's step.")
     if isinstance(returned, Abort):
         return {"abort": (reason := clean(str(returned.reason))), "value": f"Aborted: {reason}"}
-    return {"question": _question(returned, save).model_copy(update={"is_result": True})}
+    return {"question": _question(returned, save, is_result=True)}
 
 
 def of_step(graph: Graph[Any], values: Mapping[str, Any], returned: object, is_undo: bool = False) -> Result:
@@ -102,22 +102,32 @@ def _limited(what: str, value: Any) -> Any:
     return value
 
 
-def _question(pause: Pause, save: Callable[[object], Any]) -> Question:
+def _question(pause: Pause, save: Callable[[object], Any], is_result: bool = False) -> Question:
     if isinstance(pause, Sleep):
-        return _sleep(pause)
+        return _sleep(pause).model_copy(update={"is_result": is_result})
     has_default = pause.default is not NO_DEFAULT
+    if isinstance(pause, Ask) and has_default and (pause.approval or pause.covers) and not (pause.into or is_result):
+        if pause.default not in (True, "approve", False, None, "reject"):
+            raise DefinitionError("With no `into`, an approval's `default` is True to go on, or False to stop.")
+        has_default = pause.default in (True, "approve")
     return Question(
         into=pause.into,
-        deadline=optional_seconds("The deadline", pause.deadline),
+        is_result=is_result,
+        deadline=None if pause.deadline is None else _from_now("The deadline", pause.deadline),
         has_default=has_default,
         default=save(pause.default) if has_default else None,
         **(_event(pause) if isinstance(pause, Wait) else _ask(pause)),
     )
 
 
+def _from_now(what: str, length: Duration) -> float:
+    """`due - now` is below zero once the time has passed."""
+    return seconds(what, max(length, timedelta()) if isinstance(length, timedelta) else length)
+
+
 def _sleep(sleep: Sleep) -> Question:
     if not isinstance(sleep.until, datetime):
-        length = seconds("A Sleep", sleep.until)
+        length = _from_now("A Sleep", sleep.until)
         return Question(kind="sleep", text=f"Sleeping for {rough_duration(length)}.", deadline=length)
     if sleep.until.utcoffset() is None:
         raise DefinitionError("A Sleep's time needs a time zone, since workers may be in different ones.")

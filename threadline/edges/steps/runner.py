@@ -174,7 +174,7 @@ class Runner:
         calling.IN_STEP.set(True)
         try:
             with self._current_span(prepared):
-                return _ended(prepared, started, await prepared.job(context, services))
+                return _ended(prepared, started, await services.run(prepared.job, context))
         except BaseException as error:  # a cancellation too: `run` knows whether that was its own
             return _ended(prepared, started, {"fault": _fault(error)})
 

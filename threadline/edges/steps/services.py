@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
 from threadline.edges.steps.notebook import Notebook, StepScratch
-from threadline.edges.steps.once import once
+from threadline.edges.steps.once import Unsettled, once
 from threadline.edges.store.scratch import LLM_NOTE
 from threadline.errors import ThreadlineError, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Fault, Message, Reply
 from threadline.journal.values import clean, plain
 from threadline.logic.attempt import AttemptLog
-from threadline.logic.programs.context import Memory
+from threadline.logic.programs.context import Context, Memory
 from threadline.logic.programs.options import Model, as_model
 from threadline.logic.programs.output import parse_output, repair_request
 
@@ -30,6 +30,13 @@ class AttemptServices:
         self.attempt, self.models, self.memory, self.scratch = attempt, models, memory, scratch
         self._notebook = Notebook(attempt, scratch)
         self._loop = asyncio.get_running_loop()
+
+    async def run(self, job: Callable[[Context, "AttemptServices"], Awaitable[T]], context: Context) -> T:
+        """A step may have swallowed the end of its attempt, as `gather(return_exceptions=True)` does."""
+        result = await job(context, self)
+        if self.attempt.unsettled:
+            raise Unsettled(self.attempt.unsettled)
+        return result
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         async def wrapped() -> T:

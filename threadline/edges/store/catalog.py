@@ -1,6 +1,6 @@
 """Listings across sessions, from the summary that is saved with each checkpoint.
 
-Only a session with more open asks than a summary holds has its journal read.
+Only `asks` reads a journal, for a session that has more than its summary holds.
 """
 
 import json
@@ -69,8 +69,11 @@ class Catalog:
     def asks(self, limit: int | None = None) -> list[SessionAsk]:
         """The open asks of the `limit` oldest sessions that have any, oldest ask first."""
         most = "" if limit is None else f"LIMIT {int(limit)}"
-        views = map(self._view, self._db.query(f"{_COLUMNS} WHERE open_asks > 0 ORDER BY created_at, id {most}"))
-        asks = [SessionAsk(session=view.id, program=view.program, **dict(ask)) for view in views for ask in view.asks]
+        asks = []
+        for row in self._db.query(f"{_COLUMNS} WHERE open_asks > 0 ORDER BY created_at, id {most}"):
+            view = self._view(row)
+            own = self._state_of(view.id).asks.values() if len(view.asks) == SUMMARY_WAITS < row[-1] else view.asks
+            asks += [SessionAsk(session=view.id, program=view.program, **dict(ask)) for ask in own]
         return sorted(asks, key=lambda ask: ask.asked_at)
 
     def hashes(self, sessions: Sequence[str]) -> dict[str, str]:
@@ -98,16 +101,13 @@ class Catalog:
         return [(id, digest) for id, digest in self._db.query(sql, (limit, offset))]
 
     def _view(self, row: Row) -> SessionView:
-        id, program, status, created_at, saved, open_asks = row
+        id, program, status, created_at, saved, _ = row
         problem = None
         if saved is not None:
             document = json.loads(self._cipher.decrypt(saved))
             try:
                 formats.require(document.get("format", 1), f'Session "{id}" is')
-                view = SessionView.model_validate(document)
-                if len(view.asks) == SUMMARY_WAITS < open_asks:
-                    return view.model_copy(update={"asks": list(self._state_of(id).asks.values())})
-                return view
+                return SessionView.model_validate(document)
             except NewerFormat as error:  # one such session must not fail a whole listing
                 problem = str(error)
         at = datetime.fromtimestamp(created_at, UTC)

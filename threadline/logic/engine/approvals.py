@@ -28,7 +28,7 @@ def is_missing(code: Code, step: Step) -> bool:
     if not step.traits.calls_tool or step.planned.guards:
         return False
     tool = code.tool(step)
-    if step.approved and (tool.approvers is None or votes.satisfy(step.decisions, tool.approvers)):
+    if step.approved and votes.satisfy(step.decisions, tool):
         return False
     return bool(tool.approval) and is_needed(tool, code.arguments(step))
 

@@ -60,7 +60,8 @@ def decide(draft: Draft, decision: e.Decided, payload: DecisionPayload) -> None:
     decision = _checked(draft, ask, decision, getattr(payload, "exact", None))
     if votes.is_outdated(draft.frame, wait):
         raise Refused(f"What ask {ask.id} covers has changed since it was asked. It is asked anew as the run goes on.")
-    if votes.count(draft, ask, decision, is_named=payload.by is not None):
+    is_no = decision.value is False and _takes_bool(draft, ask)
+    if votes.count(draft, ask, decision, payload.by is not None, is_no):
         act(draft, ask, decision)
 
 
@@ -125,8 +126,8 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.D
         return decision.model_copy(update=changed)
     if decision.verdict == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):
         raise Refused(f"Ask {ask.id} takes approve or reject, not an answer.")
-    decision = _as_answer(draft, ask, step, decision)
-    if decision.verdict == "approve" and ask.into:
+    decision = _as_meant(draft, ask, step, decision)
+    if decision.verdict == "approve" and (ask.into or (step and step.question)):
         raise Refused(f"Ask {ask.id} needs an answer: threadline answer {draft.state.session} {ask.id} --value JSON")
     if decision.verdict != "answer":
         return decision
@@ -136,21 +137,25 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.D
     return decision.model_copy(update={"value": checked_answer(draft, ask, decision.value, exact)})
 
 
-def _as_answer(draft: Draft, ask: OpenAsk, step: Step | None, decision: e.Decided) -> e.Decided:
-    """For a bool, approve and reject are the two answers. A tool's rejection is left, since its reason is told."""
-    if step and step.question:
-        is_bool = decision.verdict == "approve" or (step.traits.takes_item and _takes_false(draft, step))
-    else:
-        is_bool = draft.state.answer_type(ask) in ("bool", "bool | None")
-    if is_bool and decision.verdict in ("approve", "reject"):
+def _as_meant(draft: Draft, ask: OpenAsk, step: Step | None, decision: e.Decided) -> e.Decided:
+    """For a bool, approve and reject are the two answers. For an approval with no field, it is the other way round."""
+    question = draft.state.waits.open[ask.id].question
+    if decision.verdict == "answer" and question and not ask.into and (question.approvers or question.covers):
+        if not isinstance(decision.value, bool):
+            raise Refused(f"Ask {ask.id} takes approve or reject, not an answer.")
+        return decision.model_copy(update={"verdict": "approve" if decision.value else "reject", "value": None})
+    tells_reason = decision.verdict == "reject" and step is not None and step.traits.calls_tool
+    if decision.verdict in ("approve", "reject") and _takes_bool(draft, ask) and not tells_reason:
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision
 
 
-def _takes_false(draft: Draft, step: Step) -> bool:
-    with suppress(Stop, Misfit):
-        items.check_answer(draft.around(step).graph.shape, draft.step_of(step).into, False)
-        return True
+def _takes_bool(draft: Draft, ask: OpenAsk) -> bool:
+    step = draft.state.steps.get(ask.step or "")
+    if step is None or not step.question:
+        return draft.state.answer_type(ask) in ("bool", "bool | None")
+    with suppress(Stop):
+        return not step.planned.map or items.takes_bool(draft.around(step).graph.shape, draft.step_of(step).into)
     return False
 
 

@@ -64,7 +64,9 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     for fact in facts:
         if isinstance(fact, Outcome):
             _take_outcome(draft, fact)
-        elif (new or fact.id not in state.signals) and (refusal := signals.take(draft, fact)):
+        elif (new or state.signals.keys().isdisjoint((fact.id, fact.receipt))) and (
+            refusal := signals.take(draft, fact)
+        ):
             decision.refusals[fact.id] = refusal
         _settle(draft)
     if new and decision.refusals:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from threadline.errors import Refused, explain
 from threadline.journal import changes, entries as e, tags
 from threadline.journal.records import Message
-from threadline.journal.values import same
+from threadline.journal.values import plain, same
 from threadline.logic.engine import fitting, maps, migration, results, writes
 from threadline.logic.engine.draft import Code, Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
@@ -48,15 +48,37 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact:
         entries += fitting.assignments(draft, values | wanted, "edit", kept, {*new, *unchecked})
     else:
         entries += assigning.assign(shape, state.values, values | wanted, "edit", kept, new)
-    if state.maps:
+    if any(state.steps[id].opened for id in state.round):
         after = changes.detached(state.values)
         for change in (entry for entry in entries if isinstance(entry, e.Changed)):
             changes.apply(after, change)
         maps.check_edit(draft, after)
+        _check_inputs(draft, after)
     entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
     if replaced := _replaced_writes(draft, values, given):
         entries.append(e.KeptWritesMerged(fields=replaced))
     return entries
+
+
+def _check_inputs(draft: Draft, after: dict[str, Any]) -> None:
+    """A subgraph that has begun keeps its input, so the state must not come to say something else.
+
+    Nor may an agent's prompt, where it rests on an approval.
+    """
+    state = draft.state
+    for step in (state.steps[id] for id in state.round if id in state.unfinished and state.steps[id].opened):
+        if step.traits.opens_frame or (step.traits.opens_thread and (state.approved or state.is_unconfirmed)):
+            try:
+                function, before = draft.step_of(step).function, fitting.fitted_values(draft)
+                old, again, new = (plain(function(draft.graph.shape.state(v))) for v in (before, before, after))
+            except Exception:  # the edit may be the repair
+                continue
+            noise = set(migration.differences(old, again))  # such as a new id
+            if set(migration.differences(old, new)) - noise:
+                raise Refused(
+                    f'"{step.name}" has begun on what the state held, and wouldn\'t see this. '
+                    "Fork from before it began, or cancel the run"
+                )
 
 
 def _stranded_updates(draft: Draft, values: dict[str, Any], fields: Collection[str]) -> list[str]:

@@ -27,9 +27,14 @@ def notify(draft: Draft, event: e.Notified) -> None:
     state = draft.state
     while waiting := state.waits.by_event.get(check_name(event.event)):
         ask = state.waits.ask(next(iter(waiting)))
-        if not asks.expire_before(draft, ask, event.sent_at):
+        if asks.expire_before(draft, ask, event.sent_at):
+            continue
+        try:
             asks.act(draft, ask, _as_answer(draft, ask, event, signal=event.signal))
-            return
+        except Refused as refusal:  # the journal gets it whole, as it does one that was kept
+            draft.emit(event)
+            draft.emit(e.EventRefused(number=state.mailbox.received, ask=ask.id, reason=clean(str(refusal))))
+        return
     if limit := _passed_limit(state.mailbox, event):
         raise Refused(
             f'Nothing in session "{state.session}" waits for "{event.event}", and it keeps {limit} already. '

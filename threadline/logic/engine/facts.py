@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from threadline.journal.entries import Entry, Faulted, Finished
+from threadline.journal.entries import EVENT_ID, Entry, Faulted, Finished
+from threadline.journal.values import dumps
 
 SEALED = ":seal="  # in a decision's id, before its ask's seal
 
@@ -91,7 +92,7 @@ class AnswerPayload(DecisionPayload, Typed):
 class NotifyPayload(Typed):
     event: str
     value: Any = None
-    message_id: str | None = None
+    message_id: str | None = Field(default=None, min_length=1)
 
 
 class EditPayload(Typed):
@@ -114,7 +115,7 @@ def signal_id(name: str, payload: Any, otherwise: str) -> str:
         if name in ("message", "start") and isinstance(payload.get("message_id"), str | int):
             return f"message:{payload['message_id']}"
         if name == "notify" and isinstance(payload.get("message_id"), str | int):
-            return f"message:{payload.get('event')}:{payload['message_id']}"
+            return EVENT_ID + dumps([payload.get("event"), str(payload["message_id"])])
         if isinstance(payload.get("id"), str) and payload["id"]:
             return str(payload["id"])
     return otherwise

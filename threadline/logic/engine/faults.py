@@ -27,10 +27,10 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
         _recover_model(draft, step, fault)
     else:
         declared = draft.declaration(step)
-        if not (step.idempotent and declared.idempotent):
-            _ask_what_happened(draft, step, fault)
-        elif step.unsettled_call:
+        if step.unsettled_call:
             ask_about_call(draft, step)
+        elif not (step.idempotent and declared.idempotent):
+            _ask_what_happened(draft, step, fault)
         elif _retry(draft, step, fault, declared.retry):
             pass
         elif step.traits.calls_tool and fault.type != "worker_lost":
@@ -103,7 +103,9 @@ def ask_about_call(draft: Draft, step: Step) -> None:
 def _ask(
     draft: Draft, step: Step, name: str, arguments: dict[str, Any] | None, why: str, call: str | None = None
 ) -> None:
-    """Running a call again takes the approvers that running it did."""
+    """Running something again takes the approvers that running it did."""
+    own = draft.tool(step).approvers if step.traits.calls_tool and step.approved else None
+    rest = f" Unless it is given up, the rest of {step.name} runs again too." if call and not step.idempotent else ""
     draft.ask(
         kind="unknown_outcome",
         cause="cut_off",
@@ -111,9 +113,9 @@ def _ask(
         call=call,
         tool=name,
         arguments=arguments,
-        approvers=draft.tool(step).approvers if step.traits.calls_tool and step.approved else None,
+        approvers=own or draft.state.approvers_for(step),
         question=(
             f"{name} may or may not have taken effect ({brief(why, 300).rstrip('.')}). "
-            "Approve to run it again, reject to give it up, or answer with its result."
+            f"Approve to run it again, reject to give it up, or answer with its result.{rest}"
         ),
     )

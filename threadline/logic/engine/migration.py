@@ -86,7 +86,7 @@ def _without_defaults(code: Code, values: Values) -> Values:
     bare: Values = hidden.without(values, [path for path in filled if path in lacking])
     with suppress(Stop):
         usual, seen = migrated(code, values), hidden.without(values, lacking)
-        differing = set(_differences(usual, migrated(code, bare))) - set(_differences(usual, migrated(code, values)))
+        differing = set(differences(usual, migrated(code, bare))) - set(differences(usual, migrated(code, values)))
         if any(hidden.has(seen, path) for path in differing):
             return bare
     return values
@@ -134,14 +134,14 @@ def comparer(code: Code, current: Values, *given: Values) -> Comparer:
     """
     shape = code.graph.shape
 
-    def differences(a: Values, b: Values) -> set[Path]:
+    def as_read(a: Values, b: Values) -> set[Path]:
         for repairs in ({}, current):  # an edit may have supplied what the migration doesn't
             with suppress(Misfit):
-                return set(_differences(shape.as_read(repairs | a), shape.as_read(repairs | b)))
-        return {path for path in _differences(a, b) if path[0] in shape.fields}
+                return set(differences(shape.as_read(repairs | a), shape.as_read(repairs | b)))
+        return {path for path in differences(a, b) if path[0] in shape.fields}
 
-    noise = {path for values in given for path in differences(migrated(code, values), migrated(code, values))}
-    return lambda a, b: {str(path[0]) for path in differences(a, b) - noise}
+    noise = {path for values in given for path in as_read(migrated(code, values), migrated(code, values))}
+    return lambda a, b: {str(path[0]) for path in as_read(a, b) - noise}
 
 
 @dataclass(frozen=True)
@@ -167,9 +167,9 @@ class _Trial:
                 after = self.migrate(other)
             except Stop:  # it reads the key, so whatever it changes may come from there
                 after = values
-            differing.update(_differences(usual, self._outcome(after)))
+            differing.update(differences(usual, self._outcome(after)))
         if differing:  # it may read a clock, or make an id
-            differing.difference_update(_differences(usual, self._outcome(self.migrate(values))))
+            differing.difference_update(differences(usual, self._outcome(self.migrate(values))))
         return {path[0] for path in differing}
 
     def _outcome(self, after: Values) -> Values:
@@ -195,7 +195,7 @@ def _another(value: Any) -> Any:
     return f"x{value}x"
 
 
-def _differences(a: Any, b: Any, path: Path = ()) -> Iterator[Path]:
+def differences(a: Any, b: Any, path: Path = ()) -> Iterator[Path]:
     if same(a, b):
         return
     if isinstance(a, list) and isinstance(b, list):
@@ -204,4 +204,4 @@ def _differences(a: Any, b: Any, path: Path = ()) -> Iterator[Path]:
         yield path
         return
     for key in a.keys() | b.keys():
-        yield from _differences(a[key], b[key], (*path, key)) if key in a and key in b else [(*path, key)]
+        yield from differences(a[key], b[key], (*path, key)) if key in a and key in b else [(*path, key)]

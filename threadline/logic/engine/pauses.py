@@ -3,6 +3,7 @@
 from typing import Any
 
 from threadline.journal import entries as e
+from threadline.journal.values import brief, same
 from threadline.logic.engine import events, votes, writes
 from threadline.logic.engine.draft import Draft, user_code
 from threadline.logic.step import Step
@@ -32,11 +33,12 @@ def _open_for_frame(draft: Draft, wait: Wait) -> None:
     assert wait.question
     details: dict[str, Any] = {"tool": wait.asker}
     if wait.question.covers:
-        covered = draft.frame.covered(wait.question)
+        covered = draft.frame.covered(wait)
         details |= {"covers": list(covered), "arguments": covered}
+        if wait.first_shown is not None and not same(covered, wait.first_shown):  # the step's words may be out of date
+            details["question"] = f"This has changed to {brief(covered, 300)} since it was asked: {wait.question.text}"
     if wait.again:  # the graph has gone on by the first answer, so this one can only confirm it
-        text = f"What was approved has been edited since. {wait.question.text}"
-        details |= {"kind": "approval", "cause": "changed", "question": text, "into": None, "default": "reject"}
+        details |= {"kind": "approval", "cause": "changed", "into": None, "default": "reject"}
     _open(draft, wait.question, details)
 
 

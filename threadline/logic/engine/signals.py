@@ -29,13 +29,15 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
         _, handle = SIGNALS[signal.name]
         handle(draft, payload, stamp)
     except Refused as refusal:
-        if signal.receipt is not None:
-            return clean(str(refusal))
+        told = None if signal.receipt is None else clean(str(refusal))
+        if told and signal.name != "notify":  # whose sender, such as a webhook's handler, may not stay to read it
+            return told
         # A malformed message must not use up its message id.
-        stamp["signal"] = None if signal.id.startswith("message:") else signal.id
+        stamp["signal"] = None if signal.id.startswith(("message:", e.EVENT_ID)) else signal.id
         draft.emit(
             e.Ignored(name=brief(signal.name), reason=clean(str(refusal)), payload=brief(signal.payload, 500), **stamp)
         )
+        return told
     return None
 
 
@@ -146,7 +148,9 @@ def _decide(draft: Draft, payload: facts.DecisionPayload, stamp: Stamp, **fields
 
 
 def _notify(draft: Draft, payload: facts.NotifyPayload, stamp: Stamp) -> None:
-    events.notify(draft, e.Notified(event=payload.event, value=payload.value, exact=payload.exact, **stamp))
+    receipt = stamp["signal"] if payload.message_id is None else payload.id
+    event = e.Notified(event=payload.event, value=payload.value, exact=payload.exact, receipt=receipt, **stamp)
+    events.notify(draft, event)
 
 
 def _edit(draft: Draft, payload: facts.EditPayload, stamp: Stamp) -> None:

@@ -50,7 +50,7 @@ def ready(state: State, step: Step) -> bool:
         return False
     if step.traits.background:
         return True
-    if state.halted or state.pause_after or state.waits.causes["breakpoint"] or state.waits.causes["changed"]:
+    if state.halted or state.pause_after or state.waits.causes["breakpoint"] or state.is_unconfirmed:
         return False
     if step.traits.replies:
         return not state.summary_step(step.planned.thread or e.MAIN)

@@ -4,10 +4,11 @@ from typing import Any
 
 from threadline.errors import Refused
 from threadline.journal import entries as e
-from threadline.journal.records import Approvers, AskDecision, OpenAsk
+from threadline.journal.records import AskDecision, OpenAsk
 from threadline.journal.values import brief, same
 from threadline.logic.engine.draft import Draft
 from threadline.logic.frames import Frame
+from threadline.logic.programs.tool import Tool
 from threadline.logic.waits import Wait
 from threadline.logic.words import folded
 
@@ -21,22 +22,29 @@ def is_outdated(frame: Frame, wait: Wait) -> bool:
     """Whether an open ask shows other values than the fields that it covers now have."""
     if not (wait.ask and wait.question and wait.question.covers) or wait.answer:
         return False
-    return not same(wait.ask.arguments, frame.covered(wait.question))
+    return not same(wait.ask.arguments, frame.covered(wait))
 
 
-def satisfy(decisions: list[AskDecision], approvers: Approvers) -> bool:
-    """Whether approvals that were given under another deploy's rule meet this one."""
-    roles = {*approvers.roles, *approvers.escalate_to}
-    people = {person(made.by) for made in decisions if not approvers.roles or roles.intersection(made.roles)}
-    return len(people) >= approvers.count or any(made.expired for made in decisions)
+def satisfy(decisions: list[AskDecision], tool: Tool) -> bool:
+    """Whether approvals that were given at another ask, or under another deploy's rule, meet the tool's today."""
+    if (approvers := tool.approvers) is None:
+        return True
+    if any(made.expired for made in decisions):
+        return tool.default == "approve" and tool.deadline is not None
+
+    def has_role(made: AskDecision) -> bool:
+        return not {*approvers.roles, *(approvers.escalate_to if made.escalated else ())}.isdisjoint(made.roles)
+
+    return len({person(made.by) for made in decisions if not approvers.roles or has_role(made)}) >= approvers.count
 
 
-def count(draft: Draft, ask: OpenAsk, decision: e.Decided, is_named: bool) -> bool:
+def count(draft: Draft, ask: OpenAsk, decision: e.Decided, is_named: bool, is_no: bool) -> bool:
     """Whether the decision settles the ask. If not, it is recorded as one approval of several. Raises Refused.
 
     is_named: its sender said who decided. Temporal's identity for a sender differs with each process.
+    is_no: it is the answer `false` to a question that takes yes or no.
     """
-    if decision.verdict == "reject" or decision.value is False:
+    if decision.verdict == "reject" or is_no:
         return True
     if ask.roles and not set(ask.roles).intersection(decision.roles):
         raise Refused(

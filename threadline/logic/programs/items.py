@@ -60,6 +60,14 @@ def as_write(shape: Shape, values: dict[str, Any], into: str, form: Any) -> Any:
     return shape.simplest(values, {into: tags.untagged(form)}, {into: form})[into]
 
 
+def takes_bool(shape: Shape, into: str | None) -> bool:
+    """Whether true and false are results as they are. A field of numbers would make them 1 and 0."""
+    if into is None:
+        return True
+    kinds = set(shape.typed.forms[into].declared)
+    return not kinds.isdisjoint((bool, Any, object)) or kinds <= {list, tuple}
+
+
 def check_answer(shape: Shape, into: str | None, value: Any) -> None:
     """For a result that a person or an event gives."""
     if tags.has_tags(value):
