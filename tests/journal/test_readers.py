@@ -16,64 +16,69 @@ TYPES = {entry.__name__: entry.model_fields["type"].default for entry in get_arg
 READERS = {
     "history": (
         "logic/narrate.py logic/views.py",
-        "BreakpointsSet TurnStarted TurnEnded Corrected Instructed AnswerWritten Routed Planned Attempted GaveUp",
+        "BreakpointsSet TurnStarted TurnEnded Corrected Instructed AnswerWritten Routed Planned Attempted",
     ),
     "trace": (
-        "logic/spans/tracer.py logic/spans/builder.py",
-        "BreakpointsSet Instructed AnswerWritten InvariantBroken InvariantMended Routed GaveUp KeptWritesMerged",
+        "logic/spans/tracer.py logic/spans/builder.py logic/spans/outline.py",
+        "BreakpointsSet Undone Instructed AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed",
     ),
     "content on spans": (
         "logic/spans/content.py",
-        "Opened Defined BreakpointsSet Failed Resumed Instructed LimitsRaised Edited Migrated AnswerWritten "
-        "InvariantBroken InvariantMended Routed Planned Faulted RetrySet GaveUp Rechecked WriteKept KeptWritesMerged",
+        "Opened Defined BreakpointsSet Failed Resumed Undone MapOpened Instructed LimitsRaised Edited Migrated "
+        "AnswerWritten WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Faulted RetrySet "
+        "GaveUp Escalated Rechecked",
     ),
     "stream": (
         "api/stream.py",
-        "Opened Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnEnded ThreadOpened Instructed "
-        "Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken InvariantMended Routed Planned "
-        "RetrySet GaveUp Settled Prompted MemoryUsed Decided Rechecked WriteKept KeptWritesMerged Late",
+        "Opened Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnEnded "
+        "ThreadOpened FrameOpened MapOpened Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten Changed "
+        "WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Late RetrySet GaveUp Settled "
+        "Prompted Called MemoryUsed Decided Voted Escalated Notified EventRefused Rechecked",
     ),
     "web page": (
-        "web/story.py",
+        "web/story.py web/notes.py web/places.py",
         "Opened BreakpointsSet Received TurnStarted TurnEnded ThreadOpened Corrected Instructed LimitsRaised Migrated "
-        "AnswerWritten InvariantMended Routed Planned Attempted RetrySet GaveUp Settled Prompted MemoryUsed "
-        "WriteKept KeptWritesMerged",
+        "AnswerWritten WriteKept KeptWritesMerged InvariantMended Routed Attempted RetrySet Prompted MemoryUsed",
     ),
     "fork warning": (
         "logic/forks.py",
-        "Opened Forked Defined BreakpointsSet Failed Resumed Cancelled Ignored Received TurnStarted TurnEnded "
-        "ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten Changed InvariantBroken "
-        "InvariantMended Routed Planned Finished Faulted RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided "
-        "Rechecked WriteKept KeptWritesMerged Late",
+        "Opened Forked Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnStarted "
+        "TurnEnded ThreadOpened FrameOpened MapOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated "
+        "AnswerWritten Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Finished "
+        "Faulted Late RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided Voted Escalated Notified EventRefused "
+        "Rechecked",
     ),
     "compare": (
         "diagnosis/transcript.py",
-        "Defined BreakpointsSet Resumed Ignored ThreadOpened Corrected Instructed Trimmed LimitsRaised AnswerWritten "
-        "InvariantBroken InvariantMended Routed Faulted RetrySet GaveUp Prompted MemoryUsed Rechecked "
-        "KeptWritesMerged Late",
+        "Defined BreakpointsSet Resumed Ignored ThreadOpened FrameOpened Corrected Instructed Trimmed LimitsRaised "
+        "AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed Faulted Late RetrySet Prompted "
+        "MemoryUsed Rechecked",
     ),
     "replay": (
         "diagnosis/replay/recording.py",
-        "Opened Defined BreakpointsSet Failed Resumed Ignored TurnEnded ThreadOpened Corrected Instructed Trimmed "
-        "LimitsRaised Migrated AnswerWritten InvariantBroken InvariantMended Routed Attempted Faulted RetrySet GaveUp "
-        "Prompted Asked Rechecked WriteKept KeptWritesMerged Late",
+        "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Corrected "
+        "Instructed Trimmed LimitsRaised Migrated AnswerWritten WriteKept KeptWritesMerged InvariantBroken "
+        "InvariantMended Routed Attempted Faulted Late RetrySet GaveUp Prompted Called Escalated Notified "
+        "EventRefused Rechecked",
     ),
     "patterns": (
         "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
         "diagnosis/patterns/memory.py diagnosis/patterns/reads.py diagnosis/patterns/repeats.py "
         "diagnosis/patterns/waits.py",
-        "BreakpointsSet Ignored Received ThreadOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated "
-        "InvariantMended Routed RetrySet WriteKept KeptWritesMerged Late",
+        "BreakpointsSet Ignored Received ThreadOpened FrameOpened MapOpened Corrected Instructed Trimmed LimitsRaised "
+        "Edited Migrated WriteKept KeptWritesMerged InvariantMended Routed Late RetrySet Voted Escalated Notified "
+        "EventRefused",
     ),
 }
 
 # These look for one thing, such as a fork's first entry or a step's result, and pass over all else.
 LOOK_UPS = """
-diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py edges/steps/intake.py
-edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py edges/store/memories.py edges/store/scratch.py
-edges/store/mending.py edges/temporal/activities.py logic/engine/decide.py
-logic/engine/graph.py logic/engine/routing.py logic/engine/signals.py logic/engine/window.py logic/prompts.py
-logic/step.py web/readings.py journal/changes.py logic/engine/draft.py
+diagnosis/replay/agenda.py diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py
+edges/steps/intake.py edges/steps/once.py edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py
+edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temporal/activities.py journal/changes.py
+logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/invariants.py
+logic/engine/routing.py logic/engine/signals.py logic/engine/window.py logic/process.py logic/prompts.py logic/step.py
+web/readings.py
 """
 
 
