@@ -96,6 +96,7 @@ if TYPE_CHECKING:
         Question as Question,
         Received as Received,
         Rechecked as Rechecked,
+        Reset as Reset,
         Resumed as Resumed,
         RetrySet as RetrySet,
         Routed as Routed,
@@ -222,7 +223,7 @@ _HOMES = {
         "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
         "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted "
         "KeptWritesMerged Late WriteKept "
-        "Called Aborted Escalated EventRefused FrameOpened MapOpened Notified Undone Voted"
+        "Called Reset Aborted Escalated EventRefused FrameOpened MapOpened Notified Undone Voted"
     ),
     "journal.kinds": "StepKind",
     "journal.records": (

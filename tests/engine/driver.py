@@ -26,7 +26,7 @@ from threadline.logic.state import State, fold
 
 ENTRY_TYPES = {entry.model_fields["type"].default for entry in get_args(get_args(e.Entry)[0])}
 PROCESS_ENTRY_TYPES = {  # which the programs of tests/processes reach
-    *("frame_opened", "map_opened", "aborted", "undone", "called"),
+    *("frame_opened", "map_opened", "aborted", "undone", "called", "reset"),
     *("notified", "event_refused", "voted", "escalated"),
 }
 ASK_CAUSES = set(get_args(OpenAsk.model_fields["cause"].annotation))

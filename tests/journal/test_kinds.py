@@ -16,6 +16,15 @@ def test_the_activities_that_running_workflows_name_stay():
     assert {f"threadline.{kind}" for kind in ("model", "summary", "tool", "graph", "notify")} <= set(STEP_ACTIVITIES)
 
 
+OTHER_KINDS = {
+    "agent",
+    "graph",
+    "map",
+    "item",
+    "undo",
+}  # of programs, the page's places and transcripts' lines
+
+
 def asks_for_a_kind_by_name(node):
     if isinstance(node, ast.Compare):
         subject, choices = node.left, node.comparators
@@ -26,7 +35,7 @@ def asks_for_a_kind_by_name(node):
     named = {part.value for choice in choices for part in ast.walk(choice) if isinstance(part, ast.Constant)}
     if re.search(r"(step|planned|steps\[.*\])\)?\.kind$", text := ast.unparse(subject)):
         return bool(named)
-    return text.endswith(".kind") and bool(named & TRAITS.keys() - {"agent", "graph"})  # programs have those two
+    return text.endswith(".kind") and bool(named & TRAITS.keys() - OTHER_KINDS)
 
 
 def test_code_asks_for_a_trait_and_never_for_a_kind_by_name():

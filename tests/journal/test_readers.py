@@ -24,16 +24,16 @@ READERS = {
     ),
     "content on spans": (
         "logic/spans/content.py",
-        "Opened Defined BreakpointsSet Failed Resumed Undone MapOpened Instructed LimitsRaised Edited Migrated "
+        "Opened Defined BreakpointsSet Failed Resumed Undone MapOpened Reset Instructed LimitsRaised Edited Migrated "
         "AnswerWritten WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Faulted RetrySet "
         "GaveUp Escalated Rechecked",
     ),
     "stream": (
         "api/stream.py",
         "Opened Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnEnded "
-        "ThreadOpened FrameOpened MapOpened Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten Changed "
-        "WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Late RetrySet GaveUp Settled "
-        "Prompted Called MemoryUsed Decided Voted Escalated Notified EventRefused Rechecked",
+        "ThreadOpened FrameOpened MapOpened Reset Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten "
+        "Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Late RetrySet GaveUp "
+        "Settled Prompted Called MemoryUsed Decided Voted Escalated Notified EventRefused Rechecked",
     ),
     "web page": (
         "web/story.py web/notes.py web/places.py",
@@ -43,7 +43,7 @@ READERS = {
     "fork warning": (
         "logic/forks.py",
         "Opened Forked Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnStarted "
-        "TurnEnded ThreadOpened FrameOpened MapOpened Corrected Instructed Trimmed LimitsRaised Edited Migrated "
+        "TurnEnded ThreadOpened FrameOpened MapOpened Reset Corrected Instructed Trimmed LimitsRaised Edited Migrated "
         "AnswerWritten Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Finished "
         "Faulted Late RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided Voted Escalated Notified EventRefused "
         "Rechecked",
@@ -56,7 +56,7 @@ READERS = {
     ),
     "replay": (
         "diagnosis/replay/recording.py",
-        "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Corrected "
+        "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Reset Corrected "
         "Instructed Trimmed LimitsRaised Migrated AnswerWritten WriteKept KeptWritesMerged InvariantBroken "
         "InvariantMended Routed Attempted Faulted Late RetrySet GaveUp Prompted Called Escalated Notified "
         "EventRefused Rechecked",
@@ -65,9 +65,9 @@ READERS = {
         "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
         "diagnosis/patterns/memory.py diagnosis/patterns/reads.py diagnosis/patterns/repeats.py "
         "diagnosis/patterns/waits.py",
-        "BreakpointsSet Ignored Received ThreadOpened FrameOpened MapOpened Corrected Instructed Trimmed LimitsRaised "
-        "Edited Migrated WriteKept KeptWritesMerged InvariantMended Routed Late RetrySet Voted Escalated Notified "
-        "EventRefused",
+        "BreakpointsSet Ignored Received ThreadOpened FrameOpened MapOpened Reset Corrected Instructed Trimmed "
+        "LimitsRaised Edited Migrated WriteKept KeptWritesMerged InvariantMended Routed Late RetrySet Voted Escalated "
+        "Notified EventRefused",
     ),
 }
 
@@ -76,9 +76,9 @@ LOOK_UPS = """
 diagnosis/replay/agenda.py diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py
 edges/steps/intake.py edges/steps/once.py edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py
 edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temporal/activities.py journal/changes.py
-logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/invariants.py
-logic/engine/routing.py logic/engine/signals.py logic/engine/window.py logic/process.py logic/prompts.py logic/step.py
-web/readings.py
+logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/inner.py
+logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic/engine/window.py logic/process.py
+logic/prompts.py logic/step.py web/readings.py
 """
 
 

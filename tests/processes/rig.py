@@ -122,7 +122,10 @@ class Run:
             return (), {"fault": Fault(type="definition_changed", message=str(stop), remedy="deploy")}
 
         async def work():
-            services, failure = AttemptServices(log, None, None, self.notes), state.frame(step.frame).failure
+            services, failure = (
+                AttemptServices(log, None, None, self.notes),
+                state.frame(step.frame).failures.get(step.name),
+            )
             context = Context(state.session, key, attempt.number, {}, services, state.decisions_for(step), failure)
             try:
                 return await services.run(job, context)

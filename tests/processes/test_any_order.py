@@ -49,7 +49,12 @@ class Process:
                 step(self.step(name, bool(undo)))
             elif kind == "subgraph":
                 inner = self.graph(depth - 1)
-                graph.subgraph(inner, input=lambda s, name=name: {"path": f"{s.path}/{name}"}, into="results", **common)
+                graph.subgraph(
+                    inner,
+                    input=lambda s, name=name: {"path": f"{s.path}/{name}", "amount": s.amount},
+                    into="results",
+                    **common,
+                )
             else:
                 each = self.graph(depth - 1) if kind == "graphs" else self.agent() if kind == "agents" else self.item
                 size = pick.randint(0, 3)
@@ -116,6 +121,7 @@ def disturb(run, pick):
         lambda: run.later(seconds=20),
         lambda: run.send("edit", set={"amount": pick.randint(1, 3)}),
         lambda: run.send("resume"),
+        lambda: None if any(s.traits.undoes for s in state.given_up.values()) else run.send("resume", skip=True),
         lambda: run.send("cancel") if pick.random() < 0.3 else None,
         lambda: setattr(session, "history_is_full", bool(session.attempts)),
         session.restart_worker,
@@ -150,6 +156,8 @@ def check(run):
 def play(seed):
     process, pick = Process(seed), random.Random(-seed)
     run = Run(process.program, model, auto=False).start()
+    if seed % 2:
+        run = run.fork(set={"amount": 2})
     for _ in range(pick.randint(10, 150)):
         disturb(run, pick)
         check(run)

@@ -104,7 +104,7 @@ def test_an_item_with_bad_input_fails_alone_and_an_edit_mends_it():
     assert re.findall(r"In all\[(\d)]", run.view.error) == ["1", "2", "3"] and run.view.maps[0].done == 1
     assert "item 0 of map" in run.send("edit", set={"rows": [{"n": 8}, {"n": 2}, {"n": 4}, {"n": 6}]})
     assert "would run twice" in run.send("edit", set={"rows": [{"n": 0}, {"n": 0}, {"n": 4}, {"n": 6}]})
-    assert "must keep their places" in run.send("edit", set={"rows": [{"n": 0}]})
+    assert "they must keep their places" in run.send("edit", set={"rows": [{"n": 0}]})
     assert run.send("edit", set={"rows": [{"n": n} for n in (0, 2, 4, 6, 8)]}) is None
     run.send("resume")
     assert [row["n"] for row in run.values["results"]] == [0, 2, 4, 6, 8]

@@ -6,6 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
+from tests.engine.driver import readers
 from tests.processes.rig import Run
 from threadline import Abort, Ask, Graph, Wait
 from threadline.errors import DefinitionError
@@ -66,6 +67,7 @@ def test_a_failure_undoes_nothing_until_the_session_is_cancelled():
     assert (run.view.status, agency.undone) == ("failed", [])
     run.send("cancel")
     assert (run.view.status, run.view.error, agency.undone) == ("cancelled", None, BOTH)
+    assert any("never finished: last" in line for item in readers.history(run.journal) for line in item.events)
 
 
 def test_a_run_that_has_ended_is_not_undone_by_the_next():

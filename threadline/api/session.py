@@ -205,11 +205,15 @@ class Session:
         *,
         pause_before: Sequence[str] | None = None,
         pause_after: Sequence[str] | None = None,
+        skip: bool = False,
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """Go on after a failure or a breakpoint. Only what hasn't finished runs. `pause_before=[]` clears those."""
-        signal = OutgoingSignal.of("resume", by, **_pauses(pause_before, pause_after))
+        """Go on after a failure or a breakpoint. Only what hasn't finished runs. `pause_before=[]` clears those.
+
+        skip: give up the items and undos that have failed, instead of trying them again.
+        """
+        signal = OutgoingSignal.of("resume", by, skip=skip or None, **_pauses(pause_before, pause_after))
         return await self._deliver(await self._known(), signal, wait)
 
     async def cancel(self, reason: str | None = None, *, by: str | None = None, wait: bool = True) -> SessionView:

@@ -236,6 +236,7 @@ def resume(
     id: Id,
     pause_before: Before = None,
     pause_after: After = None,
+    skip: Annotated[bool, typer.Option("--skip", help="Give up the items and undos that have failed.")] = False,
     by: By = None,
     no_wait: NoWait = False,
     json: Json = False,
@@ -243,7 +244,9 @@ def resume(
     """Go on after a failure or a breakpoint."""
     _act(
         id,
-        lambda session: session.resume(pause_before=pause_before, pause_after=pause_after, by=by, wait=False),
+        lambda session: session.resume(
+            pause_before=pause_before, pause_after=pause_after, skip=skip, by=by, wait=False
+        ),
         json,
         no_wait,
     )

@@ -181,8 +181,8 @@ def _step(event: "StreamEvent", of_items: Counter[str | None]) -> None:
     """A map may have thousands of items, so after the first few, their attempts are only counted."""
     if event.phase == "started" and event.kind and TRAITS[event.kind].replies:
         return
-    name = f"undo {event.name}" if event.kind == "undo" else event.name or ""
-    label = event.place if event.kind == "item" else placed(event.place, name)
+    name = f"undo {event.name}" if event.kind and TRAITS[event.kind].undoes else event.name or ""
+    label = event.place if event.kind and TRAITS[event.kind].takes_item else placed(event.place, name)
     if "[" in (event.place or ""):
         of_items[event.phase] += 1
         if (count := of_items[event.phase]) > _MAX_ROWS:

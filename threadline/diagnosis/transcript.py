@@ -184,6 +184,8 @@ class Transcript:
                 line.worded = frame.has_worded_input if outside else entry.field in frame.worded_fields
             case e.WriteKept():
                 self._nodes[entry.frame].add("change", entry.field, {"kept": entry.value}, seq, entry.writer)
+            case e.Reset():  # it had done nothing
+                self._nodes[entry.step].lines.clear()
             case e.MapOpened():
                 node = self._nodes[entry.step]
                 assert node.line

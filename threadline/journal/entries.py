@@ -76,6 +76,7 @@ class Failed(Record):
 
 class Resumed(Signalled):
     type: Literal["resumed"] = "resumed"
+    skip: bool = False  # the entries that follow end the items and undos that had failed
 
 
 class Cancelled(Signalled):
@@ -93,6 +94,7 @@ class Aborted(Signalled):
     scope: str = MAIN
     reason: str | None = None
     keeps: list[str] = []  # the steps that are seen through first
+    not_undone: list[str] = []  # those that have an undo and had failed, so that nobody knows what they did
 
 
 class Undone(Record):
@@ -157,6 +159,13 @@ class MapOpened(Record):
     count: int
     items: Any = None  # a list, with tags. None where they are as before.
     into: str | None = None
+
+
+class Reset(Record):
+    """An edit has changed the input of a subgraph, a map or an agent that had done nothing, so it opens again."""
+
+    type: Literal["reset"] = "reset"
+    step: str
 
 
 class Corrected(Record):
@@ -526,6 +535,7 @@ Entry = Annotated[
     | ThreadOpened
     | FrameOpened
     | MapOpened
+    | Reset
     | Corrected
     | Instructed
     | Trimmed

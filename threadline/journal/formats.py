@@ -45,6 +45,7 @@ FORMATS: dict[int, Format] = {
             | {"Definition.graphs", "StepSpec.graph", "StepSpec.maps"}
             | {f"Planned.kind={kind}" for kind in ("map", "item", "subgraph", "undo")}
             | {f"Settled.cause={cause}" for cause in ("graph", "map", "aborted", "failed")}
+            | {"Reset", "Resumed.skip", "signal resume.skip"}
             # Undo and recorded calls
             | {"Called", "OpenAsk.call"}
             | {"Aborted", "Undone", "Planned.undoes", "Finished.abort", "StepSpec.undo", "StepSpec.on_error"}

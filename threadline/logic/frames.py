@@ -34,7 +34,8 @@ class Frame:
     approved: list[Wait] = field(default_factory=list)  # those that cover fields, while the approval stands
     decisions: list[AskDecision] = field(default_factory=list)
     approvers: Approvers | None = None  # of the latest `Approval` that this run has passed
-    failure: Failure | None = None
+    failures: dict[str, Failure] = field(default_factory=dict)  # by the `on_error` step that is to be told
+    undoable: dict[str, str] = field(default_factory=dict)  # by name, the latest of each step that has an undo
     aborted: e.Aborted | None = None  # until its undos have run
 
     def snapshot(self) -> Snapshot:
@@ -77,8 +78,8 @@ class Frame:
     # The fold
 
     def begin(self) -> None:
-        self.routed, self.graph_steps, self.approved, self.decisions, self.failure = False, 0, [], [], None
-        self.approvers = None
+        self.routed, self.graph_steps, self.approved, self.decisions = False, 0, [], []
+        self.approvers, self.failures, self.undoable = None, {}, {}
 
     def stop(self) -> None:
         self.next, self.joins, self.pauses, self.approved = [], {}, [], []
@@ -152,6 +153,7 @@ class FanOut:
     results: dict[int, ItemResult] = field(default_factory=dict)
     aborted: int = 0
     stale: bool = False  # its graph's state has changed since the items were read
+    converted: bool = False  # and not only by gaining fields
 
 
 @dataclass

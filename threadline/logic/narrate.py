@@ -48,6 +48,11 @@ def _name(step: Step) -> str:
     return f"undo {step.name}" if step.traits.undoes else step.name
 
 
+def not_undone(entry: e.Aborted) -> str:
+    names = brief(", ".join(entry.not_undone), 300)
+    return names and f" (not undone, since it never finished: {names}. Check whether it took effect)"
+
+
 def _because(reason: str | None) -> str:
     return f": {brief(reason)}" if reason else ""
 
@@ -79,7 +84,9 @@ def _of_session(state: State, entry: e.Entry, by: str) -> str | None:
         case e.Cancelled():
             return f"cancelled{by}{_because(entry.reason)}"
         case e.Aborted():
-            return f"aborted{by}{_because(entry.reason)}"
+            return f"aborted{by}{_because(entry.reason)}{not_undone(entry)}"
+        case e.Reset():
+            return f"{state.steps[entry.step].name} begins again, on what was edited"
         case e.InvariantBroken():
             return f"invariant {entry.name} is broken: {entry.detail}"
         case e.InvariantMended():

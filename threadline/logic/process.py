@@ -63,18 +63,21 @@ class Process(Frame, StepTree):
 
     def _map_opened(self, entry: e.MapOpened, at: datetime, run: str) -> None:
         fan = self.maps.setdefault(entry.step, FanOut(entry.count, [], entry.into))
-        fan.count, fan.items, fan.stale = entry.count, fan.items if entry.items is None else entry.items, False
+        fan.count, fan.items = entry.count, fan.items if entry.items is None else entry.items
+        fan.stale = fan.converted = False
         self.steps[entry.step].opened = True
 
-    def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
-        self._changing(entry).migrate(entry)
+    def _reset(self, entry: e.Reset, at: datetime, run: str) -> None:
+        self.empty(self.steps[entry.step])
+        self.steps[entry.step].opened = False
 
-    def _changing(self, entry: e.Framed) -> Frame:
-        frame = self.frame(entry.frame)
-        for id in frame.round:
-            if id in self.maps:
-                self.maps[id].stale = True
-        return frame
+    def _migrated(self, entry: e.Migrated, at: datetime, run: str) -> None:
+        for fan in self._open_maps(frame := self.frame(entry.frame)):
+            fan.stale = True
+        frame.migrate(entry)
+
+    def _open_maps(self, frame: Frame) -> list[FanOut]:
+        return [self.maps[id] for id in frame.round if id in self.maps]
 
     def _answer_written(self, entry: e.AnswerWritten, at: datetime, run: str) -> None:
         self.frame(entry.frame).write_answer(entry.ask)
@@ -86,15 +89,14 @@ class Process(Frame, StepTree):
         frame = self.frame(entry.frame)
         frame.kept_writes = [write for write in frame.kept_writes if write.field not in entry.fields]
 
-    def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
-        frame = self.frame(entry.frame)
+    def end_round(self, frame: Frame, entry: e.Routed) -> None:
         for step in [self.steps[id] for id in frame.round]:
             for write in step.writes() if frame.snapshots else ():
                 frame.note_merged(write)
             if isinstance(step.result, e.Finished) and step.result.question and not frame.aborted:
                 frame.pauses.append(Wait(frame.owner, step.result.question, step.name, step.fields or {}))
             if undo := self.undos.get(step.id):
-                undo.frame, undo.writes = frame.copy(), []
+                undo.frame, undo.writes, frame.undoable[step.name] = frame.copy(), [], step.id
             self.drop([step])
         frame.routed, frame.round, frame.next, frame.joins = True, [], list(entry.next), entry.joins
 

@@ -12,7 +12,7 @@ class MapProgress(Record):
     """Each item is in one of the counts, or hasn't begun."""
 
     step: str  # its id
-    name: str
+    name: str  # with any subgraphs that it is in, as in "month/pay_all"
     total: int
     done: int = 0
     aborted: int = 0
@@ -50,7 +50,7 @@ def progress(state: State, step: str) -> MapProgress:
     running = sum(state.count_items(step, standing, but=order[:index]) for index, standing in enumerate(order)) - failed
     return MapProgress(
         step=step,
-        name=state.steps[step].name,
+        name=state.steps[step].place,
         total=fan.count,
         done=len(fan.results) - fan.aborted,
         aborted=fan.aborted,

@@ -71,6 +71,8 @@ class State(Process):
         self.lost.update(checkpoint.lost)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
+        if isinstance(entry, e.Finished | e.Settled | e.Called):
+            self.note_work(entry.step)
         getattr(self, f"_{entry.type}")(self.whole(entry), at, run)
         if step := self.steps.get(getattr(entry, "step", "")):
             self.sort(step)
@@ -246,7 +248,12 @@ class State(Process):
             return
         if self.kind == "agent":
             self._forget_instructions()
-        self._changing(entry).change(entry)
+        frame = self.frame(entry.frame)
+        for fan in self._open_maps(frame):
+            fan.stale, fan.converted = True, fan.converted or entry.field in frame.values
+        frame.change(entry)
+        if not frame.round and (undo := self.undos.get(frame.undoable.get(entry.writer, ""))):  # its answer
+            undo.frame = frame.copy()
 
     def _invariant_broken(self, entry: e.InvariantBroken, at: datetime, run: str) -> None:
         self.broken.add(entry.name)
@@ -255,6 +262,20 @@ class State(Process):
         self.broken.discard(entry.name)
 
     # Steps
+
+    def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
+        frame = self.frame(entry.frame)
+        steps = [self.steps[id] for id in frame.round]
+        for step in steps:
+            frame.failures.pop(step.name, None)
+        for step in steps:
+            failed = step.result if isinstance(step.result, e.Settled) and step.result.cause == "failed" else None
+            if failed and (spec := self.step_spec(step)) and spec.on_error:
+                first = frame.failures.get(spec.on_error, Failure(step=step.name, message=""))
+                frame.failures[spec.on_error] = Failure(
+                    step=first.step, message=f"{first.message} {failed.value}".strip()
+                )
+        self.end_round(frame, entry)
 
     def _planned(self, entry: e.Planned, at: datetime, run: str) -> None:
         step = self.plant(entry)
@@ -320,6 +341,8 @@ class State(Process):
         else:
             step.failures += 1
         step.began |= entry.fault.remedy != "deploy"
+        if entry.fault.cut_off or not step.idempotent:
+            self.note_work(step.id)
         if entry.fault.cut_off and step.traits.runs_function:
             cancelled = entry.fault.type == "cancelled"
             self.cut_off[step.id, entry.attempt] = CutOff(step.name, step.arguments, step.amended, cancelled)
@@ -351,8 +374,6 @@ class State(Process):
         step.fault = step.retry_at = step.gave_up = None
         if entry.cause in ("agent", "graph", "map") and step.name in self.breakpoints.after and step.takes_breakpoints:
             self.pause_after.append(step.name)
-        if entry.cause == "failed":
-            self.frame(step.frame).failure = Failure(step=step.name, message=entry.value)
         self.threads.pop(step.id, None)
         self._resolve(step, entry)
 

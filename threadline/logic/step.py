@@ -51,6 +51,7 @@ class Step:
     items: tuple[tuple[str, str], ...] = ()  # each map and item that it is, or is part of, outermost first
     place: str = ""  # as in "pay_all[17]/kyc": where the steps that it holds are, or else where it is
     opened: bool = False  # its thread, frame or map
+    worked: bool = False  # it, or a step under it, has a result or may have had an effect
     children: dict[str, None] = field(default_factory=dict)
 
     def afresh(self) -> "Step":
@@ -58,6 +59,7 @@ class Step:
         if self.question:
             return replace(self, ask=None, gave_up=None)
         fresh = Step(self.planned, self.planned.arguments, calls=self.calls, opened=self.opened, children=self.children)
+        fresh.worked = self.worked if self.opened else bool(self.calls)
         return replace(fresh, frame=self.frame, items=self.items, place=self.place)
 
     @property

@@ -148,6 +148,16 @@ class StepTree:
             elif queue.pop(step.id) and not queue:
                 del self._queued[outermost]
 
+    def note_work(self, id: str) -> None:
+        while (step := self.steps.get(id)) and not step.worked:
+            step.worked, id = True, step.planned.parent
+
+    def empty(self, step: Step) -> None:
+        """Drop what it has opened."""
+        self.drop(self.children(step.id))
+        for opened in (self.threads, self.frames, self.maps):
+            opened.pop(step.id, None)
+
     def halt(self, step: Step) -> None:
         """It will get no result, if it has none. It stays, since a step under it may go on."""
         self.unfinished.pop(step.id, None)
@@ -158,10 +168,8 @@ class StepTree:
         """With all that is under them."""
         for step in list(steps):
             if step.id in self.steps:
-                self.drop(self.children(step.id))
+                self.empty(step)
                 self.halt(step)
-                self.frames.pop(step.id, None)
-                self.maps.pop(step.id, None)
                 del self.steps[step.id]
                 if parent := self.steps.get(step.planned.parent):
                     del parent.children[step.id]

@@ -12,6 +12,7 @@ from threadline.journal.values import brief
 from threadline.logic.narrate import narrate, place_of, placed, step_label
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait, as_wait, kept_events, open_maps
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 SUMMARY_WAITS = 100  # how many asks, and how many other waits, the summary of a session with maps holds
 
@@ -154,7 +155,11 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 def upcoming(state: State) -> list[str]:
     """A map stands for its items."""
     steps = (step for step in state.outer.values() if not step.traits.background)
-    return [f"undo {step.name}" if step.traits.undoes else step.name for step in steps] + state.next
+    return [_undo_label(step) if step.traits.undoes else step.name for step in steps] + state.next
+
+
+def _undo_label(step: Step) -> str:
+    return f"undo {step.place}/{step.name}" if step.place else f"undo {step.name}"
 
 
 def history(checkpoints: Iterable[Checkpoint]) -> Iterator[CheckpointView]:

@@ -6,6 +6,7 @@ from typing import Any
 from threadline.journal import entries as e, tags
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
+from threadline.logic.narrate import not_undone
 from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.words import PAST_TENSE, duration, plural
@@ -23,8 +24,10 @@ def note(state: State, entry: e.Entry, at: datetime, told: str) -> Note | None:
     if isinstance(entry, _NOTED + _TROUBLES) and told:
         text = told if isinstance(entry, e.Ended) else told[0].upper() + told[1:]  # that begins with a name
         return text, "bad" if isinstance(entry, _TROUBLES) else "plain"
+    if isinstance(entry, e.Reset):
+        return "Begins again, on what was edited", "plain"
     if isinstance(entry, e.Aborted):
-        return f"Aborted{_by(entry)}{_because(entry.reason)}", "bad"
+        return f"Aborted{_by(entry)}{_because(entry.reason)}{not_undone(entry)}", "bad"
     if step := state.steps.get(getattr(entry, "step", "")):
         return _of_step(state, step, entry)
     return _of_wait(state, entry, at)

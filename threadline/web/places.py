@@ -109,6 +109,8 @@ class Places:
             case e.Finished() | e.Settled() if entry.step == place.id and entry.step not in state.unfinished:
                 place.end = "aborted" if isinstance(entry, e.Settled) and entry.cause == "aborted" else "done"
                 place.result = entry.value
+            case e.Reset() if entry.step == place.id:
+                place.inner, place.values, place.count = [], None, 0
             case e.Undone():
                 for around in place.outwards():
                     around.end = "undone" if around.end == "done" else around.end

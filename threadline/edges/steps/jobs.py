@@ -10,10 +10,9 @@ from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.returned import Result as Result
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import ToolError
-from threadline.journal import changes
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import clean
-from threadline.logic.engine import maps, writes
+from threadline.logic.engine import maps, undoing
 from threadline.logic.engine.draft import Code, user_code
 from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.programs import spelling
@@ -60,11 +59,8 @@ def _item_job(code: Code, step: Step) -> Job:
 def _graph_job(code: Code, step: Step) -> Job:
     graph = code.graph
     with user_code(f'Step "{step.name}" can\'t use the saved state'):
-        values = fitted_values(code)  # they don't change until every step of the round has ended
-        if undo := code.state.undos.get(step.planned.undoes or ""):
-            values = changes.detached(values)
-            for change in writes.merge(code, values, undo.writes)[0] if undo.writes else ():
-                changes.apply(values, change)
+        # A frame's values don't change until every step of the round has ended.
+        values = undoing.values_for(code, step) if step.traits.undoes else fitted_values(code)
         state = graph.shape.state(values)
     return _function_job(code, step, state, partial(returned.of_step, graph, values, is_undo=step.traits.undoes))
 

@@ -26,6 +26,7 @@ from threadline.logic.engine import late
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Fact, Outcome, Signal
+from threadline.logic.narrate import not_undone
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State, fold
 
@@ -298,6 +299,8 @@ class Recorder:
         for entry in entries:
             if isinstance(entry, e.Late) and not entry.settles:
                 log.warning('In session "%s", %s has returned too late to be used.', run.session, entry.name)
+            elif isinstance(entry, e.Aborted) and entry.not_undone:
+                log.warning('Session "%s" is undoing its steps%s.', run.session, not_undone(entry))
         if decision.stopped_by:
             log.warning('Session "%s" has failed. %s', run.session, state.error or decision.stopped_by)
         return _Result(state, [encoded], decision.refusals)

@@ -102,7 +102,7 @@ class Runner:
             turn=state.turns,
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
             decisions=tuple(state.decisions_for(step)),
-            failure=state.frame(step.frame).failure,
+            failure=state.frame(step.frame).failures.get(step.name),
             blocks=callable(job) and step.traits.runs_function and calling.blocks(code.declaration(step).function),
             turn_at=(code.model(step), waits.since.timestamp()) if waits else None,
         )

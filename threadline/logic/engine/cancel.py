@@ -10,7 +10,7 @@ from threadline.logic.step import Step
 
 def cancel(draft: Draft, entry: e.Cancelled, scope: str = e.MAIN) -> None:
     state = draft.state
-    if scope or state.undos or any(_is_seen_through(state, step) for step in state.unfinished.values()):
+    if scope or state.undos or any(_may_need_undo(state, step) for step in state.unfinished.values()):
         abort(draft, e.Aborted(scope=scope, **entry.model_dump(exclude={"type"})))
     else:
         end_turn(draft, entry)
@@ -43,18 +43,22 @@ def abort(draft: Draft, entry: e.Aborted) -> None:
     waits = [step.ask for step in inside if step.ask] if entry.scope else list(state.waits.open)
     waits += [wait.ask.id for frame in frames for wait in frame.pauses if wait.ask and not wait.answer]
     spared = {step.ask for step in kept.values()}
-    _stop(
-        draft, entry, [id for id in dict.fromkeys(waits) if id not in spared], [s for s in inside if s.id not in kept]
-    )
-    draft.emit(entry.model_copy(update={"keeps": list(kept)}))
+    stop(draft, entry, [id for id in dict.fromkeys(waits) if id not in spared], [s for s in inside if s.id not in kept])
+    doubts = [step for step in inside if step.id not in kept and _may_need_undo(state, step)]
+    labels = ["/".join(filter(None, (step.place, step.name))) for step in doubts]
+    draft.emit(entry.model_copy(update={"keeps": list(kept), "not_undone": labels}))
 
 
 def _is_seen_through(state: State, step: Step) -> bool:
     """An undo, or a step that has one and may have taken effect: only its result says what there is to undo."""
-    return step.traits.undoes or (bool(step.running or step.began) and not step.gave_up and state.has_undo(step))
+    return step.traits.undoes or (_may_need_undo(state, step) and not step.gave_up)
 
 
-def _stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps: list[Step]) -> None:
+def _may_need_undo(state: State, step: Step) -> bool:
+    return bool(step.running or step.began) and state.has_undo(step)
+
+
+def stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps: list[Step]) -> None:
     what = "item was aborted" if isinstance(entry, e.Aborted) and entry.scope else "session was cancelled"
     fault = Fault(type="cancelled", message=f"The {what}.", remedy="none")
     for id in waits:
@@ -69,7 +73,7 @@ def _stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps:
 
 def end_turn(draft: Draft, entry: e.Cancelled) -> None:
     state = draft.state
-    _stop(draft, entry, list(state.waits.open), list(state.steps.values()))
+    stop(draft, entry, list(state.waits.open), list(state.steps.values()))
     if (thread := state.threads.get(e.MAIN)) and thread.messages:
         plan_calls(draft, e.MAIN)
         for step in [state.steps[id] for id in thread.calls]:

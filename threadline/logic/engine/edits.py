@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from threadline.errors import Refused, explain
 from threadline.journal import changes, entries as e, tags
 from threadline.journal.records import Message
-from threadline.journal.values import plain, same
-from threadline.logic.engine import fitting, maps, migration, results, writes
+from threadline.journal.values import same
+from threadline.logic.engine import fitting, mending, migration, results, writes
 from threadline.logic.engine.draft import Code, Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
 from threadline.logic.programs import assigning, merging
@@ -48,37 +48,15 @@ def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact:
         entries += fitting.assignments(draft, values | wanted, "edit", kept, {*new, *unchecked})
     else:
         entries += assigning.assign(shape, state.values, values | wanted, "edit", kept, new)
+    entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
+    if replaced := _replaced_writes(draft, values, given):
+        entries.append(e.KeptWritesMerged(fields=replaced))
     if any(state.steps[id].opened for id in state.round):
         after = changes.detached(state.values)
         for change in (entry for entry in entries if isinstance(entry, e.Changed)):
             changes.apply(after, change)
-        maps.check_edit(draft, after)
-        _check_inputs(draft, after)
-    entries += [e.AnswerWritten(ask=id) for id in _unwritable_answers(draft, values, wanted)]
-    if replaced := _replaced_writes(draft, values, given):
-        entries.append(e.KeptWritesMerged(fields=replaced))
+        entries += mending.after_edit(draft, after)
     return entries
-
-
-def _check_inputs(draft: Draft, after: dict[str, Any]) -> None:
-    """A subgraph that has begun keeps its input, so the state must not come to say something else.
-
-    Nor may an agent's prompt, where it rests on an approval.
-    """
-    state = draft.state
-    for step in (state.steps[id] for id in state.round if id in state.unfinished and state.steps[id].opened):
-        if step.traits.opens_frame or (step.traits.opens_thread and (state.approved or state.is_unconfirmed)):
-            try:
-                function, before = draft.step_of(step).function, fitting.fitted_values(draft)
-                old, again, new = (plain(function(draft.graph.shape.state(v))) for v in (before, before, after))
-            except Exception:  # the edit may be the repair
-                continue
-            noise = set(migration.differences(old, again))  # such as a new id
-            if set(migration.differences(old, new)) - noise:
-                raise Refused(
-                    f'"{step.name}" has begun on what the state held, and wouldn\'t see this. '
-                    "Fork from before it began, or cancel the run"
-                )
 
 
 def _stranded_updates(draft: Draft, values: dict[str, Any], fields: Collection[str]) -> list[str]:
@@ -86,6 +64,7 @@ def _stranded_updates(draft: Draft, values: dict[str, Any], fields: Collection[s
     state, replaced = draft.state, list[str]()
     if not state.error or not all(state.steps[id].result for id in state.round):
         return replaced
+    replaced += results.unfit(draft, values, fields)
     while True:
         try:
             writes.merge(draft, values, [w for w in results.of_round(draft) if w.field not in replaced])

@@ -54,6 +54,10 @@ class Breakpoints(Payload):
     pause_after: list[str] = []
 
 
+class ResumePayload(Breakpoints):
+    skip: bool = False
+
+
 class MessagePayload(Breakpoints):
     text: str
     message_id: str | None = None

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from threadline.journal import entries as e
+from threadline.journal import entries as e, tags
 from threadline.journal.records import Message
-from threadline.journal.values import as_text, clean, plain
+from threadline.journal.values import as_text, clean, plain, same
 from threadline.logic.engine import edits, maps
 from threadline.logic.engine.draft import Code, Draft, user_code
 from threadline.logic.engine.fitting import fitted_values
@@ -58,5 +58,21 @@ def _open_frame(draft: Draft, step: Step) -> None:
         bare = plain(given)
         blank = draft.inside(Frame(owner=step.id, graph=graph.name))
         entries = edits.first_input(blank, bare, sent.exact_form(given, bare))
+        _check_validated_once(draft, blank, entries)
     draft.emit(e.FrameOpened(step=step.id, graph=graph.name))
     draft.inside(step.id).emit_all(entries)
+
+
+def _check_validated_once(outer: Code, inner: Code, entries: list[e.Entry]) -> None:
+    """A dict or a plain dataclass doesn't show whether it has been validated, so it would be again on each way."""
+    shape, kind = inner.graph.shape, inner.graph.shape.declared
+    validates_itself = hints.field_infos(kind) or hasattr(kind, "__post_init__")
+    if validates_itself or not shape.typed.runs_code or kind not in outer.graph.shape.records:
+        return
+    values = {entry.field: tags.untagged(entry.value) for entry in entries if isinstance(entry, e.Changed)}
+    for again in edits.first_input(inner, values, None):
+        if isinstance(again, e.Changed) and not same(tags.untagged(again.value), values.get(again.field)):
+            raise TypeError(
+                f'both graphs have {kind.__name__}, whose validator would change "{again.field}" a second time. '
+                "Make it a pydantic model"
+            )

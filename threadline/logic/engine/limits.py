@@ -34,7 +34,8 @@ def allow(draft: Draft, steps: int, max_steps: int) -> bool:
             "Approve to go on without that limit, or reject to cancel."
         )
         details = {"limit": name, "used": used, "allowed": limit, "more": own}
-        draft.inside(MAIN).ask(kind="question", cause="limit", question=question, arguments=details)
+        place = state.steps[draft.frame.owner].place if draft.frame.owner and name == "steps" else None
+        draft.inside(MAIN).ask(kind="question", cause="limit", question=question, arguments=details, place=place)
         return False
     return True
 

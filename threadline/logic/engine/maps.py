@@ -6,56 +6,90 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-from threadline.errors import Refused
 from threadline.journal import entries as e
 from threadline.journal.packing import MAX_VALUE_BYTES
-from threadline.journal.values import dumps, fingerprint, same
+from threadline.journal.values import dumps, same
 from threadline.logic.engine import limits
 from threadline.logic.engine.draft import Code, Draft, Stop, containing, user_code
 from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.programs import items
+from threadline.logic.state import State
 from threadline.logic.step import Step
 
 MAX_ITEMS = 100_000
 
 
 def open(draft: Draft, step: Step) -> None:
-    forms = _read(draft, step, fitted_values(draft))
+    forms = read(draft, step, fitted_values(draft))
     draft.emit(e.MapOpened(step=step.id, count=len(forms), items=forms, into=draft.step_of(step).into))
 
 
 def refresh(draft: Draft, step: Step) -> None:
-    """After an edit or a migration, the items that haven't begun are those that the state has now."""
+    """Call this once the frame's values fit today's model."""
     fan = draft.state.maps.get(step.id)
     if fan and fan.stale and not step.result:
-        forms = _read_again(draft, step, draft.frame.values)
-        draft.emit(e.MapOpened(step=step.id, count=len(forms), items=None if same(forms, fan.items) else forms))
+        draft.emit(opened_again(draft.state, step, current(draft, step, draft.frame.values)))
 
 
-def check_edit(code: Code, values: Mapping[str, Any]) -> None:
-    """Refuse to change an item that has begun, since its work would be taken for the new one's."""
-    state = code.state
-    for step in (state.steps[id] for id in code.frame.round if id in state.maps and id in state.unfinished):
-        fan, forms = state.maps[step.id], _read_again(code, step, values)
-        before = fan.items
-        with suppress(Stop):  # a migration that is still to be made changes them too
-            before = _read(code, step, fitted_values(code))
-        for index in _begun(code, step) if isinstance(before, list) and len(before) >= fan.planned else ():
-            if not same(before[index], forms[index]):
-                raise Refused(f'item {index} of map "{step.name}" has begun, so it must stay as it is')
+def opened_again(state: State, step: Step, forms: list[Any]) -> e.MapOpened:
+    return e.MapOpened(step=step.id, count=len(forms), items=None if same(forms, state.maps[step.id].items) else forms)
 
 
 def item(code: Code, step: Step) -> Any:
     """The value for an item's step."""
     parent = code.state.steps[step.planned.map or ""]
-    fan, graph = code.state.maps[parent.id], code.graph
-    is_current = not fan.stale and graph.shape.matches(code.frame.fields)
-    forms = fan.items if is_current else _read_again(code, parent, fitted_values(code))
+    fan, shape = code.state.maps[parent.id], code.graph.shape
+    is_current = not fan.stale and shape.matches(code.frame.fields)
+    forms = fan.items if is_current else current(code, parent, fitted_values(code))
     with user_code(f"Item {step.planned.index} can't be loaded"):
-        return items.load(graph.shape, code.step_of(step), forms[step.planned.index or 0])
+        return items.load(shape, code.step_of(step), forms[step.planned.index or 0])
 
 
-def _read(code: Code, step: Step, values: Mapping[str, Any]) -> list[Any]:
+def current(code: Code, step: Step, fitted: Mapping[str, Any]) -> list[Any]:
+    """A map's items under today's code. They are read again only if a migration may have changed them."""
+    fan, saved = code.state.maps[step.id], code.frame.values
+    converted = fan.converted or any(name not in fitted or not same(fitted[name], saved[name]) for name in saved)
+    if (
+        isinstance(fan.items, list)
+        and not converted
+        and items.are_known(code.graph.shape, code.step_of(step), fan.items)
+    ):
+        return fan.items
+    return matched(code, step, read(code, step, fitted))
+
+
+def matched(code: Code, step: Step, forms: list[Any]) -> list[Any]:
+    """Items are known by their places, so a list that is read again must have the same ones in the same order."""
+    fan = code.state.maps[step.id]
+    if len(forms) != fan.count or (isinstance(fan.items, list) and _is_reordered(fan.items, forms)):
+        raise Stop(
+            f'Map "{step.name}" is under way, and after the migration its `over` gives other items, or another order. '
+            f"Deploy code that gives the {fan.count} that it began with."
+        )
+    return forms
+
+
+def _is_reordered(old: list[Any], new: list[Any]) -> bool:
+    """Whether some part of the items, such as an id, has all the same values as before, in other places."""
+    before, after = _columns(old), _columns(new)
+    return any(before[path] != after[path] and sorted(before[path]) == sorted(after[path]) for path in before)
+
+
+def _columns(forms: list[Any]) -> dict[tuple[str, ...], list[str]]:
+    found: dict[tuple[str, ...], list[str]] = defaultdict(list)
+
+    def add(path: tuple[str, ...], value: Any) -> None:
+        if not isinstance(value, dict):
+            found[path].append(dumps(value))
+        for key in value if isinstance(value, dict) else ():
+            add((*path, key), value[key])
+
+    for form in forms:
+        add((), form)
+    return found
+
+
+def read(code: Code, step: Step, values: Mapping[str, Any]) -> list[Any]:
     declared, shape = code.step_of(step), code.graph.shape
     assert declared.over
     with user_code(f'`over` of map "{step.name}" failed'):
@@ -70,28 +104,6 @@ def _read(code: Code, step: Step, values: Mapping[str, Any]) -> list[Any]:
     if len(dumps(forms).encode()) > MAX_VALUE_BYTES:
         raise Stop(f'The items of map "{step.name}" are over the limit of 32 MiB. Map over references to them.')
     return forms
-
-
-def _read_again(code: Code, step: Step, values: Mapping[str, Any]) -> list[Any]:
-    """Items are known by their places, so none that has begun may turn up in a place that hasn't."""
-    fan, forms, said = code.state.maps[step.id], _read(code, step, values), f'The list of map "{step.name}"'
-    if len(forms) < fan.planned:
-        raise Stop(f"{said} now has {len(forms)} items, and {fan.planned} have begun. Those must keep their places.")
-    if isinstance(fan.items, list) and not same(forms, fan.items):
-        begun = _begun(code, step)
-        prints = {fingerprint(fan.items[index]) for index in begun}
-        for index, form in enumerate(forms):
-            is_new_here = index not in begun and not (index < fan.count and same(form, fan.items[index]))
-            if is_new_here and fingerprint(form) in prints:
-                raise Stop(f"{said} now has, at {index}, an item that has begun in another place. It would run twice.")
-    return forms
-
-
-def _begun(code: Code, step: Step) -> set[int]:
-    """An item that has failed, and holds no work of its own, may be mended."""
-    open = code.state.children(step.id)
-    mendable = {child.planned.index for child in open if not child.opened and (child.gave_up or not child.attempts)}
-    return set(range(code.state.maps[step.id].planned)) - mendable
 
 
 def proceed(draft: Draft) -> None:

@@ -1,10 +1,11 @@
 """What the finished steps of a round write: their updates, and the results of agents, subgraphs and maps."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from threadline.journal import tags
-from threadline.logic.engine import migration
+from threadline.logic.engine import migration, writes
 from threadline.logic.engine.draft import Code, Stop, user_code
 from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.frames import FanOut, Frame
@@ -19,6 +20,24 @@ def of_round(code: Code) -> list[Pending]:
     """Those of the steps that have a result."""
     steps = (code.state.steps[id] for id in code.frame.round)
     return [write for step in steps if step.result for write in _writes(code, step)]
+
+
+def unfit(code: Code, values: dict[str, Any], fields: Collection[str]) -> list[str]:
+    """Those of the fields that can't take the result of the round's subgraph or map."""
+    found = []
+    for step in (code.state.steps[id] for id in code.frame.round):
+        declared = code.graph.steps.get(step.name)
+        if (
+            (step.traits.opens_map or step.traits.opens_frame)
+            and declared
+            and declared.into
+            and declared.into in fields
+        ):
+            try:
+                writes.merge(code, values, _writes(code, step))
+            except Exception:
+                found.append(declared.into)
+    return found
 
 
 def _writes(code: Code, step: Step) -> list[Pending]:
@@ -50,6 +69,8 @@ def _last_state(code: Code, frame: Frame) -> Any:
 
 def _of_map(code: Code, fan: FanOut, into: str) -> list[Any]:
     results = [fan.results[index] for index in range(fan.count)]
+    if fan.into is None and not all(result.frame for result in results):
+        raise Stop("The map began with no `into`, so not every result was kept. An `edit` of the field replaces them.")
     forms = [_last_state(code, result.frame) if result.frame else result.value for result in results]
     older: dict[str, list[int]] = defaultdict(list)
     for index, result in enumerate(results):

@@ -9,7 +9,7 @@ from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Message
 from threadline.journal.values import brief, clean
-from threadline.logic.engine import asks, cancel, edits, events, facts
+from threadline.logic.engine import asks, cancel, edits, events, facts, mending
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 
@@ -69,7 +69,8 @@ def check(state: State, name: str) -> None:
     if name == "cancel" and not (at_work or state.queue or state.error):
         raise Refused(f"{said} has nothing to cancel.")
     if name == "cancel" and state.aborted:
-        way = f"Fix the one that failed, then: threadline resume {session}" if state.error else "Wait until it rests."
+        mend = f"Fix the one that failed and resume, or: threadline resume {session} --skip"
+        way = mend if state.error else "Wait until it rests."
         raise Refused(f"{said} is being cancelled already, and its undos have to run first. {way}")
     if name == "resume" and not (state.error or state.status == "running" or _pauses(state) or _unanswered(state)):
         if state.asks:
@@ -170,9 +171,12 @@ def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
         draft.emit(e.TurnStarted())
 
 
-def _resume(draft: Draft, payload: facts.Breakpoints, stamp: Stamp) -> None:
+def _resume(draft: Draft, payload: facts.ResumePayload, stamp: Stamp) -> None:
     check(draft.state, "resume")
-    draft.emit_all([e.Resumed(**stamp), *_changed_breakpoints(draft, payload)])
+    skipped, resumed = mending.to_skip(draft) if payload.skip else [], e.Resumed(skip=payload.skip, **stamp)
+    draft.emit_all([resumed, *_changed_breakpoints(draft, payload)])
+    for step in skipped:
+        mending.skip(draft, step, resumed)
     for id in _pauses(draft.state):
         draft.emit(e.Decided(ask=id, verdict="approve", by=stamp["by"], sent_at=stamp["sent_at"]))
     if _unanswered(draft.state):
@@ -193,6 +197,6 @@ SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None
     "notify": (facts.NotifyPayload, _notify),
     "edit": (facts.EditPayload, _edit),
     "fork": (facts.ForkPayload, _fork),
-    "resume": (facts.Breakpoints, _resume),
+    "resume": (facts.ResumePayload, _resume),
     "cancel": (facts.CancelPayload, _cancel),
 }

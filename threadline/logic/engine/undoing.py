@@ -1,10 +1,11 @@
 """After an abort or a cancel: running the undos of finished steps, one at a time and newest first."""
 
 from contextlib import suppress
+from typing import Any
 
-from threadline.journal import entries as e
-from threadline.logic.engine import cancel, fitting, results, writes
-from threadline.logic.engine.draft import Draft, Stop, user_code
+from threadline.journal import changes, entries as e
+from threadline.logic.engine import cancel, fitting, migration, results, writes
+from threadline.logic.engine.draft import Code, Draft, Stop, user_code
 from threadline.logic.step import Step
 
 
@@ -29,6 +30,20 @@ def proceed(draft: Draft) -> None:
         draft.emit(e.Settled(step=aborted.scope, cause="aborted", value=aborted.reason))
     else:
         cancel.end_turn(draft, e.Cancelled(by=aborted.by, sent_at=aborted.sent_at, reason=aborted.reason))
+
+
+def values_for(code: Code, step: Step) -> dict[str, Any]:
+    """As the undone step left them, under today's model. `code` is in that step's frame, as it was then."""
+    undo = code.state.undos[step.planned.undoes or ""]
+    try:
+        values = changes.detached(fitting.fitted_values(code))
+    except Stop:
+        if undo.frame.owner:
+            raise
+        values = code.state.values | migration.migrated(code, code.frame.values)  # an edit gave it what it lacks
+    for change in writes.merge(code, values, undo.writes)[0] if undo.writes else ():
+        changes.apply(values, change)
+    return values
 
 
 def _finish(draft: Draft, step: Step) -> None:

@@ -85,7 +85,7 @@ class Context:
     context: Mapping[str, Any]  # what the sender attached to the session, which the model can't set
     _services: Services = field(repr=False)
     decisions: Sequence[AskDecision] = ()  # on this call, or on the asks of this run of its graph and those around it
-    failure: Failure | None = None  # the latest in this run of its graph that led to an `on_error` step
+    failure: Failure | None = None  # in an `on_error` step, what led there
 
     @property
     def memory(self) -> Memory:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Never, TypeVar
+from typing import Any, Generic, Never, TypeVar, get_origin
 
 from threadline.errors import DefinitionError
 from threadline.journal.kinds import StepKind
@@ -16,7 +16,7 @@ from threadline.logic.programs.program import Invariant, Program
 from threadline.logic.programs.returns import NO_DEFAULT as NO_DEFAULT, Ask as Ask, Goto as Goto, StepRef as StepRef
 from threadline.logic.programs.shape import Shape
 from threadline.logic.programs.tool import Tool
-from threadline.logic.typed import states
+from threadline.logic.typed import hints, states
 
 S = TypeVar("S")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -229,6 +229,9 @@ class Graph(Program, Generic[S]):
         else:
             step = GraphStep(named, _plain_function(named, "input", input or _itself), [], [], False)
             step = replace(step, agent=each) if isinstance(each, Agent) else replace(step, graph=each)
+        hint = hints.split(hints.members(self.shape.declared).get(into or ""))[0]
+        if (get_origin(hint) or hint) in (int, float, str, bool, dict) and into not in self.shape.reducers:
+            raise DefinitionError(f'Map "{named}" writes a list, which the field "{into}" can\'t hold.')
         step = replace(step, over=_plain_function(named, "over", over), into=into, concurrency=concurrency)
         return self._add(step, after, start)
 

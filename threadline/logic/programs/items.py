@@ -26,6 +26,11 @@ def load(shape: Shape, step: GraphStep, form: Any) -> Any:
     return loose.load(form, partial(_hints, shape, step))
 
 
+def are_known(shape: Shape, step: GraphStep, forms: list[Any]) -> bool:
+    """Whether today's code has every class that they were saved with."""
+    return all(loose.classes(forms, partial(_hints, shape, step)))
+
+
 def _hints(shape: Shape, step: GraphStep) -> list[Any]:
     shapes = [shape, *([step.graph.shape] if step.graph else [])]
     known = [hint for found in shapes for hint in (found.declared, *found.typed.hints.values())]

@@ -69,7 +69,7 @@ class Shape:
         }
 
     @cached_property
-    def _records(self) -> list[type]:
+    def records(self) -> list[type]:
         classes = [kind for form in self.typed.forms.values() for kind in form.declared]
         return [kind for kind in classes if hints.is_record(kind) or hints.is_typed_dict(kind)]
 
@@ -125,8 +125,8 @@ class Shape:
         """The keys that the model lacks. Nested ones are found only where the values fit it otherwise."""
         found: dict[Path, Pattern] = {(name,): (name,) for name in values if name not in self.fields}
         known = self.known(values)
-        if self._records and (typed := self.tolerating(known)):
-            typed_dicts = [set(hints.members(kind)) for kind in self._records if hints.is_typed_dict(kind)]
+        if self.records and (typed := self.tolerating(known)):
+            typed_dicts = [set(hints.members(kind)) for kind in self.records if hints.is_typed_dict(kind)]
             for name, value in known.items():
                 found.update(hidden.find(value, getattr(typed, name), typed_dicts, (name,), (name,)))
         return found

@@ -47,6 +47,15 @@ class Outline(StepTree):
             self.fitted.discard(gone.id)
         self.drop([step])
 
+    def reset(self, id: str) -> None:
+        for gone in self.under(id):
+            self.programs.pop(gone.id, None)
+            self.fitted.discard(gone.id)
+        self.fitted.discard(id)
+        self.counts.pop(id, None)
+        self.empty(self.steps[id])
+        self.steps[id].opened = False
+
     def stop(self, scope: str, keeps: list[str]) -> list[Step]:
         """Halt the steps inside a frame that hold none of `keeps`, and return them."""
         self.kept.update(keeps)

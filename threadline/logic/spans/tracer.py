@@ -161,6 +161,10 @@ class Tracer:
                 self._outline.failing.clear()
             case e.Aborted():
                 self._stop(entry.scope, entry.keeps)
+            case e.Reset():
+                self._stop(entry.step, [])
+                self._close_leg(entry.step, "cancelled")
+                self._outline.reset(entry.step)
             case e.Cancelled():
                 self._session.tried.clear()
                 self._stop(e.MAIN, [])

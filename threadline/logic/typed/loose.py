@@ -30,11 +30,15 @@ def save(value: Any, known: Hints) -> Any:
 
 
 def load(form: Any, known: Hints) -> Any:
-    """A class is one that the hints name, or one at the top of a module that is loaded. Nothing is imported."""
+    return _form(tuple(filter(None, classes(form, known)))).restore(form)
+
+
+def classes(form: Any, known: Hints) -> list[type | None]:
+    """For each that a form names: the one in the hints, or at the top of a loaded module. Nothing is imported."""
     names = sorted({tag for tag in tags.tags_in(form) if ":" in tag})
-    named = [kind for hint in known() for kind in hints.classes_in(hint)] if names else []
-    found = (exact.class_named(name, set(named)) or _loaded(name) for name in names)
-    return _form(tuple(filter(None, found))).restore(form)
+    named = {kind for hint in known() for kind in hints.classes_in(hint)} if names else set()
+    families = {kind for base in named for kind in (hints.subclasses(base) if hints.is_record(base) else [base])}
+    return [exact.class_named(name, families) or _loaded(name) for name in names]
 
 
 def _loaded(name: str) -> type | None:
