@@ -14,7 +14,7 @@ from tests.engine.driver import PROCESS_ENTRY_TYPES, readers
 from tests.processes.rig import Run
 from threadline import Abort, Agent, Approval, Ask, Graph, Sleep, Wait, tool
 
-SEEDS = range(int(os.environ.get("THREADLINE_TEST_SEEDS", "40")))
+SEEDS = range(int(os.environ.get("THREADLINE_TEST_SEEDS", "60")))
 PEOPLE = ("dana", "lee", "kim")
 
 
@@ -156,7 +156,7 @@ def check(run):
 def play(seed):
     process, pick = Process(seed), random.Random(-seed)
     run = Run(process.program, model, auto=False).start()
-    if seed % 2:
+    if seed % 2 and not any(step.result for step in run.state.children("")):
         run = run.fork(set={"amount": 2})
     for _ in range(pick.randint(10, 150)):
         disturb(run, pick)

@@ -71,7 +71,7 @@ class State(Process):
         self.lost.update(checkpoint.lost)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
-        if isinstance(entry, e.Finished | e.Settled | e.Called):
+        if isinstance(entry, e.Finished | e.Settled | e.Called) and not self.steps[entry.step].opened:
             self.note_work(entry.step)
         getattr(self, f"_{entry.type}")(self.whole(entry), at, run)
         if step := self.steps.get(getattr(entry, "step", "")):

@@ -30,7 +30,7 @@ def after_edit(draft: Draft, after: Values) -> list[e.Entry]:
             entries += [] if step.result else following
         elif not _changes_input(draft, step, after):
             continue
-        elif not step.worked:
+        elif not (step.worked or step.result):
             entries += _reset(state, step)
         elif step.traits.opens_frame or state.approved or state.is_unconfirmed:  # an agent's prompt is only a start
             raise Refused(
@@ -45,7 +45,7 @@ def _changes_input(draft: Draft, step: Step, after: Values) -> bool:
         function, before = draft.step_of(step).function, fitted_values(draft)
         old, again, new = (plain(function(draft.graph.shape.state(values))) for values in (before, before, after))
     except Exception:  # the edit may be the repair
-        return not step.worked
+        return not (step.worked or step.result)
     noise = set(migration.differences(old, again))  # such as a new id
     return bool(set(migration.differences(old, new)) - noise)
 
@@ -59,7 +59,7 @@ def _for_map(draft: Draft, step: Step, after: Values) -> list[e.Entry]:
         before, current = maps.read(draft, step, values), maps.current(draft, step, values)
     if current is not None and same(before, new):
         return [maps.opened_again(state, step, current)]
-    if not step.worked:
+    if not (step.worked or step.result):
         return _reset(state, step)
     if current is None:
         return [maps.opened_again(state, step, maps.matched(draft, step, new))]
