@@ -244,6 +244,8 @@ class Transcript:
                 _mark_final(node.lines)
             if isinstance(entry, e.Finished) and entry.error:
                 value = f"Error: {value}"
+            elif cause == "aborted" and not node.abort:  # or it would look like one that returned None
+                value = "Skipped."
             elif (node.pause and node.pause.kind == "sleep") or cause in ("graph", "map"):
                 value = ""  # it says only what the time is, or the lines before it have it
             node.add("result", planned.name, value, seq, cause if cause in _NOT_RUN else "")

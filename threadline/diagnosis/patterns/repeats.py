@@ -30,14 +30,16 @@ class Effect(Record):
 def effects(journal: Journal) -> list[Effect]:
     """Those in a fork's shared past are placed in the session that made them. One that was undone is left out."""
     found: dict[str, dict[str, Effect]] = defaultdict(dict)  # by step
-    session = journal.session
+    session, skipped = journal.session, set[str]()  # an undo that was skipped has undone nothing
     for event in journal.events:
         entry, step = event.entry, event.step
         if isinstance(entry, e.Opened | e.Forked):
             session = entry.session
         elif step is None:
             continue
-        elif isinstance(entry, e.Undone):
+        elif step.undoes and isinstance(entry, e.Settled) and entry.cause == "aborted":
+            skipped.add(step.step)
+        elif isinstance(entry, e.Undone) and step.step not in skipped:
             found.pop(step.undoes or "", None)
         elif isinstance(entry, e.Called):
             _note_call(found[step.step], journal.place(event).model_copy(update={"session": session}), event, entry)

@@ -17,6 +17,7 @@ from threadline.logic.state import State
 from threadline.logic.waits import Wait
 
 RETRY = "retry"  # a `resume` or a fork, which matters only if the replay has failed too
+SKIP = "skip"  # a `resume` that gave up items or undos
 
 
 @dataclass
@@ -80,6 +81,13 @@ class Pasts:
             call = self._judge.call(entry.agent, entry.name, entry.arguments)
             parent = self.of(entry.guards or entry.undoes or entry.parent)
             self._pasts[entry.step] = self._next(parent, f"{entry.kind} {call}")
+        elif isinstance(entry, e.Reset):
+            self._count_anew(self.of(entry.step))
+
+    def _count_anew(self, past: Past) -> None:
+        self._counts.pop(past, None)
+        for inner in past.under.values():
+            self._count_anew(inner)
 
     def _next(self, parent: Past, what: str) -> Past:
         self._counts[parent][what] += 1
@@ -94,9 +102,9 @@ class Pasts:
         return self.of(wait.ask.step or wait.frame).decisions[wait.ask.kind, wait.ask.tool]
 
     def lapse(self, step: str) -> None:
-        """Forget a step's decisions, and the reads that ran again for it."""
+        """Forget a step's decisions and the steps under it, such as the reads that ran again for a call."""
         past = self.of(step)
-        for known in (past.decisions, past.under, self._counts[past]):
+        for known in (past.decisions, past.input, past.under, self._counts[past]):
             known.clear()
 
 
@@ -141,6 +149,9 @@ class Recording:
                 self._input("edit", at, set={})
             case e.Aborted(scope=e.MAIN) | e.Cancelled() if not state.aborted:
                 self._input("cancel", at, reason=entry.reason)
+            case e.Resumed(skip=True):
+                failed = (step.id if step.traits.undoes else step.item for step in state.given_up.values())
+                self._input(SKIP, at, pasts={self._finder.of(id) for id in failed if id})
             case e.Resumed() | e.Forked() if entry.signal:
                 self._input(RETRY, at)
             case e.Failed():
@@ -156,6 +167,8 @@ class Recording:
                     finder.of(step).began = True
             case e.Forked():
                 self._lapse()
+            case e.Reset():
+                finder.lapse(entry.step)
             case e.MemoryUsed():
                 self.memory.append(entry)
             case e.Decided(verdict="withdraw"):  # with a reason and a person, by a vote that differs from the others
@@ -166,6 +179,8 @@ class Recording:
                 self._note_decision(entry, at)
             case e.Settled(cause="cancelled"):
                 finder.of(entry.step).began = state.steps[entry.step].began
+            case e.Settled(cause="aborted"):  # which follows from an abort or a skip
+                pass
             case e.Finished() | e.Settled() if state.steps[entry.step].attempts:
                 if not state.steps[entry.step].question:  # or its result follows from the answer
                     finder.of(entry.step).result = Answer(entry, at, self._order)

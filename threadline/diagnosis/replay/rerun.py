@@ -10,7 +10,7 @@ from typing import Any, Literal
 from threadline.diagnosis.compare import Item, item
 from threadline.diagnosis.replay.agenda import Agenda, HeldWaits
 from threadline.diagnosis.replay.judge import Judge
-from threadline.diagnosis.replay.recording import RETRY, Answer, Input, Pasts, Recording
+from threadline.diagnosis.replay.recording import RETRY, SKIP, Answer, Input, Past, Pasts, Recording
 from threadline.diagnosis.transcript import Line, Transcript
 from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
@@ -220,11 +220,22 @@ class Rerun:
             known = {name: value for name, value in values.items() if name in self.program.shape.fields}
             # The record has them as they were saved, and so as validation left them.
             payload = {key: tags.untagged(known), "exact": {k: tags.wrapped(tags.SAVED, v) for k, v in known.items()}}
-        if payload.get("set") != {}:
+        if input.name == SKIP:
+            self._fail(payload["pasts"])
+            self._signal("resume", {"skip": True}, self.now)
+        elif payload.get("set") != {}:
             self._signal("resume" if input.name == RETRY else input.name, payload, self.now)
-        if input.name in ("edit", RETRY):
+        if input.name in ("edit", RETRY, SKIP):
             self._agenda.release()
             self._decide()
+
+    def _fail(self, pasts: Collection[Past]) -> None:
+        """No attempt that failed is replayed, so the steps that were skipped have yet to fail."""
+        draft = Draft(self.state, self.program, self.now, _RUN)
+        for step in [step for step in self.state.unfinished.values() if self._pasts.of(step.id) in pasts]:
+            draft.emit(e.GaveUp(step=step.id, error="It failed in the record."))
+        self._follow(draft.entries)
+        self._decide()
 
     def _give_decision(self, wait: Wait) -> None:
         ask, answer = wait.ask, self._pasts.decisions(wait).popleft()
