@@ -56,7 +56,7 @@ READERS = {
     ),
     "replay": (
         "diagnosis/replay/recording.py",
-        "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Reset Corrected "
+        "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Corrected "
         "Instructed Trimmed LimitsRaised Migrated AnswerWritten WriteKept KeptWritesMerged InvariantBroken "
         "InvariantMended Routed Attempted Faulted Late RetrySet GaveUp Prompted Called Escalated Notified "
         "EventRefused Rechecked",
