@@ -114,3 +114,34 @@ def test_an_effect_whose_undo_was_skipped_still_counts(undo, kinds):
     run.send("resume", skip=True)
     assert (run.view.status, replay(run).outcome) == ("cancelled", "same")
     assert [found.kind for found in findings(run.start())] == kinds
+
+
+def test_an_item_that_was_mended_and_then_skipped_replays_the_same():
+    run = Run(mapping(dividing())).start({"rows": [{"n": 1}, {"n": 0}]})
+    run.send("edit", set={"rows": [{"n": 1}, {"n": 4}]})
+    run.send("resume", skip=True)
+    assert (run.values["results"][1], replay(run).outcome) == (None, "same")
+
+
+def test_a_fork_that_mends_an_item_whose_input_failed_replays_the_same():
+    run = Run(mapping(dividing(), input=lambda n: {"n": 6 // n})).start({"rows": [1, 0]})
+    fork = run.fork(set={"rows": [1, 2]})
+    assert (fork.view.status, replay(fork).outcome) == ("done", "same")
+
+
+def test_a_map_that_was_cancelled_before_it_began_again_replays_the_same():
+    run = Run(mapping(dividing())).start({"rows": [{"n": 0}]})
+    run.send("edit", set={"rows": [{"n": 1}, {"n": 2}]})
+    run.send("cancel")
+    paused = Run(run.program).start({"rows": [{"n": 1}]}, pause_before=["all"])
+    paused.send("cancel")
+    assert (replay(run).outcome, replay(paused).outcome) == ("same", "same")
+
+
+def test_an_edit_that_replaces_results_with_the_value_that_the_field_has_replays_the_same():
+    graph = Graph("batch", create_model("Numbers", rows=(list[str], []), results=(list[int], [])))
+    graph.map(Agent("echo", model="m"), over=lambda s: s.rows, into="results")
+    run = Run(graph, echo).start({"rows": ["many"]})
+    run.send("edit", set={"results": []})
+    run.send("resume")
+    assert (run.view.status, replay(run, model=echo).outcome) == ("done", "same")

@@ -185,7 +185,10 @@ class Transcript:
             case e.WriteKept():
                 self._nodes[entry.frame].add("change", entry.field, {"kept": entry.value}, seq, entry.writer)
             case e.Reset():  # it had done nothing
-                self._nodes[entry.step].lines.clear()
+                node = self._nodes[entry.step]
+                node.lines.clear()
+                if node.line and node.line.kind == "step":  # a map's count
+                    node.line.value = ""
             case e.MapOpened():
                 node = self._nodes[entry.step]
                 assert node.line

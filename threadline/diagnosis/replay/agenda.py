@@ -68,12 +68,10 @@ class Agenda:
         return not {step.id for step in state.in_order()} <= {step.id for step in front}
 
     def release(self) -> None:
-        """Show the engine all its steps again, as an edit or a resume needs. A map may be back at its first item."""
-        self._heap, self._listed = [], set()
+        """Show the engine all its steps again, as an edit or a resume needs."""
         for step in self._state.unfinished.values():
             self._state.sort(step)
-        for id in (*self._state.unfinished, *self._state.waits.open):
-            self._add(id)
+            self._add(step.id)
 
     def skip(self) -> None:
         """Leave the first as it is for good."""

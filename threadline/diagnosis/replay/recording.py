@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -29,6 +29,9 @@ class Input:
     at: datetime
     order: int
     turn: int | None  # None between turns
+    # For an edit or a skip, whose effect depends on attempts that aren't replayed:
+    failed: set["Past"] = field(default_factory=set)  # the items and undos that had failed
+    worked: set["Past"] = field(default_factory=set)  # the steps that may have had an effect
 
 
 @dataclass
@@ -145,17 +148,26 @@ class Recording:
                 self._input("start", at, input={})
             case e.TurnStarted() if not state.queue:
                 self._input("resume", at)
-            case e.Edited():
-                self._input("edit", at, set={})
+            case e.Edited():  # one that replaces a result may leave the field's value as it is
+                kept = {name: copy.deepcopy(state.values[name]) for name in entry.replaces if name in state.values}
+                self._input("edit", at, set=kept)
+                self._note_steps(step.id for step in state.given_up.values() if step.items)
+            case e.Reset() if state.steps[entry.step].items:
+                if any(step.gave_up for step in state.under(entry.step)):
+                    self.inputs[-1].failed.add(self._finder.of(entry.step))
             case e.Aborted(scope=e.MAIN) | e.Cancelled() if not state.aborted:
                 self._input("cancel", at, reason=entry.reason)
             case e.Resumed(skip=True):
-                failed = (step.id if step.traits.undoes else step.item for step in state.given_up.values())
-                self._input(SKIP, at, pasts={self._finder.of(id) for id in failed if id})
+                self._input(SKIP, at, skip=True)
+                self._note_steps(step.id if step.traits.undoes else step.item for step in state.given_up.values())
             case e.Resumed() | e.Forked() if entry.signal:
                 self._input(RETRY, at)
             case e.Failed():
                 self.failures.add(entry.error)
+
+    def _note_steps(self, failed: Iterable[str]) -> None:
+        self.inputs[-1].failed = {self._finder.of(id) for id in failed}
+        self.inputs[-1].worked = {self._finder.of(id) for id, step in self.state.steps.items() if step.worked}
 
     def _note_answer(self, entry: e.Entry, at: datetime) -> None:
         state, finder = self.state, self._finder

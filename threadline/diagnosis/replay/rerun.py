@@ -10,7 +10,7 @@ from typing import Any, Literal
 from threadline.diagnosis.compare import Item, item
 from threadline.diagnosis.replay.agenda import Agenda, HeldWaits
 from threadline.diagnosis.replay.judge import Judge
-from threadline.diagnosis.replay.recording import RETRY, SKIP, Answer, Input, Past, Pasts, Recording
+from threadline.diagnosis.replay.recording import RETRY, SKIP, Answer, Input, Pasts, Recording
 from threadline.diagnosis.transcript import Line, Transcript
 from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
@@ -27,6 +27,7 @@ from threadline.logic.step import Step
 from threadline.logic.waits import Wait
 
 _RUN = "replay"
+_FAILED = "It had failed in the record."
 
 Judged = list[tuple[str, Line]]
 
@@ -220,22 +221,28 @@ class Rerun:
             known = {name: value for name, value in values.items() if name in self.program.shape.fields}
             # The record has them as they were saved, and so as validation left them.
             payload = {key: tags.untagged(known), "exact": {k: tags.wrapped(tags.SAVED, v) for k, v in known.items()}}
-        if input.name == SKIP:
-            self._fail(payload["pasts"])
-            self._signal("resume", {"skip": True}, self.now)
-        elif payload.get("set") != {}:
-            self._signal("resume" if input.name == RETRY else input.name, payload, self.now)
+        if payload.get("set") != {}:
+            if input.name in ("edit", SKIP):
+                self._as_it_stood(input)
+            self._signal("resume" if input.name in (RETRY, SKIP) else input.name, payload, self.now)
         if input.name in ("edit", RETRY, SKIP):
             self._agenda.release()
             self._decide()
 
-    def _fail(self, pasts: Collection[Past]) -> None:
-        """No attempt that failed is replayed, so the steps that were skipped have yet to fail."""
-        draft = Draft(self.state, self.program, self.now, _RUN)
-        for step in [step for step in self.state.unfinished.values() if self._pasts.of(step.id) in pasts]:
-            draft.emit(e.GaveUp(step=step.id, error="It failed in the record."))
+    def _as_it_stood(self, input: Input) -> None:
+        """No failed attempt or breakpoint is replayed, so steps may have failed later than in the record, or sooner."""
+        state, draft = self.state, Draft(self.state, self.program, self.now, _RUN)
+        for step in list(state.unfinished.values()):
+            past = self._pasts.of(step.id)
+            step.worked = past in input.worked
+            if past in input.failed:
+                draft.emit(e.GaveUp(step=step.id, error=_FAILED))
+            elif step.gave_up and step.items:
+                step.gave_up = None
+                state.sort(step)
+        if input.name == SKIP:
+            draft.emit(e.Failed(error=_FAILED, partial=True))
         self._follow(draft.entries)
-        self._decide()
 
     def _give_decision(self, wait: Wait) -> None:
         ask, answer = wait.ask, self._pasts.decisions(wait).popleft()
@@ -308,7 +315,7 @@ class Rerun:
                 self._divergence = self._diverge(turn, min(left, key=lambda line: line.place != self._place), None)
                 break
             for old, new in zip_longest(recorded, replayed):
-                if old is None or new is None or old[0] != new[0]:
+                if old is None or new is None or not _is_same(old, new):
                     self._divergence = self._diverge(turn, old and old[1], new and new[1])
                     break
             else:
@@ -336,6 +343,12 @@ class Rerun:
             if old and old.place == step.place:
                 return step.place, step.gave_up
         return self._place, self._refusal or (self._stopped_by if self.state.error else None)
+
+
+def _is_same(old: tuple[str, Line], new: tuple[str, Line]) -> bool:
+    """A map has no count in the record if it was stopped before it read its list."""
+    is_unread = old[1].kind == "step" and old[1].note == "map" and not old[1].value
+    return new[0].startswith(old[0]) if is_unread else old[0] == new[0]
 
 
 def _as_far_as(recorded: Judged, replayed: Judged) -> Judged:
