@@ -145,3 +145,11 @@ def test_an_edit_that_replaces_results_with_the_value_that_the_field_has_replays
     run.send("edit", set={"results": []})
     run.send("resume")
     assert (run.view.status, replay(run, model=echo).outcome) == ("done", "same")
+
+
+def test_a_cancel_after_a_step_with_an_undo_has_failed_replays_the_same():
+    graph = Graph("row", Row)
+    graph.step(name="pay", retry=1, undo=lambda s: None)(lambda s: 1 / 0)
+    run = Run(graph).start({"n": 1})
+    run.send("cancel")
+    assert run.entries("aborted") and replay(run).outcome == "same"

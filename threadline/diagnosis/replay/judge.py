@@ -45,7 +45,7 @@ class Judge:
                 return f"{line.name} {line.value}"
             case "item":
                 return line.name if is_free else f"{line.name} {fingerprint(line.value)}"
-            case "abort":
+            case "abort" if line.place or line.under:  # with nothing to undo, the session's is just a cancel
                 return ""
             case "result":
                 return f"{line.name} {line.note}"
