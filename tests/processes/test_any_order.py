@@ -116,7 +116,7 @@ def disturb(run, pick):
         *[lambda: run.kill(pick.choice(session.attempts))] * (2 * bool(session.attempts)),
         *[lambda: run.decide("approve", pick.choice(PEOPLE), pick.choice(list(state.asks)))] * (8 * bool(state.asks)),
         *[lambda: run.decide("reject", ask=pick.choice(list(state.asks)))] * bool(state.asks),
-        *[lambda: run.notify(pick.choice(events), "paid")] * (4 * bool(events)),
+        *[lambda: run.notify(pick.choice(events), pick.choice(["paid", ["no text"]]))] * (4 * bool(events)),
         *[lambda: run.notify(pick.choice(early), pick.choice(["paid", ["no text"]]))] * (2 * bool(early)),
         lambda: run.later(seconds=20),
         lambda: run.send("edit", set={"amount": pick.randint(1, 3)}),

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.processes.rig import Run
-from threadline import Agent, Approval, Ask, Context, Graph, Wait, tool
+from threadline import Agent, Approval, Ask, Context, Goto, Graph, Wait, tool
 from threadline.errors import DefinitionError
 from threadline.logic.forks import repeated_effects
 
@@ -201,6 +201,18 @@ def test_an_answer_or_an_event_that_changes_a_covered_field_needs_approval_too(t
     assert run.values["paid"] == [] and approve(run).view.status == "done"
 
 
+@pytest.mark.parametrize("asks_each_time", [True, False])
+def test_in_a_loop_a_new_amount_is_approved_once_whether_or_not_the_step_asks(asks_each_time):
+    ask, graph = Ask("Pay it?", into="ok", approval=Approval(count=2), covers=["amount"]), Graph("bill", Bill)
+    graph.step(name="price")(lambda s: Wait("price", into="amount"))
+    graph.step(name="ask", after="price")(lambda s: ask if asks_each_time or not s.ok else None)
+    graph.step(name="pay", after="ask")(lambda s: Goto("price", {"paid": [*s.paid, str(s.amount)]}))
+    run = Run(graph).start()
+    for paid in (["100"], ["100", "900"]):
+        run.notify("price", int(paid[-1]))
+        assert run.values["paid"] == paid[:-1] and approve(run).values["paid"] == paid
+
+
 def test_the_field_that_takes_the_answer_can_be_covered():
     run = bill("amount", then=Wait("go"))
     for by in ("dana", "lee"):
@@ -253,6 +265,8 @@ def test_running_a_step_again_takes_the_approvers_that_its_graph_needed_and_a_fo
     graph.step(name="pay", after="book", idempotent=False)(lambda s: 1 / 0)
     run = approve(Run(graph).start())
     assert [(ask.kind, ask.count) for ask in run.view.asks] == [("unknown_outcome", 2)]
+    run.decide("answer", "dana", value={"amount": 900_000})
+    assert run.values["amount"] == 50_000
     assert repeated_effects(run.journal, 1) == ["book", "pay"]
 
 

@@ -1,5 +1,6 @@
 """Edits, forks, deploys and `resume(skip=True)` while a map or a subgraph is under way."""
 
+import operator
 from typing import Annotated
 
 import pytest
@@ -88,7 +89,7 @@ def test_a_deploy_that_changes_no_value_leaves_a_map_its_items():
 @pytest.mark.parametrize("change", [lambda rows: rows[::-1], lambda rows: rows[1:]])
 def test_a_migration_that_moves_or_drops_items_stops_the_map_by_name(change):
     def migrate(state):
-        return state | {"rows": change([{"id": row["id"], "cents": 100} for row in state["rows"]])}
+        return state | {"rows": change([{"key": row["id"], "cents": 100} for row in state["rows"]])}
 
     graph = Graph("batch", create_model("Later", __base__=Batch, version=(int, 2)), migrate=migrate)
     graph.map(lambda row: row, over=lambda s: s.rows, into="results", name="all")
@@ -133,6 +134,42 @@ def test_skipping_a_graph_undoes_it_and_skipping_its_undo_goes_on_to_the_next():
     run.send("resume", skip=True)
     assert (run.view.status, run.values["results"][0]["booked"]) == ("done", ["flight", "hotel", "no flight"])
     assert readers.trace(run.journal) and readers.history(run.journal)
+
+
+def test_skipping_runs_no_failed_step_again():
+    ran, row = [], Graph("row", Row)
+    row.step(name="pay", undo=ran.append, idempotent=False)(lambda s: ran.append("pay") or 1 / 0)
+    run = Run(mapping(row)).start({"rows": [{"n": 1}]})
+    run.decide("reject")
+    run.send("resume", skip=True)
+    assert (run.view.status, ran, run.entries("aborted")[0].not_undone) == ("done", ["pay"], ["all[0]/pay"])
+
+
+@pytest.mark.parametrize("problem", ["it is gone", "its update doesn't merge"])
+def test_an_undo_can_be_skipped_whatever_stops_it(problem):
+    def booking(undo):
+        total = Annotated[int, AfterValidator(lambda n: 10 // (n - 1) and n), operator.add]
+        graph = Graph("trip", create_model("State", total=(total, 0)))
+        graph.step(name="book", undo=undo)(lambda s: Wait("never"))
+        return graph
+
+    run = Run(booking(lambda s: {"total": 1})).start()
+    run.deploy(booking(None) if problem == "it is gone" else run.program).send("cancel")
+    assert run.view.status == "failed" and run.send("resume", skip=True) is None and run.view.status == "cancelled"
+
+
+def test_adding_an_item_leaves_failed_ones_their_keys():
+    keys = []
+    run = Run(mapping(lambda n, ctx: keys.append((n, ctx.idempotency_key)) or 1 / 0, retry=1)).start({"rows": [1]})
+    run.send("edit", set={"rows": [1, 2]})
+    run.send("resume")
+    assert len(keys) == 4 and len(set(keys)) == 2
+
+
+def test_an_edit_that_repairs_the_state_cant_also_change_a_finished_item():
+    run = half_way([1, 2]).deploy(mapping(lambda n: n, create_model("Later", __base__=Batch, account=(str, ...))))
+    assert "item 0" in run.finish().send("edit", set={"account": "x", "rows": [7, 2]})
+    assert run.send("edit", set={"account": "x"}) is None
 
 
 def test_a_graphs_own_step_cant_be_skipped():

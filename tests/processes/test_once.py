@@ -1,5 +1,6 @@
 """`ctx.once`."""
 
+import asyncio
 from contextlib import suppress
 from decimal import Decimal
 
@@ -157,6 +158,22 @@ def test_a_step_that_tries_again_by_itself_is_making_the_same_call():
     shop, graph = trying(ToolError)
     shop.declines.append(ToolError("busy"))
     assert (totals(Run(graph).start()), shop.charged) == ({"a": "2"}, ["a", "a"])
+
+
+def test_a_call_that_its_step_timed_out_isnt_repeated_unasked():
+    began, graph = [], Graph("g", Order)
+
+    async def charge():
+        began.append(1)
+        await asyncio.Event().wait()
+
+    @graph.step()
+    async def checkout(state, ctx):
+        for _ in range(2):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ctx.once("charge", charge), 0.05)
+
+    assert Run(graph).start().view.asks[0].tool == "charge" and len(began) <= 1
 
 
 @pytest.mark.parametrize("catch", [Exception, BaseException])

@@ -32,6 +32,7 @@ class Frame:
     graph_steps: int = 0  # in this run
     pauses: list[Wait] = field(default_factory=list)  # what merged steps returned, until the answer is written
     approved: list[Wait] = field(default_factory=list)  # those that cover fields, while the approval stands
+    doubted: list[Wait] = field(default_factory=list)  # void, and due again unless the next step asks the same
     decisions: list[AskDecision] = field(default_factory=list)
     approvers: Approvers | None = None  # of the latest `Approval` that this run has passed
     failures: dict[str, Failure] = field(default_factory=dict)  # by the `on_error` step that is to be told
@@ -82,7 +83,7 @@ class Frame:
         self.approvers, self.failures, self.undoable = None, {}, {}
 
     def stop(self) -> None:
-        self.next, self.joins, self.pauses, self.approved = [], {}, [], []
+        self.next, self.joins, self.pauses, self.approved, self.doubted = [], {}, [], [], []
 
     def migrate(self, entry: e.Migrated) -> None:
         if self.round or self.pauses or self.kept_writes:
@@ -119,7 +120,7 @@ class Frame:
         for wait, before in standing:
             if not same(before, self.covered(wait)):
                 # Steps' updates merge while their round is open. All else comes from outside.
-                self._void(wait, ask_again=entry.writer == "edit" or not (self.round or wait.asker in self.next))
+                self._void(wait, ask_again=entry.writer == "edit" or not self.round)
 
     def _void(self, wait: Wait, ask_again: bool) -> None:
         """A step may go on to change what was approved, as a loop does. A person or an event may not."""
@@ -127,7 +128,8 @@ class Frame:
         self.approved.remove(wait)
         self.decisions = [decision for decision in self.decisions if decision.ask != wait.ask.id]
         if ask_again:
-            self.pauses.append(replace(wait, ask=None, answer=None, again=True))
+            due = self.doubted if self.next == [wait.asker] and not self.round else self.pauses
+            due.append(replace(wait, ask=None, answer=None, again=True))
 
 
 def _answers(entry: e.Changed, wait: Wait) -> bool:

@@ -98,6 +98,8 @@ class Process(Frame, StepTree):
             if undo := self.undos.get(step.id):
                 undo.frame, undo.writes, frame.undoable[step.name] = frame.copy(), [], step.id
             self.drop([step])
+        frame.pauses += [old for old in frame.doubted if not any(_replaces(new, old) for new in frame.pauses)]
+        frame.doubted = []
         frame.routed, frame.round, frame.next, frame.joins = True, [], list(entry.next), entry.joins
 
     def _undone(self, entry: e.Undone, at: datetime, run: str) -> None:
@@ -158,7 +160,7 @@ class Process(Frame, StepTree):
             return
         if entry.verdict != "reject" and entry.value is not False:
             frame.approvers = (wait.question and wait.question.approvers) or frame.approvers
-            frame.approved = [other for other in frame.approved if other.asker != wait.asker]
+            frame.approved = [other for other in frame.approved if not _replaces(wait, other)]
             frame.approved += [wait] if wait.ask.covers else []
         if wait.ask.into and entry.verdict == "answer":
             wait.answer = entry
@@ -180,3 +182,9 @@ class Process(Frame, StepTree):
         if event.signal in self.signals:
             del self.signals[event.signal]
             self.signals |= {event.receipt: entry.reason} if event.receipt else {}
+
+
+def _replaces(new: Wait, old: Wait) -> bool:
+    """Whether a step has come round again, and asks about all that it did before."""
+    covers = [set(wait.question.covers) if wait.question else set() for wait in (old, new)]
+    return new.asker == old.asker and covers[0] <= covers[1]

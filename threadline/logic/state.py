@@ -158,7 +158,7 @@ class State(Process):
         self.error, self.halted = None, False
         for thread in self.threads.values():
             thread.corrections = 0
-        for step in list(self.given_up.values()):
+        for step in [step for step in self.given_up.values() if step.opened or not entry.skip]:
             step.gave_up, step.failures, step.losses, step.fallback = None, 0, 0, False
             self.sort(step)
 

@@ -32,6 +32,7 @@ class Input:
     # For an edit or a skip, whose effect depends on attempts that aren't replayed:
     failed: set["Past"] = field(default_factory=set)  # the items and undos that had failed
     worked: set["Past"] = field(default_factory=set)  # the steps that may have had an effect
+    began: set["Past"] = field(default_factory=set)
 
 
 @dataclass
@@ -168,6 +169,7 @@ class Recording:
     def _note_steps(self, failed: Iterable[str]) -> None:
         self.inputs[-1].failed = {self._finder.of(id) for id in failed}
         self.inputs[-1].worked = {self._finder.of(id) for id, step in self.state.steps.items() if step.worked}
+        self.inputs[-1].began = {self._finder.of(id) for id, step in self.state.steps.items() if step.began}
 
     def _note_answer(self, entry: e.Entry, at: datetime) -> None:
         state, finder = self.state, self._finder

@@ -45,11 +45,8 @@ async def once(
     )
     try:
         return await _recorded(notebook, entry, function, partial(call, function, *args, **kwargs))
-    except Unsettled as unsettled:
-        attempt.unsettled = str(unsettled)
-        attempt.return_key(key)
-        raise
-    except Exception:
+    except BaseException as error:  # the step's own timeout too
+        attempt.unsettled = str(error) if isinstance(error, Unsettled) else attempt.unsettled
         attempt.return_key(key)  # a step that tries again by itself is making the same call
         raise
 

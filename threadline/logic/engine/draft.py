@@ -240,11 +240,11 @@ class Draft(Code):
 
 @contextmanager
 def containing(draft: Draft, step: Step | None) -> Iterator[None]:
-    """What would stop the session stops only this step, if it is part of a map's item."""
+    """What would stop the session stops only this step, if it is an undo or part of a map's item."""
     try:
         yield
     except Stop as stop:
-        if step is None or not step.items or step.id not in draft.state.unfinished:
+        if step is None or not (step.items or step.traits.undoes) or step.id not in draft.state.unfinished:
             raise
         give_up(draft, step, str(stop))
 

@@ -71,8 +71,9 @@ def matched(code: Code, step: Step, forms: list[Any]) -> list[Any]:
 
 def _is_reordered(old: list[Any], new: list[Any]) -> bool:
     """Whether some part of the items, such as an id, has all the same values as before, in other places."""
-    before, after = _columns(old), _columns(new)
-    return any(before[path] != after[path] and sorted(before[path]) == sorted(after[path]) for path in before)
+    after = list(_columns(new).values())
+    alike = [sorted(column) for column in after]
+    return any(column not in after and sorted(column) in alike for column in _columns(old).values())
 
 
 def _columns(forms: list[Any]) -> dict[tuple[str, ...], list[str]]:

@@ -41,13 +41,31 @@ def after_edit(draft: Draft, after: Values) -> list[e.Entry]:
 
 
 def _changes_input(draft: Draft, step: Step, after: Values) -> bool:
+    def input(values: Values) -> Any:
+        return plain(draft.step_of(step).function(draft.graph.shape.state(values)))
+
     try:
-        function, before = draft.step_of(step).function, fitted_values(draft)
-        old, again, new = (plain(function(draft.graph.shape.state(values))) for values in (before, before, after))
+        before = _before(draft, after)
+        old, again = input(before), input(before)
     except Exception:  # the edit may be the repair
-        return not (step.worked or step.result)
-    noise = set(migration.differences(old, again))  # such as a new id
-    return bool(set(migration.differences(old, new)) - noise)
+        return not _has_begun(draft.state, step)
+    noise = set(migration.differences(old, again))  # such as a new id, which may hide a change beside it
+    with suppress(Exception):
+        changed = set(migration.differences(old, input(after))) - noise
+        return bool(changed) or bool(noise and not _has_begun(draft.state, step))
+    return True
+
+
+def _before(draft: Draft, after: Values) -> Values:
+    """The values without the edit, but for fields that they lack. Raises Stop."""
+    try:
+        return fitted_values(draft)
+    except Stop:
+        return {**after, **migration.migrated(draft, draft.frame.values)}
+
+
+def _has_begun(state: State, step: Step) -> bool:
+    return bool(step.worked or step.result) or any(inner.began for inner in state.under(step.id))
 
 
 def _for_map(draft: Draft, step: Step, after: Values) -> list[e.Entry]:
@@ -55,11 +73,11 @@ def _for_map(draft: Draft, step: Step, after: Values) -> list[e.Entry]:
     fan, new = state.maps[step.id], maps.read(draft, step, after)
     before = current = None
     with suppress(Stop):  # the edit may be the repair
-        values = fitted_values(draft)
+        values = _before(draft, after)
         before, current = maps.read(draft, step, values), maps.current(draft, step, values)
     if current is not None and same(before, new):
         return [maps.opened_again(state, step, current)]
-    if not (step.worked or step.result):
+    if not _has_begun(state, step):  # or its items would get new idempotency keys
         return _reset(state, step)
     if current is None:
         return [maps.opened_again(state, step, maps.matched(draft, step, new))]
@@ -90,7 +108,8 @@ def to_skip(draft: Draft) -> list[Step]:
     """The undos and items that have failed. Raises Refused."""
     state = draft.state
     failed = (step.id if step.traits.undoes else step.item for step in state.given_up.values())
-    steps = [state.steps[id] for id in dict.fromkeys(failed) if id]
+    unmerged = (step.id for step in state.steps.values() if step.traits.undoes and step.result)
+    steps = [state.steps[id] for id in dict.fromkeys([*unmerged, *failed]) if id]
     if not steps:
         raise Refused(f'Session "{state.session}" has no failed item or undo to skip.')
     for step in steps:
@@ -104,7 +123,9 @@ def to_skip(draft: Draft) -> list[Step]:
 
 def skip(draft: Draft, step: Step, resumed: e.Resumed) -> None:
     state, entry = draft.state, e.Aborted(scope=step.id, by=resumed.by, sent_at=resumed.sent_at, reason="Skipped.")
-    if step.id not in state.unfinished:  # it was inside another that was skipped
+    if step.traits.undoes and step.result:
+        draft.emit(e.Undone(step=step.id))
+    if step.id not in state.unfinished:  # or it was inside another that was skipped
         return
     if step.id in state.frames:
         cancel.abort(draft, entry)

@@ -52,7 +52,7 @@ def count(draft: Draft, ask: OpenAsk, decision: e.Decided, is_named: bool, is_no
             f"{brief(decision.by or 'the sender')} gave {brief(', '.join(decision.roles)) or 'none'}. "
             "Give it with --role, or `roles`."
         )
-    if ask.count == 1 or (ask.kind == "unknown_outcome" and decision.verdict == "answer"):  # which runs nothing
+    if ask.count == 1:
         return True
     if not (is_named and person(decision.by)):
         raise Refused(f"Ask {ask.id} needs {ask.count} different approvers, so say who decides, with `by`.")
