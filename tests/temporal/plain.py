@@ -1,11 +1,12 @@
 """Activities and workflows that know nothing of threadline."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
 from temporalio import activity, workflow
+from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 
 from tests.support import gate, note
@@ -33,9 +34,21 @@ async def charge(order: Charge, currency: str = "EUR") -> Receipt:
     note("charge", order=repr(order), currency=currency, type=activity.info().activity_type)
     if order.card == "stolen":
         raise ApplicationError("The card was declined", type="Declined", non_retryable=True)
+    if order.card == "unknown":
+        raise ApplicationError("Nothing was charged", type="ToolError")
     if order.card == "flaky":
         raise ConnectionError("The bank hung up")
     return Receipt("r" * (1_500_000 if order.card == "wordy" else 1), order.cents)
+
+
+@dataclass
+class Instalments(Charge):
+    months: int
+
+
+@activity.defn
+async def file(scans: list[bytes], paid: Charge | Instalments) -> str:
+    return repr((scans, paid))
 
 
 class Transfer(BaseModel):
@@ -83,6 +96,12 @@ class Kyc:
     @workflow.run
     async def run(self, customer: Charge) -> Receipt:
         await workflow.wait_condition(lambda: self.verdict)
+        if self.verdict == "fee":
+            limits = {"start_to_close_timeout": timedelta(seconds=10), "retry_policy": RetryPolicy(maximum_attempts=1)}
+            for card in (customer.card, "unknown"):
+                await workflow.execute_activity(charge, args=[Charge(card, 1), "EUR"], **limits)
+        if self.verdict == "unknown":
+            raise ApplicationError("Nothing was checked", type="ToolError")
         if self.verdict == "fraud":
             raise ApplicationError("It is a fraud", type="Fraud")
         return Receipt(self.verdict, customer.cents)

@@ -1,16 +1,17 @@
 """Sessions that a schedule, a plain start or another workflow begins."""
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 from temporalio import client as sdk, workflow
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner
 
 from tests.support import cli, cli_json, entries, is_open, open_gate, until
-from threadline import Agent, Ask, Graph, run_session
+from threadline import Agent, Ask, Graph, run_session, tool
+from threadline.diagnosis.verify import verify
 from threadline.edges.store.cipher import new_key
 from threadline.errors import Refused
-from threadline.testing import worker
+from threadline.testing import call, worker
 
 pytestmark = pytest.mark.usefixtures("env")
 
@@ -31,6 +32,15 @@ async def check(state):
     if state.mode == "fail" and not is_open("mended"):
         raise ValueError("the ledger is locked")
     return Ask("Sign?", into="checked") if state.mode == "ask" else {"checked": True}
+
+
+@workflow.defn
+class Asker:
+    @workflow.run
+    async def run(self, id: str) -> str | None:
+        with pytest.raises(ApplicationError, match="not both"):
+            await run_session(id, "clerk", "Refund it", input={"order": 7})
+        return (await run_session(id, "clerk", "Refund it", on_failure="raise")).reply
 
 
 async def fire(client, name):
@@ -122,6 +132,20 @@ async def test_a_schedule_of_your_own_may_name_a_graph_with_no_argument_and_is_n
         assert (await (await fire(client, sid)).result())["state"]["checked"]
 
 
+async def test_a_firing_whose_input_is_refused_is_listed_as_failed(sid):
+    older = Graph("audit", create_model("Books", year=(str, "")))
+    older.step(name="check")(lambda state: None)
+    async with worker(audit) as client:
+        await client.schedule(sid, older, cron=YEARLY, input={"year": "last"})
+        with pytest.raises(sdk.WorkflowFailureError):
+            await (await fire(client, sid)).result()
+        (failed,) = await client.sessions(status="failed")
+        assert "input was refused" in failed.error and "valid integer" in failed.error
+        session = client.session(failed.id)
+        assert (await session.cancel()).status == "cancelled" and await verify(client, failed.id) == []
+        assert (await session.start({"year": 1})).status == "done" and await session.trace()
+
+
 async def test_a_plain_start_takes_a_graphs_input_or_an_agents_text(model, sid):
     model.script = ["Hello."]
     async with worker(audit, greeter) as client:
@@ -135,13 +159,31 @@ async def test_a_plain_start_takes_a_graphs_input_or_an_agents_text(model, sid):
         assert signalled == {"status": "done"} and (await client.session(f"{sid}-s").state())["year"] == 8
         for program, id, given, message in [
             ("audit", f"{sid}-1", "text", "runs a graph"),
-            ("audit", f"{sid}-2", 7, "malformed"),
+            ("audit", f"{sid}-2", 7, "was given 7. A program takes one argument"),
+            ("audit", f"{sid}-2", b"\xff", "isn't JSON"),
             ("greeter", f"{sid}-3", {}, "runs an agent"),
             ("audit", f"{sid}-a", {}, 'runs "greeter", not "audit"'),
         ]:
             with pytest.raises(sdk.WorkflowFailureError) as failure:
                 await start(program, id, given)
             assert message in str(failure.value.cause)
+        with pytest.raises(sdk.WorkflowFailureError) as failure:
+            await start("audit", f"{sid}-2", {}, {})
+        assert "was given 2 arguments" in str(failure.value.cause)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_caller_gets_its_own_turns_result_whatever_was_queued_behind_it(fails, model, sid):
+    model.script = [call("refund"), "Refunded.", *([] if fails else ["Somebody else's answer."])]
+    refund = tool(name="refund", approval=True)(lambda: "ok")
+    clerk = Agent("clerk", model="scripted", tools=[refund], retry=1)
+    async with worker(clerk, workflows=[Asker], workflow_runner=UnsandboxedWorkflowRunner()) as client:
+        asker = await client.temporal.start_workflow(Asker.run, sid, id=f"{sid}-asker", task_queue=client.task_queue)
+        await until(client.approvals)
+        await client.session(sid).send("Another question", wait=False)
+        await client.session(sid).approve(wait=False)
+        assert await asker.result() == "Refunded."
+        assert (await client.session(sid).view()).status == ("failed" if fails else "idle")
 
 
 async def test_the_commands_set_list_and_remove_a_schedule(sid):

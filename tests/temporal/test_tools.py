@@ -10,7 +10,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from tests.support import entries, notes, open_gate, results, serving, until
-from tests.temporal.plain import Bank, Kyc, charge, export, hold
+from tests.temporal.plain import Bank, Kyc, charge, export, file, hold
 from threadline import Agent, Retry, Threadline, activity_tool, tool, workflow_tool
 from threadline.api import stalls
 from threadline.diagnosis.replay import replay
@@ -30,7 +30,7 @@ def queue(env):
 
 @asynccontextmanager
 async def plain_worker(server, queue, temporal=None, **options):
-    given = {"activities": [charge, export, hold, Bank().wire], "workflows": [Kyc]}
+    given = {"activities": [charge, export, file, hold, Bank().wire], "workflows": [Kyc]}
     temporal = temporal or await Client.connect(server.address, **options)
     async with Worker(temporal, task_queue=queue, workflow_runner=UnsandboxedWorkflowRunner(), **given):
         yield
@@ -71,19 +71,23 @@ async def test_an_activity_runs_what_was_approved_and_is_in_the_journal_like_any
 
 
 async def test_heartbeat_details_and_final_errors_hold_and_bad_arguments_run_nothing(server, queue, model, sid):
-    cards = [call("charge", order=ORDER | {"card": card}) for card in ("stolen", "flaky", "wordy", "x" * 300_000)]
+    names = ("stolen", "flaky", "unknown", "wordy", "x" * 300_000)
+    cards = [call("charge", order=ORDER | {"card": card}) for card in names]
+    cards += [call("file", scans=["ab"], paid=paid) for paid in (ORDER, ORDER | {"months": 3})]
     model.script = [[call("export", pages=3), call("export", pages="all"), *cards], "Done."]
-    tools = [activity_tool(found, name=found.__name__, task_queue=queue, retry=QUICKLY) for found in (charge, export)]
+    tools = [activity_tool(fn, name=fn.__name__, task_queue=queue, retry=QUICKLY) for fn in (charge, export, file)]
     async with worker(agent_with(*tools)) as client, plain_worker(server, queue):
         session = client.session(sid, "agent")
         await session.send("Go")
         said = [message["content"] for message in (await session.state())["messages"] if message["role"] == "tool"]
         await replays(client, sid)
-    exported, invalid, stolen, flaky, wordy, large = said
+    exported, invalid, stolen, flaky, unknown, wordy, large, filed, misread = said
     assert json.loads(exported) == [1, 2, 3] and "the arguments are invalid" in invalid
-    assert (stolen, flaky) == ("Error: Declined: The card was declined", "Error: ConnectionError: The bank hung up")
+    assert (stolen, unknown) == ("Error: Declined: The card was declined", "Error: Nothing was charged")
+    assert flaky == "Error: ConnectionError: The bank hung up (after 3 tries)"
+    assert filed == "([b'ab'], Charge(card='visa', cents=5))" and 'could read "paid" as another value' in misread
     assert len(wordy) > 1_500_000 and "did not run" in large
-    assert sorted(item["order"].split("'")[1] for item in notes()) == ["flaky"] * 3 + ["stolen", "wordy"]
+    assert sorted(item["order"].split("'")[1] for item in notes()) == ["flaky"] * 3 + ["stolen", "unknown", "wordy"]
 
 
 async def test_an_activity_with_effects_is_never_tried_again_unasked(server, queue, model, sid):
@@ -213,6 +217,17 @@ async def test_a_child_that_fails_is_an_error_for_the_model(adopted, server, que
         await session.wait()
     assert results(model.requests[-1]) == ["Error: Fraud: It is a fraud"]
     assert agent.definition.tools[0].description == "Check a customer."
+
+
+@pytest.mark.parametrize(("verdict", "asks"), [("unknown", []), ("fee", ["unknown_outcome"])])
+async def test_only_a_childs_own_tool_error_says_that_it_had_no_effect(verdict, asks, server, queue, model, sid):
+    model.script = [call("Kyc", customer=ORDER), "Done."]
+    agent = agent_with(workflow_tool(Kyc.run, task_queue=queue, idempotent=False))
+    async with worker(agent) as client, plain_worker(server, queue):
+        session = client.session(sid, "agent")
+        await session.send("Go", wait=False)
+        await (await only_child(client, queue)).signal("decide", verdict)
+        assert [ask.kind for ask in (await session.wait()).asks] == asks
 
 
 APP = """

@@ -52,6 +52,7 @@ class SignalFact(TypedDict):
     exact: NotRequired[str]  # the payload's key of that name, from a parent that can't know which releases are live
     number: NotRequired[int]  # its place among this run's signals
     origin: NotRequired[tuple[str, int]]  # the run and the place, for one that was carried over
+    misfit: NotRequired[str]  # what a direct start was given, where no program takes that
 
 
 class LostFact(TypedDict):
@@ -73,6 +74,8 @@ class Returned(TypedDict):
     at: float
     error: NotRequired[str]  # its type
     final: NotRequired[bool]  # the error forbids a retry
+    inner: NotRequired[bool]  # the error is that of something which the child ran, so it says nothing of the rest
+    tries: NotRequired[int]  # how many Temporal made, where it used up several
 
 
 class OutcomeFact(TypedDict):
@@ -95,6 +98,7 @@ class Start(TypedDict):
     inbox: NotRequired[list[Fact]]
     once: NotRequired[bool]  # close at the end of the turn, and return the result
     raises: NotRequired[bool]  # with `once`: fail if the session does, and don't wait for `resume`
+    caller: NotRequired[str]  # the key of the signal whose turn that is, where an earlier run took it
     store: NotRequired[str]  # the id of the session's store
     children: NotRequired[dict[str, str]]  # by attempt, the child workflows that were still running
     new: NotRequired[bool]  # the sender has just found that history holds no checkpoint of the session
@@ -111,6 +115,8 @@ class AdvanceRequest(TypedDict):
     now: float
     ours: bool  # False for a workflow that was started with no `Start`, which may not be a session at all
     result: bool  # a calling workflow waits for one
+    caller: NotRequired[str]  # the key of its signal
+    scheduled: NotRequired[bool]  # a schedule started the run, so nobody reads a refusal
     store: NotRequired[str]
     room: NotRequired[bool]  # history is far from Temporal's limits, so a hold may give way to a slow attempt
     follows: NotRequired[bool]  # the run was told how history ends: with its `hash`, or with nothing

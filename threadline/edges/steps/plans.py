@@ -1,18 +1,18 @@
 """A state, as the plan that the workflow carries out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain, islice
 from typing import Any
 
 from threadline.edges.steps import messages as m
-from threadline.journal.checkpoint import EncodedCheckpoint
+from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint
 from threadline.journal.ids import attempt_id
 from threadline.journal.values import brief, dumps
 from threadline.logic.engine.decide import next_wake
 from threadline.logic.state import State
 from threadline.logic.step import Step
-from threadline.logic.views import values
+from threadline.logic.views import senders_status, senders_view
 
 _MAX_RESULT_BYTES = 1024 * 1024
 
@@ -83,11 +83,11 @@ def _waiting_for(state: State) -> str:
     return "\n".join(lines + ([f"and {more} more"] if more > 0 else []))
 
 
-def result(state: State) -> dict[str, Any]:
-    """What a calling workflow gets."""
-    whole = {
-        "reply": state.reply,
-        "output": state.output,
-        "state": values(state) if state.kind == "graph" else None,
-    }
-    return {"status": state.status} | (whole if len(dumps(whole).encode()) < _MAX_RESULT_BYTES else {"too_large": True})
+def result(state: State, caller: str | None, journal: Iterable[Checkpoint]) -> dict[str, Any]:
+    """What a calling workflow gets: the end of its own turn. `caller` is its signal's key."""
+    signal = next((id for id in reversed(state.senders.by_signal) if id.startswith(f"{caller}:")), None)
+    if senders_status(state, signal) == "failed":
+        return {"status": "failed"}
+    own = senders_view(state, signal, journal)
+    whole = {"reply": own.reply, "output": own.output, "state": own.state if state.kind == "graph" else None}
+    return {"status": own.status} | (whole if len(dumps(whole).encode()) < _MAX_RESULT_BYTES else {"too_large": True})

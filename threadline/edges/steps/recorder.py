@@ -97,9 +97,8 @@ class Recorder:
         def advance(state: State) -> m.Plan:
             if not (checked or state.run == run.id or request.get("follows")):
                 raise Unchecked(state.run or None)
-            if request["result"] and not request["ours"] and state.program not in ("", run.workflow_type):
-                problem = f'Session "{run.session}" runs "{state.program}", not "{run.workflow_type}".'
-                return plans.refused(f"{problem} Choose another id.")
+            if request["result"] and not request["ours"] and (problem := _wrong_start(run, state, request)):
+                return plans.refused(problem)
             if state.hash != request["hash"]:
                 return self._catch_up(run, state, request, now)
             if not state.seq:
@@ -195,6 +194,7 @@ class Recorder:
             room=request.get("room", False),
             format=self.newer.common_format(run.task_queue),
             max_parallel=self._options.max_parallel,
+            scheduled="scheduled" in request,
         )
 
     def _plan(
@@ -317,9 +317,22 @@ class Recorder:
                 self.store.scratch.refuse(run.session, signal.receipt or signal.id, result.refusals[signal.id])
             if signal.id.startswith(m.CALLER) and (reason := state.signals.get(signal.id)):
                 plan["refused"] = reason
-        if request["result"] and state.status in m.AT_REST:
-            plan["result"] = plans.result(state)
+        if request["result"] and state.status in (*m.AT_REST, "failed"):
+            plan["result"] = plans.result(state, request.get("caller"), self.store.scan(run.session))
         return plan
+
+
+def _wrong_start(run: Run, state: State, request: m.AdvanceRequest) -> str | None:
+    """Why a workflow that names a program as its type must leave the session alone."""
+    if state.program not in ("", run.workflow_type):
+        return f'Session "{run.session}" runs "{state.program}", not "{run.workflow_type}". Choose another id.'
+    for fact in request["facts"]:
+        if fact["type"] == "signal" and "misfit" in fact:
+            return (
+                f'Session "{run.session}" was not started: "{run.workflow_type}" was given {fact["misfit"]}. '
+                "A program takes one argument: a JSON object for a graph, or a string for an agent."
+            )
+    return None
 
 
 def _fork_origin(signal: Signal) -> tuple[str, int] | None:

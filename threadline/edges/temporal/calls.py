@@ -47,10 +47,10 @@ class Calls:
                 task_queue=attempt.get("task_queue"),
                 start_to_close_timeout=_duration(call["timeout"]),
                 heartbeat_timeout=_duration(call["heartbeat"]),
-                retry_policy=RetryPolicy(delay, maximum_interval=max_delay, maximum_attempts=call["tries"]),
+                retry_policy=RetryPolicy(delay, 2, max_delay, call["tries"], non_retryable_error_types=["ToolError"]),
                 cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,  # for a late result
             )
-            return self._end(attempt, running)
+            return self._end(attempt, running, call["tries"])
         self.children[attempt["id"]] = attempt["child"]
         try:
             child = await workflow.start_child_workflow(
@@ -79,19 +79,24 @@ class Calls:
         )
         return self._end(attempt, looking)
 
-    async def _end(self, attempt: m.Attempt, running: Awaitable[RawValue | None]) -> m.Fact:
+    async def _end(self, attempt: m.Attempt, running: Awaitable[RawValue | None], tries: int = 1) -> m.Fact:
         id, started, error = attempt["id"], workflow.time(), None
         try:
             result = await running
         except x.FailureError as failure:
-            result, error = None, _cause(failure)
+            result, error = None, failure
         self.children.pop(id, None)
         returned = m.Returned(attempt=id, calls=attempt["calls"], started=started, at=workflow.time())
         if error is None:
             text = b64encode(result.payload.SerializeToString()).decode() if result else ""
         else:
-            returned["error"], text, returned["final"] = _describe(error)
-            if returned["error"] == m.CHILD_GONE:
+            cause, own = _cause(error), _own_error(error)
+            returned["error"], text, returned["final"] = _describe(cause)
+            if tries > 1 and getattr(error, "retry_state", None) == x.RetryState.MAXIMUM_ATTEMPTS_REACHED:
+                returned["tries"] = tries
+            if cause is not own:
+                returned["inner"] = True
+            elif returned["error"] == m.CHILD_GONE:
                 return m.LostFact(type="lost", attempt=id, message=text, at=workflow.time())
         return m.OutcomeFact(type="outcome", text=text[:4000] if error else text, returned=returned)
 
@@ -104,6 +109,12 @@ def _cause(error: BaseException) -> BaseException:
     """Without the errors that only say where it happened."""
     wraps = isinstance(error, x.ActivityError | x.ChildWorkflowError) or getattr(error, "type", "") == m.CHILD_FAILED
     return _cause(error.__cause__) if wraps and error.__cause__ else error
+
+
+def _own_error(error: BaseException) -> BaseException:
+    """What the activity or the child itself raised."""
+    own = error.__cause__ or error
+    return own.__cause__ or own if getattr(own, "type", "") == m.CHILD_FAILED else own
 
 
 def _describe(error: BaseException) -> tuple[str, str, bool]:

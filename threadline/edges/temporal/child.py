@@ -42,8 +42,10 @@ async def run_session(
         "SessionFailed". The session can be resumed either way.
     """
     if on_failure not in ("wait", "raise"):
-        problem = f'Session "{id}" was not started: `on_failure` is "wait" or "raise", not {on_failure!r}.'
-        raise ApplicationError(problem, type="Refused", non_retryable=True)
+        raise _refused(id, f'`on_failure` is "wait" or "raise", not {on_failure!r}')
+    # Release 1.0 dropped the input, and a caller that it ran must still replay.
+    if text is not None and input and workflow.patched("threadline-refuse-text-with-input"):
+        raise _refused(id, "give an agent `text` or a graph `input`, not both. An agent's values go in `context`")
     payload: dict[str, Any]
     name, payload = ("start", {"input": input or {}}) if text is None else ("message", {"text": text})
     if context is not None:
@@ -71,3 +73,7 @@ async def run_session(
             raise ApplicationError(error.cause.message, type=m.SESSION_FAILED, non_retryable=True) from None
         raise
     return SessionResult(**{key: result[key] for key in SessionResult.__dataclass_fields__ if key in result})
+
+
+def _refused(id: str, problem: str) -> ApplicationError:
+    return ApplicationError(f'Session "{id}" was not started: {problem}.', type="Refused", non_retryable=True)

@@ -20,24 +20,41 @@ def read_start(arguments: Sequence[RawValue]) -> tuple[m.Start | None, bool]:
     schedule = workflow.info().typed_search_attributes.get(_SCHEDULED_BY)
     if not arguments and not (schedule and workflow.patched("run-scheduled-without-input")):
         return None, False
-    given = [workflow.payload_converter().from_payload(argument.payload) for argument in arguments] or [None]
+    given = [_read(argument) for argument in arguments] or [None]
     if isinstance(given[0], dict) and type(given[0].get("threadline")) is int:
         return cast(m.Start, given[0]), True
-    signal = _first_signal(given[0] if len(given) == 1 else given, schedule)
     # A firing that stayed open after a failure would have its schedule skip all that follow.
-    return m.Start(threadline=1, inbox=[signal], once=True, raises=schedule is not None), False
+    return m.Start(threadline=1, inbox=[_first_signal(given, schedule)], once=True, raises=schedule is not None), False
 
 
-def _first_signal(given: Any, schedule: str | None) -> m.SignalFact:
-    name, payload = "start", {"input": {} if given is None else given}
-    if isinstance(given, str):
-        name, payload = "message", {"text": given}
+def caller_of(start: m.Start) -> str | None:
+    """The key of the signal whose turn's result the workflow returns."""
+    keys = (fact["key"] for fact in start.get("inbox", []) if fact["type"] == "signal")
+    return start.get("caller") or next((key for key in keys if key.startswith(m.CALLER)), None)
+
+
+def _read(argument: RawValue) -> Any:
     try:
-        text = json.dumps(payload | {"by": schedule and f"schedule {schedule}"})
-    except TypeError:  # no program takes what isn't JSON
-        raise unregistered_type() from None
-    key = f"{m.CALLER}{workflow.info().original_execution_run_id}"
-    return m.SignalFact(type="signal", name=name, text=text, key=key, at=workflow.time())
+        return workflow.payload_converter().from_payload(argument.payload)
+    except Exception:  # the workflow may be another worker's, so only `advance` can refuse it
+        return argument
+
+
+def _first_signal(given: list[Any], schedule: str | None) -> m.SignalFact:
+    key, first = f"{m.CALLER}{workflow.info().original_execution_run_id}", given[0]
+    name, payload = "start", {"input": {} if first is None else first}
+    if isinstance(first, str):
+        name, payload = "message", {"text": first}
+    signal = m.SignalFact(type="signal", name=name, text="", key=key, at=workflow.time())
+    try:
+        signal["text"] = json.dumps(payload | {"by": schedule and f"schedule {schedule}"})
+    except TypeError:
+        signal["misfit"] = "an argument that isn't JSON"
+    if len(given) > 1:
+        signal["misfit"] = f"{len(given)} arguments"
+    elif isinstance(first, list | int | float):
+        signal["misfit"] = "a list" if isinstance(first, list) else json.dumps(first)
+    return signal
 
 
 def unregistered_type() -> Exception:

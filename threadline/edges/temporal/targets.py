@@ -1,11 +1,14 @@
 """A call's arguments as Temporal's payloads, and what comes back as an attempt's end."""
 
 import dataclasses
+import threading
+import warnings
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
@@ -29,6 +32,7 @@ from threadline.logic.typed.outside import as_it_is, own_json
 
 _MAX_ARGUMENT_BYTES = 256 * 1024  # history holds them twice, and a workflow task may have 4 MB
 _SHORTEST = 0.001  # seconds. Temporal takes 0 for "not set".
+_QUIET = threading.Lock()  # the filters of warnings are the whole process's
 
 
 class Targets:
@@ -36,13 +40,13 @@ class Targets:
         self._converter = converter
 
     @cached_property
-    def _payloads(self) -> PayloadConverter:
-        """The application's own, or one that writes the default's JSON and knows more types."""
+    def _converters(self) -> list[PayloadConverter]:
+        """Those that the other worker may have: the application's own, or else either of the SDK's."""
         if self._converter.payload_converter_class is not DefaultPayloadConverter:
-            return self._converter.payload_converter
+            return [self._converter.payload_converter]
         from temporalio.contrib.pydantic import PydanticPayloadConverter
 
-        return PydanticPayloadConverter()
+        return [self._converter.payload_converter, PydanticPayloadConverter()]
 
     def divert(self, code: Code, prepared: Prepared) -> Prepared | m.StepResult:
         """An attempt as it is, or else the call that the workflow is to make for it, or why it can't be made."""
@@ -66,7 +70,7 @@ class Targets:
         with user_code(f'Writing the arguments of "{step.name}" failed'):
             payloads = {name: self._payload(step, name, values[name], kind) for name, kind in target.parameters.items()}
         if unsent := [name for name, payload in payloads.items() if payload is None]:
-            raise ToolError(f'its {target.kind} would read "{unsent[0]}" as another value than was given.')
+            raise ToolError(f'its {target.kind} could read "{unsent[0]}" as another value than was given.')
         encoded = [payload.SerializeToString() for payload in payloads.values() if payload is not None]
         if (size := sum(map(len, encoded))) > _MAX_ARGUMENT_BYTES:
             raise ToolError(f"its arguments of {size} bytes are over the limit of {_MAX_ARGUMENT_BYTES}.")
@@ -81,13 +85,21 @@ class Targets:
         )
 
     def _payload(self, step: Step, name: str, value: Any, kind: Any) -> Payload | None:
-        """One that reads back as the value. Its own JSON may not: validators run again, and secrets are masked."""
-        for wording in _wordings(step, name, value):
-            with suppress(Exception):
-                again = self._payloads.from_payload(payload := self._payloads.to_payload(wording), kind)
-                if identical(again, value) or again == value:
-                    return payload
-        return None
+        """One that no converter reads as another value. One that can't read it at all runs nothing.
+
+        A value's own JSON may not do: validators run again, secrets are masked, and a union may take another class.
+        """
+        found: list[tuple[list[bool], Payload]] = []
+        with _QUIET, warnings.catch_warnings(action="ignore"):  # the default converter's, about pydantic's models
+            for wording, writer in product(_wordings(step, name, value), reversed(self._converters)):
+                with suppress(Exception):
+                    payload: Payload = writer.to_payload(wording)
+                    read = [_reads_back(reader, payload, kind, value) for reader in self._converters]
+                    if all(read):
+                        return payload
+                    if any(read) and False not in read:
+                        found.append((list(map(bool, read)), payload))
+        return max(found, key=lambda item: item[0])[1] if found else None  # the default converter's, by choice
 
     def as_outcome(self, fact: m.Fact) -> m.Fact:
         """A call's end as entries, and any other fact as it is."""
@@ -100,7 +112,7 @@ class Targets:
         end: e.Finished | e.Faulted
         if "error" not in returned:
             end = e.Finished(**ended_as, value=self._value(text))
-        elif returned["error"] == ToolError.__name__:
+        elif returned["error"] == ToolError.__name__ and not returned.get("inner"):
             end = e.Finished(**ended_as, value=clean(masked(text)), error=True)
         else:
             end = e.Faulted(**ended_as, fault=_fault(returned, clean(masked(text))))
@@ -114,6 +126,15 @@ class Targets:
         return "the tool ran, and returned something that this worker's data converter can't read."
 
 
+def _reads_back(reader: PayloadConverter, payload: Payload, kind: Any, value: Any) -> bool | None:
+    """None if it can't be read."""
+    try:
+        again = reader.from_payload(payload, kind)
+    except Exception:
+        return None
+    return bool(identical(again, value) or again == value)
+
+
 def _wordings(step: Step, name: str, value: Any) -> Iterator[Any]:
     if not isinstance(value, bytes):
         with suppress(ValueError):
@@ -124,12 +145,17 @@ def _wordings(step: Step, name: str, value: Any) -> Iterator[Any]:
 
 
 def _fault(returned: m.Returned, message: str) -> Fault:
-    kind = clean(returned["error"])
-    if "Unknown payload encoding binary/threadline-encrypted" in message:
+    kind, is_activity = clean(returned["error"]), returned["calls"] == "activity"
+    # Only an activity is known to have done nothing. A child may have got these from the last of several.
+    if is_activity and "Unknown payload encoding binary/threadline-encrypted" in message:
         problem = f"Its worker can't decrypt the arguments. Give it {SETTING}, and `(await connect()).temporal`."
         return Fault(type=kind, message=problem, remedy="deploy")
-    if returned["calls"] == "activity" and kind == "NotFoundError" and "is not registered on this worker" in message:
+    if is_activity and kind == "NotFoundError" and "is not registered on this worker" in message:
         return Fault(type=kind, message=message, remedy="deploy")
-    final = returned.get("final") or returned["calls"] == "activity"  # Temporal has made its retries
+    final = returned.get("final") or is_activity  # Temporal has made its retries
     said = message if kind == "timeout" else f"{kind}: {message}"
+    if returned.get("inner"):
+        said = f"Part of the workflow failed: {said}"
+    if "tries" in returned:
+        said += f" (after {returned['tries']} tries)"
     return Fault(type=kind, message=said, remedy="none" if final else "retry")

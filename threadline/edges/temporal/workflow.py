@@ -17,7 +17,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError,
 from threadline.edges.steps import messages as m
 from threadline.edges.temporal import facts
 from threadline.edges.temporal.calls import Calls
-from threadline.edges.temporal.starts import read_start, unregistered_type
+from threadline.edges.temporal.starts import caller_of, read_start, unregistered_type
 
 _ONCE = RetryPolicy(maximum_attempts=1)  # retries are the journal's business, so that each attempt is in it
 _LOCAL_TIMEOUT = timedelta(minutes=5)
@@ -51,6 +51,7 @@ class SessionWorkflow:
         self._started_by_client = False  # or by a calling workflow, as opposed to by hand or by a schedule
         self._once = False  # a calling workflow waits for the result of one turn
         self._raises = False  # and it is to hear of a failure
+        self._caller: str | None = None  # the key of its signal
         self._cancelled = False  # through Temporal
         self._holding = False  # history is full, so attempts should wait for the next run
         self._store = ""  # its id
@@ -84,10 +85,11 @@ class SessionWorkflow:
             workflow.continue_as_new(self._next_start())
         if self._cancelled:
             raise asyncio.CancelledError
-        if self._plan["status"] == "failed":
+        result = self._plan.get("result", {"status": self._plan["status"]})
+        if result["status"] == "failed":
             message = f'Session "{workflow.info().workflow_id}" has failed. {self._plan.get("error", "")}'
             raise ApplicationError(message, type=m.SESSION_FAILED, non_retryable=True)
-        return self._plan.get("result", {"status": self._plan["status"]})
+        return result
 
     def _begin(self, arguments: Sequence[RawValue]) -> None:
         start, self._started_by_client = read_start(arguments)
@@ -95,6 +97,7 @@ class SessionWorkflow:
             return
         _require_known(start["threadline"])
         self._once, self._raises = start.get("once", False), start.get("raises", False)
+        self._caller = caller_of(start)
         self._memo = {key: text for key, text in workflow.memo().items() if key in _MEMO_KEYS}
         self._plan["seq"], self._plan["hash"] = start.get("seq", 0), start.get("hash", "")
         self._first_seq, self._calls.children = self._plan["seq"], start.get("children", {})
@@ -112,6 +115,8 @@ class SessionWorkflow:
             start["store"] = self._store
         if self._raises:
             start["raises"] = True
+        if self._caller:
+            start["caller"] = self._caller
         if self._calls.children:
             start["children"] = self._calls.children
         return start
@@ -155,12 +160,11 @@ class SessionWorkflow:
             return None
         status, working = self._plan["status"], bool(self._plan["attempts"])
         at_rest = status in m.AT_REST and not working
-        if at_rest and self._once and "result" not in self._plan:
+        gives_up = status == "failed" and self._raises and not working
+        if (at_rest or gives_up) and self._once and "result" not in self._plan:
             self._stale = True  # only `advance` gives the result
             return None
-        if (at_rest and (self._once or status == "done")) or (self._is_closing() and not working):
-            return "close"
-        if status == "failed" and self._raises and not working:
+        if (at_rest and (self._once or status == "done")) or (self._is_closing() and not working) or gives_up:
             return "close"
         if self._history_full() and (not working or self._only_children_run()):
             return "continue as new"
@@ -254,6 +258,10 @@ class SessionWorkflow:
         )
         if self._store:
             request["store"] = self._store
+        if self._caller:
+            request["caller"] = self._caller
+        if self._raises and not self._started_by_client:
+            request["scheduled"] = True
         try:
             plan: m.Plan = await workflow.execute_local_activity(
                 m.ADVANCE, request, start_to_close_timeout=_LOCAL_TIMEOUT, retry_policy=_ONCE

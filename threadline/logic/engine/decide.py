@@ -36,6 +36,7 @@ class Moment:
     room: bool = False  # history can take more, so a hold needn't last as long as a slow attempt does
     max_parallel: int = MAX_PARALLEL
     plans_items: bool = True  # False for a replay, which begins each item of a map when its record did
+    scheduled: bool = False  # a schedule has fired, so a first fact that is refused fails the session, to be seen
 
 
 @dataclass
@@ -71,6 +72,10 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
         _settle(draft)
     if new and decision.refusals:
         return decision
+    if new and moment.scheduled and (reason := next(filter(None, state.signals.values()), None)):
+        draft.stopped_by = f"Its schedule's input was refused. {_sentence(reason)}"
+        clear = f"threadline cancel {quote(state.session)}"
+        draft.emit(e.Failed(error=f"{draft.stopped_by} Set the schedule again, and clear this firing with: {clear}"))
 
     if moment.drained:
         asks.keep_time(draft)
@@ -233,10 +238,14 @@ def _failing(draft: Draft) -> Iterator[None]:
 
 def _fail(draft: Draft, cause: str, partial: bool = False) -> None:
     state = draft.state
-    error = clean(f"{cause} Fix the cause, then: threadline resume {quote(state.session)}")
+    error = clean(f"{_sentence(cause)} Fix the cause, then: threadline resume {quote(state.session)}")
     if not state.halted and (error != state.error or not partial):
         draft.stopped_by = clean(cause)
         draft.emit(e.Failed(error=error, partial=partial))
+
+
+def _sentence(text: str) -> str:
+    return text if text.rstrip().endswith((".", "?", "!")) else f"{text}."
 
 
 def _status(state: State, held: bool) -> Status:
