@@ -98,6 +98,7 @@ class Fault(Record):
     traceback: str | None = None
     usage: Usage | None = None  # a failed model call can still cost tokens
     provider: str | None = None
+    began: bool = True  # False where no worker began the attempt, which is then neither a failure nor a loss
 
     @property
     def cut_off(self) -> bool:

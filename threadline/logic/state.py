@@ -105,6 +105,10 @@ class State(Process):
         spec = self.step_spec(step) if step.traits.returns_update and not step.traits.undoes else None
         return spec is not None and spec.undo is not None
 
+    def is_called_off(self, step: Step) -> bool:
+        """For a step whose attempt no worker has begun: an abort kept it only in case one had."""
+        return bool(self.frame(step.frame).aborted) and not (step.began or step.traits.undoes or step.traits.background)
+
     def tool_spec(self, agent: str | None, tool: str) -> ToolSpec | None:
         """A tool as the latest definition has it. With no agent, the session's own."""
         definition = self.agent_definition(agent or self.program)
@@ -301,7 +305,7 @@ class State(Process):
     def _attempted(self, entry: e.Attempted, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.attempts, step.idempotent, step.retry_at = entry.attempt, entry.idempotent, None
-        step.running, step.rechecked = Running(entry, run, at), True
+        step.running, step.rechecked, step.offered_at = Running(entry, run, at), True, step.offered_at or at
 
     def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
@@ -336,6 +340,12 @@ class State(Process):
     def _faulted(self, entry: e.Faulted, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.running, step.fault = None, entry.fault
+        if not entry.fault.began:
+            if self.is_called_off(step):
+                step.fault = None
+                self.halt(step)
+            return
+        step.offered_at = None
         if entry.fault.type == "worker_lost":
             step.losses += 1
         else:

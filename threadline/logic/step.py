@@ -27,6 +27,7 @@ class Step:
     failures: int = 0  # since the last resume, or the switch to the fallback model
     losses: int = 0  # attempts that were cut off, which don't count as failures
     began: bool = False  # an attempt that has ended may have run its function
+    offered_at: datetime | None = None  # since when it has waited for a worker to begin an attempt
     idempotent: bool = True  # as declared when the last attempt began
     running: Running | None = None
     fault: Fault | None = None  # one that nothing has been decided about yet

@@ -11,7 +11,19 @@ from threadline.journal import entries as e, formats, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
 from threadline.journal.values import clean
-from threadline.logic.engine import agent, asks, cancel, graph, invariants, late, lost_values, maps, signals, steps
+from threadline.logic.engine import (
+    agent,
+    asks,
+    cancel,
+    graph,
+    invariants,
+    late,
+    lost_values,
+    maps,
+    signals,
+    steps,
+    untaken,
+)
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
 from threadline.logic.engine.facts import Fact, Outcome, Signal
 from threadline.logic.programs import spelling
@@ -62,7 +74,8 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     if program and program.kind == state.kind:
         _define(draft, program)
 
-    for fact in facts:
+    # Whether an attempt is to go on waiting depends on the others, such as a cancel.
+    for fact in sorted(facts, key=lambda fact: isinstance(fact, Outcome) and fact.may_wait):
         if isinstance(fact, Outcome):
             _take_outcome(draft, fact)
         elif (new or state.signals.keys().isdisjoint((fact.id, fact.receipt))) and (
@@ -153,9 +166,10 @@ def _take_outcome(draft: Draft, outcome: Outcome) -> None:
     if draft.state.running(outcome.end.step, outcome.end.attempt):
         before = [entry for entry in outcome.before if not isinstance(entry, e.Late) or late.is_needed(draft, entry)]
         draft.emit_all(before)
-        cancel.end_attempt(draft, outcome.end)
         if outcome.never_began:
-            draft.emit(e.RetrySet(step=outcome.end.step, at=draft.now))
+            untaken.take(draft, outcome)
+        else:
+            cancel.end_attempt(draft, outcome.end)
     elif isinstance(outcome.end, e.Finished):
         late.take(draft, outcome.end)
 

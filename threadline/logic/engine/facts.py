@@ -33,6 +33,7 @@ class Outcome:
     end: Finished | Faulted
     before: tuple[Entry, ...] = ()  # what happened inside the attempt
     never_began: bool = False  # it is known not to have run, so even a step with effects is simply tried again
+    may_wait: bool = False  # with that: the workflow offers the same attempt again, unless this ends it
 
 
 Fact = Signal | Outcome
