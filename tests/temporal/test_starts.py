@@ -7,8 +7,9 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner
 
 from tests.support import cli, cli_json, entries, is_open, open_gate, until
-from threadline import Agent, Ask, Graph, run_session, tool
+from threadline import Agent, Ask, Graph, connect, run_session, tool
 from threadline.diagnosis.verify import verify
+from threadline.edges.housekeeping import timetable
 from threadline.edges.store.cipher import new_key
 from threadline.errors import Refused
 from threadline.testing import call, worker
@@ -57,7 +58,7 @@ async def fire(client, name):
     return client.temporal.get_workflow_handle(action.action.workflow_id)
 
 
-async def test_each_firing_is_a_session_that_ends_and_setting_it_again_replaces_it(model, sid, monkeypatch):
+async def test_each_firing_is_a_session_that_ends_and_setting_it_again_replaces_it(model, sid, monkeypatch, tmp_path):
     monkeypatch.setenv("THREADLINE_ENCRYPTION_KEY", new_key())
     model.script = ["Good morning."]
     async with worker(audit, greeter) as client:
@@ -77,6 +78,11 @@ async def test_each_firing_is_a_session_that_ends_and_setting_it_again_replaces_
 
         await client.temporal.get_schedule_handle(sid).pause()
         assert (await client.schedule(sid, greeter, cron=YEARLY, text="Say hi")).paused
+        with monkeypatch.context() as patch:
+            patch.setenv("THREADLINE_ENCRYPTION_KEY", new_key())
+            patch.setenv("THREADLINE_STORE", f"sqlite:///{tmp_path}/other.db")
+            (unreadable,) = await timetable.listed((await connect()).temporal, client.task_queue)
+            assert "can't be read" in unreadable.error and unreadable.text is None
         assert [await client.unschedule(sid), await client.unschedule(sid)] == [True, False]
         assert await client.schedules() == []
 
@@ -102,6 +108,9 @@ async def test_a_wrong_schedule_is_refused_and_changes_nothing(sid):
         ("audit", {"cron": "at two"}, "A cron line is"),
         ("audit", {"cron": "61 2 * * *"}, "A cron line is"),
         ("audit", {"cron": "0 2 31 2 *"}, "never comes"),
+        ("audit", {"cron": "0 2 * * MON#2"}, "start of a comment"),
+        ("audit", {"cron": "0 0 2 * * *"}, "six fields"),
+        ("audit", {"input": {"year": "last"}}, "whose type is int"),
         ("audit", {"cron": ""}, "needs a cron line"),
         ("audit", {"time_zone": "Mars/Olympus"}, "Mars/Olympus"),
         ("audit", {"overlap": "queue"}, "overlap"),
@@ -187,10 +196,20 @@ async def test_a_caller_gets_its_own_turns_result_whatever_was_queued_behind_it(
 
 
 async def test_the_commands_set_list_and_remove_a_schedule(sid):
-    async with worker(audit):
-        made = await cli_json("schedule", sid, "audit", "--cron", YEARLY, "--input", '{"year": 1}')
+    def edit(current):
+        schedule = current.description.schedule
+        schedule.spec = sdk.ScheduleSpec(cron_expressions=["30 */2 29 FEB MON-FRI"])
+        schedule.policy.overlap = sdk.ScheduleOverlapPolicy.CANCEL_OTHER
+        return sdk.ScheduleUpdate(schedule)
+
+    async with worker(audit) as client:
+        made = await cli_json("schedule", sid, "audit", "--cron", "0 2 29 FEB *", "--input", '{"year": 1}')
         assert (made["name"], made["input"]) == (sid, {"year": 1})
-        assert f'{sid}: runs audit at "{YEARLY}" (UTC)' in (await cli("schedules")).stdout
+        assert [found.cron for found in await client.schedules()] == [made["cron"]] == ["0 2 29 FEB *"]
+        await client.temporal.get_schedule_handle(sid).update(edit)
+        shown = (await cli("schedules")).stdout
+        assert f'{sid}: runs audit at "30 */2 29 2 1-5" (UTC)' in shown and "overlap: cancel_other" in shown
+        assert shown.count("-02-29 ") == 3
         assert await cli_json("unschedule", sid) == {"removed": True}
 
 

@@ -1,23 +1,33 @@
 """Checking a schedule when it is set, so that a mistake isn't first found at two in the morning."""
 
 import asyncio
+import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any, get_args
+from uuid import UUID
+
+from pydantic import TypeAdapter, ValidationError
 
 from threadline.api.connection import Connection, offered_definition
 from threadline.edges.housekeeping.reports import Overlap, Schedule
 from threadline.errors import Refused
 from threadline.journal.packing import LARGE_BYTES
 from threadline.journal.records import Definition
-from threadline.journal.values import clean, dumps, plain
+from threadline.journal.values import brief, clean, dumps, plain
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.facts import Signal
+from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
 from threadline.logic.typed.sent import as_input
 
 _MAX_NAME_LENGTH = 150  # which leaves room for the time, in a session's id
+_PLAIN_TYPES: dict[str, Any] = {"None": None} | {
+    kind.__name__: kind for kind in (str, int, float, bool, list, dict, Decimal, UUID, date, datetime, time, timedelta)
+}
 
 
 def check_schedule_name(name: object) -> str:
@@ -82,6 +92,23 @@ def _check_fields(said: str, definition: Definition, values: Mapping[str, Any]) 
             f'{said} gives "{unknown[0]}", which is no field of "{definition.name}". '
             f"Its fields are: {', '.join(definition.fields)}."
         )
+    for key, value in values.items():
+        if not _may_fit(value, spelled := spelling.type_of(definition.fields[key])):
+            raise Refused(
+                f'{said} gives {brief(dumps(value), 60)} for "{key}", whose type is {brief(spelled, 100)}. '
+                "If a validator converts it, give `client.schedule` the graph itself."
+            )
+
+
+def _may_fit(value: Any, spelled: str) -> bool:
+    """A definition has only the names of types, so this knows the standard ones, and not what is inside them."""
+    while (outer := re.sub(r"\[[^\[\]]*\]", "", spelled)) != spelled:
+        spelled = outer
+    for name in spelled.split(" | "):
+        with suppress(ValidationError):
+            TypeAdapter(_PLAIN_TYPES.get(name, Any)).validate_python(value)
+            return True
+    return False
 
 
 def _try_start(name: str, program: Program, values: Mapping[str, Any]) -> None:

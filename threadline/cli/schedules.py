@@ -59,7 +59,11 @@ def _describe(found: "Schedule") -> str:
     if found.paused:
         lines.append("paused")
     elif found.next:
-        lines.append(f"next: {found.next[0]:%Y-%m-%d %H:%M:%S} UTC")
+        lines.append(f"next: {', '.join(f'{at:%a %Y-%m-%d %H:%M:%S}' for at in found.next[:3])} UTC")
+    if found.overlap != "allow":
+        lines.append(f"overlap: {found.overlap}")
+    if found.error:
+        lines.append(found.error)
     if found.sessions:
         lines.append(f"last session: {found.sessions[-1]}")
     if found.skipped or found.missed:

@@ -13,9 +13,9 @@ class Schedule(Record):
 
     name: str  # its id in Temporal, and how the ids of its sessions begin
     program: str
-    cron: str
+    cron: str  # once its times are edited in Temporal, a line that is made from them
     time_zone: str
-    overlap: Overlap
+    overlap: str  # "allow" or "skip", or another of Temporal's policies that was set there, such as "buffer_one"
     text: str | None = None
     input: dict[str, Any] | None = None
     paused: bool = False
@@ -23,6 +23,7 @@ class Schedule(Record):
     sessions: list[str] = []  # those of its latest firings, oldest first
     skipped: int = 0  # firings that were left out because the one before was still open
     missed: int = 0  # those that the server was down for, for too long
+    error: str | None = None  # why its input can't be read
 
 
 class Deleted(Record):

@@ -11,20 +11,25 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
+from threadline.edges.housekeeping import cron
 from threadline.edges.housekeeping.reports import Schedule
 from threadline.edges.steps import messages as m
 from threadline.edges.temporal import history, schedules
 from threadline.edges.temporal.connection import payload
-from threadline.errors import Refused
+from threadline.errors import Refused, explain
 from threadline.journal.values import brief, dumps
 
 _CRON = "threadline_cron"  # in the action's memo, since the server keeps only the calendar that it makes of the line
+_READ_AS = "threadline_times"  # beside it, that calendar, so that an edit in Temporal shows
+_CATCH_UP = timedelta(hours=1)  # the firings that a server was down for all start at once, if they are no older
 _LISTED_WITHIN = 5.0  # seconds
 _OVERLAP = {"allow": client.ScheduleOverlapPolicy.ALLOW_ALL, "skip": client.ScheduleOverlapPolicy.SKIP}
 
 
 async def put(temporal: client.Client, task_queue: str, wanted: Schedule) -> Schedule:
     name, before = wanted.name, await _own(temporal, task_queue, wanted.name)
+    if cause := cron.misreading(wanted.cron):
+        raise _bad_times(wanted, cause)
     try:
         await schedules.put(temporal, name, _as_temporal(wanted, task_queue))
     except RPCError as error:
@@ -35,11 +40,12 @@ async def put(temporal: client.Client, task_queue: str, wanted: Schedule) -> Sch
     if found is None or not found.info.next_action_times:  # only the server knows how it reads the line
         await (schedules.put(temporal, name, before.schedule) if before else schedules.delete(temporal, name))
         raise _bad_times(wanted, "that time never comes")
+    await schedules.put(temporal, name, _as_temporal(wanted, task_queue, cron.line_of(found.schedule.spec)))
     with suppress(TimeoutError):
         async with asyncio.timeout(_LISTED_WITHIN):  # the listing is a moment behind
             while not before and name not in await _names(temporal):
                 await asyncio.sleep(0.2)
-    return await _view(temporal, found)
+    return (await _view(temporal, found)).model_copy(update={"cron": wanted.cron})
 
 
 async def listed(temporal: client.Client, task_queue: str) -> list[Schedule]:
@@ -77,7 +83,8 @@ def _bad_times(wanted: Schedule, cause: str) -> Refused:
     )
 
 
-def _as_temporal(wanted: Schedule, task_queue: str) -> client.Schedule:
+def _as_temporal(wanted: Schedule, task_queue: str, read_as: str = "") -> client.Schedule:
+    memo = {_CRON: wanted.cron, _READ_AS: read_as}
     return client.Schedule(
         action=client.ScheduleActionStartWorkflow(
             wanted.program,
@@ -85,25 +92,33 @@ def _as_temporal(wanted: Schedule, task_queue: str) -> client.Schedule:
             id=wanted.name,  # the server adds the time
             task_queue=task_queue,
             task_timeout=timedelta(seconds=m.WORKFLOW_TASK_SECONDS),
-            memo={_CRON: DataConverter.default.payload_converter.to_payload(wanted.cron)},
+            memo={key: DataConverter.default.payload_converter.to_payload(text) for key, text in memo.items()},
         ),
         spec=client.ScheduleSpec(cron_expressions=[wanted.cron], time_zone_name=wanted.time_zone),
-        policy=client.SchedulePolicy(overlap=_OVERLAP[wanted.overlap]),
+        policy=client.SchedulePolicy(overlap=_OVERLAP[wanted.overlap], catchup_window=_CATCH_UP),
     )
 
 
 async def _view(temporal: client.Client, found: client.ScheduleDescription) -> Schedule:
     action, info = found.raw_description.schedule.action.start_workflow, found.raw_description.info
     arguments: list[Payload] = list(action.input.payloads)
-    given: Any = next(
-        iter(await history.decode(temporal, history.workflow_context(temporal, found.id), arguments)), None
-    )
+    given: Any = None
+    error = None
+    try:
+        given = next(
+            iter(await history.decode(temporal, history.workflow_context(temporal, found.id), arguments)), None
+        )
+    except Exception as cause:  # of any codec's. The other schedules must still be listed.
+        error = f"Its input can't be read, so its firings can't run: {explain(cause).rstrip('.')}. Set it again."
+    line, policy = cron.line_of(found.schedule.spec), found.raw_description.schedule.policies.overlap_policy
+    memo = {key: json.loads(action.memo.fields[key].data) for key in (_CRON, _READ_AS) if key in action.memo.fields}
+    overlap = client.ScheduleOverlapPolicy(policy or _OVERLAP["skip"])
     return Schedule(
         name=found.id,
         program=action.workflow_type.name,
-        cron=json.loads(action.memo.fields[_CRON].data),
+        cron=memo[_CRON] if memo.get(_READ_AS) == line else line,
         time_zone=found.schedule.spec.time_zone_name or "UTC",
-        overlap="allow" if found.schedule.policy.overlap == _OVERLAP["allow"] else "skip",
+        overlap="allow" if overlap == _OVERLAP["allow"] else overlap.name.lower(),
         text=given if isinstance(given, str) else None,
         input=given if isinstance(given, dict) else None,
         paused=found.schedule.state.paused,
@@ -111,4 +126,5 @@ async def _view(temporal: client.Client, found: client.ScheduleDescription) -> S
         sessions=[fired.start_workflow_result.workflow_id for fired in info.recent_actions],
         skipped=info.overlap_skipped,
         missed=info.missed_catchup_window,
+        error=error,
     )
