@@ -4,8 +4,11 @@ import pytest
 from pydantic import BaseModel
 from temporalio import activity
 
-from tests.support import entries, gate, note, notes, open_gate, results, until
-from threadline import Agent, Graph, tool
+from tests.support import cli, entries, gate, note, notes, open_gate, ran, results, until
+from tests.temporal.plain import hold
+from threadline import Agent, Graph, activity_tool, tool
+from threadline.diagnosis.verify import verify
+from threadline.edges.temporal import facts
 from threadline.errors import DefinitionError
 from threadline.testing import call, worker
 
@@ -66,6 +69,62 @@ async def test_a_cancel_reaches_the_other_queue_and_a_late_result_comes_back_to_
         open_gate("finish")
         (late,) = await until(lambda: entries(session, "late"))
         assert late.value == "trained anyway" and (await handle.describe()).task_queue == client.task_queue
+
+
+def booking(queue):
+    graph = Graph("booking", Job)
+    graph.step(name="quote", undo=lambda state: note("unquote"))(lambda state: None)
+    options = {"task_queue": queue, "idempotent": False, "undo": lambda state: note("release")}
+    graph.step(name="hold", after="quote", **options)(lambda state: note("hold"))
+    return graph
+
+
+async def offered(client, id):
+    async def pending():
+        raw = (await client.temporal.get_workflow_handle(id).describe()).raw_description
+        return [found for found in raw.pending_activities if found.activity_id.startswith("hold")]
+
+    await until(pending)
+
+
+async def test_a_cancel_or_a_deploy_takes_back_an_attempt_that_no_worker_took(gpu, model, sid, monkeypatch):
+    monkeypatch.setattr(facts, "_MIN_OFFER", 1)
+    monkeypatch.setattr(facts, "_MAX_OFFER", 1)
+
+    def programs(queue):
+        return booking(queue), Agent("agent", model="scripted", tools=[activity_tool(hold, task_queue=queue)])
+
+    model.script = [call("hold"), "Held."]
+    async with worker(*programs(gpu)) as client:
+        cancelled, moved, agent = (
+            client.session(f"{sid}-{n}", name) for n, name in enumerate(["booking"] * 2 + ["agent"])
+        )
+        await agent.send("Go", wait=False)
+        for session in (moved, cancelled):
+            await session.start(wait=False)
+            await offered(client, session.id)
+        assert (await cancelled.cancel()).status == "cancelled" and ran() == ["unquote"]
+        assert not await entries(moved, "faulted")  # it was offered again, which the journal needn't know
+    open_gate("hold")
+    async with worker(*programs(None), activities=[hold]) as client:
+        assert (await client.session(moved.id).wait(30)).status == "done"
+        assert (await client.session(agent.id).wait(30)).reply == "Held." and ran() == ["unquote", "hold", "hold"]
+        assert [entry.fault.began for entry in await entries(client.session(moved.id), "faulted")] == [False]
+        assert await verify(client, cancelled.id) == []
+        assert await client.session(cancelled.id).trace()
+
+
+async def test_a_worker_that_comes_after_the_cancel_does_not_run_the_step(gpu, sid, monkeypatch):
+    monkeypatch.setattr(facts, "_MIN_OFFER", 600)
+    async with worker(booking(gpu)) as client:
+        session = client.session(sid, "booking")
+        await session.start(wait=False)
+        await offered(client, sid)
+        await session.cancel(wait=False)
+        await until(lambda: entries(session, "aborted"))
+        assert "A cancel is pending" in (await cli("show", sid)).stdout
+        async with worker(booking(gpu), task_queue=gpu):
+            assert (await session.wait(30)).status == "cancelled" and ran() == ["unquote"]
 
 
 APP = """

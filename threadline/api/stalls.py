@@ -47,6 +47,14 @@ async def explained(client: Connection, reading: Awaitable[SessionView]) -> Sess
     return view
 
 
+def is_being_cancelled(client: Connection, view: SessionView) -> bool:
+    """It ends once its steps that may need undoing, and its undos, have. This reads the store, and so blocks."""
+    if view.kind != "graph" or view.status not in ("running", "waiting", "failed"):
+        return False
+    with client.states.hold(view.id) as state:
+        return state.aborted is not None
+
+
 class StallWatch:
     """For one wait. A cause is raised once it has lasted for the client's `worker_timeout`."""
 

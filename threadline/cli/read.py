@@ -8,7 +8,9 @@ from threadline.cli.common import Id, Json, emit, with_client
 from threadline.errors import NotFound
 
 if TYPE_CHECKING:
+    from threadline.api.client import Client
     from threadline.journal.records import Definition
+    from threadline.logic.views import SessionView
 
 At = Annotated[str | None, typer.Option(metavar="CHECKPOINT", show_default="the last")]
 All = Annotated[bool, typer.Option("--all", help="Leave nothing out of a session that waits for many things.")]
@@ -16,14 +18,18 @@ All = Annotated[bool, typer.Option("--all", help="Leave nothing out of a session
 
 def show(id: Id, everything: All = False, json: Json = False) -> None:
     """Show a session: its status, its reply or state, and what it waits for."""
-    from threadline.api.stalls import explained
+    from threadline.api.stalls import explained, is_being_cancelled
 
-    view = with_client(lambda client: explained(client, client.session(id).view()))
+    async def read(client: "Client") -> tuple["SessionView", bool]:
+        view = await explained(client, client.session(id).view())
+        return view, not json and is_being_cancelled(client, view)
+
+    view, cancelling = with_client(read)
     if json:
         return emit(view)
     from threadline.cli import render
 
-    return render.session(view, everything=everything)
+    return render.session(view, everything=everything, cancelling=cancelling)
 
 
 def list_(

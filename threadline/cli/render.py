@@ -57,7 +57,7 @@ def usage(used: Usage) -> str:
     return f"{used.tokens:,} tokens, " + ("cost unknown" if used.cost is None else f"${used.cost:.4f}")
 
 
-def session(view: SessionView, reply: bool = True, everything: bool = False) -> None:
+def session(view: SessionView, reply: bool = True, everything: bool = False, cancelling: bool = False) -> None:
     facts = [f"checkpoint {view.checkpoint}" if view.checkpoint else "not yet seen by a worker"]
     facts += [usage(view.usage)] if view.usage.tokens else []
     facts += [f"fork of {view.forked_from} at {view.forked_at}"] if view.forked_from else []
@@ -67,6 +67,8 @@ def session(view: SessionView, reply: bool = True, everything: bool = False) -> 
     if view.kind == "graph":
         for name, value in (view.state or {}).items():
             line((f"  {name} = ", "dim"), brief(dumps(value), 400))
+    if cancelling:
+        line(("  A cancel is pending, until the steps under way and the undos have ended.", "yellow"))
     if view.status == "running" and view.next:
         line(("  running: ", "dim"), ", ".join(view.next))
     for map in view.maps:

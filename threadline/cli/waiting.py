@@ -1,7 +1,7 @@
 """What a session waits for, in lines for a terminal, each with the command that moves it on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from shlex import quote
 from typing import TypeVar
 
@@ -67,10 +67,14 @@ def _in(place: str | None) -> str:
 
 
 def _ask(session: str, ask: OpenAsk) -> Iterator[Line]:
-    times = f", {ask.default} {age(ask.deadline)}" if ask.deadline else ""
+    times = ""
+    if ask.deadline:
+        overdue = ask.deadline <= datetime.now(UTC)
+        times = f", deadline passed {age(ask.deadline)}" if overdue else f", {ask.default} {age(ask.deadline)}"
     if ask.escalate_at and not ask.escalated:
         to = f" to {', '.join(ask.escalate_to)}" if ask.escalate_to else ""
-        times += f", escalates{to} {age(ask.escalate_at)}"
+        verb = "was due to escalate" if ask.escalate_at <= datetime.now(UTC) else "escalates"
+        times += f", {verb}{to} {age(ask.escalate_at)}"
     yield [(f"{ask.kind} {ask.id}", "bold yellow"), _in(ask.place), (f"  asked {age(ask.asked_at)}{times}", "dim")]
     if ask.cause != "rule":
         yield [f"  {ask.question}"]

@@ -36,7 +36,8 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
             if running := state.running(step, attempt):
                 outcome = lost(store, state, step, item["message"], datetime.fromtimestamp(item["at"], UTC))
                 # After a reset, the run that the attempt belongs to may have gone on to begin it.
-                facts.append(replace(outcome, never_began=item.get("unstarted_in") == running.run))
+                never_began = item.get("unstarted_in") == running.run
+                facts.append(replace(outcome, never_began=never_began, may_wait=item.get("may_wait", False)))
         elif item["name"] == m.LATE and (late := _late(item)):
             facts += _outcomes(store, session, late[1]) if late[0] == state.trace_id else []
         else:

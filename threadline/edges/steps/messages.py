@@ -63,6 +63,7 @@ class LostFact(TypedDict):
     message: str
     at: float
     unstarted_in: NotRequired[str]  # the run which knows that no worker began it
+    may_wait: NotRequired[bool]  # that run offers it again, if the next plan still has it
 
 
 class Returned(TypedDict):
@@ -142,6 +143,7 @@ class Attempt(TypedDict):
     label: str
     timeout: float
     task_queue: NotRequired[str]
+    offered_at: NotRequired[float]  # with `task_queue`: since when its step has waited for a worker
     calls: NotRequired[str]  # "activity" or "workflow", for a tool that is one
     child: NotRequired[str]  # the id of that workflow
     adopted: NotRequired[bool]  # an earlier run was to start it, so this one must not
@@ -157,6 +159,8 @@ class Call(TypedDict):
     tries: int
     delay: float
     max_delay: float
+    activity_queue: NotRequired[str | None]  # for an activity on another task queue
+    unserved: NotRequired[bool]  # no worker polls that
 
 
 class Plan(TypedDict):

@@ -67,7 +67,7 @@ def _attempt(state: State, step: Step, run: str) -> m.Attempt:
         timeout=entry.timeout,
     )
     if entry.task_queue:
-        made["task_queue"] = entry.task_queue
+        made["task_queue"], made["offered_at"] = entry.task_queue, (step.offered_at or step.running.since).timestamp()
     if entry.calls:
         made["calls"] = entry.calls
     if entry.calls == "workflow":

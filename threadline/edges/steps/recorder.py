@@ -4,7 +4,7 @@ A call that raises NewerFormat or WrongStore has written nothing, so that anothe
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -49,6 +49,17 @@ class Unchecked(Exception):
         self.since = since  # the run that wrote the store's last checkpoint
 
 
+@dataclass(frozen=True)
+class Checked:
+    """What came of that. A run that was reset or terminated may have checkpoints that never reached history."""
+
+    run: str | None = None  # the last to write before this one, if Temporal still has it
+    in_history: range = range(0)
+
+
+_NOTHING_BEFORE = Checked()
+
+
 class NeedsOrigins(Exception):
     """A deadline has passed, so it matters when exactly the server took each signal."""
 
@@ -89,9 +100,13 @@ class Recorder:
         self._states, self.newer = States(store, take_turns=False), NewerWorkers(store, options)
 
     def advance(
-        self, run: Run, request: m.AdvanceRequest, origins: intake.Origins | None = None, checked: bool = True
+        self,
+        run: Run,
+        request: m.AdvanceRequest,
+        origins: intake.Origins | None = None,
+        checked: Checked | None = _NOTHING_BEFORE,
     ) -> m.Plan:
-        """Take the workflow's facts, and return its next plan. `checked`: the run has been compared with history."""
+        """Take the workflow's facts, and return its next plan. `checked` is None until history has been read."""
         now, known = max(clock.now(), datetime.fromtimestamp(request["now"], UTC)), origins or {}
 
         def advance(state: State) -> m.Plan:
@@ -100,7 +115,7 @@ class Recorder:
             if request["result"] and not request["ours"] and (problem := _wrong_start(run, state, request)):
                 return plans.refused(problem)
             if state.hash != request["hash"]:
-                return self._catch_up(run, state, request, now)
+                return self._catch_up(run, state, request, now, checked)
             if not state.seq:
                 return self._open(run, state, request, known, now)
             return self._continue(run, state, request, known, now)
@@ -207,7 +222,9 @@ class Recorder:
 
     # The three things that an `advance` can be
 
-    def _catch_up(self, run: Run, state: State, request: m.AdvanceRequest, now: datetime) -> m.Plan:
+    def _catch_up(
+        self, run: Run, state: State, request: m.AdvanceRequest, now: datetime, checked: Checked | None
+    ) -> m.Plan:
         """Tell the workflow what it has missed. It then offers its facts again, and repeats are passed over.
 
         Nothing is written here, so an `advance` that was frozen and comes back late can do no harm.
@@ -215,9 +232,11 @@ class Recorder:
         known = request["seq"]
         missed: list[EncodedCheckpoint] = []
         cut_short = False
-        for holder, _, saved in self.store.rows(run.session, max(known, state.seq - _CATCH_UP)):
-            if holder != run.session or (not known and saved.document()["run"] != run.id):
-                continue
+        rows = self.store.rows(run.session, max(known, state.seq - _CATCH_UP))
+        own: Iterable[EncodedCheckpoint] = (saved for holder, _, saved in rows if holder == run.session)
+        if not known:
+            own = _not_in_history(run, list(own), _NOTHING_BEFORE if request.get("follows") else checked)
+        for saved in own:
             if (
                 cut_short := bool(missed)
                 and sum(len(item.text.encode()) for item in (*missed, saved)) > _CATCH_UP_BYTES
@@ -320,6 +339,16 @@ class Recorder:
         if request["result"] and state.status in (*m.AT_REST, "failed"):
             plan["result"] = plans.result(state, request.get("caller"), self.store.scan(run.session))
         return plan
+
+
+def _not_in_history(run: Run, latest: list[EncodedCheckpoint], checked: Checked | None) -> list[EncodedCheckpoint]:
+    """For a run that knows none: its own, and those that the run before it wrote and never got."""
+    writers = {saved.seq: saved.document()["run"] for saved in latest}
+    if checked is None and (earlier := [writer for writer in writers.values() if writer != run.id]):
+        raise Unchecked(earlier[-1])
+    checked = checked or _NOTHING_BEFORE
+    lacked = {seq for seq, writer in writers.items() if writer == checked.run and seq not in checked.in_history}
+    return [saved for saved in latest if writers[saved.seq] == run.id or saved.seq in lacked]
 
 
 def _wrong_start(run: Run, state: State, request: m.AdvanceRequest) -> str | None:

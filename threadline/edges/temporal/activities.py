@@ -7,6 +7,7 @@ keeps a result that was reached just before a kill. `advance` does the same for 
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
 
 from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m, plans
@@ -28,6 +30,7 @@ from threadline.edges.temporal.connection import payload
 from threadline.edges.temporal.hand_back import HandBack
 from threadline.edges.temporal.heartbeats import Beat, Heartbeats
 from threadline.edges.temporal.late_results import LateResults
+from threadline.edges.temporal.pollers import is_polled
 from threadline.edges.temporal.targets import Targets
 from threadline.errors import NewerFormat, StoreError, StoreUnavailable, WrongStore
 from threadline.journal import entries as e
@@ -109,6 +112,9 @@ class Activities:
         """For a tool that the workflow schedules itself. It passes the same checks as any attempt."""
         begun = await self._begin(_run(), request)
         if not isinstance(begun, Prepared):
+            if "call" in begun and (queue := begun["call"].get("activity_queue")):
+                with suppress(RPCError):
+                    begun["call"]["unserved"] = not await is_polled(self._temporal, queue, "activity")
             return begun
         outcome = await self._runner.run(begun, lambda end: asyncio.sleep(0))  # it has its end, and nothing runs
         assert outcome is not None
@@ -125,6 +131,8 @@ class Activities:
             return {"unstarted": True}
 
     def _prepare(self, code: Code, entry: e.Attempted) -> Prepared | m.StepResult:
+        if entry.task_queue and code.state.is_called_off(code.state.steps[entry.step]):
+            return {"unstarted": True}
         return self._targets.divert(code, self._runner.prepare(code, entry))
 
     async def _step(self, run: Run, request: m.StepRequest, beat: Beat) -> m.StepResult:

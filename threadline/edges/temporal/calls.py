@@ -10,6 +10,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, RetryPolicy, WorkflowIDReusePolicy
 
 from threadline.edges.steps import messages as m
+from threadline.edges.temporal import facts
 
 _LOOK_AGAIN = RetryPolicy(timedelta(seconds=0.25), 1.5, timedelta(seconds=30))  # which adds nothing to history
 _LOOK_TIMEOUT = timedelta(seconds=10)
@@ -45,6 +46,8 @@ class Calls:
                 activity_id=f"{attempt['label']} ({attempt['id']})",
                 summary=attempt["label"],
                 task_queue=attempt.get("task_queue"),
+                # Only then, since it would lose its place in a busy queue, and between tries its heartbeat's details.
+                schedule_to_start_timeout=facts.offer_time(attempt) if call.get("unserved") else None,
                 start_to_close_timeout=_duration(call["timeout"]),
                 heartbeat_timeout=_duration(call["heartbeat"]),
                 retry_policy=RetryPolicy(delay, 2, max_delay, call["tries"], non_retryable_error_types=["ToolError"]),
@@ -91,6 +94,8 @@ class Calls:
             text = b64encode(result.payload.SerializeToString()).decode() if result else ""
         else:
             cause, own = _cause(error), _own_error(error)
+            if attempt["calls"] == "activity" and facts.is_untaken(own):  # with a cause, an earlier try did run
+                return facts.lost(attempt, "went away between tries") if own.__cause__ else facts.unstarted(attempt)
             returned["error"], text, returned["final"] = _describe(cause)
             if tries > 1 and getattr(error, "retry_state", None) == x.RetryState.MAXIMUM_ATTEMPTS_REACHED:
                 returned["tries"] = tries

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -15,9 +14,10 @@ from temporalio.service import RPCError
 from threadline.edges.steps import intake, messages as m
 from threadline.edges.steps.deciding import Deciding
 from threadline.edges.steps.options import Options
-from threadline.edges.steps.recorder import Behind, NeedsOrigins, Recorder, Run, Unchecked
+from threadline.edges.steps.recorder import Behind, Checked, NeedsOrigins, Recorder, Run, Unchecked
 from threadline.edges.temporal import history
 from threadline.edges.temporal.restore import restore
+from threadline.edges.temporal.trail import Trail, read_trail
 from threadline.errors import DamagedJournal, StoreUnavailable
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class CheckedCalls:
     def __init__(self, recorder: Recorder, temporal: Client, options: Options) -> None:
         self._recorder, self._temporal = recorder, temporal
         self._deciding = Deciding(options.rule_timeout)
-        self._checked: deque[str] = deque(maxlen=_REMEMBERED)  # runs that were compared with those before them
+        self._checked: dict[str, Checked] = {}  # runs that were compared with those before them
 
     async def advance(self, run: Run, request: m.AdvanceRequest) -> m.Plan:
         signals = [fact for fact in request["facts"] if fact["type"] == "signal" and intake.place(fact, run.id)]
@@ -41,10 +41,11 @@ class CheckedCalls:
                 origins = await asyncio.wait_for(self._origins(run, signals), _GLANCE)
         while True:
             try:
-                return await self._call(run, self._recorder.advance, request, origins, run.id in self._checked)
+                return await self._call(run, self._recorder.advance, request, origins, self._checked.get(run.id))
             except Unchecked as unchecked:
-                await self._restore(run, unchecked.since)
-                self._checked.append(run.id)
+                self._checked[run.id] = await self._check(run, unchecked.since)
+                if len(self._checked) > _REMEMBERED:
+                    del self._checked[next(iter(self._checked))]
             except NeedsOrigins:
                 origins = await self._origins(run, signals)
 
@@ -82,9 +83,17 @@ class CheckedCalls:
                 taken[id] = dict(enumerate(await history.signal_origins(self._temporal, run.session, id), 1))
         return {key: taken[id].get(number) for key, (id, number) in places.items()}
 
-    async def _restore(self, run: Run, since: str | None = None) -> None:
+    async def _check(self, run: Run, since: str | None) -> Checked:
         with _reading(run):
-            mended = await restore(self._recorder.store, self._temporal, run.session, run.task_queue, since)
+            trail = await read_trail(self._temporal, run.session, since)
+            is_kept = since and (trail.chain or await history.describe(self._temporal, run.session, since))
+        await self._restore(run, since, trail)
+        in_history = range(trail.chain[0].seq, trail.chain[-1].seq + 1) if trail.chain else range(0)
+        return Checked(since if is_kept else None, in_history)
+
+    async def _restore(self, run: Run, since: str | None = None, trail: Trail | None = None) -> None:
+        with _reading(run):
+            mended = await restore(self._recorder.store, self._temporal, run.session, run.task_queue, since, trail)
         if count := mended.restored + mended.repaired:
             log.warning('The store was behind history. Restored %d checkpoints of "%s".', count, run.session)
 

@@ -1,13 +1,16 @@
 """The facts that a session's workflow holds: making, batching and carrying them. This is workflow code."""
 
 import json
+from datetime import timedelta
 
 from temporalio import workflow
+from temporalio.exceptions import TimeoutError, TimeoutType
 
 from threadline.edges.steps import messages as m
 
 _BATCH_BYTES = 256 * 1024
 _BATCH_FACTS = 100
+_MIN_OFFER, _MAX_OFFER = 3.0, 600.0  # seconds
 
 
 def batch(inbox: list[m.Fact]) -> list[m.Fact]:
@@ -42,3 +45,15 @@ def unstarted(attempt: m.Attempt) -> m.LostFact:
     """An attempt belongs to one run. With this, the next run tries its step again and asks nobody."""
     message, run = "No worker could begin it.", workflow.info().run_id
     return m.LostFact(type="lost", attempt=attempt["id"], message=message, at=workflow.time(), unstarted_in=run)
+
+
+def offer_time(attempt: m.Attempt) -> timedelta | None:
+    """How long another task queue has to take an attempt. It doubles, so that a long wait adds little to history."""
+    if "offered_at" not in attempt:
+        return None
+    return timedelta(seconds=min(max(workflow.time() - attempt["offered_at"], _MIN_OFFER), _MAX_OFFER))
+
+
+def is_untaken(error: BaseException | None) -> bool:
+    """The server gives this only for an activity that it has handed to no worker, and then never will."""
+    return isinstance(error, TimeoutError) and error.type == TimeoutType.SCHEDULE_TO_START

@@ -6,15 +6,18 @@ from temporalio.client import Client
 
 from threadline.edges.store import Store
 from threadline.edges.store.mending import Mended, fork_of, mend
-from threadline.edges.temporal.trail import read_trail
+from threadline.edges.temporal.trail import Trail, read_trail
 
 
-async def restore(store: Store, temporal: Client, session: str, task_queue: str, since: str | None = None) -> Mended:
+async def restore(
+    store: Store, temporal: Client, session: str, task_queue: str, since: str | None = None, trail: Trail | None = None
+) -> Mended:
     """Raises WrongStore, or DamagedJournal where history can't fill the gap.
 
     since: the run that wrote the store's last checkpoint. If nothing has come after that, earlier runs aren't read.
+    trail: that of those runs, if it has been read already.
     """
-    trail = await read_trail(temporal, session, since)
+    trail = trail or await read_trail(temporal, session, since)
     if trail.chain:
         await asyncio.to_thread(store.identity.require_session, session, trail.store)
     if since:

@@ -82,6 +82,7 @@ class Targets:
             tries=retry.attempts if entry.idempotent and code.tool(step).idempotent else 1,
             delay=max(retry.wait(1), _SHORTEST),
             max_delay=max(retry.wait(retry.attempts), _SHORTEST),
+            activity_queue=entry.task_queue if target.kind == "activity" else None,
         )
 
     def _payload(self, step: Step, name: str, value: Any, kind: Any) -> Payload | None:

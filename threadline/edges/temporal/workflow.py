@@ -302,7 +302,11 @@ class SessionWorkflow:
         """One at a time, as with `advance`, so that a replay can't see local activities end in another order."""
 
         async def report(end: Awaitable[m.Fact]) -> None:
-            self._inbox.append(await end)
+            fact = await end
+            if "unstarted_in" in fact:
+                self._take_back(attempt)
+            else:
+                self._inbox.append(fact)
 
         def follow(end: Awaitable[m.Fact]) -> None:
             self._attempts[attempt["id"]] = asyncio.create_task(report(end))
@@ -345,12 +349,16 @@ class SessionWorkflow:
                 activity_id=f"{attempt['label']} ({attempt['id']})",
                 summary=attempt["label"],
                 task_queue=attempt.get("task_queue"),
+                schedule_to_start_timeout=facts.offer_time(attempt),
                 # The worker keeps the step's own time limit. This one leaves room to wait for the store.
                 start_to_close_timeout=timedelta(seconds=attempt["timeout"] + 120),
                 heartbeat_timeout=timedelta(seconds=self._plan.get("heartbeat", m.HEARTBEAT_SECONDS)),
                 retry_policy=_ONCE,
             )
         except ActivityError as error:
+            if facts.is_untaken(error.cause):
+                self._take_back(attempt)
+                return
             silent = isinstance(error.cause, TimeoutError) and error.cause.type == TimeoutType.HEARTBEAT
             dead = isinstance(error.cause, ApplicationError) and error.cause.type == m.WORKER_LOST
             self._lose(attempt, "stopped answering" if silent or dead else f"gave the step up ({error.cause})")
@@ -359,16 +367,22 @@ class SessionWorkflow:
             self._arrived.append((attempt["id"], result["plan"]))
         elif "fact" in result:
             self._inbox.append(result["fact"])
+        elif result.get("unstarted") and "offered_at" in attempt:
+            self._take_back(attempt)
         elif result.get("unstarted"):
             if self._history_full() and workflow.patched("end-unstarted-attempts"):
-                self._inbox.append(
-                    facts.unstarted(attempt)
-                )  # or it could be scheduled until Temporal ended the workflow
+                # Or it could be scheduled until Temporal ended the workflow.
+                self._inbox.append(facts.unstarted(attempt))
             else:
                 self._attempts.pop(attempt["id"], None)
                 self._stale = True
         else:  # the journal has most likely closed it already, and then this fact changes nothing
             self._lose(attempt, "had no result to give")
+
+    def _take_back(self, attempt: m.Attempt) -> None:
+        """Another task queue hasn't begun it. The next plan says whether a cancel or a deploy has come meanwhile."""
+        if self._attempts.pop(attempt["id"], None):
+            self._inbox.append(facts.unstarted(attempt) | {"may_wait": not self._history_full()})
 
     def _lose(self, attempt: m.Attempt, cause: str) -> None:
         if attempt["id"] in self._attempts:
