@@ -3,9 +3,9 @@
 import asyncio
 
 from pydantic import BaseModel
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from tests.support import until
+from tests.temporal.resetting import reset_to
 from threadline import Graph
 from threadline.edges.temporal.activities import Activities
 from threadline.edges.temporal.trail import read_trail
@@ -36,13 +36,7 @@ async def test_a_checkpoint_that_was_on_its_way_to_history_at_a_reset_still_gets
         handle = client.temporal.get_workflow_handle(sid)
         events = (await handle.fetch_history()).events
         first = next(event for event in events if event.HasField("workflow_task_completed_event_attributes"))
-        request = ResetWorkflowExecutionRequest(
-            namespace=client.temporal.namespace,
-            workflow_execution={"workflow_id": sid},
-            workflow_task_finish_event_id=first.event_id,
-            request_id=sid,
-        )
-        await client.temporal.workflow_service.reset_workflow_execution(request)
+        await reset_to(client, sid, first.event_id)
         reset.set()
         await handle.result()
         chain = (await read_trail(client.temporal, sid)).chain

@@ -1,5 +1,7 @@
 """Sessions that a schedule, a plain start or another workflow begins."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from pydantic import BaseModel, create_model
 from temporalio import client as sdk, workflow
@@ -8,10 +10,13 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 
 from tests.support import cli, cli_json, entries, is_open, open_gate, until
 from threadline import Agent, Ask, Graph, connect, run_session, tool
+from threadline.cli.waiting import lines
 from threadline.diagnosis.verify import verify
 from threadline.edges.housekeeping import timetable
 from threadline.edges.store.cipher import new_key
 from threadline.errors import Refused
+from threadline.journal.records import OpenAsk
+from threadline.logic.views import SessionView
 from threadline.testing import call, worker
 
 pytestmark = pytest.mark.usefixtures("env")
@@ -101,6 +106,13 @@ async def test_a_firing_that_waits_or_has_failed_holds_up_no_other(sid):
         await until(client.approvals)
         await client.session(waiting.id).answer(value=True)
         assert (await waiting.result())["status"] == "done"
+
+
+def test_an_overdue_ask_says_that_its_deadline_has_passed():
+    """As that of a failed firing, which has no workflow to act on it."""
+    past = datetime.now(UTC) - timedelta(hours=2)
+    ask = OpenAsk(id="a1", kind="question", cause="step", question="Sign?", asked_at=past, deadline=past)
+    assert "deadline passed 2h ago" in str(list(lines(SessionView(id="s", program="audit", asks=[ask]), False)))
 
 
 async def test_a_wrong_schedule_is_refused_and_changes_nothing(sid):

@@ -4,13 +4,13 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecutionStatus as Status
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from tests.support import entries, notes, open_gate, results, serving, until
 from tests.temporal.plain import Bank, Kyc, charge, export, file, hold
+from tests.temporal.resetting import reset_to
 from threadline import Agent, Retry, Threadline, activity_tool, tool, workflow_tool
 from threadline.api import stalls
 from threadline.diagnosis.replay import replay
@@ -120,13 +120,7 @@ async def test_a_reset_to_before_an_activity_was_scheduled_does_not_repeat_it(se
         events = (await client.temporal.get_workflow_handle(sid).fetch_history()).events
         scheduled = [event.activity_task_scheduled_event_attributes for event in events]
         (found,) = [item for item in scheduled if item.activity_type.name == "billing.charge"]
-        request = ResetWorkflowExecutionRequest(
-            namespace=client.temporal.namespace,
-            workflow_execution={"workflow_id": sid},
-            workflow_task_finish_event_id=found.workflow_task_completed_event_id,
-            request_id=sid,
-        )
-        await client.temporal.workflow_service.reset_workflow_execution(request)
+        await reset_to(client, sid, found.workflow_task_completed_event_id)
         assert (await session.send("And now?")).reply == "Still here." and len(notes()) == 1
 
 

@@ -46,6 +46,13 @@ def test_an_abort_calls_a_step_off_unless_an_earlier_attempt_may_have_run(inside
     assert undone == (["hold", "quote"] if ran_before else ["quote"])
 
 
+def test_a_cause_with_no_full_stop_gets_one_before_the_advice():
+    run = Run(booking([]), auto=False).start()
+    fault = Fault(type="NotFoundError", message="It is not registered", remedy="deploy")
+    run.session._decide([run.session._outcome(run.attempt("quote"), e.Faulted, fault=fault)])
+    assert run.state.error.startswith("It is not registered. Fix the cause")
+
+
 def test_waiting_writes_nothing_and_a_new_run_counts_no_loss():
     run = Run(booking([]), auto=False).start()
     run.run("quote")
