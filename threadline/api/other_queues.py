@@ -1,23 +1,19 @@
 """Finding out whether a step that runs outside its session's workers has any worker to run it."""
 
 import asyncio
-from datetime import UTC, timedelta
 from shlex import quote
 from typing import TYPE_CHECKING
 
 from threadline.api.connection import Connection
 from threadline.api.sending import describe
-from threadline.edges import clock
 from threadline.edges.steps import messages as m, plans
 from threadline.edges.store.cipher import SETTING
-from threadline.edges.temporal.connection import RPC_TIMEOUT, reaching
+from threadline.edges.temporal.connection import reaching
 from threadline.journal.entries import Attempted
 from threadline.journal.ids import attempt_id
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowExecutionDescription
-
-_LONGEST_POLL = timedelta(seconds=90)
 
 
 async def unserved(client: Connection, run: "WorkflowExecutionDescription") -> str | None:
@@ -68,19 +64,11 @@ def _elsewhere(client: Connection, session: str) -> list[tuple[str, Attempted, s
 
 
 async def _is_polled(client: Connection, queue: str, kind: str) -> bool:
-    from temporalio.api.enums.v1 import TaskQueueType
-    from temporalio.api.taskqueue.v1 import TaskQueue
-    from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+    from threadline.edges.temporal.pollers import is_polled
 
     temporal = await client.reach()
-    request = DescribeTaskQueueRequest(
-        namespace=temporal.namespace,
-        task_queue=TaskQueue(name=queue),
-        task_queue_type=TaskQueueType.Value(f"TASK_QUEUE_TYPE_{kind.upper()}"),
-    )
     with reaching(temporal.service_client.config.target_host):
-        found = await temporal.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)
-    return any(clock.now() - poller.last_access_time.ToDatetime(UTC) < _LONGEST_POLL for poller in found.pollers)
+        return await is_polled(temporal, queue, kind)
 
 
 async def _fails_its_tasks(client: Connection, workflow: str) -> bool:

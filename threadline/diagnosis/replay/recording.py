@@ -12,7 +12,7 @@ from threadline.diagnosis.replay.judge import REPLAYED_ASKS, Judge
 from threadline.diagnosis.transcript import Transcript, Writers
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
-from threadline.journal.records import OpenAsk
+from threadline.journal.records import Fault, OpenAsk
 from threadline.logic.state import State
 from threadline.logic.waits import Wait
 
@@ -32,7 +32,6 @@ class Input:
     # For an edit or a skip, whose effect depends on attempts that aren't replayed:
     failed: set["Past"] = field(default_factory=set)  # the items and undos that had failed
     worked: set["Past"] = field(default_factory=set)  # the steps that may have had an effect
-    began: set["Past"] = field(default_factory=set)
 
 
 @dataclass
@@ -168,8 +167,9 @@ class Recording:
 
     def _note_steps(self, failed: Iterable[str]) -> None:
         self.inputs[-1].failed = {self._finder.of(id) for id in failed}
-        self.inputs[-1].worked = {self._finder.of(id) for id, step in self.state.steps.items() if step.worked}
-        self.inputs[-1].began = {self._finder.of(id) for id, step in self.state.steps.items() if step.began}
+        steps = self.state.steps.values()
+        worked = [s.id for s in steps if s.worked] + [s.items[0][0] for s in steps if s.began and s.items]
+        self.inputs[-1].worked = {self._finder.of(id) for id in worked}
 
     def _note_answer(self, entry: e.Entry, at: datetime) -> None:
         state, finder = self.state, self._finder
@@ -191,7 +191,7 @@ class Recording:
                 self._changed[1].update(arguments=entry.ask.arguments, exact=entry.exact)
             case e.Voted() | e.Decided():
                 self._note_decision(entry, at)
-            case e.Settled(cause="cancelled"):
+            case e.Settled(cause="cancelled") | e.Faulted(fault=Fault(began=False)):
                 finder.of(entry.step).began = state.steps[entry.step].began
             case e.Settled(cause="aborted"):  # which follows from an abort or a skip
                 pass

@@ -234,7 +234,7 @@ class Rerun:
         state, draft = self.state, Draft(self.state, self.program, self.now, _RUN)
         for step in list(state.unfinished.values()):
             past = self._pasts.of(step.id)
-            step.worked, step.began = past in input.worked, past in input.began
+            step.worked = past in input.worked
             if past in input.failed:
                 draft.emit(e.GaveUp(step=step.id, error=_FAILED))
             elif step.gave_up and step.items:
