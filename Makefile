@@ -15,6 +15,7 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)/tools
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
+	@$(BIN)/python -m compileall -q threadline  # once, and not in each of the processes that the tests start
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-oldest: $(VENV)/oldest/.installed

@@ -58,8 +58,8 @@ READERS = {
         "diagnosis/replay/recording.py",
         "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Corrected "
         "Instructed Trimmed LimitsRaised Migrated AnswerWritten WriteKept KeptWritesMerged InvariantBroken "
-        "InvariantMended Routed Attempted Faulted Late RetrySet GaveUp Prompted Called Escalated Notified "
-        "EventRefused Rechecked",
+        "InvariantMended Routed Attempted Late RetrySet GaveUp Prompted Called Escalated Notified EventRefused "
+        "Rechecked",
     ),
     "patterns": (
         "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
@@ -77,8 +77,8 @@ diagnosis/replay/agenda.py diagnosis/replay/rerun.py diagnosis/replay/running.py
 edges/steps/intake.py edges/steps/once.py edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py
 edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temporal/activities.py journal/changes.py
 logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/inner.py
-logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic/engine/window.py logic/process.py
-logic/engine/untaken.py logic/prompts.py logic/step.py web/readings.py
+logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic/engine/untaken.py
+logic/engine/window.py logic/process.py logic/prompts.py logic/step.py web/readings.py
 """
 
 

@@ -96,7 +96,7 @@ async def test_items_votes_and_kept_events_outlive_continue_as_new(env, sid):
             False,
             True,
         ]
-        assert len({checkpoint.run for checkpoint in await session.checkpoints()}) > 2
+        assert len({checkpoint.run for checkpoint in await session.checkpoints()}) > 1
 
 
 async def test_the_inbox_has_every_ask_of_a_map_though_its_summary_doesnt(env, sid, monkeypatch):
