@@ -12,7 +12,10 @@ _ID = "map"
 
 async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
     few = 5 if quick else 1000
-    return {"few": await _map(few), "many": await _map(10 * few)}
+    # The machine's speed drifts over minutes, and the short map sees only seconds of that.
+    before, many = [await _map(few) for _ in range(1 if quick else 3)], await _map(10 * few)
+    short = sorted(before + [await _map(few) for _ in range(0 if quick else 2)], key=lambda run: run["seconds"])
+    return {"few": short[len(short) // 2], "many": many, "short_seconds": [run["seconds"] for run in short]}
 
 
 async def _map(count: int) -> dict[str, float]:
