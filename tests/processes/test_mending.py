@@ -51,6 +51,15 @@ def test_a_fork_from_before_a_subgraph_or_an_agent_ran_gives_it_the_new_input():
     assert (values["row"]["log"], values["said"]) == (["2"], "6")
 
 
+def test_beside_a_worker_of_the_first_release_an_agent_keeps_its_prompt():
+    graph = Graph("outer", create_model("Outer", n=(int, 1), said=(str, "")))
+    graph.agent(Agent("echo", model="m"), prompt=lambda s: str(s.n), into="said")
+    run = Run(graph, lambda messages: messages[0].content)
+    run.session.world.format = 1
+    fork = run.start().fork(at=1, set={"n": 6})
+    assert (fork.values["said"], fork.state.format) == ("1", 1)
+
+
 def test_an_item_that_has_made_a_recorded_call_cant_be_edited():
     async def work(n, ctx):
         return 1 / await ctx.once("charge", abs, n)

@@ -20,6 +20,8 @@ from threadline.logic.step import Step
 
 Values = Mapping[str, Any]
 
+_FORMAT = 2  # that of `Reset`. An agent as a step must not lock the first release out of its session.
+
 
 def after_edit(draft: Draft, after: Values) -> list[e.Entry]:
     """The entries to follow an edit that leaves these values. Raises Refused or Stop."""
@@ -30,7 +32,7 @@ def after_edit(draft: Draft, after: Values) -> list[e.Entry]:
             entries += [] if step.result else following
         elif not _changes_input(draft, step, after):
             continue
-        elif not (step.worked or step.result):
+        elif not (step.worked or step.result) and (draft.format >= _FORMAT or step.traits.opens_frame):
             entries += _reset(state, step)
         elif step.traits.opens_frame or state.approved or state.is_unconfirmed:  # an agent's prompt is only a start
             raise Refused(
