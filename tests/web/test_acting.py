@@ -132,6 +132,7 @@ async def test_a_late_approval_that_is_held_back_leads_to_the_new_ask_and_its_di
     await button(page, "Approve").click()
     await expect(card(page, sid).locator("del")).to_contain_text('"paid"')
     await expect(card(page, sid).locator("ins")).to_contain_text('"refunded"')
+    await expect(card(page, sid)).to_have_count(1)  # the first card settles once its outcome has been fetched
     await expect(page.locator(".outcome a")).to_have_attribute("href", f"#{await card(page, sid).get_attribute('id')}")
     assert paid() == []
 
