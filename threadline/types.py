@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from threadline.api.client import Client as Client
     from threadline.api.plugin import Threadline as Threadline
     from threadline.api.session import Session as Session
-    from threadline.api.stream import StreamEvent as StreamEvent
     from threadline.diagnosis.compare import (
         Comparison as Comparison,
         Item as Item,
@@ -114,6 +113,7 @@ if TYPE_CHECKING:
         Api as Api,
         Approvers as Approvers,
         AskDecision as AskDecision,
+        Attachment as Attachment,
         Call as Call,
         Definition as Definition,
         Difference as Difference,
@@ -174,6 +174,7 @@ if TYPE_CHECKING:
     from threadline.logic.prompts import ModelInput as ModelInput
     from threadline.logic.spans.span import Span as Span, SpanEvent as SpanEvent, SpanLink as SpanLink
     from threadline.logic.state import State as State
+    from threadline.logic.streaming import StreamEvent as StreamEvent
     from threadline.logic.typed.hints import Dataclass as Dataclass
     from threadline.logic.views import (
         Change as Change,
@@ -196,7 +197,6 @@ _HOMES = {
     "api.client": "Client",
     "api.plugin": "Threadline",
     "api.session": "Session",
-    "api.stream": "StreamEvent",
     "diagnosis.compare": "Comparison Item Row Side StateDifference",
     "diagnosis.findings": "Finding Group Place",
     "diagnosis.journal": "Event Journal",
@@ -228,7 +228,7 @@ _HOMES = {
     "journal.kinds": "StepKind",
     "journal.records": (
         "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage "
-        "Approvers AskDecision Failure"
+        "Approvers AskDecision Attachment Failure"
     ),
     "logic.programs.agent": "Agent Instructions",
     "logic.programs.context": "Context Memory MemoryItem Namespace",
@@ -242,6 +242,7 @@ _HOMES = {
     "logic.prompts": "ModelInput",
     "logic.spans.span": "Span SpanEvent SpanLink",
     "logic.state": "State",
+    "logic.streaming": "StreamEvent",
     "logic.typed.hints": "Dataclass",
     "logic.views": "Change CheckpointView SessionAsk SessionView",
     "testing.collector": "Collector ReceivedSpan",

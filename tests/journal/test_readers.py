@@ -29,7 +29,7 @@ READERS = {
         "GaveUp Escalated Rechecked",
     ),
     "stream": (
-        "api/stream.py",
+        "logic/streaming.py",
         "Opened Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnEnded "
         "ThreadOpened FrameOpened MapOpened Reset Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten "
         "Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Late RetrySet GaveUp "

@@ -59,6 +59,8 @@ FORMATS: dict[int, Format] = {
             | {"OpenAsk.escalate_at", "OpenAsk.escalate_to", "OpenAsk.escalated"}
             | {"OpenAsk.cause=amended", "OpenAsk.cause=changed"}
             | {f"signal {name}.roles" for name in ("approve", "reject", "answer")}
+            # Conversations
+            | {"Attachment", "Message.files", "Finished.files", "OpenAsk.by_message"}
         )
     ),
 }

@@ -36,6 +36,14 @@ class Native(Record):
     data: Any
 
 
+class Attachment(Record):
+    """A file that a model is given as a file."""
+
+    media_type: str
+    data: str  # base64
+    name: str | None = None
+
+
 class Message(Record):
     """One message of a conversation, in a form that belongs to no provider."""
 
@@ -45,6 +53,7 @@ class Message(Record):
     tool_calls: list[Call] = []
     tool_call_id: str | None = None
     native: Native | None = None
+    files: list[Attachment] = []
 
 
 class Usage(Record):
@@ -173,6 +182,7 @@ class OpenAsk(Record):
     escalate_to: list[str] = []  # the roles that may approve too, from then on
     escalated: bool = False
     covers: list[str] = []  # the state's fields whose values are its `arguments`
+    by_message: bool = False  # a tool's question to the customer, whose next message answers it
 
     @property
     def for_people(self) -> bool:

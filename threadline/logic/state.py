@@ -405,7 +405,7 @@ class State(Process):
             if len(thread.calls) == len(thread.messages[-1].tool_calls) and not self.open_calls(step.planned.thread):
                 calls = [self.steps[id] for id in thread.calls]
                 for call in calls:
-                    thread.add(Message(role="tool", content=call.content(), tool_call_id=call.planned.call_id))
+                    thread.add(call.message())
                 thread.calls = []
                 self.drop(calls)
         elif self.has_undo(step) and _did_its_work(result):

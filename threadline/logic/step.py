@@ -6,7 +6,7 @@ from typing import Any
 
 from threadline.journal.entries import MAIN, Attempted, Called, Finished, Planned, Question, Settled
 from threadline.journal.kinds import StepKind, Traits
-from threadline.journal.records import AskDecision, Difference, Fault
+from threadline.journal.records import AskDecision, Difference, Fault, Message
 from threadline.journal.values import as_text, dumps
 from threadline.logic.snapshots import Pending
 
@@ -109,6 +109,11 @@ class Step:
         if not isinstance(update, dict):  # or the sentence that stands for a lost value
             return []
         return [Pending(self.name, k, v, self.fields or {}) for k, v in update.items() if k not in self.replaced]
+
+    def message(self) -> Message:
+        """A call's result, for its thread."""
+        files = self.result.files if isinstance(self.result, Finished) else []
+        return Message(role="tool", content=self.content(), tool_call_id=self.planned.call_id, files=files)
 
     def content(self) -> str:
         """The result, as the model reads it."""

@@ -1,0 +1,149 @@
+"""A journal as the events of a stream."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from threadline.errors import Refused
+from threadline.journal import entries as e
+from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.kinds import StepKind
+from threadline.journal.records import OpenAsk, Record, Status
+from threadline.logic.progress import OpenWait, as_wait
+from threadline.logic.state import State
+from threadline.logic.step import Step
+from threadline.logic.views import senders_status
+
+
+class StreamEvent(Record):
+    """text: more of the reply. reset: drop this step's text, which failed or goes back for repair.
+    step: one started, finished or failed. ask: one opened. wait: one for an event or a time opened.
+    handoff: `agent` has the conversation from here on. rest: the session has nothing more to do.
+    """
+
+    type: Literal["text", "reset", "step", "ask", "wait", "handoff", "rest"]
+    cursor: str
+    text: str = ""  # for a failed step, why. For a call that has finished, its result as the model reads it.
+    step: str | None = None
+    name: str | None = None
+    kind: StepKind | None = None
+    phase: Literal["started", "finished", "failed"] | None = None
+    place: str | None = None  # the subgraph or item of a step, an ask or a wait
+    agent: str | None = None  # whose text, step or ask it is
+    parent: str | None = None  # for the work of an agent that is another's tool, that call's step
+    call_id: str | None = None  # the model's, on the steps and asks of a tool call
+    arguments: dict[str, Any] | None = None  # those that the call runs on
+    result: Any = None  # of a call that has finished
+    error: bool = False  # that result says why the call failed, or didn't run
+    ask: OpenAsk | None = None
+    wait: OpenWait | None = None
+    status: Status | None = None
+
+
+class StreamReader:
+    """A cursor is `checkpoint.entry.characters.crc`: the next entry, and what was given of a reply."""
+
+    def __init__(self, cursor: str | None, own: str | None) -> None:
+        self.state = State()
+        self.own = own  # the signal whose turn alone is shown
+        self.begin: tuple[int, int] | None = None
+        self.given = self.crc = 0
+        self.replied: str | None = None  # the step of the latest reply
+        if cursor is not None:
+            if not (parts := re.fullmatch(r"(\d{1,12})\.(\d{1,9})\.(\d{1,12})\.(\d{1,10})", str(cursor))):
+                raise Refused(f"{str(cursor)[:40]!r} is not a cursor from this stream.")
+            self.begin, self.given, self.crc = (int(parts[1]), int(parts[2])), int(parts[3]), int(parts[4])
+        self._cursor_seq = self.begin[0] if self.begin else 0
+
+    def start_again(self) -> None:
+        """The store went back, and the session took another way. Give it the whole journal next."""
+        self.begin, self.state = max(self.begin or (0, 0), (self.state.seq + 1, 0)), State()
+
+    def take(self, session: str, news: list[Checkpoint], signal: str | None) -> list[StreamEvent]:
+        """The events of the next checkpoints. With no cursor, they begin where `signal` came in."""
+        if self.begin is None and news:
+            self.begin = _beginning(news, signal)
+        events = [event for checkpoint in news for event in self._events(checkpoint)]
+        if self.begin and self.begin[0] > self.state.seq + 1:
+            raise Refused(f'That is not a cursor from the stream of session "{session}": it is past the end.')
+        return events
+
+    @property
+    def replying(self) -> Step | None:
+        """The step whose text, from `given` on, this reader should be told as it is written."""
+        steps = (step for step in self.state.under_way.values() if step.replies_to_user)
+        return next(steps, None) if self._shows("text") else None
+
+    def more(self, step: Step, text: str) -> StreamEvent:
+        return self._text(text, self.state.seq + 1, 0, step)
+
+    def rest(self) -> StreamEvent:
+        status = senders_status(self.state, self.own)
+        return StreamEvent(type="rest", cursor=f"{self.state.seq + 1}.0.0.0", status=status)
+
+    def _shows(self, type: str) -> bool:
+        """Of other turns, only an ask or a wait that holds this reader's own message up."""
+        senders = self.state.senders
+        if self.own is None:
+            return True
+        if (turn := senders.by_signal.get(self.own)) is None:  # it is still on its way
+            return False
+        return turn is senders.latest or (type in ("ask", "wait") and not turn.ended)
+
+    def _event(self, type: Any, seq: int, index: int, **fields: Any) -> StreamEvent:
+        return StreamEvent(type=type, cursor=f"{seq}.{index}.{self.given}.{self.crc}", **fields)
+
+    def _text(self, text: str, seq: int, index: int, step: Step) -> StreamEvent:
+        self.given, self.crc = self.given + len(text), zlib.crc32(text.encode(), self.crc)
+        return self._event("text", seq, index, text=text, step=step.id)
+
+    def _events(self, checkpoint: Checkpoint) -> Iterator[StreamEvent]:
+        for index, entry in enumerate(checkpoint.entries):
+            if (checkpoint.seq, index) >= (self.begin or (0, 0)):
+                yield from (event for event in self._of(entry, checkpoint.seq, index) if self._shows(event.type))
+            if isinstance(entry, e.Finished) and self.state.steps[entry.step].replies_to_user:
+                self.replied = entry.step
+            self.state.apply(entry, checkpoint.at, checkpoint.run)
+            turn = self.state.senders.by_signal.get(self.own or "")
+            if turn and turn.ended and checkpoint.seq < self._cursor_seq:
+                self.own = None  # the cursor is from after that turn, so the reader wants what came next
+        self.state.close(checkpoint, checkpoint.hash)
+
+    def _of(self, entry: e.Entry, seq: int, index: int) -> Iterator[StreamEvent]:
+        if isinstance(entry, e.Asked) and entry.ask.for_people:
+            yield self._event("ask", seq, index + 1, ask=entry.ask, place=entry.ask.place)
+        elif isinstance(entry, e.Asked):
+            yield self._event("wait", seq, index + 1, wait=as_wait(entry.ask), place=entry.ask.place)
+        elif isinstance(entry, e.Corrected) and entry.thread == e.MAIN:
+            yield self._event("reset", seq, index + 1, step=self.replied)
+        if not isinstance(entry, e.Attempted | e.Finished | e.Faulted):
+            return
+        step = self.state.steps[entry.step]
+        if step.traits.background:
+            return
+        about = {"step": step.id, "name": step.name, "kind": step.kind, "place": step.place or None}
+        if isinstance(entry, e.Attempted):
+            yield self._event("step", seq, index + 1, phase="started", **about)
+            return
+        if step.replies_to_user:
+            whole = entry.reply.message.content if isinstance(entry, e.Finished) and entry.reply else ""
+            if self.given > len(whole) or self.crc != zlib.crc32(whole[: self.given].encode()):
+                self.given = self.crc = 0
+                yield self._event("reset", seq, index, step=step.id)
+            if rest := whole[self.given :]:
+                yield self._text(rest, seq, index, step)
+            self.given = self.crc = 0
+        if isinstance(entry, e.Faulted):
+            yield self._event("step", seq, index + 1, phase="failed", text=entry.fault.message, **about)
+        else:
+            yield self._event("step", seq, index + 1, phase="finished", **about)
+
+
+def _beginning(checkpoints: list[Checkpoint], signal: str | None) -> tuple[int, int]:
+    """Where this reader's own signal came in, or else where the latest turn began."""
+    for checkpoint in reversed(checkpoints):
+        for index, entry in reversed(list(enumerate(checkpoint.entries))):
+            if getattr(entry, "signal", None) == signal if signal else isinstance(entry, e.TurnStarted | e.Forked):
+                return checkpoint.seq, index
+    return checkpoints[-1].seq + 1, 0
