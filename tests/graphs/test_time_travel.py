@@ -114,6 +114,7 @@ async def test_an_agents_conversation_is_edited_and_forked_but_never_left_invali
             ([{"role": "tool", "content": "x", "tool_call_id": "c"}], "one result straight after"),
             ([{"role": "assistant", "tool_calls": [{"id": "c", "name": "t", "arguments": "{}"}]}], "no result"),
             ([{"role": "user", "contnet": "x"}], "contnet"),
+            ([{"role": "user", "files": [{"media_type": "image/png", "data": "%"}]}], "not base64"),
         ):
             with pytest.raises(Refused, match=cause):
                 await session.edit({"messages": messages})

@@ -11,10 +11,11 @@ from threadline.errors import Refused, explain
 from threadline.journal import changes, entries as e, tags
 from threadline.journal.records import Message
 from threadline.journal.values import same
+from threadline.logic.chat_form import check_pairing
 from threadline.logic.engine import fitting, mending, migration, results, writes
 from threadline.logic.engine.draft import Code, Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
-from threadline.logic.programs import assigning, merging
+from threadline.logic.programs import assigning, files, merging
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit, Write
 
@@ -165,26 +166,20 @@ def _check_conversation(draft: Draft, value: Any) -> None:
     if not isinstance(value, list):
         raise Refused("messages must be a list")
     messages: list[Message] = []
-    awaited: list[str] = []
     for index, item in enumerate(value):
         try:
             message = Message.model_validate(item, extra="forbid")
-        except ValidationError as error:
-            raise Refused(f"message {index} is not valid ({explain(error)})") from None
-        if message.tool_calls and message.role != "assistant":
-            raise Refused(f"message {index} has calls, which only the assistant makes")
-        if message.role == "tool" and message.tool_call_id in awaited:
-            awaited.remove(message.tool_call_id)
-        elif message.role == "tool" or awaited:
-            raise Refused(f"every call needs one result straight after it, and message {index} breaks that")
-        else:
-            awaited = [call.id for call in message.tool_calls]
+            files.check(message.files)
+        except ValueError as error:
+            problem = explain(error) if isinstance(error, ValidationError) else error
+            raise Refused(f"message {index} is not valid ({problem})") from None
+        if message.files and message.role == "assistant":
+            raise Refused(f"message {index} has files, which only a user's message or a tool's result can have")
         messages.append(message)
     thread = draft.state.threads[e.MAIN]
+    check_pairing(enumerate(messages), may_end_open=bool(thread.calls))
     if thread.calls:
         if not messages or messages[-1].tool_calls != thread.messages[-1].tool_calls:
             raise Refused("the last message's calls are still open and must stay as they are. Decide them first")
-    elif awaited:
-        raise Refused(f"call {awaited[0]} has no result")
     elif draft.state.active and not messages:
         raise Refused("a turn is under way, so the conversation can't be empty")
