@@ -1,17 +1,20 @@
-"""Who may use the page, and what a browser may do with it."""
+"""Who may use the page and the API, and what a browser may do with them."""
 
 import hashlib
 import hmac
 import ipaddress
 from collections.abc import Callable
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import parse_qs, quote, urlencode, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from threadline.errors import Refused, SettingError
+from threadline.web.api.errors import error_response
+from threadline.web.paths import is_api, is_static, own_path, prefix
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -25,6 +28,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",  # with no-referrer, a form's own Origin would be "null"
 }
 _MAX_SIGN_IN = 4096  # bytes
+_READING = ("GET", "HEAD")
+_FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
 
 def is_loopback(host: str) -> bool:
@@ -56,67 +61,90 @@ class Guard:
 
     def __init__(self, app: ASGIApp, token: str | None, sign_in: Callable[[str, bool], Response]) -> None:
         self._app, self._sign_in = app, sign_in
-        self._pass = token and _digest(token)
+        self._pass = _digest(token) if token else ""
+        self._cookie = f"threadline-{_digest(self._pass)[:8]}"  # ports share their cookies, so each token has its own
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await (self._app if scope["type"] == "lifespan" else WebSocketClose())(scope, receive, send)
+        caching = "no-cache" if is_static(scope) else "no-store"
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                headers["Cache-Control"] = "no-cache" if _is_static(scope) else "no-store"
+                MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
             await send(message)
 
         request = Request(scope, receive)
-        answer = self._check_host(request) or _check_origin(request) or await self._check_token(request)
-        await (answer or self._app)(scope, receive, send_with_headers)
+        answer = self._check_local(request) or _check_origin(request) or await self._check_token(request)
+        return await (answer or self._app)(scope, receive, send_with_headers)
 
-    def _check_host(self, request: Request) -> Response | None:
-        """Another site can point its own name at this machine. With a token it gains nothing: it has no cookie."""
-        try:
-            if self._pass or is_loopback(urlsplit("//" + request.headers.get("host", "")).hostname or ""):
-                return None
-        except ValueError:
-            pass
-        return PlainTextResponse(
-            "With no token, this page answers only to localhost. To use another name, set THREADLINE_WEB_TOKEN.", 403
+    def _check_local(self, request: Request) -> Response | None:
+        if self._pass or _is_local(request):
+            return None
+        message = (
+            "With no token, threadline answers only to localhost, from this machine and through no proxy. "
+            "To reach it in another way, set THREADLINE_WEB_TOKEN."
         )
+        return error_response(403, message) if is_api(request.scope) else PlainTextResponse(message, 403)
 
     async def _check_token(self, request: Request) -> Response | None:
-        if not self._pass or _is_static(request.scope):
+        if not self._pass or is_static(request.scope):
             return None
-        # Ports share their cookies, so each token gets its own.
-        cookie = f"threadline-{_digest(self._pass)[:8]}"
+        if is_api(request.scope):
+            if self._has_pass(request):
+                return None
+            message = "This needs the token, as `Authorization: Bearer TOKEN`."
+            return error_response(401, message, {"WWW-Authenticate": "Bearer"})
         here = "?" + urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
         given = request.query_params.get("token")
-        if request.method == "POST" and request.scope["path"].startswith("/act/"):
-            given = None
-        elif request.method == "POST":
-            given = await _posted_token(request)
+        if request.method == "POST":
+            given = None if own_path(request.scope).startswith("/act/") else await _posted_token(request)
         if given is not None:
             if not hmac.compare_digest(_digest(given), self._pass):
                 return self._sign_in(here, True)
             response = RedirectResponse(here, 303)
             secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-            response.set_cookie(cookie, self._pass, httponly=True, samesite="lax", secure=secure)
+            path = quote(prefix(request.scope)) or "/"
+            response.set_cookie(self._cookie, self._pass, path=path, httponly=True, samesite="lax", secure=secure)
             return response
-        if hmac.compare_digest(request.cookies.get(cookie, "").encode(), self._pass.encode()):
-            return None
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(_digest(bearer), self._pass):
+        if self._has_pass(request):
             return None
         if request.method == "POST":
-            return JSONResponse({"message": "This needs the token. Open the page again to give it."}, 401)
+            return error_response(401, "This needs the token. Open the page again to give it.")
         return self._sign_in(here, False)
+
+    def _has_pass(self, request: Request) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and hmac.compare_digest(_digest(bearer), self._pass):
+            return True
+        # A browser adds the cookie for any site, so it changes nothing without an Origin, which has been checked.
+        counts = request.method in _READING or "origin" in request.headers
+        return counts and hmac.compare_digest(request.cookies.get(self._cookie, "").encode(), self._pass.encode())
+
+
+def _is_local(request: Request) -> bool:
+    """Another site can point its own name at this machine, and another machine can send any Host."""
+    if request.client is None or not is_loopback(request.client.host) or any(map(request.headers.get, _FORWARDED)):
+        return False
+    try:
+        return is_loopback(urlsplit("//" + request.headers.get("host", "")).hostname or "")
+    except ValueError:
+        return False
 
 
 def _check_origin(request: Request) -> Response | None:
-    if request.method in ("GET", "HEAD"):
+    """Reading is checked too, since an application that mounts this one may allow every origin by CORS."""
+    host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    site = request.headers.get("sec-fetch-site")
+    if origin is not None:
+        allowed = origin in (f"http://{host}", f"https://{host}") and site in (None, "same-origin")
+    elif is_api(request.scope):  # a program, or an address that somebody typed
+        allowed = site in (None, "same-origin", "none")
+    else:
+        allowed = request.method in _READING
+    if allowed or is_static(request.scope):
         return None
-    host = request.headers.get("host", "")
-    own = request.headers.get("origin") in (f"http://{host}", f"https://{host}")
-    if own and request.headers.get("sec-fetch-site", "same-origin") == "same-origin":
-        return None
-    return JSONResponse({"message": "Refused: the request's Origin is not this page. Nothing was changed."}, 403)
+    return error_response(403, "Refused: the request's Origin is not this page. Nothing was changed.")
 
 
 async def _posted_token(request: Request) -> str:
@@ -125,10 +153,6 @@ async def _posted_token(request: Request) -> str:
     except Refused:
         return ""
     return form.get("token", [""])[0]
-
-
-def _is_static(scope: Scope) -> bool:
-    return bool(scope["path"].startswith("/static/"))
 
 
 def _digest(text: str) -> str:

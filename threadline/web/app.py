@@ -15,7 +15,9 @@ from threadline.api.client import Client
 from threadline.errors import NotFound, NoWorker, Refused, ServerUnavailable, StoreUnavailable, ThreadlineError
 from threadline.web import actions, lists, session
 from threadline.web.access import Guard
+from threadline.web.api.app import make_api
 from threadline.web.diagnose import Comparisons, Patterns
+from threadline.web.paths import API, is_static
 from threadline.web.site import Site, site_of
 
 _STATUSES = ((NotFound, 404), (Refused, 400), ((ServerUnavailable, NoWorker, StoreUnavailable), 503))
@@ -39,6 +41,7 @@ async def make_app(client: Client, token: str | None, temporal_ui: str | None) -
             Route("/patterns", patterns.page),
             Route("/compare", Comparisons(site).page),
             Route("/act/{name}", actions.act, methods=["POST"]),
+            Mount(API, make_api(client)),
             Mount("/static", StaticFiles(packages=[("threadline.web", "static")])),
         ],
         exception_handlers={ThreadlineError: _explain, HTTPException: _explain},
@@ -58,6 +61,6 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = next((code for kind, code in _STATUSES if isinstance(error, kind)), 500), str(error)
     if request.method == "POST":
         return JSONResponse({"message": message}, status)
-    if request.scope["path"].startswith("/static/"):  # these are open to all, and a page tells how many asks wait
+    if is_static(request.scope):  # these are open to all, and a page tells how many asks wait
         return Response(status_code=status)
     return site_of(request).page("error", status, message=message, status=status)
