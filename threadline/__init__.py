@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from threadline.edges.mcp import MCPServer as MCPServer
     from threadline.edges.memory.tools import memory_tools as memory_tools
     from threadline.edges.temporal.child import run_session as run_session
-    from threadline.errors import ThreadlineError as ThreadlineError, ToolError as ToolError
+    from threadline.errors import Blocked as Blocked, ThreadlineError as ThreadlineError, ToolError as ToolError
     from threadline.logic.programs.agent import Agent as Agent
     from threadline.logic.programs.context import Context as Context
     from threadline.logic.programs.graph import Graph as Graph
@@ -34,7 +34,7 @@ _HOMES = {
     "edges.mcp": "MCPServer",
     "edges.memory.tools": "memory_tools",
     "edges.temporal.child": "run_session",
-    "errors": "ThreadlineError ToolError",
+    "errors": "Blocked ThreadlineError ToolError",
     "logic.programs.agent": "Agent",
     "logic.programs.context": "Context",
     "logic.programs.graph": "Graph",

@@ -67,6 +67,14 @@ class ToolError(ThreadlineError):
     """Raise this in a tool to give the model the message as the call's result. It is never retried."""
 
 
+class Blocked(ThreadlineError):
+    """Raise this in `check_input` or `check_output` to stop the message. The customer gets `reply` instead."""
+
+    def __init__(self, reply: str = "") -> None:
+        self.reply = str(reply) if reply and str(reply).strip() else "Sorry, I can't help with that."
+        super().__init__(self.reply)
+
+
 class InvalidArguments(ThreadlineError, ValueError):
     """Arguments don't fit a tool's parameters. The message is worded for the model."""
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from threadline.edges.store.memories import MemoryUse as MemoryUse
     from threadline.edges.temporal.child import SessionResult as SessionResult
     from threadline.errors import (
+        Blocked as Blocked,
         DamagedJournal as DamagedJournal,
         DefinitionError as DefinitionError,
         ForkWarning as ForkWarning,
@@ -77,10 +78,12 @@ if TYPE_CHECKING:
         Forked as Forked,
         FrameOpened as FrameOpened,
         GaveUp as GaveUp,
+        HandedOff as HandedOff,
         Ignored as Ignored,
         Instructed as Instructed,
         InvariantBroken as InvariantBroken,
         InvariantMended as InvariantMended,
+        Joined as Joined,
         KeptWritesMerged as KeptWritesMerged,
         Late as Late,
         LimitsRaised as LimitsRaised,
@@ -119,6 +122,7 @@ if TYPE_CHECKING:
         Difference as Difference,
         Failure as Failure,
         Fault as Fault,
+        IfBusy as IfBusy,
         Message as Message,
         Native as Native,
         OpenAsk as OpenAsk,
@@ -140,6 +144,7 @@ if TYPE_CHECKING:
         GraphStep as GraphStep,
         Migration as Migration,
     )
+    from threadline.logic.programs.guards import Check as Check, ErrorHandler as ErrorHandler
     from threadline.logic.programs.options import (
         Approval as Approval,
         Duration as Duration,
@@ -214,7 +219,7 @@ _HOMES = {
     "errors": (
         "DamagedJournal DefinitionError ForkWarning InvalidArguments MemoryConflict NewerFormat NoWorker "
         "NotFound Refused ServerUnavailable SettingError StoreError StoreUnavailable ThreadlineError "
-        "ToolError WrongStore"
+        "ToolError WrongStore Blocked"
     ),
     "journal.checkpoint": "Checkpoint",
     "journal.entries": (
@@ -222,17 +227,18 @@ _HOMES = {
         "Entry Failed Faulted Finished Forked GaveUp Ignored Instructed InvariantBroken InvariantMended "
         "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
         "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted "
-        "KeptWritesMerged Late WriteKept "
+        "KeptWritesMerged Late WriteKept HandedOff Joined "
         "Called Reset Aborted Escalated EventRefused FrameOpened MapOpened Notified Undone Voted"
     ),
     "journal.kinds": "StepKind",
     "journal.records": (
         "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage "
-        "Approvers AskDecision Attachment Failure"
+        "Approvers AskDecision Attachment Failure IfBusy"
     ),
     "logic.programs.agent": "Agent Instructions",
     "logic.programs.context": "Context Memory MemoryItem Namespace",
     "logic.programs.graph": "Graph GraphStep Migration",
+    "logic.programs.guards": "Check ErrorHandler",
     "logic.programs.options": "Approval Duration Hook Limits Model Notice Retry Window",
     "logic.programs.places": "Target",
     "logic.programs.program": "Invariant Program",

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tests.engine.driver import Ending, Session, World, readers
 from threadline.edges.steps import jobs
-from threadline.edges.steps.runner import _fault
+from threadline.edges.steps.failures import fault_of
 from threadline.edges.steps.services import AttemptServices
 from threadline.journal import entries as e
 from threadline.journal.records import Fault
@@ -31,7 +31,7 @@ class Run:
     """Each call that acts goes on until the session rests, unless `auto` is off. It returns why it was refused."""
 
     def __init__(self, program, model=None, auto=True, session=None):
-        """model: a function from a request's messages to a reply's text, or to a list of (tool, arguments as text)."""
+        """model: a function from a request's messages to a reply's text, or a list of texts and (tool, arguments)."""
         self.session = session or Session(World({}, ""), "s", program.name)
         self.model, self.auto, self.notes = model, auto, Notes()
         self.deploy(program)
@@ -103,8 +103,9 @@ class Run:
         attempt = self.attempt(attempt) if isinstance(attempt, str) else attempt
         if attempt.kind == "model":
             reply = self.model(attempt.messages)
-            calls = [] if isinstance(reply, str) else [(f"c{i}", *call) for i, call in enumerate(reply)]
-            return session.reply(attempt, "" if calls else reply, calls)
+            parts = [reply] if isinstance(reply, str) else reply
+            calls = [(f"c{i}", *part) for i, part in enumerate(parts) if not isinstance(part, str)]
+            return session.reply(attempt, "".join(part for part in parts if isinstance(part, str)), calls)
         inside, result = self.result_of(attempt)
         end = session._outcome(attempt, e.Faulted if "fault" in result else e.Finished, **result).end
         return session._decide([Outcome(end, inside)], drained=False, ending=Ending(attempt))
@@ -130,7 +131,7 @@ class Run:
             try:
                 return await services.run(job, context)
             except BaseException as error:
-                return {"fault": _fault(error)}
+                return {"fault": fault_of(error)}
 
         result = asyncio.run(work())
         return tuple(log.entries), result

@@ -3,7 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel
 
@@ -14,8 +14,10 @@ from threadline.edges.store import Head
 from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.journal.changes import expanded
 from threadline.journal.checkpoint import Checkpoint
-from threadline.journal.records import OpenAsk
+from threadline.journal.records import IfBusy, OpenAsk
+from threadline.journal.values import plain
 from threadline.logic import forks, views
+from threadline.logic.chat_form import read_conversation
 from threadline.logic.engine import asks, events, signals
 from threadline.logic.programs.program import Program
 from threadline.logic.prompts import ModelInput, model_inputs
@@ -63,6 +65,8 @@ class Session:
         message_id: str | None = None,
         images: Sequence[str] = (),
         context: Mapping[str, Any] | None = None,
+        if_busy: IfBusy = "queue",
+        history: Sequence[Any] | None = None,
         pause_before: Sequence[str] | None = None,
         pause_after: Sequence[str] | None = None,
         by: str | None = None,
@@ -71,11 +75,17 @@ class Session:
         """Talk to an agent. A message whose `message_id` the session has seen is dropped.
 
         The view is of this message's own turn, whatever others have sent.
+
+        if_busy: during a turn, "queue" waits for its end, "steer" joins it before its next model call,
+            and "interrupt" ends it.
+        history: the conversation so far in Chat Completions form, for a session that has none.
         """
         if not isinstance(text, str) or not (text.strip() or images):
             raise Refused("A message needs some text.")
         if isinstance(images, str) or not all(str(url).startswith(("https://", "http://", "data:")) for url in images):
             raise Refused("`images` is a list of https: or data: URLs.")
+        if if_busy not in get_args(IfBusy):
+            raise Refused(f'`if_busy` is "queue", "steer" or "interrupt", not {str(if_busy)[:40]!r}.')
         signal = OutgoingSignal.of(
             "message",
             by,
@@ -83,6 +93,8 @@ class Session:
             message_id=message_id,
             images=images or None,
             context=context,
+            if_busy=None if if_busy == "queue" else if_busy,
+            history=None if history is None else _conversation(history),
             **_pauses(pause_before, pause_after),
         )
         return await self._deliver(await self._open("agent"), signal, wait)
@@ -195,7 +207,7 @@ class Session:
     # Intervening
 
     async def edit(self, set: Mapping[str, Any], *, by: str | None = None, wait: bool = True) -> SessionView:
-        """Set fields of the state, with no reducer. An agent's fields are `messages` and `context`."""
+        """Set fields of the state, with no reducer. An agent's fields are `messages`, `context` and `agent`."""
         if not _object("An edit", set):
             raise Refused("An edit needs at least one field to set.")
         return await self._deliver(await self._known(), OutgoingSignal.of("edit", by, set=set), wait)
@@ -417,7 +429,7 @@ class Session:
         ):
             return own
         status = "running" if shown.status in _ENDED else shown.status
-        return shown.model_copy(update={"status": status, "reply": None, "output": None})
+        return shown.model_copy(update={"status": status, "reply": None, "output": None, "blocked": False})
 
 
 def _pauses(before: Sequence[str] | None, after: Sequence[str] | None) -> dict[str, list[str]]:
@@ -425,6 +437,15 @@ def _pauses(before: Sequence[str] | None, after: Sequence[str] | None) -> dict[s
     given = {"pause_before": before, "pause_after": after}
     listed = {key: [names] if isinstance(names, str) else names for key, names in given.items() if names is not None}
     return {key: [name for name in names if name != ""] for key, names in listed.items()}
+
+
+def _conversation(history: object) -> Any:
+    """Checked here too, so that a wrong one claims no id and needs no worker."""
+    try:
+        given = plain(history)
+    except ValueError as error:
+        raise Refused(f"The history can't be sent as JSON: {error}.") from None
+    return given if read_conversation(given) else None
 
 
 def _object(what: str, value: object) -> Mapping[str, Any]:

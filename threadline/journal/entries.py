@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from threadline.journal.kinds import TRAITS, StepKind, Traits
-from threadline.journal.records import Approvers, Attachment, Definition, Fault, Message, OpenAsk, Record, Reply
+from threadline.journal.records import Approvers, Attachment, Definition, Fault, IfBusy, Message, OpenAsk, Record, Reply
 
 DEFAULT = "default value"  # the writer of a default that was filled in beside something hidden
 BRANCH_END = "(end of branch)"  # where `Goto([])` goes. No step can have this name.
@@ -82,6 +82,7 @@ class Resumed(Signalled):
 class Cancelled(Signalled):
     type: Literal["cancelled"] = "cancelled"
     reason: str | None = None
+    interrupted: bool = False  # by a queued message, which stays to get the next turn
 
 
 class Aborted(Signalled):
@@ -117,10 +118,30 @@ class Ignored(Signalled):
 
 
 class Received(Signalled):
-    """A message joins the queue. Each gets a turn of its own, in order."""
+    """A message joins the queue. It gets a turn of its own, in order, unless it joins another's."""
 
     type: Literal["received"] = "received"
     message: Message
+    if_busy: IfBusy = "queue"
+    answers: str | None = None  # the tool's question that was open
+    history: list[Message] = []  # the conversation that the session opens with
+
+
+class Joined(Record):
+    """A queued message becomes part of the turn that is under way: as its next message, or as an ask's answer."""
+
+    type: Literal["joined"] = "joined"
+    message: int  # its number among the session's, from 1
+    ask: str | None = None
+
+
+class HandedOff(Record):
+    """Another agent has the conversation, once the last reply's calls all have their results."""
+
+    type: Literal["handed_off"] = "handed_off"
+    thread: str = MAIN
+    agent: str
+    step: str | None = None  # the call that asked for it. None for an edit.
 
 
 class TurnStarted(Signalled):
@@ -345,7 +366,7 @@ class Ended(Record):
 
 class Finished(Ended):
     type: Literal["finished"] = "finished"
-    value: Any = None  # a tool's result, or a graph step's update
+    value: Any = None  # a tool's result, a graph step's update, or the text that a check puts in a message
     error: bool = False  # the value is a ToolError's message
     reply: Reply | None = None
     goto: list[str | Literal["(end of branch)"]] | None = None  # empty ends the graph
@@ -354,11 +375,13 @@ class Finished(Ended):
     fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's
     abort: str | None = None  # the reason
     files: list[Attachment] = []  # those that a tool returned
+    blocked: bool = False  # a check stopped the message, and the value is the reply
 
 
 class Faulted(Ended):
     type: Literal["faulted"] = "faulted"
     fault: Fault
+    kept: str | None = None  # of an interrupted reply, the text that had been streamed
 
 
 class Late(Ended):
@@ -394,7 +417,17 @@ class Settled(Record):
     type: Literal["settled"] = "settled"
     step: str
     cause: Literal[
-        "invalid", "rejected", "answered", "exhausted", "cancelled", "agent", "graph", "map", "aborted", "failed"
+        "invalid",
+        "rejected",
+        "answered",
+        "exhausted",
+        "cancelled",
+        "agent",
+        "graph",
+        "map",
+        "aborted",
+        "failed",
+        "handoff",
     ]
     value: Any = None
 
@@ -531,6 +564,8 @@ Entry = Annotated[
     | Undone
     | Ignored
     | Received
+    | Joined
+    | HandedOff
     | TurnStarted
     | TurnEnded
     | ThreadOpened

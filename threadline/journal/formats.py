@@ -61,6 +61,10 @@ FORMATS: dict[int, Format] = {
             | {f"signal {name}.roles" for name in ("approve", "reject", "answer")}
             # Conversations
             | {"Attachment", "Message.files", "Finished.files", "OpenAsk.by_message"}
+            | {"HandedOff", "Settled.cause=handoff", "Planned.kind=check", "Finished.blocked", "Fault.told"}
+            | {f"Definition.{name}" for name in ("handoffs", "check_input", "check_output", "on_tool_error")}
+            | {"Joined", "Received.if_busy", "Received.answers", "Received.history"}
+            | {"Cancelled.interrupted", "Faulted.kept", "signal message.if_busy", "signal message.history"}
         )
     ),
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-StepKind = Literal["model", "summary", "tool", "graph", "agent", "map", "subgraph", "item", "undo", "notify"]
+StepKind = Literal["model", "summary", "tool", "graph", "agent", "map", "subgraph", "item", "undo", "notify", "check"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,7 @@ class Traits:
     returns_update: bool = False  # it runs the graph step of its name on the state
     takes_item: bool = False  # it runs the function of the map of its name on one item
     undoes: bool = False  # it runs the undo of the graph step of its name
+    checks: bool = False  # it judges a message, before that goes any further
     opens_map: bool = False  # it has no attempts of its own: each item is a step
     opens_frame: bool = False  # it has no attempts of its own: a graph runs in a frame with the step's id
     opens_thread: bool = False  # it has no attempts of its own: an agent works in a thread with the step's id
@@ -51,4 +52,5 @@ TRAITS: dict[StepKind, Traits] = {
     "item": Traits(takes_item=True),
     "undo": Traits(returns_update=True, undoes=True, label="undo {name}"),
     "notify": Traits(background=True, label="on_ask {name}"),
+    "check": Traits(checks=True),
 }

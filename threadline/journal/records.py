@@ -10,6 +10,7 @@ from threadline.journal.values import fingerprint
 
 Status = Literal["running", "waiting", "idle", "done", "failed", "cancelled"]
 Api = Literal["chat", "responses"]
+IfBusy = Literal["queue", "steer", "interrupt"]
 
 
 class Record(BaseModel):
@@ -108,6 +109,7 @@ class Fault(Record):
     usage: Usage | None = None  # a failed model call can still cost tokens
     provider: str | None = None
     began: bool = True  # False where no worker began the attempt, which is then neither a failure nor a loss
+    told: str | None = None  # what the model is told of it, where `on_tool_error` has said
 
     @property
     def cut_off(self) -> bool:
@@ -227,7 +229,11 @@ class Definition(Record):
     settings: dict[str, Any] = {}
     tools: list[ToolSpec] = []
     output: dict[str, Any] | None = None  # JSON Schema
+    handoffs: list[str] = []  # the agents that it may give the conversation to
+    check_input: str | None = None  # the function's name, as for the next two
+    check_output: str | None = None
+    on_tool_error: str | None = None
     steps: list[StepSpec] = []
     fields: dict[str, str] = {}  # a graph's state: each field's type
-    agents: list["Definition"] = []  # the agents that it uses as tools or steps, at any depth
+    agents: list["Definition"] = []  # the agents that it uses as tools or steps, or hands off to, at any depth
     graphs: list["Definition"] = []  # likewise, the graphs

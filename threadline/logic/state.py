@@ -1,34 +1,31 @@
 """A session's state: the fold of its entries. It needs none of the application's code."""
 
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from threadline.journal import changes, entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Definition, Failure, Message, Status, StepSpec, ToolSpec, Usage
 from threadline.journal.values import fingerprint
+from threadline.logic.conversation import Conversation
 from threadline.logic.frames import ItemResult, Undo
-from threadline.logic.process import Process
 from threadline.logic.programs import spelling
 from threadline.logic.step import CutOff, Read, Running, Step
-from threadline.logic.thread import Thread, estimate
-from threadline.logic.turns import Turns
+from threadline.logic.thread import Held, Thread, estimate
 from threadline.logic.waits import Waits
 
 MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checked against
 
 
 @dataclass
-class State(Process):
+class State(Conversation):
     session: str = ""
     program: str = ""
     kind: Literal["agent", "graph"] = "agent"
     trace_id: str = ""
     forked: e.Forked | None = None
-    definition: Definition | None = None
     version: str = ""
 
     seq: int = 0
@@ -40,17 +37,11 @@ class State(Process):
     created_at: datetime | None = None
     updated_at: datetime | None = None
 
-    turns: int = 0
-    active: bool = False  # a turn has started and not ended
     cancelled: bool = False
     error: str | None = None
     halted: bool = False  # the error stops all work, and not only some items'
-    reply: str | None = None
-    output: Any = None
     usage: Usage = field(default_factory=Usage)
     limits: dict[str, float | None] = field(default_factory=dict)  # those that a person raised
-    queue: deque[Message] = field(default_factory=deque)
-    senders: Turns = field(default_factory=Turns)
 
     broken: set[str] = field(default_factory=set)  # invariants
     reads: dict[str, Read] = field(default_factory=dict)
@@ -114,10 +105,6 @@ class State(Process):
         definition = self.agent_definition(agent or self.program)
         return next((spec for spec in definition.tools if spec.name == tool), None) if definition else None
 
-    def agent_definition(self, name: str) -> Definition | None:
-        known = [self.definition, *self.definition.agents] if self.definition else []
-        return next((definition for definition in known if definition.name == name), None)
-
     # The session
 
     def _opened(self, entry: e.Opened, at: datetime, run: str) -> None:
@@ -145,7 +132,10 @@ class State(Process):
             self.sort(self.steps[step.id])
 
     def _defined(self, entry: e.Defined, at: datetime, run: str) -> None:
+        is_first = self.definition is None
         self.definition, self.version = entry.definition, entry.version
+        if is_first:
+            self.hold_first_messages()
         self._forget_instructions()
 
     def _forget_instructions(self) -> None:
@@ -167,14 +157,12 @@ class State(Process):
             self.sort(step)
 
     def _cancelled(self, entry: e.Cancelled, at: datetime, run: str) -> None:
-        self.active, self.cancelled, self.error, self.halted = False, True, None, False
-        self.senders.cancel()
+        self.cancelled, self.error, self.halted = True, None, False
+        self.cancel_turn(entry.interrupted)
         self.drop(self.steps.values())
         self.stop()
         self.round, self.undos, self.aborted, self.pause_after = [], {}, None, []
         self.forget_models()
-        while self.queue:  # they get no turn of their own, but the model sees them in the next
-            self.threads[e.MAIN].add(self.queue.popleft())
 
     def _aborted(self, entry: e.Aborted, at: datetime, run: str) -> None:
         if not entry.scope:
@@ -193,33 +181,16 @@ class State(Process):
 
     # Turns
 
-    def _received(self, entry: e.Received, at: datetime, run: str) -> None:
-        self.queue.append(entry.message)
-        self.senders.queue(entry.signal)
-
     def _turn_started(self, entry: e.TurnStarted, at: datetime, run: str) -> None:
-        self.turns += 1
-        self.senders.start(self.turns, entry.signal)
-        self.active, self.cancelled, self.reply, self.output = True, False, None, None
+        self.start_turn(entry.signal)
+        self.cancelled = False
         self.begin()
         self.limits.pop("steps", None)
-        if thread := self.threads.get(e.MAIN):
-            thread.model_calls = thread.corrections = 0
-            if self.queue:
-                thread.request = len(thread.messages)
-                thread.add(self.queue.popleft())
 
     def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
-        self.active, self.output, self.undos, self.approved = False, entry.output, {}, []
+        self.end_turn(entry.output)
+        self.undos, self.approved = {}, []
         self.forget_models()
-        if thread := self.threads.get(e.MAIN):
-            self.reply = thread.messages[-1].content
-        self.senders.end(self.reply, self.output)
-
-    def _thread_opened(self, entry: e.ThreadOpened, at: datetime, run: str) -> None:
-        self.threads[entry.step] = Thread(entry.agent)
-        self.threads[entry.step].add(entry.message)
-        self.steps[entry.step].opened = True
 
     def _corrected(self, entry: e.Corrected, at: datetime, run: str) -> None:
         self.threads[entry.thread].add(Message(role="user", content=entry.text))
@@ -316,9 +287,14 @@ class State(Process):
             self.pause_after.append(step.name)
         if step.traits.replies and entry.reply:
             thread = self.threads[step.planned.thread or e.MAIN]
-            thread.add(entry.reply.message)
-            thread.tokens = entry.reply.usage.tokens or thread.tokens
+            self.admit(thread, Held(entry.reply.message))
+            if entry.reply.usage.tokens:  # one that is held will add its own
+                thread.tokens = entry.reply.usage.tokens - sum(estimate(held.message) for held in thread.held)
             thread.window = entry.reply.window
+            self.drop([step])
+            return
+        if step.traits.checks:
+            self.take_verdict(step, entry)
             self.drop([step])
             return
         if entry.question and entry.question.is_result:
@@ -340,6 +316,8 @@ class State(Process):
     def _faulted(self, entry: e.Faulted, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.running, step.fault = None, entry.fault
+        if entry.kept:
+            self.keep_reply(entry.kept)
         if not entry.fault.began:
             if self.is_called_off(step):
                 step.fault = None
@@ -382,7 +360,8 @@ class State(Process):
     def _settled(self, entry: e.Settled, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.fault = step.retry_at = step.gave_up = None
-        if entry.cause in ("agent", "graph", "map") and step.name in self.breakpoints.after and step.takes_breakpoints:
+        done = entry.cause in ("agent", "graph", "map", "handoff")
+        if done and step.name in self.breakpoints.after and step.takes_breakpoints:
             self.pause_after.append(step.name)
         self.threads.pop(step.id, None)
         self._resolve(step, entry)
@@ -404,9 +383,7 @@ class State(Process):
             thread = self.threads[step.planned.thread or e.MAIN]
             if len(thread.calls) == len(thread.messages[-1].tool_calls) and not self.open_calls(step.planned.thread):
                 calls = [self.steps[id] for id in thread.calls]
-                for call in calls:
-                    thread.add(call.message())
-                thread.calls = []
+                thread.end_calls([call.message() for call in calls])
                 self.drop(calls)
         elif self.has_undo(step) and _did_its_work(result):
             items, frame = tuple(item for _, item in step.items), self.frame(step.frame).copy()

@@ -90,6 +90,9 @@ class StepTree:
     def summary_step(self, thread: str) -> Step | None:
         return next((step for step in self.children(thread) if step.traits.summarises), None)
 
+    def check_step(self, thread: str) -> Step | None:
+        return next((step for step in self.children(thread) if step.traits.checks), None)
+
     # For the fold
 
     def plant(self, planned: e.Planned) -> Step:

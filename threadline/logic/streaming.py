@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from threadline.errors import Refused
@@ -10,9 +11,11 @@ from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk, Record, Status
+from threadline.logic.conversation import Queued
 from threadline.logic.progress import OpenWait, as_wait
 from threadline.logic.state import State
 from threadline.logic.step import Step
+from threadline.logic.thread import Held
 from threadline.logic.views import senders_status
 
 
@@ -89,6 +92,9 @@ class StreamReader:
             return True
         if (turn := senders.by_signal.get(self.own)) is None:  # it is still on its way
             return False
+        check = self.state.check_step(e.MAIN) if type == "text" and self.state.urgent else None
+        if check and isinstance(held := self.state.judged_by(check), Queued):  # the text can only be its refusal
+            return turn is held.turn
         return turn is senders.latest or (type in ("ask", "wait") and not turn.ended)
 
     def _event(self, type: Any, seq: int, index: int, **fields: Any) -> StreamEvent:
@@ -96,7 +102,7 @@ class StreamReader:
 
     def _text(self, text: str, seq: int, index: int, step: Step) -> StreamEvent:
         self.given, self.crc = self.given + len(text), zlib.crc32(text.encode(), self.crc)
-        return self._event("text", seq, index, text=text, step=step.id)
+        return self._event("text", seq, index, text=text, step=step.id, agent=step.planned.agent)
 
     def _events(self, checkpoint: Checkpoint) -> Iterator[StreamEvent]:
         for index, entry in enumerate(checkpoint.entries):
@@ -111,33 +117,66 @@ class StreamReader:
         self.state.close(checkpoint, checkpoint.hash)
 
     def _of(self, entry: e.Entry, seq: int, index: int) -> Iterator[StreamEvent]:
-        if isinstance(entry, e.Asked) and entry.ask.for_people:
-            yield self._event("ask", seq, index + 1, ask=entry.ask, place=entry.ask.place)
-        elif isinstance(entry, e.Asked):
-            yield self._event("wait", seq, index + 1, wait=as_wait(entry.ask), place=entry.ask.place)
-        elif isinstance(entry, e.Corrected) and entry.thread == e.MAIN:
-            yield self._event("reset", seq, index + 1, step=self.replied)
-        if not isinstance(entry, e.Attempted | e.Finished | e.Faulted):
-            return
-        step = self.state.steps[entry.step]
-        if step.traits.background:
-            return
-        about = {"step": step.id, "name": step.name, "kind": step.kind, "place": step.place or None}
-        if isinstance(entry, e.Attempted):
-            yield self._event("step", seq, index + 1, phase="started", **about)
-            return
+        state = self.state
+        match entry:
+            case e.Asked(ask=ask):
+                about = _about(state.steps[ask.step]) if ask.step else {}
+                own = {"ask": ask} if ask.for_people else {"wait": as_wait(ask)}
+                shown = {"place": ask.place} | (
+                    {"arguments": ask.arguments} if ask.kind == "approval" and about else {}
+                )
+                yield self._event("ask" if ask.for_people else "wait", seq, index + 1, **about | own | shown)
+            case e.Corrected(thread=e.MAIN):
+                yield self._event("reset", seq, index + 1, step=self.replied, agent=state.agent)
+            case e.HandedOff(thread=e.MAIN):
+                yield self._event("handoff", seq, index + 1, agent=entry.agent, step=entry.step)
+            case e.Attempted() if not (step := state.steps[entry.step]).traits.background:
+                yield self._event("step", seq, index + 1, phase="started", **_about(step))
+            case e.Finished() | e.Faulted() if not (step := state.steps[entry.step]).traits.background:
+                yield from self._said(step, entry, seq, index)
+                if isinstance(entry, e.Faulted):
+                    yield self._event("step", seq, index + 1, phase="failed", text=entry.fault.message, **_about(step))
+                elif not (entry.question and step.planned.call_id is not None):  # which the answer will finish
+                    yield self._event("step", seq, index + 1, phase="finished", **_about(step), **_result(step, entry))
+            case e.Settled() if (step := state.steps[entry.step]).planned.call_id is not None:
+                yield self._event("step", seq, index + 1, phase="finished", **_about(step), **_result(step, entry))
+
+    def _said(self, step: Step, entry: e.Finished | e.Faulted, seq: int, index: int) -> Iterator[StreamEvent]:
+        """What is left to tell of the text that an attempt's end gives the customer."""
+        id = step.id
         if step.replies_to_user:
-            whole = entry.reply.message.content if isinstance(entry, e.Finished) and entry.reply else ""
-            if self.given > len(whole) or self.crc != zlib.crc32(whole[: self.given].encode()):
-                self.given = self.crc = 0
-                yield self._event("reset", seq, index, step=step.id)
-            if rest := whole[self.given :]:
-                yield self._text(rest, seq, index, step)
-            self.given = self.crc = 0
-        if isinstance(entry, e.Faulted):
-            yield self._event("step", seq, index + 1, phase="failed", text=entry.fault.message, **about)
+            reply = entry.reply.message if isinstance(entry, e.Finished) and entry.reply else None
+            is_held = reply and self.state.needs_check(self.state.threads[e.MAIN], Held(reply))
+            whole = entry.kept or "" if isinstance(entry, e.Faulted) else reply.content if reply and not is_held else ""
+        elif step.traits.checks and step.planned.thread == e.MAIN and isinstance(entry, e.Finished):
+            held = self.state.judged_by(step)
+            if held.message.role == "assistant":
+                id, whole = self.replied or id, held.message.content if entry.value is None else entry.value
+            else:
+                is_told = entry.blocked and (isinstance(held, Queued) or self.state.refuses_turn(step))
+                whole = entry.value if is_told else ""
         else:
-            yield self._event("step", seq, index + 1, phase="finished", **about)
+            return
+        if self.given > len(whole) or self.crc != zlib.crc32(whole[: self.given].encode()):
+            self.given = self.crc = 0
+            yield self._event("reset", seq, index, step=id, agent=step.planned.agent)
+        if rest := whole[self.given :]:
+            yield self._text(rest, seq, index, step).model_copy(update={"step": id})
+        self.given = self.crc = 0
+
+
+def _about(step: Step) -> dict[str, Any]:
+    planned = step.planned
+    about = {"step": step.id, "name": step.name, "kind": step.kind, "place": step.place or None}
+    about |= {"agent": planned.agent, "parent": planned.thread or None}
+    return about | ({} if planned.call_id is None else {"call_id": planned.call_id, "arguments": step.arguments})
+
+
+def _result(step: Step, entry: e.Finished | e.Settled) -> dict[str, Any]:
+    if step.planned.call_id is None:
+        return {}
+    failed = entry.error if isinstance(entry, e.Finished) else entry.cause not in ("answered", "agent", "handoff")
+    return {"result": entry.value, "error": failed, "text": replace(step, result=entry).content()}
 
 
 def _beginning(checkpoints: list[Checkpoint], signal: str | None) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """One agent's conversation, and the part of it that the model sees."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,14 @@ _SUMMARISE = (
 
 
 @dataclass
+class Held:
+    """A message on its way into a thread."""
+
+    message: Message
+    passed: bool = False  # its check, or it needs none
+
+
+@dataclass
 class Thread:
     agent: str
     messages: list[Message] = field(default_factory=list)
@@ -30,8 +39,20 @@ class Thread:
     model_calls: int = 0  # in this turn
     corrections: int = 0  # in this turn
     request: int = 0  # the index of the message that began this turn
+    first_agent: str = ""
+    next_agent: str | None = None  # the one that it goes to when its open calls have their results
+    held: deque[Held] = field(default_factory=deque)  # the first waits for its check, and the rest behind it
+    refusal: str | None = None  # the reply of the check that has ended this turn
     _trim: Trimmed = _WHOLE
     _clip_until: int = 0
+
+    def __post_init__(self) -> None:
+        self.first_agent = self.first_agent or self.agent
+
+    @property
+    def checked_by(self) -> list[str]:
+        """A handoff must not be a way round the checks of the agent that the conversation began with."""
+        return list(dict.fromkeys((self.first_agent, self.agent)))
 
     @property
     def trim(self) -> Trimmed:
@@ -47,6 +68,20 @@ class Thread:
         self.tokens += estimate(message)
         if message.role == "assistant":
             self.accepted = self._trim
+
+    def release(self) -> None:
+        while self.held and self.held[0].passed:
+            message = self.held.popleft().message
+            self.request = len(self.messages) if message.role == "user" else self.request
+            self.add(message)
+
+    def end_calls(self, results: list[Message]) -> None:
+        for message in results:
+            self.add(message)
+        self.calls = []
+        if self.next_agent:
+            self.agent, self.next_agent, self.instructions, self.window = self.next_agent, None, None, None
+            self.corrections = 0
 
     def replace(self, messages: list[Message]) -> None:
         self.messages, self.tokens, self.bare_until = [], 0, 0

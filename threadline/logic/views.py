@@ -22,7 +22,9 @@ class SessionView(Record):
     program: str
     kind: Literal["agent", "graph"] | None = None  # None until a worker has seen the session
     status: Status = "running"
+    agent: str | None = None  # the one that has the conversation
     reply: str | None = None
+    blocked: bool = False  # a check stopped the message or its reply, and `reply` is the check's
     output: Any = None
     state: dict[str, Any] | None = None  # None in listings
     asks: list[OpenAsk] = []  # in a listing, a session that is in a map has the oldest 100
@@ -75,6 +77,8 @@ def summary(state: State) -> SessionView:
         program=state.program,
         kind=state.kind,
         status=state.status,
+        agent=state.agent,
+        blocked=state.senders.latest.blocked,
         reply=state.reply and brief(state.reply, 300),
         asks=list(islice(state.asks.values(), SUMMARY_WAITS if state.maps else None)),
         waits=list(map(as_wait, islice(state.waits.others.values(), SUMMARY_WAITS))),
@@ -84,7 +88,7 @@ def summary(state: State) -> SessionView:
         trace_id=state.trace_id,
         usage=state.usage,
         next=upcoming(state),
-        queued=len(state.queue),
+        queued=len(state.inbox),
         forked_from=state.forked.source if state.forked else None,
         forked_at=state.forked.source_checkpoint if state.forked else None,
         created_at=state.created_at,
@@ -106,7 +110,7 @@ def senders_view(state: State, signal: str | None, journal: Iterable[Checkpoint]
     shown, turn = view(state), state.senders.by_signal.get(signal or "")
     if turn is None or turn is state.senders.latest:
         return shown
-    own: dict[str, Any] = {"reply": turn.reply, "output": turn.output}
+    own: dict[str, Any] = {"reply": turn.reply, "output": turn.output, "blocked": turn.blocked}
     if turn.ended:  # so any ask or failure is another turn's
         own |= {"status": senders_status(state, signal), "asks": [], "waits": [], "maps": [], "error": None, "next": []}
     if state.kind == "graph":
@@ -213,13 +217,15 @@ def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]
             ]
         return []
     known, tools = len(main.messages), [state.steps[id].name for id in main.calls]
+    by_model = isinstance(entry, e.Finished | e.Faulted) and state.steps[entry.step].name != "check_input"
     state.apply(entry, checkpoint.at, checkpoint.run)
+
+    def writer(message: Message) -> str:
+        if message.role == "tool" and tools:
+            return tools.pop(0)
+        return "model" if message.role == "assistant" and by_model else "input"
+
     return [
-        Change(
-            field="messages",
-            op="append",
-            value=_dump([message]),
-            writer=tools.pop(0) if message.role == "tool" else "model" if message.role == "assistant" else "input",
-        )
+        Change(field="messages", op="append", value=_dump([message]), writer=writer(message))
         for message in main.messages[known:]
     ]

@@ -146,7 +146,7 @@ class Recording:
                 if state.turns:
                     self._input("edit", at, set={})
                 self._input("start", at, input={})
-            case e.TurnStarted() if not state.queue:
+            case e.TurnStarted() if not state.inbox:
                 self._input("resume", at)
             case e.Edited():  # one that replaces a result may leave the field's value as it is
                 kept = {name: copy.deepcopy(state.values[name]) for name in entry.replaces if name in state.values}

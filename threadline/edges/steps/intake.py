@@ -12,7 +12,7 @@ from threadline.edges.steps import messages as m
 from threadline.edges.store import Store
 from threadline.journal import entries as e, formats
 from threadline.journal.checkpoint import dump_entries, load_entries
-from threadline.journal.ids import split_attempt_id
+from threadline.journal.ids import attempt_id, split_attempt_id
 from threadline.journal.packing import pack, unpack
 from threadline.journal.records import Fault
 from threadline.journal.values import dumps, fingerprint, loads
@@ -44,8 +44,17 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
             signal = _signal(store, session, item, origins)
             # Its sender was told that it changed nothing, so a second delivery must not change anything either.
             if not (signal.receipt and store.scratch.refusal(session, signal.receipt)):
-                facts.append(signal)
+                facts.append(_with_streamed(store, state, signal))
     return facts
+
+
+def _with_streamed(store: Store, state: State, signal: Signal) -> Signal:
+    """A message that interrupts a reply ends its stream here, so that what is kept is all that anybody saw."""
+    interrupts = isinstance(signal.payload, dict) and signal.payload.get("if_busy") == "interrupt"
+    if not interrupts or signal.id in state.signals:
+        return signal
+    replies = {step.id: attempt_id(step.id, step.attempts) for step in state.under_way.values() if step.replies_to_user}
+    return replace(signal, streamed={id: store.scratch.end_deltas(state.session, at) for id, at in replies.items()})
 
 
 def place(fact: m.Fact, run: str) -> tuple[str, int] | None:

@@ -6,10 +6,12 @@ from typing import Any
 
 from threadline.edges.steps import returned
 from threadline.edges.steps.calling import call, call_through
+from threadline.edges.steps.check_step import check_job, worded
 from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.returned import Result as Result
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import ToolError
+from threadline.journal.entries import MAIN
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import clean
 from threadline.logic.engine import maps, undoing
@@ -30,6 +32,8 @@ def prepare(code: Code, step: Step) -> Job:
         return model_job(code, step)
     if step.traits.calls_tool:
         return _tool_job(code, step)
+    if step.traits.checks:
+        return check_job(code, step)
     if step.traits.takes_item:
         return _item_job(code.around(step), step)
     if step.traits.returns_update:
@@ -40,6 +44,7 @@ def prepare(code: Code, step: Step) -> Job:
 
 def _tool_job(code: Code, step: Step) -> Job:
     tool, arguments = code.tool(step), code.arguments(step)
+    handlers = [] if step.planned.guards else code.guards(step.planned.thread or MAIN, "on_tool_error")
 
     async def job(context: Context, services: AttemptServices) -> Result:
         given = {tool.context_parameter: context} if tool.context_parameter else {}
@@ -47,6 +52,10 @@ def _tool_job(code: Code, step: Step) -> Job:
             return returned.of_tool(await call_through(tool.function, **arguments, **given))
         except ToolError as error:
             return {"value": clean(str(error)), "error": True}
+        except Exception as error:
+            if not handlers:
+                raise
+            return {"fault": await worded(error, handlers[-1], context)}
 
     return job
 

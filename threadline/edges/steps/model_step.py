@@ -31,6 +31,7 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
     computed = thread.instructions if current else None
     summary = thread.summary_prompt(step.arguments or {}) if step.traits.summarises else None
     messages = thread.visible()
+    streams = id == e.MAIN and not (code.guards(id, "check_output") or code.state.has_check(thread, "assistant"))
 
     async def job(context: Context, services: AttemptServices) -> dict[str, Any]:
         if summary:
@@ -44,7 +45,7 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
         tools = [tool.spec for tool in agent.tools.values()]
         request = Request(model, instructions or None, messages, tools, agent.output_schema)
         async with _streaming(services) as on_text:
-            reply = await services.models.call(request, on_text if id == e.MAIN else None)
+            reply = await services.models.call(request, on_text if streams else None)
         if (calls := len(reply.message.tool_calls)) > MAX_CALLS:
             message = f"The reply has {calls} tool calls, and the limit is {MAX_CALLS}. None of them ran."
             raise ModelFailure(Fault(type="too_many_calls", message=message, remedy="none", usage=reply.usage))
@@ -71,7 +72,8 @@ async def _streaming(services: AttemptServices) -> AsyncIterator[Callable[[str],
             if text := "".join(pending):
                 count = len(pending)
                 with suppress(StoreError):  # tried again with the next batch
-                    await asyncio.to_thread(services.scratch.add_delta, session, attempt, position, text)
+                    if await asyncio.to_thread(services.scratch.add_delta, session, attempt, position, text) is False:
+                        return
                     position += len(text)
                     del pending[:count]
 

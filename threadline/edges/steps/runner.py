@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from opentelemetry import trace
@@ -15,22 +14,21 @@ from threadline.credentials import masked
 from threadline.edges import clock
 from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
-from threadline.edges.models import ModelFailure, Models
+from threadline.edges.models import Models
 from threadline.edges.steps import calling, jobs
+from threadline.edges.steps.failures import fault_of
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
-from threadline.errors import DefinitionError, ToolError, explain
 from threadline.journal import entries as e, ids
 from threadline.journal.records import AskDecision, Failure, Fault
-from threadline.journal.values import clean, revive
+from threadline.journal.values import revive
 from threadline.logic.attempt import AttemptLog
 from threadline.logic.engine import approvals, late, lost_values
 from threadline.logic.engine.draft import Code, Stop
 from threadline.logic.engine.facts import Outcome
 from threadline.logic.programs.context import Context
 from threadline.logic.programs.options import Model
-from threadline.logic.programs.shape import Misfit
 from threadline.logic.spans import TraceOptions
 
 log = logging.getLogger("threadline")
@@ -134,7 +132,7 @@ class Runner:
         if not in_time and not isinstance(end, e.Finished):
             timeout = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
             end = _ended(prepared, started, {"fault": timeout})
-        end = end or _ended(prepared, started, {"fault": _fault(asyncio.CancelledError())})
+        end = end or _ended(prepared, started, {"fault": fault_of(asyncio.CancelledError())})
         return Outcome(end, tuple(prepared.log.entries))
 
     async def _take_thread(self, prepared: Prepared) -> bool:
@@ -176,7 +174,7 @@ class Runner:
             with self._current_span(prepared):
                 return _ended(prepared, started, await services.run(prepared.job, context))
         except BaseException as error:  # a cancellation too: `run` knows whether that was its own
-            return _ended(prepared, started, {"fault": _fault(error)})
+            return _ended(prepared, started, {"fault": fault_of(error)})
 
     def _current_span(self, prepared: Prepared) -> AbstractContextManager[object]:
         """So that spans from a tool's own libraries nest under the span that the journal will give it."""
@@ -195,25 +193,3 @@ def _ended(prepared: Prepared, started: datetime, result: jobs.Result) -> e.Fini
     end = e.Faulted if "fault" in result else e.Finished
     entry = prepared.entry
     return end(step=entry.step, attempt=entry.attempt, started_at=started, ended_at=max(clock.now(), started), **result)
-
-
-def _fault(error: BaseException) -> Fault:
-    try:
-        return _read_fault(error)
-    except Exception:  # the error's own methods have failed
-        return Fault(type=type(error).__name__, message=clean(f"{type(error).__name__}, which can't be printed"))
-
-
-def _read_fault(error: BaseException) -> Fault:
-    if isinstance(error, ModelFailure):
-        return error.fault
-    if isinstance(error, Misfit | DefinitionError | ToolError):
-        return Fault(type=type(error).__name__, message=clean(masked(str(error)))[:4000], remedy="none")
-    delay = getattr(error, "next_retry_delay", None)  # Temporal's ApplicationError says whether to retry, and when
-    return Fault(
-        type=type(error).__name__,
-        remedy="none" if getattr(error, "non_retryable", None) is True else "retry",
-        retry_after=max(delay.total_seconds(), 0) if isinstance(delay, timedelta) else None,
-        message=clean(explain(error))[:4000],
-        traceback=clean(masked("".join(traceback.format_exception(error, limit=-8))))[-4000:],
-    )

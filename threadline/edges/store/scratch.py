@@ -50,13 +50,20 @@ class Scratch:
                     "DELETE FROM notes WHERE session = ? AND step = ? AND key = ?", (session, step, key)
                 )
 
-    def add_delta(self, session: str, attempt: str, position: int, text: str) -> None:
-        """`position` is how many characters of the reply came before."""
+    def add_delta(self, session: str, attempt: str, position: int, text: str) -> bool:
+        """`position` is how many characters of the reply came before. False if the stream has been ended there."""
         with self._db.transaction() as transaction:
-            transaction.execute(
-                f"INSERT INTO deltas (session, attempt, position, body) {self._if_kept}",
-                (attempt, position, self._cipher.encrypt(text.encode()), session),
-            )
+            sql = f"INSERT INTO deltas (session, attempt, position, body) {self._if_kept}"
+            return bool(transaction.execute(sql, (attempt, position, self._cipher.encrypt(text.encode()), session)))
+
+    def end_deltas(self, session: str, attempt: str) -> str:
+        """All of a reply that readers will ever be given. An empty delta takes the place of its writer's next."""
+        text = self.deltas(session, attempt, 0)
+        while not self.add_delta(session, attempt, len(text), ""):
+            if not (more := self.deltas(session, attempt, len(text))):
+                break
+            text += more
+        return text
 
     def deltas(self, session: str, attempt: str, position: int) -> str:
         """The streamed text from `position`, which must be where an earlier read ended."""

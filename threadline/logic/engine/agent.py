@@ -6,8 +6,8 @@ from pydantic import BaseModel, ValidationError
 
 from threadline.errors import explain
 from threadline.journal import entries as e
-from threadline.journal.values import clean, loads
-from threadline.logic.engine import limits
+from threadline.journal.values import brief, clean, loads
+from threadline.logic.engine import checks, limits
 from threadline.logic.engine.draft import Draft, Stop, user_code
 from threadline.logic.programs import items
 from threadline.logic.programs.output import as_output, parse_output, repair_request
@@ -19,23 +19,53 @@ def take_turns(draft: Draft) -> None:
     state = draft.state
     if state.pause_after:
         draft.ask(kind="question", cause="breakpoint", question=f"Paused after {state.pause_after[0]}.")
-    if state.queue and not state.active and not state.asks:
+    if state.inbox and not state.active and not state.asks:
         draft.emit(e.TurnStarted())
 
 
 def proceed(draft: Draft, id: str) -> None:
     state, thread = draft.state, draft.state.threads[id]
-    if not state.active or any(step.traits.replies for step in state.children(id)):
+    reply = next((step for step in state.children(id) if step.traits.replies), None)
+    if not state.active or (reply and reply.running):
         return
-    last = thread.messages[-1]
-    if last.tool_calls:
+    if reply:  # it waits to be tried again
+        _steer(draft, id)
+    elif thread.refusal:
+        _refuse(draft, id, thread.refusal)
+    elif thread.held:
+        if not state.check_step(id):
+            checks.plan(draft, id, thread.held[0])
+    elif (last := thread.messages[-1]).tool_calls:
         draft.agent(thread.agent)  # without its code, a call to another agent would be planned as a plain tool
         # No more than can run, so that a decision costs the same however many calls are still to come.
         plan_calls(draft, id, draft.max_parallel - sum(not step.ask for step in draft.state.open_calls(id)))
     elif last.role == "assistant" and not thread.wants_another_reply:
         _conclude(draft, id, thread)
-    elif limits.allow(draft, thread.model_calls, draft.agent(thread.agent).limits.steps or limits.MODEL_CALLS):
-        draft.plan("model", "model", thread=id, agent=thread.agent)
+    elif _steer(draft, id):
+        max_calls = draft.agent(thread.agent).limits.steps or limits.MODEL_CALLS
+        if limits.allow(draft, thread.model_calls, max_calls):
+            draft.plan("model", "model", thread=id, agent=thread.agent)
+
+
+def _steer(draft: Draft, id: str) -> bool:
+    """Before a model call. Returns whether no message is left that has to go before it."""
+    state = draft.state
+    while id == e.MAIN and (queued := state.first_urgent("steer")) and checks.clears(draft, id, queued):
+        draft.emit(e.Joined(message=queued.number))
+    return not state.check_step(id)
+
+
+def _refuse(draft: Draft, id: str, reply: str) -> None:
+    agent = draft.agent(draft.state.threads[id].agent)
+    if id == e.MAIN:
+        draft.emit(e.TurnEnded())
+    elif agent.output and draft.state.steps[id].planned.call_id is None:
+        raise Stop(
+            f'A check blocked agent "{agent.name}" ("{brief(reply, 200)}"), so it has no {agent.output.__name__} '
+            "to give. Cancel the run, or fork it from before that step."
+        )
+    else:
+        draft.emit(e.Settled(step=id, cause="agent", value=reply))
 
 
 def plan_calls(draft: Draft, id: str, count: int | None = None) -> None:

@@ -60,15 +60,17 @@ def _may_need_undo(state: State, step: Step) -> bool:
 
 def stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps: list[Step]) -> None:
     what = "item was aborted" if isinstance(entry, e.Aborted) and entry.scope else "session was cancelled"
+    what = "turn was interrupted" if isinstance(entry, e.Cancelled) and entry.interrupted else what
     fault = Fault(type="cancelled", message=f"The {what}.", remedy="none")
     for id in waits:
         draft.emit(e.Decided(ask=id, verdict="withdraw", by=entry.by, sent_at=entry.sent_at))
     for step in steps:
         if step.running:
-            started = step.running.since
-            draft.emit(
-                e.Faulted(step=step.id, attempt=step.attempts, started_at=started, ended_at=draft.now, fault=fault)
+            kept = draft.streamed.get(step.id, "") if isinstance(entry, e.Cancelled) and entry.interrupted else ""
+            end = e.Faulted(
+                step=step.id, attempt=step.attempts, started_at=step.running.since, ended_at=draft.now, fault=fault
             )
+            draft.emit(end.model_copy(update={"kept": kept}) if kept.strip() else end)
 
 
 def end_turn(draft: Draft, entry: e.Cancelled) -> None:

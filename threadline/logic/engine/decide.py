@@ -20,6 +20,7 @@ from threadline.logic.engine import (
     late,
     lost_values,
     maps,
+    messages,
     signals,
     steps,
     untaken,
@@ -179,6 +180,7 @@ def _settle(draft: Draft) -> None:
     state, written = draft.state, -1
     while written != len(draft.entries):
         written = len(draft.entries)
+        messages.interrupt(draft)
         with _failing(draft):
             lost_values.check(state)
         with _failing(draft):
@@ -200,6 +202,7 @@ def _proceed(draft: Draft) -> None:
         graph.proceed(draft)
     agent.take_turns(draft)
     if state.kind == "agent":
+        messages.answer(draft)
         agent.proceed(draft, e.MAIN)
     draft.stirred.pop(e.MAIN, None)
     for id in sorted(draft.stirred, key=lambda id: int(id[1:])):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from shlex import quote
 from typing import Any, Self
 
 from threadline.errors import Refused, ThreadlineError, explain
@@ -16,6 +17,7 @@ from threadline.logic.frames import Frame
 from threadline.logic.programs import arguments, spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
+from threadline.logic.programs.guards import Guard
 from threadline.logic.programs.options import Model
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Fixed
@@ -92,9 +94,21 @@ class Code:
     def agent(self, name: str | None) -> Agent:
         program = self.program
         agent = program if name in (None, program.name) else program.agents.get(name or "")
+        if not isinstance(agent, Agent) and name == self.state.agent:
+            session = quote(self.state.session)
+            raise Stop(
+                f'"{program.name}" no longer hands off to "{name}", which has the conversation. To give that to '
+                f"another agent, cancel the turn, and then: threadline edit {session} --set agent={program.name}"
+            )
         if not isinstance(agent, Agent):
             raise Stop(f'"{program.name}" no longer uses the agent "{name}", which is in the middle of its work.')
         return agent
+
+    def guards(self, thread: str, option: str) -> list[Guard]:
+        """That of the agent which a thread began with, and then that of the one which has it now."""
+        found = (self.agent(name).guards.get(option) for name in self.state.threads[thread].checked_by)
+        guards = list(filter(None, found))
+        return [guard for index, guard in enumerate(guards) if guard not in guards[:index]]
 
     def model(self, step: Step) -> Model:
         agent = self.agent(step.planned.agent)
@@ -145,6 +159,7 @@ class Draft(Code):
     unfitted: set[str] = field(default_factory=set)  # frames whose values should be checked against their model again
     stirred: dict[str, None] = field(default_factory=dict)  # the frames and threads that may have something to do
     stopped_by: str | None = None  # why this checkpoint fails the session, without the advice
+    streamed: dict[str, str] = field(default_factory=dict)  # as in `Signal`
 
     def emit(self, entry: e.Entry) -> None:
         if isinstance(entry, e.Framed) and self.frame.owner:
@@ -227,7 +242,9 @@ class Draft(Code):
         return ask
 
     def hooked(self, ask: OpenAsk) -> Program | None:
-        """The innermost graph around an ask that has an `on_ask`, or the session's program if it has."""
+        """The innermost graph around an ask that has an `on_ask`, or else the agent that has the conversation."""
+        if self.found and (speaker := self.found.parts.get(self.state.agent or "")) and speaker.on_ask:
+            return speaker
         frames = self.state.frames_around(self.state.steps[ask.step].frame if ask.step else self.frame.owner)
         programs = (self.found.parts.get(frame.graph, self.found) for frame in reversed(frames) if self.found)
         return next((program for program in programs if program.on_ask), None)

@@ -25,7 +25,8 @@ def edit_changes(draft: Draft, edited: e.Edited, wanted: dict[str, Any], exact: 
     state = draft.state
     with refusing(f'Session "{state.session}" can\'t take this edit'):
         if state.kind == "agent":
-            return [edited, *(_agent_change(draft, name, value) for name, value in wanted.items())]
+            changed = (_agent_change(draft, name, value) for name, value in wanted.items() if name != "agent")
+            return [edited, *changed, *(_handoff(draft, wanted["agent"]) if "agent" in wanted else ())]
         return _graph_changes(draft, edited, draft.graph.shape.named(wanted), exact)
 
 
@@ -152,11 +153,20 @@ def _saved_keys(draft: Draft, given: dict[str, Any]) -> list[Path]:
     return [path for path in migration.to_keep(draft, dict, saved, saved, given) if path[0] in given] if given else []
 
 
+def _handoff(draft: Draft, agent: Any) -> list[e.HandedOff]:
+    state, team = draft.state, [member.name for member in draft.program.team()]
+    if agent not in team:
+        raise Refused(f"agent must be one of those that can have this conversation: {', '.join(team)}")
+    if agent != state.agent and any(not step.traits.background for step in state.children(e.MAIN)):
+        raise Refused(f"{state.agent} is in the middle of a step. Let the turn end, or cancel it")
+    return [] if agent == state.agent else [e.HandedOff(agent=agent)]
+
+
 def _agent_change(draft: Draft, name: str, value: Any) -> e.Changed:
     if name == "messages":
         _check_conversation(draft, value)
     elif name != "context":
-        raise Refused(f'an agent\'s state has no field "{name}" (it has messages, context)')
+        raise Refused(f'an agent\'s state has no field "{name}" (it has messages, context, agent)')
     elif not isinstance(value, dict):
         raise Refused("context must be a JSON object")
     return e.Changed(field=name, op="set", value=value, writer="edit")

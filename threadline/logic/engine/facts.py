@@ -1,12 +1,13 @@
 """What reaches a session from outside: signals, and the outcomes of attempts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from threadline.journal.entries import EVENT_ID, Entry, Faulted, Finished
+from threadline.journal.records import IfBusy
 from threadline.journal.values import dumps
 
 SEALED = ":seal="  # in a decision's id, before its ask's seal
@@ -20,6 +21,7 @@ class Signal:
     at: datetime  # when the server took it, as nearly as is known
     sender: str | None = None  # Temporal's identity for whoever sent it
     lost: str | None = None  # says which of its large values the store no longer has
+    streamed: dict[str, str] = field(default_factory=dict)  # for one that interrupts: a reply's text so far, by step
 
     @property
     def receipt(self) -> str | None:
@@ -64,6 +66,8 @@ class MessagePayload(Breakpoints):
     message_id: str | None = None
     images: list[str] = []
     context: dict[str, Any] | None = None
+    if_busy: IfBusy = "queue"
+    history: list[Any] = []  # in Chat Completions form
 
 
 class Typed(Payload):

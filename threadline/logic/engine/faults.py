@@ -10,6 +10,8 @@ from threadline.logic.engine.draft import Draft, give_up
 from threadline.logic.programs.options import Retry
 from threadline.logic.step import Step
 
+TOOL_FAILED = "Error: the tool failed."
+
 _HOOK_RETRY = Retry(attempts=8)
 _LOSSES = Retry(attempts=20, delay=0.25, max_delay=10)  # so that a step which kills its worker comes to an end
 _MAX_WAIT = 24 * 3600.0
@@ -25,6 +27,9 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
         give_up(draft, step, fault.message)
     elif step.traits.calls_model:
         _recover_model(draft, step, fault)
+    elif step.traits.checks:  # the message stays held
+        if not _retry(draft, step, fault, (agent := draft.agent(step.planned.agent)).retry):
+            _give_up(draft, step, f'The {step.name} of agent "{agent.name}"', fault)
     else:
         declared = draft.declaration(step)
         if step.unsettled_call:
@@ -34,9 +39,17 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
         elif _retry(draft, step, fault, declared.retry):
             pass
         elif step.traits.calls_tool and fault.type != "worker_lost":
-            draft.emit(e.Settled(step=step.id, cause="exhausted", value=f"Error: {fault.message}"))
+            draft.emit(e.Settled(step=step.id, cause="exhausted", value=_told(draft, step, fault)))
         else:
             _give_up(draft, step, f'{"The undo of step" if step.traits.undoes else "Step"} "{step.name}"', fault)
+
+
+def _told(draft: Draft, step: Step, fault: Fault) -> str:
+    if fault.told is not None:
+        return fault.told
+    # An activity's or a workflow's exception is raised in another process, where `on_tool_error` can't see it.
+    is_hidden = not fault.cut_off and draft.guards(step.planned.thread or e.MAIN, "on_tool_error")
+    return TOOL_FAILED if is_hidden else f"Error: {fault.message}"
 
 
 def _recover_model(draft: Draft, step: Step, fault: Fault) -> None:

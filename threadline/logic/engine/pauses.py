@@ -45,7 +45,9 @@ def _open_for_frame(draft: Draft, wait: Wait) -> None:
 def open_for_result(draft: Draft, step: Step) -> None:
     """For a tool or an item."""
     assert step.question
-    _open(draft, step.question, {"step": step.id, "tool": step.name, "arguments": step.arguments})
+    question = step.question
+    by_message = draft.state.kind == "agent" and question.kind == "question" and question.approvers is None
+    _open(draft, question, {"step": step.id, "tool": step.name, "arguments": step.arguments, "by_message": by_message})
 
 
 def _open(draft: Draft, question: e.Question, details: dict[str, Any]) -> None:

@@ -7,9 +7,8 @@ from pydantic import ValidationError
 
 from threadline.errors import Refused, explain
 from threadline.journal import entries as e
-from threadline.journal.records import Message
 from threadline.journal.values import brief, clean
-from threadline.logic.engine import asks, cancel, edits, events, facts, mending
+from threadline.logic.engine import asks, cancel, edits, events, facts, mending, messages
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 
@@ -26,6 +25,7 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
             raise Refused(f"Part of the {brief(signal.name)} signal is gone: {signal.lost} Send it again.")
         payload = parse(signal)
         stamp["by"] = payload.by or signal.sender
+        draft.streamed |= signal.streamed
         _, handle = SIGNALS[signal.name]
         handle(draft, payload, stamp)
     except Refused as refusal:
@@ -66,7 +66,7 @@ def check(state: State, name: str) -> None:
     if name == "edit" and state.busy:
         running = ", ".join(step.name for step in state.steps.values() if step.running)
         raise Refused(f"{said} can't be edited while a step runs ({running}). Wait until it rests, or cancel it.")
-    if name == "cancel" and not (at_work or state.queue or state.error):
+    if name == "cancel" and not (at_work or state.inbox or state.error):
         raise Refused(f"{said} has nothing to cancel.")
     if name == "cancel" and state.aborted:
         mend = f"Fix the one that failed and resume, or: threadline resume {session} --skip"
@@ -84,7 +84,9 @@ def _pauses(state: State) -> list[str]:
 
 def _unanswered(state: State) -> bool:
     thread = state.threads.get(e.MAIN)
-    return bool(thread and thread.messages and thread.messages[-1].role != "assistant" and not state.active)
+    if thread is None or state.active:
+        return False
+    return bool(thread.held or (thread.messages and thread.messages[-1].role != "assistant"))
 
 
 def _breakpoints(draft: Draft, payload: facts.Breakpoints) -> e.BreakpointsSet:
@@ -112,10 +114,8 @@ def _changed_breakpoints(draft: Draft, payload: facts.Breakpoints) -> list[e.Bre
 
 def _message(draft: Draft, payload: facts.MessagePayload, stamp: Stamp) -> None:
     check(draft.state, "message")
-    if not payload.text.strip() and not payload.images:
-        raise Refused("The message is empty.")
     pauses = _changed_breakpoints(draft, payload)
-    draft.emit(e.Received(message=Message(role="user", content=payload.text, images=payload.images), **stamp))
+    draft.emit(messages.received(draft.state, payload, stamp))
     context = draft.state.values.get("context", {})
     if payload.context and context | payload.context != context:
         draft.emit(e.Changed(field="context", op="set", value=context | payload.context, writer="input"))
@@ -167,7 +167,8 @@ def _fork(draft: Draft, payload: facts.ForkPayload, stamp: Stamp) -> None:
         draft.emit_all(edits.edit_changes(draft, e.Edited(**stamp), payload.set, payload.exact))
     if pauses.before or pauses.after:
         draft.emit(pauses)
-    if _unanswered(draft.state) and not draft.state.cancelled:
+    was_stopped = draft.state.cancelled or (draft.state.senders.latest.blocked and not payload.set)
+    if _unanswered(draft.state) and not was_stopped:
         draft.emit(e.TurnStarted())
 
 

@@ -52,8 +52,11 @@ def ready(state: State, step: Step) -> bool:
         return True
     if state.halted or state.pause_after or state.waits.causes["breakpoint"] or state.is_unconfirmed:
         return False
+    if state.urgent and state.first_urgent("interrupt") and not (step.began or step.planned.guards):
+        return False
     if step.traits.replies:
-        return not state.summary_step(step.planned.thread or e.MAIN)
+        thread = step.planned.thread or e.MAIN
+        return not (state.summary_step(thread) or state.check_step(thread))
     return step.rechecked or not step.approved or not freshness.guards(state, step)
 
 
@@ -70,9 +73,19 @@ def _screen(draft: Draft, step: Step) -> None:
             parsed = tool.parameters.parse(step.arguments)
         except ValueError as error:
             return _invalid(draft, step, f"the arguments are invalid: {explain(error)}")
-    if approvals.is_needed(tool, parsed):
+    if tool.hands_to:
+        _hand_off(draft, step, tool.hands_to.name)
+    elif approvals.is_needed(tool, parsed):
         approvals.ask(draft, step)
     return None
+
+
+def _hand_off(draft: Draft, step: Step, agent: str) -> None:
+    thread = step.planned.thread or e.MAIN
+    if taken := draft.state.threads[thread].next_agent:
+        return _invalid(draft, step, f"the conversation is being handed to {taken} already.")
+    draft.emit(e.HandedOff(thread=thread, agent=agent, step=step.id))
+    return draft.emit(e.Settled(step=step.id, cause="handoff", value=f"The {agent} agent has the conversation now."))
 
 
 def _invalid(draft: Draft, step: Step, problem: str) -> None:
@@ -83,6 +96,8 @@ def launch(draft: Draft, step: Step) -> None:
     idempotent, model, place = True, None, {}
     if step.traits.calls_model:
         timeout, model = draft.agent(step.planned.agent).timeout, draft.model(step).name
+    elif step.traits.checks:
+        timeout = draft.agent(step.planned.agent).timeout
     elif step.traits.runs_function:
         declared = draft.declaration(step)
         timeout, idempotent, place = declared.timeout, declared.idempotent, place_of(declared)

@@ -13,6 +13,7 @@ from threadline.errors import DefinitionError
 from threadline.journal.records import Api, Definition
 from threadline.journal.values import clean, fingerprint, plain
 from threadline.logic.programs.context import Context
+from threadline.logic.programs.guards import Check, ErrorHandler, guard
 from threadline.logic.programs.options import (
     Duration,
     Hook,
@@ -37,6 +38,9 @@ class Agent(Program):
 
     instructions: text, or a function of the context that runs once for each session.
     tools: tools, toolsets such as an MCP server, and other agents.
+    handoffs: agents that it may give the conversation to, each by a tool `transfer_to_NAME`.
+    check_input, check_output: functions of (text, ctx). None passes the text, text replaces it, and `Blocked` stops it.
+    on_tool_error: a function of (error, ctx) that says what the model is told of a tool's exception.
     output: a pydantic model for the final answer. One that doesn't fit goes back up to `repairs` times.
     api, settings, client: shorthand for the same fields of `Model`.
     fallback: the model to use when the first has failed for good.
@@ -68,6 +72,10 @@ class Agent(Program):
         on_ask: Hook | None = None,
         remind_before: Duration | None = None,
         invariants: Sequence[Invariant] = (),
+        handoffs: Iterable["Agent"] = (),
+        check_input: Check | None = None,
+        check_output: Check | None = None,
+        on_tool_error: ErrorHandler | None = None,
     ) -> None:
         super().__init__(name, limits, on_ask, remind_before, invariants)
         if not isinstance(instructions, str) and not callable(instructions):
@@ -87,8 +95,30 @@ class Agent(Program):
         tools = list(tools)
         self.toolsets = [item for item in tools if isinstance(item, Toolset)]
         self._declared = [self._as_tool(item) for item in tools if not isinstance(item, Toolset)]
+        guards = {"check_input": check_input, "check_output": check_output, "on_tool_error": on_tool_error}
+        self.guards = {option: guard(name, option, given) for option, given in guards.items() if given is not None}
         self.tools: dict[str, Tool] = {}
         self.bind([])
+        for other in handoffs if isinstance(handoffs, Iterable) and not isinstance(handoffs, str) else [handoffs]:
+            self.add_handoff(other)
+
+    @property
+    def handoffs(self) -> tuple[Program, ...]:
+        return tuple(item.hands_to for item in self._declared if item.hands_to)
+
+    def add_handoff(self, other: "Agent") -> None:
+        """As `handoffs=` does. It is for an agent that is made after this one, such as the way back."""
+        if not isinstance(other, Agent) or other is self:
+            raise DefinitionError(f'Agent "{self.name}" can hand off only to another Agent, not to {other!r}.')
+
+        def transfer() -> None:
+            raise DefinitionError("A handoff happens only inside a session.")
+
+        about = f"Hand the conversation over to the {other.name} agent. {other.description or ''}".strip()
+        made = dataclasses.replace(tool(name=f"transfer_to_{other.name}", description=about)(transfer), hands_to=other)
+        found = [item for item in self.tools.values() if item not in self._declared]
+        self.bind([made, *found])
+        self._declared.append(made)
 
     def _as_tool(self, item: object) -> Tool:
         if isinstance(item, Agent):
@@ -133,6 +163,12 @@ class Agent(Program):
     def _uses(self) -> Iterator[Program]:
         return (item.agent for item in self.tools.values() if item.agent)
 
+    def team(self) -> list[Program]:
+        team: list[Program] = [self]
+        for member in team:
+            team += [other for other in getattr(member, "handoffs", ()) if other not in team]
+        return team
+
     def _describe(self, short: bool) -> Definition:
         return Definition(
             name=self.name,
@@ -142,7 +178,8 @@ class Agent(Program):
             settings={k: _setting(v) for k, v in self.model.settings.items() if k not in _UNRECORDED},
             tools=[item.short_spec if short else item.spec for item in self.tools.values()],
             output=self.output_schema,
-        )
+            handoffs=[other.name for other in self.handoffs],
+        ).model_copy(update={option: found.name for option, found in self.guards.items()})
 
 
 def agents_in(programs: Iterable[Program]) -> list[Agent]:

@@ -39,6 +39,10 @@ class Program(ABC):
     def _uses(self) -> Iterator["Program"]:
         """The agents and graphs that this program runs directly."""
 
+    def team(self) -> list["Program"]:
+        """It, and the agents that may come to have its conversation. They may hand off in circles."""
+        return [self]
+
     @abstractmethod
     def _describe(self, short: bool) -> Definition: ...
 
@@ -57,14 +61,19 @@ class Program(ABC):
         found: dict[str, Program] = {}
         depths: dict[Program, int] = {}
 
+        def note(part: Program) -> None:
+            if (self if part.name == self.name else found.setdefault(part.name, part)) is not part:
+                raise DefinitionError(f'"{self.name}" involves two programs named "{part.name}". Rename one.')
+
         def depth(path: list[Program]) -> int:
-            deepest = 0
-            for part in path[-1]._uses():
+            deepest, team = 0, path[-1].team()
+            for member in team:
+                note(member)
+            for part in (used for member in team for used in member._uses()):
                 if part in path:
                     way = " > ".join(program.name for program in (*path[path.index(part) :], part))
-                    raise DefinitionError(f'Graph "{part.name}" contains itself ({way}). To repeat steps, use Goto.')
-                if part.name == self.name or found.setdefault(part.name, part) is not part:
-                    raise DefinitionError(f'"{self.name}" involves two programs named "{part.name}". Rename one.')
+                    advice = "To repeat steps, use Goto" if part.kind == "graph" else "Go back by a handoff"
+                    raise DefinitionError(f'{part.kind.title()} "{part.name}" contains itself ({way}). {advice}.')
                 if part not in depths:
                     depths[part] = depth([*path, part]) if part.kind == "agent" or len(path) <= MAX_DEPTH else 0
                 deepest = max(deepest, depths[part] + (part.kind == "graph"))

@@ -49,6 +49,7 @@ class Tool:
     retry: Retry = Retry()  # noqa: RUF009
     timeout: float = 600.0
     agent: Program | None = None  # set when the tool is an agent, which runs in the caller's session
+    hands_to: Program | None = None  # set when calling it gives that agent the conversation
     unbound: bool = False  # it is a method, and becomes a tool as an attribute of an instance
     task_queue: str | None = None
     target: Target | None = None  # set when Temporal runs the function, as an activity or a workflow of its own

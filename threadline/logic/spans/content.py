@@ -35,8 +35,8 @@ class Content:
     def _before(self, entry: e.Entry) -> Texts:
         state = self._state
         match entry:
-            case e.TurnStarted() if state.queue:
-                return {"gen_ai.input.messages": _messages([state.queue[0]])}
+            case e.TurnStarted() if state.inbox:
+                return {"gen_ai.input.messages": _messages([state.inbox[0].message])}
             case e.Received() | e.ThreadOpened():
                 return {"gen_ai.input.messages": _messages([entry.message])}
             case e.Attempted():

@@ -1,0 +1,46 @@
+"""The functions that stand between an agent and the world: `check_input`, `check_output` and `on_tool_error`."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from threadline.errors import DefinitionError
+from threadline.logic.programs import functions
+from threadline.logic.programs.context import Context
+
+_Text = str | None | Awaitable[str | None]
+Check = Callable[[str, Context], _Text] | Callable[[str], _Text]
+ErrorHandler = Callable[[Exception, Context], _Text] | Callable[[Exception], _Text]
+
+
+@dataclass(frozen=True)
+class Guard:
+    option: str
+    function: Callable[..., Any]
+    takes_context: bool = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return functions.name_of(self.function)
+
+
+def guard(agent: str, option: str, function: Any) -> Guard:
+    """Raises DefinitionError."""
+    if callable(function) and not functions.yields(function):
+        with suppress(TypeError, ValueError):
+            signature = inspect.signature(function)
+            for count in (2, 1):
+                with suppress(TypeError):
+                    second = list(signature.bind(*range(count)).arguments)[1:]
+                    if all(_wants_context(signature.parameters[name]) for name in second):
+                        return Guard(option, function, takes_context=count == 2)
+    subject = "error" if option == "on_tool_error" else "text"
+    raise DefinitionError(f'`{option}` of agent "{agent}" must be a function of ({subject}) or ({subject}, ctx).')
+
+
+def _wants_context(parameter: inspect.Parameter) -> bool:
+    """One with a default, as in `(text, limit=500)`, is the function's own business."""
+    optional = parameter.default is not parameter.empty
+    return not optional or parameter.name in ("ctx", "context") or "Context" in str(parameter.annotation)
