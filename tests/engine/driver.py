@@ -29,6 +29,7 @@ PROCESS_ENTRY_TYPES = {  # which the programs of tests/processes reach
     *("frame_opened", "map_opened", "aborted", "undone", "called", "reset"),
     *("notified", "event_refused", "voted", "escalated"),
 }
+CONVERSATION_ENTRY_TYPES = {"joined", "handed_off"}  # and those of tests/conversations
 ASK_CAUSES = set(get_args(OpenAsk.model_fields["cause"].annotation))
 
 FAULTS = {

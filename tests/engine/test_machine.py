@@ -3,7 +3,7 @@
 from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.engine.driver import ASK_CAUSES, ENTRY_TYPES, PROCESS_ENTRY_TYPES
+from tests.engine.driver import ASK_CAUSES, CONVERSATION_ENTRY_TYPES, ENTRY_TYPES, PROCESS_ENTRY_TYPES
 from tests.engine.machine import Sessions
 
 SETTINGS = settings(
@@ -19,7 +19,7 @@ SETTINGS = settings(
 # These come from typed answers, computed instructions, windows, `ctx.llm` and `ctx.memory`, which the programs lack.
 OUT_OF_REACH = {"corrected", "instructed", "trimmed", "prompted", "memory_used"}
 TO_REACH = {
-    "entry": ENTRY_TYPES - OUT_OF_REACH - PROCESS_ENTRY_TYPES,
+    "entry": ENTRY_TYPES - OUT_OF_REACH - PROCESS_ENTRY_TYPES - CONVERSATION_ENTRY_TYPES,
     "ask": ASK_CAUSES - {"amended", "changed"},  # which need several approvers
     "status": {"running", "waiting", "idle", "done", "failed", "cancelled"},
     "decided": {"approve", "changed", "reject", "answer", "withdraw", "deadline"},
