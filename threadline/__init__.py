@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from threadline.errors import Blocked as Blocked, ThreadlineError as ThreadlineError, ToolError as ToolError
     from threadline.logic.programs.agent import Agent as Agent
     from threadline.logic.programs.context import Context as Context
+    from threadline.logic.programs.files import File as File
     from threadline.logic.programs.graph import Graph as Graph
     from threadline.logic.programs.options import (
         Approval as Approval,
@@ -37,6 +38,7 @@ _HOMES = {
     "errors": "Blocked ThreadlineError ToolError",
     "logic.programs.agent": "Agent",
     "logic.programs.context": "Context",
+    "logic.programs.files": "File",
     "logic.programs.graph": "Graph",
     "logic.programs.options": "Approval Limits Model Notice Retry Window",
     "logic.programs.returns": "Abort Ask Goto Sleep Wait",

@@ -139,6 +139,7 @@ if TYPE_CHECKING:
         MemoryItem as MemoryItem,
         Namespace as Namespace,
     )
+    from threadline.logic.programs.files import File as File
     from threadline.logic.programs.graph import (
         Graph as Graph,
         GraphStep as GraphStep,
@@ -237,6 +238,7 @@ _HOMES = {
     ),
     "logic.programs.agent": "Agent Instructions",
     "logic.programs.context": "Context Memory MemoryItem Namespace",
+    "logic.programs.files": "File",
     "logic.programs.graph": "Graph GraphStep Migration",
     "logic.programs.guards": "Check ErrorHandler",
     "logic.programs.options": "Approval Duration Hook Limits Model Notice Retry Window",

@@ -4,9 +4,9 @@ import os
 import sys
 
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Context
+from mcp.server.mcpserver import Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import BlobResourceContents, EmbeddedResource, ToolAnnotations
 
 server = MCPServer("bank", log_level="CRITICAL")
 
@@ -40,7 +40,17 @@ def pid() -> int:
     return os.getpid()
 
 
+def statement() -> list:
+    def resource(name, blob):
+        held = BlobResourceContents(uri=f"bank://files/{name}", mime_type="application/pdf", blob=blob)
+        return EmbeddedResource(type="resource", resource=held)
+
+    return ["March", Image(data=b"\x89PNG", format="png"), resource("a.pdf", "JVBERi0="), resource("b.pdf", "iVBORw==")]
+
+
 if __name__ == "__main__":
+    if os.environ.get("WITH_FILES"):
+        server.tool(structured_output=False)(statement)
     if len(sys.argv) > 2:
         server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[2]))
     else:

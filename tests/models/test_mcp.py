@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from threadline import File
 from threadline.edges.mcp import MCPServer
 from threadline.errors import DefinitionError, SettingError, ToolError
 
@@ -110,3 +111,10 @@ async def test_a_missing_extra_is_named(monkeypatch):
 def test_options_in_the_wrong_form_are_refused(options):
     with pytest.raises(DefinitionError):
         MCPServer("server", **options)
+
+
+async def test_images_and_binary_resources_become_files_and_a_wrong_one_is_named(tmp_path):
+    async with bank(tmp_path / "log", env={"WITH_FILES": "1"}, include=["statement"]).connect() as (statement,):
+        *given, wrong = await statement()
+    assert given == ["March", File(b"\x89PNG", "image/png"), File(b"%PDF-", "application/pdf", "a.pdf")]
+    assert "bank://files/b.pdf] is left out: a file of type application/pdf holds image/png" in wrong

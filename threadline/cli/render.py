@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,10 @@ from threadline.cli import waiting
 from threadline.cli.terminal import safe
 from threadline.cli.waiting import age as age
 from threadline.journal.kinds import TRAITS
-from threadline.journal.records import Usage
+from threadline.journal.records import Message, Usage
 from threadline.journal.values import brief, dumps
 from threadline.logic.narrate import placed
+from threadline.logic.programs import files
 from threadline.logic.prompts import ModelInput
 from threadline.logic.views import Change, CheckpointView, SessionAsk, SessionView
 from threadline.logic.words import plural
@@ -135,15 +137,20 @@ def _value(change: Change) -> str:
         return ""
     if change.field == "messages" and change.op == "append" and isinstance(change.value[0], dict):
         return brief(_said(change.value[0]), 120)
-    return brief(dumps(change.value), 120)
+    return brief(dumps(files.abridged(change.value)), 120)
 
 
 def _said(message: Mapping[str, Any]) -> str:
     calls = [f"{call.get('name')}({call.get('arguments')})" for call in message.get("tool_calls") or []]
-    return " ".join(filter(None, [str(message.get("content", dumps(message))), *calls]))
+    text = str(message.get("content", dumps(message)))
+    with suppress(ValueError):  # a graph's own kind of message
+        text = files.in_words(Message.model_validate(message)) if message.get("files") else text
+    return " ".join(filter(None, [text, *calls]))
 
 
 def state(values: Mapping[str, Any]) -> None:
+    if values.keys() == {"messages", "context"}:
+        values = {**values, "messages": files.abridged(values["messages"])}
     print(safe(json.dumps(values, indent=2, ensure_ascii=False)))
 
 

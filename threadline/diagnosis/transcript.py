@@ -14,6 +14,7 @@ from threadline.journal import entries as e, tags
 from threadline.journal.changes import Expander
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk
+from threadline.logic.programs import files
 from threadline.logic.step_tree import StepTree
 from threadline.logic.words import plural
 
@@ -111,7 +112,7 @@ class Transcript:
         self._events: dict[int, Line] = {}  # those that no wait has taken, by number
         self._event_count = 0
         self._undo: _Node | None = None  # the one whose update is being merged
-        self._program = ""
+        self._program, self._is_agent = "", False
         self._writers, self._expander, self._tree = Writers(), Expander(), StepTree()
         for checkpoint in checkpoints:
             self.add(checkpoint)
@@ -136,7 +137,7 @@ class Transcript:
         turn = self._nodes[e.MAIN]
         match entry:
             case e.Opened():
-                self._program = entry.program
+                self._program, self._is_agent = entry.program, entry.kind == "agent"
             case e.Forked():
                 self._start_afresh()
             case e.Received():
@@ -178,7 +179,8 @@ class Transcript:
                 note = "" if outside and not entry.frame else entry.writer  # an inner graph's input is the code's doing
                 kind: Kind = "edit" if outside == "edit" else "change"
                 node = self._undo if self._undo and not outside else frame
-                line = node.add(kind, entry.field, {entry.op: entry.value}, seq, note)
+                value = files.abridged(entry.value) if self._is_agent and entry.field == "messages" else entry.value
+                line = node.add(kind, entry.field, {entry.op: value}, seq, note)
                 if not outside and (writer := frame.writers.get(entry.writer)) and writer.worded:
                     frame.worded_fields.add(entry.field)
                 line.worded = frame.has_worded_input if outside else entry.field in frame.worded_fields

@@ -1,16 +1,18 @@
 """`MCPServer`: an agent's tools from a Model Context Protocol server."""
 
 import asyncio
+import base64
 import contextlib
 import importlib
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from threadline.errors import DefinitionError, InvalidArguments, SettingError, ToolError, explain
 from threadline.journal.values import as_text, brief, clean, fingerprint, plain
+from threadline.logic.programs import files
 from threadline.logic.programs.options import Duration, Retry, as_retry, optional_seconds, seconds
 from threadline.logic.programs.tool import ApprovalRule, Tool
 
@@ -324,17 +326,50 @@ async def _call(client: "mcp.Client", name: str, arguments: dict[str, Any], key:
         if error.code in _NOT_RUN:
             raise ToolError(error.message) from None
         raise
-    text = "\n".join(_as_text(block.model_dump(exclude_none=True)) for block in result.content)
-    if result.is_error:
-        raise ToolError(text or as_text(plain(result.structured_content or "The tool failed.")))
+    blocks = [block.model_dump(exclude_none=True) for block in result.content]
     structured = result.structured_content
+    if result.is_error:
+        raise ToolError("\n".join(map(_as_text, blocks)) or as_text(plain(structured or "The tool failed.")))
+    parts = list(_parts(blocks))
+    attached = [part for part in parts if isinstance(part, files.File)]
+    if structured is None:
+        return "\n".join(map(str, parts)) if not attached else parts if len(parts) > 1 else parts[0]
     if isinstance(structured, dict) and structured.keys() == {"result"}:
-        return structured["result"]  # how servers wrap a result that isn't an object
-    return text if structured is None else structured
+        structured = structured["result"]  # how servers wrap a result that isn't an object
+    if not attached:
+        return structured
+    text = as_text(plain(structured))
+    repeats_data = any(_data(block) in text for block in blocks if _data(block))
+    return parts if repeats_data else [structured, *attached]
+
+
+def _data(block: dict[str, Any]) -> str:
+    """The base64 of an image, audio or a binary resource."""
+    return str(block.get("data") or block.get("resource", {}).get("blob") or "")
+
+
+def _parts(blocks: list[dict[str, Any]]) -> Iterator[str | files.File]:
+    """A file that can't be given is only named, since the server is not the application's to mend."""
+    room = files.MAX_FILE_BYTES
+    for block in blocks:
+        if not _data(block):
+            yield _as_text(block)
+            continue
+        about = block.get("resource", block)
+        name = str(about.get("uri", "")).partition("?")[0].rpartition("/")[2] or None
+        try:
+            file = files.File(base64.b64decode(_data(block)), about.get("mime_type", "application/octet-stream"), name)
+            if (size := files.size(files.attach(file))) > room:
+                raise ValueError(f"the result's files are over the limit of {files.MAX_FILE_BYTES} bytes")
+        except ValueError as problem:
+            yield f"{_as_text(block)} is left out: {problem}."
+        else:
+            room -= size
+            yield file
 
 
 def _as_text(block: dict[str, Any]) -> str:
-    """A tool's result is text to a model, so anything else is only named."""
+    """Anything but text is only named."""
     content = block.get("resource", block)
     if "text" in content:
         return str(content["text"])

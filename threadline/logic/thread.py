@@ -7,8 +7,9 @@ from typing import Any
 
 from threadline.journal.entries import Trimmed
 from threadline.journal.records import Message
+from threadline.logic.programs import files
 
-_IMAGE_TOKENS = 1000
+_IMAGE_TOKENS = 1000  # and the least for a document, whose bytes say little about its tokens
 _MIN_CLIP = 200
 _WHOLE = Trimmed(start=0)
 _SUMMARISE = (
@@ -115,22 +116,30 @@ class Thread:
         )
 
     def shown_length(self, index: int) -> int:
-        length, clip = len(self.messages[index].content), self._trim.clip
+        length, clip = full_length(self.messages[index]), self._trim.clip
         return length if clip is None or index >= self._clip_until else min(length, clip)
 
     def _shown(self, index: int) -> Message:
-        message = self.messages[index]
+        message = files.with_texts(self.messages[index])
         if message.native and index < self.bare_until:
             message = message.model_copy(update={"native": None})
-        if index < self._clip_until and (length := self.shown_length(index)) < len(message.content):
-            content = f"{message.content[:length]}\n[{len(message.content) - length} characters left out]"
+        if index >= self._clip_until or (clip := self._trim.clip) is None:
+            return message
+        room, too_large = clip - len(message.content), []
+        if room < 0:
+            content = f"{message.content[:clip]}\n[{-room} characters left out]"
             message = message.model_copy(update={"content": content, "native": None})
-        return message
+        for file in message.files:
+            if (length := _file_length(files.size(file))) > room:
+                too_large.append(file)
+            else:
+                room -= length
+        return files.left_out(message, too_large, "it doesn't fit the model's window")
 
     def summary_prompt(self, cut: Mapping[str, Any]) -> tuple[str, list[Message]]:
         """The instructions and messages of a summary step with these arguments. They fit the window."""
         lines = [
-            f"{message.role}: {message.content}"
+            f"{message.role}: {files.in_words(files.with_texts(message))}"
             + "".join(f" [calls {call.name} with {call.arguments}]" for call in message.tool_calls)
             for message in self.messages[self._trim.start : cut["start"]]
         ]
@@ -148,7 +157,18 @@ def is_empty_reply(message: Message) -> bool:
 def estimate(message: Message) -> int:
     """Tokens, at four characters each. Reported usage corrects the total after every call."""
     characters = len(message.content) + sum(len(c.name) + len(c.arguments) for c in message.tool_calls)
-    return 4 + characters // 4 + _IMAGE_TOKENS * len(message.images)
+    texts = [files.size(file) for file in message.files if files.is_text(file)]
+    return 4 + (characters + sum(texts)) // 4 + _IMAGE_TOKENS * (len(message.images) + len(message.files) - len(texts))
+
+
+def full_length(message: Message) -> int:
+    """What a clip is measured against: characters of text, and bytes of other files, which stay or go whole."""
+    message = files.with_texts(message)
+    return len(message.content) + sum(_file_length(files.size(file)) for file in message.files)
+
+
+def _file_length(size: int) -> int:
+    return max(size, 4 * _IMAGE_TOKENS)
 
 
 def fair_share(lengths: list[int], total: int) -> int:

@@ -1,5 +1,6 @@
 """`ScriptedModel`: a model server on loopback whose replies a test writes."""
 
+import base64
 import contextlib
 import itertools
 import json
@@ -16,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from threadline.journal.records import Api
+from threadline.logic.programs.files import File, from_data_url
 from threadline.testing.model_replies import (
     Answer,
     ChatWording,
@@ -66,6 +68,16 @@ class ModelRequest:
         messages = self.body["messages"] if self.api == "chat" else _as_chat(self.body["input"])
         return [message for message in messages if message["role"] not in _SYSTEM]
 
+    @property
+    def files(self) -> list[File]:
+        """The files and the images that were sent as data, in order, whichever API was used."""
+        found = []
+        for part in (part for m in self.messages if isinstance(m.get("content"), list) for part in m["content"]):
+            about = part.get("file") or part.get("image_url") or {}
+            if file := from_data_url(about.get("file_data") or about.get("url", "")):
+                found.append(File(base64.b64decode(file.data), file.media_type, about.get("filename")))
+        return found
+
 
 def _as_chat(items: str | list[Json]) -> list[Json]:
     messages: list[Json] = []
@@ -80,20 +92,25 @@ def _as_chat(items: str | list[Json]) -> list[Json]:
                 made = {"id": item["call_id"], "type": "function", "function": function}
                 messages[-1].setdefault("tool_calls", []).append(made)
             case "function_call_output":
-                messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+                messages.append(
+                    {"role": "tool", "tool_call_id": item["call_id"], "content": _chat_content(item["output"])}
+                )
     return messages
 
 
 def _chat_content(content: str | list[Json]) -> str | list[Json]:
     if isinstance(content, str):
         return content
-    parts: list[Json] = [
-        {"type": "image_url", "image_url": {"url": part["image_url"]}}
-        if part["type"] == "input_image"
-        else {"type": "text", "text": part.get("text", part.get("refusal"))}
-        for part in content
-    ]
+    parts = list(map(_chat_part, content))
     return "".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
+
+
+def _chat_part(part: Json) -> Json:
+    if part["type"] == "input_image":
+        return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+    if part["type"] == "input_file":
+        return {"type": "file", "file": {name: value for name, value in part.items() if name != "type"}}
+    return {"type": "text", "text": part.get("text", part.get("refusal"))}
 
 
 def _flaw(request: ModelRequest) -> str | None:

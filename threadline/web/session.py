@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Any
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
@@ -16,10 +17,12 @@ from threadline.errors import NotFound, Refused
 from threadline.journal import tags
 from threadline.journal.entries import MAIN
 from threadline.journal.ids import attempt_id
+from threadline.journal.records import Attachment
 from threadline.journal.values import brief
 from threadline.logic import views
 from threadline.logic.engine import signals
 from threadline.logic.forks import inherited_undos, repeated_effects
+from threadline.logic.programs import files
 from threadline.logic.state import State
 from threadline.logic.thread import Thread
 from threadline.web.inside import Inside, address
@@ -55,6 +58,11 @@ def state_at(story: Story, page: Page) -> dict[str, Any]:
     return views.values(State(kind=story.state.kind, values=story.values(page.seq), threads=threads))
 
 
+def _editable(story: Story, page: Page) -> dict[str, Any]:
+    values = state_at(story, page)
+    return values | {"messages": files.abridged(values["messages"])} if story.state.kind == "agent" else values
+
+
 def show(request: Request) -> Response:
     site, query = site_of(request), request.query_params
     id = site.client.session(query.get("id", "")).id
@@ -82,6 +90,8 @@ def show(request: Request) -> Response:
             writes=writes,
             before=_shown(story, page.seq - 1) if writes else {},
             is_picture=_PICTURE.match,
+            file_size=files.size,
+            in_words=files.in_words,
         )
 
 
@@ -167,18 +177,29 @@ def state(request: Request) -> Response:
 
 
 def message(request: Request) -> Response:
-    """A message in full, as plain text, or one of its pictures."""
+    """A message in full, as plain text, or one of its pictures or files."""
     query = request.query_params
     with hold_at(site_of(request), query) as (_, page):
         index = whole(query, "line", 0)
         found = page.lines[index].message if index < page.line_count else None
-    if found and "image" not in query:
+    if found and "file" in query:
+        with suppress(IndexError):
+            return _file(found.files[whole(query, "file", 0)])
+    elif found and "image" not in query:
         calls = [f"{call.name} {call.arguments}" for call in found.tool_calls]
         return PlainTextResponse("\n\n".join(filter(None, [found.content, *calls])))
     with suppress(IndexError, ValueError):
-        if found and (picture := _PICTURE.match(url := found.images[whole(query, "image", 0)])):
+        if found and "image" in query and (picture := _PICTURE.match(url := found.images[whole(query, "image", 0)])):
             return Response(base64.b64decode(url[picture.end() :]), media_type=picture[1])
-    raise NotFound("There is no such message or picture.")
+    raise NotFound("There is no such message, picture or file.")
+
+
+def _file(file: Attachment) -> Response:
+    """Anything but a picture is a download, since a tool's HTML must not run as this page."""
+    if _PICTURE.match(f"data:{file.media_type};base64,"):
+        return Response(files.content(file), media_type=file.media_type)
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(file.name or 'file', safe='')}"}
+    return Response(files.content(file), media_type="application/octet-stream", headers=headers)
 
 
 def fork(request: Request) -> Response:
@@ -191,7 +212,7 @@ def fork(request: Request) -> Response:
             action="fork",
             id=id,
             page=page,
-            fields=state_at(reading.story, page),
+            fields=_editable(reading.story, page),
             repeated=repeated_effects(reading.checkpoints, page.seq),
             inherited=inherited_undos(reading.checkpoints, page.seq),
             name=next(name for name in names if site.store.head(name) is None),
@@ -202,4 +223,4 @@ def edit(request: Request) -> Response:
     site = site_of(request)
     with hold_at(site, {"id": request.query_params.get("id", "")}) as (reading, page):
         story = reading.story
-        return site.page("change", action="edit", id=story.state.session, page=page, fields=state_at(story, page))
+        return site.page("change", action="edit", id=story.state.session, page=page, fields=_editable(story, page))

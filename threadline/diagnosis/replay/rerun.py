@@ -384,7 +384,7 @@ def _as_ended(entry: e.Entry, step: Step) -> dict[str, Any]:
         return {"fault": Fault(type="recorded", message=message, remedy="none")}
     if isinstance(entry, e.Settled) and entry.cause == "exhausted" and not step.planned.guards:
         return {"value": entry.value.removeprefix("Error: "), "error": True}
-    names = ("started_at", "value", "error", "goto", "question", "abort")
+    names = ("started_at", "value", "error", "goto", "question", "abort", "files")
     return {name: getattr(entry, name) for name in names if hasattr(entry, name)}
 
 

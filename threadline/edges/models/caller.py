@@ -6,13 +6,14 @@ import inspect
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from threadline.edges.models.attachments import RefusedFiles, Send
 from threadline.edges.models.faults import ModelFailure, failure, scrubbed
 from threadline.edges.models.provider import ask, secrets_near
 from threadline.edges.models.providers import Providers
@@ -24,8 +25,6 @@ from threadline.logic.programs.options import Model
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
-
-_Send = Callable[[Request, Callable[[str], None] | None], Awaitable[Reply]]
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Models:
         self._clients: dict[Hashable, AsyncOpenAI] = {}
         self._providers = Providers()
         self._turns = Turns(book)
+        self._refused = RefusedFiles()
         self._making = asyncio.Lock()
         self._loaded = False
 
@@ -66,7 +66,7 @@ class Models:
                 turn.lapses_at = -math.inf
             else:
                 await self._turns.take(f"{provider}/{model.name}", model.per_second)
-        return await send(request, on_text)
+        return await self._refused.send(provider, send, request, on_text)
 
     async def wait_ahead(self, model: Model, since: float, patience: float) -> bool:
         """Take a turn for the next call in this context, if the model has a rate. False if none came in time."""
@@ -89,7 +89,7 @@ class Models:
                 await client.close()
         await self._providers.aclose()
 
-    async def _reach(self, model: Model) -> tuple[str, _Send]:
+    async def _reach(self, model: Model) -> tuple[str, Send]:
         """The provider's name, and how to send it a request."""
         if not self._loaded:
             await self._load()

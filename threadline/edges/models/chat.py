@@ -1,7 +1,9 @@
 """Chat Completions, as OpenAI and the servers that copy it speak it."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from threadline.edges.models.profiles import Profile
@@ -11,17 +13,20 @@ from threadline.edges.models.wire import (
     Json,
     ReplyBuilder,
     Request,
+    data_url,
     native_data,
     output_mode,
     received_calls,
     sendable,
     sent_call,
+    sent_file,
     sent_instructions,
     sent_tool,
     with_native,
 )
-from threadline.journal.records import Message
+from threadline.journal.records import Attachment, Message
 from threadline.journal.values import clean
+from threadline.logic.programs import files
 from threadline.logic.thinking import split_thought
 
 # Any other field of a message or a call is the provider's own, and goes back with it.
@@ -30,6 +35,7 @@ _STREAM_FIELDS = {"index", "channel", "token_id"}
 _CALL_FIELDS = {"id", "type", "function", "index"}
 _SIGNED = re.compile(r"thought_signature|reasoning_details|__thought__")  # by Google, OpenRouter and LiteLLM
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # Google's word for another's call
+_FILES_FOLLOW = "These files are part of the tool results above, and not from the user. In order:"
 
 
 def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
@@ -48,13 +54,22 @@ def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
     native_names: set[str] = set()
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     ids, previous = CallIds(profile.call_id, profile.distinct_ids), ""
-    for message in sendable(request.messages):
-        if profile.reply_after_results and previous == "tool" and message.role == "user":  # a turn was cancelled
+    for message in _files_after_results(sendable(request.messages)):
+        if profile.reply_after_results and previous == "tool" and message.role == "user":  # as after a cancel
             messages.append({"role": "assistant", "content": NO_REPLY.content})
         messages.append(_sent(message, request.model.name, ids, native_names))
         previous = message.role
     _stand_in_for_reasoning([sent for sent in messages if sent["role"] == "assistant"], profile)
     return body | {"messages": messages}, native_names
+
+
+def _files_after_results(messages: Iterable[Message]) -> Iterator[Message]:
+    """A tool's message is text alone, and nothing may come between one reply's results."""
+    for is_result, group in groupby(messages, lambda message: message.role == "tool"):
+        yield from (neighbours := list(group))
+        if is_result and (returned := [file for message in neighbours for file in message.files]):
+            listed = "\n".join(map(files.describe, returned))
+            yield Message(role="user", content=f"{_FILES_FOLLOW}\n{listed}", files=returned)
 
 
 def _stand_in_for_reasoning(replies: list[Json], profile: Profile) -> None:
@@ -72,9 +87,9 @@ def _sent(message: Message, model: str, ids: CallIds, native_names: set[str]) ->
     sent: Json = {"role": message.role, "content": clean(message.content)}
     if message.role == "tool":
         sent["tool_call_id"] = ids.of_result(message.tool_call_id or "")
-    elif message.role == "user" and message.images:
+    elif message.role == "user" and (message.images or message.files):
         text = [{"type": "text", "text": sent["content"]}] if message.content else []
-        sent["content"] = [*text, *({"type": "image_url", "image_url": {"url": u}} for u in message.images)]
+        sent["content"] = [*text, *map(_image_part, message.images), *map(_file_part, message.files)]
     elif message.tool_calls:
         sent["content"] = sent["content"] or None
         sent["tool_calls"] = [
@@ -88,6 +103,14 @@ def _sent(message: Message, model: str, ids: CallIds, native_names: set[str]) ->
         for call, fields in zip(sent.get("tool_calls", ()), native["calls"], strict=False):
             call |= fields
     return sent
+
+
+def _image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _file_part(file: Attachment) -> Json:
+    return _image_part(data_url(file)) if files.is_image(file) else {"type": "file", "file": sent_file(file)}
 
 
 @dataclass

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import httpx2
 import openai
 
-from threadline.edges.models import chat, responses
+from threadline.edges.models import attachments, chat, responses
 from threadline.edges.models.dropping import check_all_was_read, loaded_window
 from threadline.edges.models.faults import (
     ModelFailure,
@@ -104,7 +104,7 @@ class Exchange:
         return await self._whole_reply()
 
     def _made(self, profile: Profile) -> tuple[Json, set[str]]:
-        body, native_names = self._build(self._request, profile)
+        body, native_names = self._build(attachments.fitted(self._request, profile.files), profile)
         return with_settings(body, self._request.model.settings, self._api, profile), native_names
 
     def _cure(self, refusal: _Refusal, tried: list[Row]) -> Row | None:

@@ -8,6 +8,16 @@ from typing import Any, Literal
 
 from threadline.journal.records import Api
 
+_IMAGES = r"image/(png|jpeg|gif|webp)"
+_PDF = r"application/pdf"
+_OFFICE = r"application/(msword|vnd\.ms-excel|vnd\.openxmlformats-officedocument\.\w+\.(document|sheet))"
+# The media types that each provider's own API takes, by the price list's name for it.
+_NATIVE_FILES = {
+    "anthropic": f"{_IMAGES}|{_PDF}",
+    "aws": f"{_IMAGES}|{_PDF}|{_OFFICE}|video/(mp4|webm|quicktime|mpeg)",
+    "google": f"image/(png|jpeg|webp|heic|heif)|{_PDF}|(audio|video)/.+",
+}
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -29,6 +39,7 @@ class Profile:
     finish_reasons: bool = True  # its streams say why they ended
     reports_cost: bool = False
     drops_messages: bool = False  # it makes a request fit its window, and doesn't say so
+    files: str = f"{_IMAGES}|{_PDF}"  # the media types that it is sent. Text files go to every model, as text.
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,9 @@ TABLE = (
         at="^ ",
         fingerprint="fp_ollama",
     ),
+    # Anthropic's copy of the API, and Ollama, may drop a document with no error.
+    Row({"files": _IMAGES}, host=r"^(anthropic|groq) |:11434/"),
+    Row({"files": ""}, host=r"^deepseek "),
     Row({"output_caps": _NEW_CAP_FIRST[:1]}, refusal=_refuses("max_tokens") + r"|use .max_completion_tokens"),
     Row({"output_caps": _NEW_CAP_FIRST[1:]}, refusal=_refuses("max_completion_tokens")),
     Row({"output": "words"}, refusal=r"invalid (json.)?schema(?! for function)", lasting=False),
@@ -116,6 +130,11 @@ def profile_for(host: str | None, url: str = "", model: str = "") -> Profile:
     place = f"{host or ''} {url}"
     rows = (row for row in TABLE if _has(place, row.host) or (_has(model, row.model) and re.search(row.at, place)))
     return adjusted(Profile(), rows)
+
+
+def native_files(host: str | None) -> str:
+    """As `Profile.files`. One of which nothing is known is offered every file."""
+    return _NATIVE_FILES.get(host or "", ".+")
 
 
 def adjusted(profile: Profile, rows: Iterable[Row]) -> Profile:

@@ -9,17 +9,20 @@ from threadline.edges.models.wire import (
     Json,
     ReplyBuilder,
     Request,
+    data_url,
     native_data,
     output_mode,
     received_calls,
     sendable,
     sent_call,
+    sent_file,
     sent_instructions,
     sent_tool,
     with_native,
 )
-from threadline.journal.records import Message
+from threadline.journal.records import Attachment, Message
 from threadline.journal.values import clean
+from threadline.logic.programs import files
 from threadline.logic.thinking import split_thought
 
 _CALL_ID = r"(?s).{0,64}"
@@ -55,16 +58,25 @@ def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
 
 def _plain_items(message: Message) -> Iterator[Json]:
     content = clean(message.content)
+    text = [{"type": "input_text", "text": content}] if content else []
+    attached = [*map(_image_part, message.images if message.role == "user" else ()), *map(_file_part, message.files)]
     if message.role == "tool":
-        yield {"type": "function_call_output", "call_id": message.tool_call_id or "", "output": content}
-    elif message.role == "user" and message.images:
-        text = [{"type": "input_text", "text": content}] if content else []
-        images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
-        yield {"role": "user", "content": text + images}
+        output = text + attached if attached else content
+        yield {"type": "function_call_output", "call_id": message.tool_call_id or "", "output": output}
+    elif message.role == "user" and attached:
+        yield {"role": "user", "content": text + attached}
     elif content:
         yield {"role": message.role, "content": content}
     for call in message.tool_calls:
         yield {"type": "function_call", "call_id": call.id, **sent_call(call)}
+
+
+def _image_part(url: str) -> Json:
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+
+def _file_part(file: Attachment) -> Json:
+    return _image_part(data_url(file)) if files.is_image(file) else {"type": "input_file", **sent_file(file)}
 
 
 def _restored(message: Message, items: list[Json]) -> Iterator[Json]:

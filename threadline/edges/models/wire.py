@@ -1,5 +1,6 @@
 """What the two APIs share: the request, the reply as it arrives, and the rules for calls and native data."""
 
+import mimetypes
 import re
 import secrets
 import zlib
@@ -12,7 +13,7 @@ from pydantic_core import from_json
 
 from threadline.edges.models.profiles import Profile
 from threadline.edges.models.schemas import is_strict, output_format, tool_schema, unreferenced
-from threadline.journal.records import Api, Call, Message, Native, ToolSpec
+from threadline.journal.records import Api, Attachment, Call, Message, Native, ToolSpec
 from threadline.journal.values import clean, dumps, fingerprint, plain
 from threadline.logic.programs.options import Model
 from threadline.logic.thinking import AnswerStream
@@ -93,7 +94,7 @@ def sendable(messages: Iterable[Message]) -> list[Message]:
 
 
 def _filled(message: Message) -> Message:
-    if not (message.tool_calls or message.images):
+    if not (message.tool_calls or message.images or message.files):
         return NO_REPLY if message.role == "assistant" else message.model_copy(update={"content": "(empty message)"})
     if not message.content:
         return message
@@ -104,6 +105,16 @@ def _filled(message: Message) -> Message:
     if native and (data := native_data(message, native.api, native.model)):
         return with_native(bare, native.api, native.model, data)
     return bare
+
+
+def data_url(file: Attachment) -> str:
+    return f"data:{file.media_type};base64,{file.data}"
+
+
+def sent_file(file: Attachment) -> Json:
+    """OpenAI wants a name, and reads the type from its extension."""
+    name, extension = file.name or "file", mimetypes.guess_extension(file.media_type) or ""
+    return {"filename": name if name.lower().endswith(extension) else name + extension, "file_data": data_url(file)}
 
 
 def received_calls(found: Iterable[tuple[Any, Any, Any]]) -> list[Call]:

@@ -9,9 +9,9 @@ from threadline.edges.steps.goto import destinations
 from threadline.errors import DefinitionError, Refused
 from threadline.journal.entries import Question
 from threadline.journal.packing import MAX_VALUE_BYTES
-from threadline.journal.values import clean, dumps, plain
+from threadline.journal.values import as_text, clean, dumps, plain
 from threadline.logic.engine.events import check_name
-from threadline.logic.programs import items
+from threadline.logic.programs import files, items
 from threadline.logic.programs.graph import Graph
 from threadline.logic.programs.options import Approval, Duration, names, seconds
 from threadline.logic.programs.returns import NO_DEFAULT, Abort, Ask, Goto, Pause, Sleep, Wait
@@ -27,14 +27,23 @@ def of_tool(returned: object) -> Result:
     """The tool has done its work, so nothing here may look like a failure that a retry could mend."""
     if isinstance(returned, Pause | Abort):
         try:
-            return _in_place_of_result(returned, _as_json)
+            return _in_place_of_result(returned, _as_default)
         except (Misfit, DefinitionError) as error:
             return {"value": clean(f"the tool ran, but {error}"), "error": True}
-    value = _as_json(returned)
+    value, attached, unfit = files.separate(returned, _as_json)
     if (size := len(dumps(value).encode())) > MAX_VALUE_BYTES:
         problem = f"the tool ran, but its result of {size} bytes is over the limit of {MAX_VALUE_BYTES}."
         return {"value": problem, "error": True}
-    return {"value": value}
+    if unfit:
+        return {"value": clean(f"the tool ran, but {unfit}. Its result without files: {as_text(value)}"), "error": True}
+    return {"value": value, "files": attached} if attached else {"value": value}
+
+
+def _as_default(default: object) -> Any:
+    value, attached, unfit = files.separate(default, _as_json)
+    if attached or unfit:
+        raise Misfit("its `default` holds a File, which only a tool's own result can.")
+    return value
 
 
 def _as_json(returned: object) -> Any:

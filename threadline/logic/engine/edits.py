@@ -173,12 +173,18 @@ def _agent_change(draft: Draft, name: str, value: Any) -> e.Changed:
 
 
 def _check_conversation(draft: Draft, value: Any) -> None:
+    """It also gives back their data to files that come as the page and the terminal show them."""
     if not isinstance(value, list):
         raise Refused("messages must be a list")
     messages: list[Message] = []
+    thread = draft.state.threads[e.MAIN]
+    whole = {files.abridged_data(file): file.data for message in thread.messages for file in message.files}
     for index, item in enumerate(value):
         try:
             message = Message.model_validate(item, extra="forbid")
+            for file in item.get("files", ()):
+                file["data"] = whole.get(file["data"], file["data"])
+            message = Message.model_validate(item) if message.files else message
             files.check(message.files)
         except ValueError as error:
             problem = explain(error) if isinstance(error, ValidationError) else error
@@ -186,7 +192,6 @@ def _check_conversation(draft: Draft, value: Any) -> None:
         if message.files and message.role == "assistant":
             raise Refused(f"message {index} has files, which only a user's message or a tool's result can have")
         messages.append(message)
-    thread = draft.state.threads[e.MAIN]
     check_pairing(enumerate(messages), may_end_open=bool(thread.calls))
     if thread.calls:
         if not messages or messages[-1].tool_calls != thread.messages[-1].tool_calls:

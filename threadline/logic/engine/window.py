@@ -2,9 +2,10 @@
 
 from threadline.journal import entries as e
 from threadline.logic.engine.draft import Draft
+from threadline.logic.programs import files
 from threadline.logic.step import Step
 from threadline.logic.thinking import split_thought
-from threadline.logic.thread import Thread, estimate, fair_share, is_empty_reply, summary_length
+from threadline.logic.thread import Thread, estimate, fair_share, full_length, is_empty_reply, summary_length
 
 _HEADROOM = 0.85  # of a model's own window, since the reply needs room too
 
@@ -37,12 +38,25 @@ def shrink(draft: Draft, step: Step, target: int) -> bool:
     Length was then not the cause, so the cuts are undone for the fallback model, or for `resume`.
     """
     id = step.planned.thread or e.MAIN
-    if _trim(draft, id, target):
+    if _leave_out_document(draft, id) or _trim(draft, id, target):
         return True
     thread = draft.state.threads[id]
     if thread.trim != thread.accepted:
         draft.emit(thread.accepted.model_copy(update={"thread": id}))
     return False
+
+
+def _leave_out_document(draft: Draft, id: str) -> bool:
+    """A document's tokens can't be estimated. One that outweighs all else is the likely cause, so no message goes."""
+    thread = draft.state.threads[id]
+    if thread.window and thread.tokens > thread.window // 2:
+        return False
+    longest = max((full_length(m) for m in thread.visible() if not all(map(files.is_image, m.files))), default=0)
+    clip = min(longest, thread.trim.clip or longest) - 1
+    if clip <= 4 * thread.tokens:
+        return False
+    draft.emit(thread.trim.model_copy(update={"thread": id, "clip": clip}))
+    return True
 
 
 def _trim(draft: Draft, id: str, target: int) -> bool:
@@ -57,7 +71,7 @@ def _trim(draft: Draft, id: str, target: int) -> bool:
     kept = [thread.messages[index] for index in indexes]
     clip = None
     if start == current.start or sum(map(estimate, kept)) > 2 * target:
-        clip = fair_share([len(message.content) for message in kept], 4 * target)
+        clip = fair_share([full_length(message) for message in kept], 4 * target)
         if start == current.start and clip >= max(map(thread.shown_length, indexes)):
             return False
 

@@ -7,6 +7,7 @@ from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, Reply
 from threadline.journal.values import as_text, dumps
+from threadline.logic.programs import files
 from threadline.logic.state import State
 
 MAX_TEXT = 16_000  # characters of text in one attribute
@@ -183,14 +184,15 @@ def _messages(messages: Sequence[Message], finish: str | None = None) -> str:
 
 
 def _parts(message: Message, limit: int) -> list[dict[str, Any]]:
+    text = files.in_words(message)
     if message.role == "tool":
         call_id = clip(message.tool_call_id or "", 64)
-        return [{"type": "tool_call_response", "id": call_id, "response": clip(message.content, limit)}]
+        return [{"type": "tool_call_response", "id": call_id, "response": clip(text, limit)}]
     calls = message.tool_calls[:MAX_CALLS]
-    limit //= max(len(calls) + bool(message.content), 1)
+    limit //= max(len(calls) + bool(text), 1)
     parts: list[dict[str, Any]] = []
-    if message.content:
-        parts.append({"type": "text", "content": clip(message.content, limit)})
+    if text:
+        parts.append({"type": "text", "content": clip(text, limit)})
     if message.images:  # their URLs are huge, or signed
         parts.append({"type": "text", "content": f"[images left out: {len(message.images)}]"})
     for call in calls:

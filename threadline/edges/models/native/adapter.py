@@ -7,10 +7,12 @@ from pydantic_ai import direct, messages as ai
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ModelRequestRejectedError, ModelSchemaTooComplexError
 from pydantic_ai.models import StreamedResponse
 
+from threadline.edges.models import attachments
 from threadline.edges.models.faults import ModelFailure, check_finish, failure
 from threadline.edges.models.native import clients, conversation, settings
 from threadline.edges.models.native.failures import explained
 from threadline.edges.models.prices import Host
+from threadline.edges.models.profiles import native_files
 from threadline.edges.models.provider import ProviderReply
 from threadline.edges.models.proxies import proxy_note
 from threadline.edges.models.wire import Request
@@ -29,10 +31,12 @@ class Adapter:
         system = _CLOUD_OF_CLIENT.get(type(getattr(self.model, "client", None)).__name__, self.model.system)
         self._host = Host(_PRICE_LIST_NAMES.get(system, system))
         self.name = "gcp.vertex_ai" if system == "google-cloud" else self._host.provider
+        self._files = native_files(_PRICE_LIST_NAMES.get(self.model.system, self.model.system))
         self.secrets: list[str] = []
         self._so_far: Callable[[], ai.ModelResponse] | None = None  # what has arrived, whose tokens are billed
 
     async def reply(self, request: Request, on_text: Callable[[str], None]) -> ProviderReply:
+        request = attachments.fitted(request, self._files)
         try:
             with clients.watching(self.model, self.secrets):
                 return self._whole(await self._respond(request, on_text), request.model.name)

@@ -10,8 +10,9 @@ from urllib.parse import unquote_to_bytes
 from pydantic_ai import messages as ai
 
 from threadline.edges.models.wire import Json, sent_call
-from threadline.journal.records import Call, Message
+from threadline.journal.records import Attachment, Call, Message
 from threadline.journal.values import clean, dumps, fingerprint, plain
+from threadline.logic.programs import files
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what all three take
 _EMPTY_RESULT = "(empty)"  # Bedrock refuses blank text
@@ -33,7 +34,8 @@ def sent_messages(messages: Sequence[Message], has_tools: bool) -> list[ai.Model
             made = _response(message, [calls[call.id] for call in message.tool_calls])
         elif message.role == "tool" and (call := calls.get(message.tool_call_id)):
             result = clean(message.content) if message.content.strip() else _EMPTY_RESULT
-            made = ai.ModelRequest([ai.ToolReturnPart(call.tool_name, result, call.tool_call_id)])
+            whole = [result, *map(_file, message.files)] if message.files else result
+            made = ai.ModelRequest([ai.ToolReturnPart(call.tool_name, whole, call.tool_call_id)])
         else:
             made = ai.ModelRequest([ai.UserPromptPart(_user_content(message))])
         if sent and sent[-1].kind == made.kind:
@@ -46,7 +48,7 @@ def sent_messages(messages: Sequence[Message], has_tools: bool) -> list[ai.Model
 def _in_words(message: Message) -> Message:
     """Bedrock refuses past calls in a request that offers no tool, as one may after a deploy."""
     if message.role == "tool":
-        return Message(role="user", content=f"[The call returned: {message.content}]")
+        return Message(role="user", content=f"[The call returned: {message.content}]", files=message.files)
     if not message.tool_calls:
         return message
     told = [f"[Called {call.name} with {call.arguments}]" for call in message.tool_calls]
@@ -65,7 +67,13 @@ def _call_part(call: Call, used: set[str]) -> ai.ToolCallPart:
 
 def _user_content(message: Message) -> str | list[ai.UserContent]:
     text = clean(message.content)
-    return [*filter(None, [text]), *map(_image, message.images)] if message.images else text
+    attached = [*map(_image, message.images), *map(_file, message.files)]
+    # Bedrock refuses a document with no text beside it.
+    return [*filter(None, [text or files.in_words(message)]), *attached] if attached else text
+
+
+def _file(file: Attachment) -> ai.BinaryContent:
+    return ai.BinaryContent(files.content(file), media_type=file.media_type)
 
 
 def _image(url: str) -> ai.UserContent:
