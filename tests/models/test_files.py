@@ -69,7 +69,7 @@ async def test_a_file_is_stored_once_forked_replayed_and_shown_in_words(env, mod
     async with serving("127.0.0.1", 0) as url, httpx2.AsyncClient(base_url=url, trust_env=False) as browser:
         for path in ("/session/edit", "/session/fork", "/session"):
             page = (await browser.get(path, params={"id": sid})).text
-            assert "300,005 bytes" in page and BASE64 not in page and "<b>invoice" not in page
+            assert "300,005 bytes" in page and BASE64 not in page and PDF.name not in page
         links = re.findall(r'href="([^"]+file=\d)"', page)
         pdf, png = [await browser.get(html.unescape(link)) for link in links]
     assert (pdf.content, png.content, png.headers["content-type"]) == (PDF.data, PNG.data, "image/png")
