@@ -84,8 +84,20 @@ async def test_a_document_that_is_too_long_is_left_out_and_no_message_is(env, mo
         for text in ("Read it", "Well?"):
             assert (await session.send(text)).reply == "Read."
     assert "doesn't fit the model's window" in json.dumps(model.requests[-1].body)
-    assert {entry.start for entry in await entries(session, "trimmed")} == {0}
+    assert [entry.start for entry in await entries(session, "trimmed")] == [0]
     assert model.requests[-1].files == [PNG]
+
+
+async def test_images_that_make_a_request_too_large_are_left_out(env, model, sid):
+    @tool
+    def invoice() -> list[File]:
+        """Scan the invoice."""
+        return [File(PNG.data + bytes(200_000 + page), "image/png") for page in range(3)]
+
+    model.script = lambda request: HttpError(413) if request.files else reads(request)
+    async with worker(agent := Agent("reader", model="scripted", tools=[invoice], retry=1)) as client:
+        assert (await client.session(sid, agent).send("Read it")).reply == "Read."
+    assert len(model.requests) <= 4
 
 
 async def test_a_read_whose_bytes_alone_have_changed_is_stale(env, model, sid):

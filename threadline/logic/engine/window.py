@@ -51,8 +51,8 @@ def _leave_out_document(draft: Draft, id: str) -> bool:
     thread = draft.state.threads[id]
     if thread.window and thread.tokens > thread.window // 2:
         return False
-    longest = max((full_length(m) for m in thread.visible() if not all(map(files.is_image, m.files))), default=0)
-    clip = min(longest, thread.trim.clip or longest) - 1
+    documents = (file for message in thread.visible() for file in message.files if not files.is_image(file))
+    clip = max(map(files.size, documents), default=0) - 1
     if clip <= 4 * thread.tokens:
         return False
     draft.emit(thread.trim.model_copy(update={"thread": id, "clip": clip}))
