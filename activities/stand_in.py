@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 HELP = (
     "I am a scripted stand-in for a model. "
-    'Try "Please refund order A-1001", "I prefer email" or "Where is order A-1003?"'
+    'Try "Please refund order A-1001", "I prefer email", '
+    '"Where is order A-1003?" or "What was I charged for A-1002?"'
 )
 
 
@@ -26,12 +27,14 @@ def reply(request: ModelRequest) -> str | ToolCall:
         return f"Why did the {text.partition(' about ')[2]} never finish? It wasn't checkpointed."
     called = [made["function"]["name"] for message in turn for made in message.get("tool_calls", [])]
     results = dict(zip(called, (m["content"] for m in turn if m["role"] == "tool"), strict=True))
-    return _support(text, results)
+    about_a_charge = bool(re.search(r"charge|bill", text.lower()))
+    handoff = "transfer_to_billing" if about_a_charge else "transfer_to_support"
+    return call(handoff) if handoff in request.tools else _next_move(text, results, about_a_charge)
 
 
-def _support(text: str, results: dict[str, str]) -> str | ToolCall:
+def _next_move(text: str, results: dict[str, str], is_billing: bool) -> str | ToolCall:
     """The next move in a turn, given what each tool has returned so far."""
-    if (prefers := "prefer" in text.lower()) and "remember" not in results:
+    if (prefers := "prefer" in text.lower() and not is_billing) and "remember" not in results:
         return call("remember", key="preference", fact=text)
     if not (named := re.search(r"\b[A-Z]-\d+", text.upper())):
         return "I'll remember that." if prefers else HELP
@@ -41,6 +44,8 @@ def _support(text: str, results: dict[str, str]) -> str | ToolCall:
         return results["look_up_order"]
     order = json.loads(results["look_up_order"])
     if "refund" not in text.lower():
+        if is_billing:
+            return f"Billing here. You were charged {order['paid']} for order {order['id']}."
         if "recall" not in results:
             return call("recall")
         known = "".join(f' You told us: "{item["fact"]}"' for item in json.loads(results["recall"]))

@@ -57,6 +57,13 @@ def refunds():
     return [(refund.order_id, refund.amount) for refund in shop.ledger()]
 
 
+def test_support_hands_a_question_about_a_charge_to_billing_which_hands_back(sid, model):
+    assert starter("send", sid, "What was I charged for A-1001?").startswith("Billing here. You were charged 120.00")
+    assert "billing team" in model.requests[-1].instructions
+    assert starter("send", sid, "Where is A-1003?").startswith("Order A-1003")
+    assert "support team" in model.requests[-1].instructions
+
+
 def test_a_small_refund_needs_nobody(sid, model):
     assert starter("send", sid, "Refund $50 of A-1001") == "Refunded 50.00 on order A-1001.\n"
     assert refunds() == [("A-1001", 50)]

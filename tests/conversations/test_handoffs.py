@@ -78,7 +78,7 @@ def test_a_deploy_that_removes_the_agent_stops_the_session_and_an_edit_moves_it_
     chat = Chat(team(), [TO_BILLING], "Billing here.", "Triage here.")
     chat.say("Hi")
     chat.deploy(Agent("triage", model="t")).say("Hello?")
-    assert chat.view.status == "failed" and "--set agent=triage" in chat.view.error
+    assert chat.view.status == "failed" and """--set '{"agent":"triage"}'""" in chat.view.error
     assert "triage" in chat.send("edit", set={"agent": "nobody"})
     chat.send("cancel")
     assert chat.send("edit", set={"agent": "triage"}) is None

@@ -4,7 +4,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -65,6 +65,8 @@ def send(
     message_id: MessageId = None,
     image: Annotated[list[str], typer.Option(metavar="FILE|URL", help="Attach an image.")] = [],
     context: Annotated[str | None, typer.Option(metavar="JSON", help="For tools, as ctx.context.")] = None,
+    if_busy: Annotated[Literal["queue", "steer", "interrupt"], typer.Option(help="During a turn.")] = "queue",
+    history: Annotated[str | None, typer.Option(metavar="JSON", help=f"Earlier messages: {_JSON}")] = None,
     pause_before: Before = None,
     pause_after: After = None,
     by: By = None,
@@ -74,6 +76,7 @@ def send(
     """Talk to an agent, starting the session if it is new."""
     message, images = read_text(text), [_image(given) for given in image]
     attached = None if context is None else read_json("--context", context)
+    earlier = None if history is None else read_json("--history", history)
     _act(
         id,
         lambda session: session.send(
@@ -81,6 +84,8 @@ def send(
             message_id=message_id,
             images=images,
             context=attached,
+            if_busy=if_busy,
+            history=earlier,
             pause_before=pause_before,
             pause_after=pause_after,
             by=by,

@@ -11,7 +11,7 @@ from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal import changes, entries as e, formats
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import Approvers, OpenAsk
-from threadline.journal.values import clean
+from threadline.journal.values import clean, dumps
 from threadline.logic.engine.watch import Abandoned, watched
 from threadline.logic.frames import Frame
 from threadline.logic.programs import arguments, spelling
@@ -95,10 +95,10 @@ class Code:
         program = self.program
         agent = program if name in (None, program.name) else program.agents.get(name or "")
         if not isinstance(agent, Agent) and name == self.state.agent:
-            session = quote(self.state.session)
+            session, own = quote(self.state.session), {"agent": program.name}
             raise Stop(
                 f'"{program.name}" no longer hands off to "{name}", which has the conversation. To give that to '
-                f"another agent, cancel the turn, and then: threadline edit {session} --set agent={program.name}"
+                f"another agent, cancel the turn, and then: threadline edit {session} --set {quote(dumps(own))}"
             )
         if not isinstance(agent, Agent):
             raise Stop(f'"{program.name}" no longer uses the agent "{name}", which is in the middle of its work.')
