@@ -7,16 +7,18 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 
-.PHONY: demo test test-oldest lint bench chaos sabotage airline install-check local-model phoenix
+.PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
 
-test: $(VENV)/.has-dev
+test: MARKS = not fleet
+test-fleet: MARKS = fleet
+test test-fleet: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)/tools
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	@$(BIN)/python -m compileall -q threadline  # once, and not in each of the processes that the tests start
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "$(MARKS)" $(ARGS)
 
 test-oldest: $(VENV)/oldest/.installed
 	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing $(ARGS)

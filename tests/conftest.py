@@ -39,6 +39,7 @@ def model():
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "fleet: a slow test of several workers side by side, for `make test-fleet`")
     config.addinivalue_line("markers", "both_stores: run the test on SQLite and on PostgreSQL")
     config.addinivalue_line("markers", "store(kind): run the test on this store, whatever THREADLINE_TEST_STORE says")
 

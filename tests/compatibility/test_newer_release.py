@@ -9,6 +9,8 @@ import requests
 from temporalio.api.enums.v1 import EventType
 from temporalio.worker import Worker
 
+pytestmark = pytest.mark.fleet
+
 from tests.compatibility import ledger
 from tests.compatibility.next_release import NEXT, NEXT_FORMAT
 from tests.storage.helpers import change

@@ -12,6 +12,8 @@ from tests.support import ROOT, cli, cli_json, entries, notes, until
 from threadline.errors import Refused
 from threadline.journal.formats import FORMATS
 
+pytestmark = pytest.mark.fleet
+
 THREAD_ID = "langsmith.metadata.thread_id"
 
 # Short histories, so that sessions also continue as new under one release and go on under the other.

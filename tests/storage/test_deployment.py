@@ -11,6 +11,8 @@ from threadline.edges.store.cipher import SETTING, new_key
 from threadline.errors import StoreUnavailable
 from threadline.testing import Collector
 
+pytestmark = pytest.mark.fleet
+
 SESSIONS = 200
 
 APP = """
