@@ -108,7 +108,7 @@ async def test_serving_leaves_signal_handlers_alone_and_help_loads_no_web_librar
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
     async with serving("127.0.0.1", 0):
         assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
-    check = "import sys, threadline.cli; assert not {'starlette', 'uvicorn', 'jinja2'} & set(sys.modules)"
+    check = "import sys, threadline.cli; assert not {'fastapi', 'starlette', 'uvicorn', 'jinja2'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

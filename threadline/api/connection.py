@@ -4,6 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from threadline.api.poller import Poller
+from threadline.api.watcher import Watcher
 from threadline.edges import settings
 from threadline.edges.store import Head, open_store
 from threadline.edges.store.states import States
@@ -29,6 +30,7 @@ class Connection:
         self.store = open_store(store)
         self.states = States(self.store, size=64)
         self.poller = Poller(self.store)
+        self.watcher = Watcher(self.store)
         self.task_queue = task_queue or settings.task_queue()
         self.worker_timeout = worker_timeout
         self._address, self._temporal = address, temporal

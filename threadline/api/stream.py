@@ -2,40 +2,49 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from threadline.api import waiting
-from threadline.api.connection import Connection
+from threadline.api.connection import Connection, stored_head
+from threadline.api.poller import CHECK_EVERY
 from threadline.api.sending import Sent
 from threadline.api.stalls import StallWatch
-from threadline.errors import StoreUnavailable
+from threadline.api.watcher import Seen
+from threadline.edges.store import Head
+from threadline.edges.store.watching import ReplyPosition
+from threadline.errors import Refused, StoreUnavailable
 from threadline.journal.ids import attempt_id
 from threadline.logic.streaming import StreamEvent as StreamEvent, StreamReader
 
-_POLL_SECONDS = 0.04
-_RESTING_POLL_SECONDS = 0.25
+_SETTLING_SECONDS = 0.04
+_OUTAGE_SECONDS = 0.25
 
 
-def _read(reader: StreamReader, client: Connection, session: str, sent: Sent | None) -> list[StreamEvent]:
+async def check_start(client: Connection, session: str, cursor: str | None) -> None:
+    """Raise now what a stream would at its first read, for a caller that must answer before any event comes."""
+    head, begin = await stored_head(client, session), StreamReader(cursor, None).begin
+    if begin and begin[0] > head.seq + 1:
+        raise Refused(f'That cursor is past the end of session "{session}". Begin again with none.')
+
+
+def _read(
+    reader: StreamReader, client: Connection, session: str, sent: Sent | None
+) -> tuple[Head | None, list[StreamEvent]]:
+    head = client.store.head(session)  # first, so that the watcher reports whatever the read below misses
     news = client.store.read(session, after=reader.state.seq)
     if news and news[0].parent_hash != reader.state.hash:
         news = client.store.read(session)
         reader.start_again()
-    events = reader.take(session, news, sent.id if sent else None)
-    if step := reader.replying:
-        with suppress(StoreUnavailable):  # the events above must not be lost with it
-            if text := client.store.scratch.deltas(session, attempt_id(step.id, step.attempts), reader.given):
-                events.append(reader.more(step, text))
-    return events
+    return head, reader.take(session, news, sent.id if sent else None)
 
 
 async def events(
     client: Connection, session: str, cursor: str | None, sent: Sent | None, own: str | None, follow: bool
 ) -> AsyncIterator[StreamEvent]:
-    reader, watch, rested = StreamReader(cursor, None if follow else own), StallWatch(client, session), 0
+    reader, stalls, rested = StreamReader(cursor, None if follow else own), StallWatch(client, session), 0
     while True:
         try:
-            for event in await asyncio.to_thread(_read, reader, client, session, sent):
+            head, found = await asyncio.to_thread(_read, reader, client, session, sent)
+            for event in found:
                 yield event
             state = reader.state
             taken = await asyncio.to_thread(waiting.is_taken, client, session, state, sent)
@@ -45,8 +54,20 @@ async def events(
                 yield reader.rest()
                 if not follow:
                     return
-            elif not follow:
-                await watch.check(await asyncio.to_thread(client.store.head, session))
+            if follow:
+                stalls = StallWatch(client, session)  # an outage that has ended doesn't count towards the next
+            else:
+                await stalls.check(head)
         except StoreUnavailable as error:
-            watch.tolerate(error)
-        await asyncio.sleep(_RESTING_POLL_SECONDS if rested and rested == reader.state.seq else _POLL_SECONDS)
+            stalls.tolerate(error)
+            await asyncio.sleep(_OUTAGE_SECONDS)
+            continue
+        # Neither a stall nor the settling of a workflow shows in the store, so only time tells of them.
+        seconds = None if follow else _SETTLING_SECONDS if new_rest else CHECK_EVERY
+        receipt, step = sent.receipt if sent and not taken else None, reader.replying
+        while True:
+            reply = ReplyPosition(session, attempt_id(step.id, step.attempts), reader.given) if step else None
+            text = await client.watcher.news(Seen(session, head, reply, receipt), seconds)
+            if not (step and text):
+                break
+            yield reader.more(step, text)

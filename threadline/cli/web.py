@@ -1,4 +1,4 @@
-"""The command that serves the web page."""
+"""The command that serves the web page and the HTTP API."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ def web(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Serve the web page: sessions, the approval inbox, patterns and comparisons."""
+    """Serve the HTTP API and the web page: sessions, the approval inbox, patterns and comparisons."""
     import asyncio
     import signal
     from contextlib import suppress
@@ -27,7 +27,10 @@ def web(
             if json:
                 emit({"url": url})
             else:
-                print(f"The web page is at {url}\nCtrl-C stops it.", flush=True)
+                print(
+                    f"The web page is at {url}\nThe API is described at {url}/api/v1/openapi.json\nCtrl-C stops it.",
+                    flush=True,
+                )
             await asyncio.Event().wait()
 
     signal.signal(signal.SIGINT, signal.default_int_handler)

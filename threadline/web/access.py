@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+import os
 from collections.abc import Callable
 from urllib.parse import parse_qs, quote, urlencode, urlsplit
 
@@ -14,7 +15,7 @@ from starlette.websockets import WebSocketClose
 
 from threadline.errors import Refused, SettingError
 from threadline.web.api.errors import error_response
-from threadline.web.paths import is_api, is_static, own_path, prefix
+from threadline.web.paths import is_api, is_static, mounted_at, own_path, prefix
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -37,6 +38,10 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def token_or_setting(given: str | None) -> str | None:
+    return given or os.environ.get("THREADLINE_WEB_TOKEN") or None
 
 
 def check_token(host: str, token: str | None) -> None:
@@ -75,6 +80,7 @@ class Guard:
             await send(message)
 
         request = Request(scope, receive)
+        mounted_at.set(quote(prefix(scope)))
         answer = self._check_local(request) or _check_origin(request) or await self._check_token(request)
         return await (answer or self._app)(scope, receive, send_with_headers)
 
@@ -104,7 +110,7 @@ class Guard:
                 return self._sign_in(here, True)
             response = RedirectResponse(here, 303)
             secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-            path = quote(prefix(request.scope)) or "/"
+            path = mounted_at.get() or "/"
             response.set_cookie(self._cookie, self._pass, path=path, httponly=True, samesite="lax", secure=secure)
             return response
         if self._has_pass(request):

@@ -1,10 +1,12 @@
 """The routes, and how an error is shown."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
@@ -14,19 +16,48 @@ from starlette.types import ASGIApp
 from threadline.api.client import Client
 from threadline.errors import NotFound, NoWorker, Refused, ServerUnavailable, StoreUnavailable, ThreadlineError
 from threadline.web import actions, lists, session
-from threadline.web.access import Guard
+from threadline.web.access import Guard, token_or_setting
 from threadline.web.api.app import make_api
+from threadline.web.api.stopping import Stopping
 from threadline.web.diagnose import Comparisons, Patterns
-from threadline.web.paths import API, is_static
+from threadline.web.paths import API, WholeSegments, is_static
 from threadline.web.site import Site, site_of
+
+log = logging.getLogger("threadline")
 
 _STATUSES = ((NotFound, 404), (Refused, 400), ((ServerUnavailable, NoWorker, StoreUnavailable), 503))
 
 
+def create_app(*, token: str | None = None, temporal_ui: str | None = None, client: Client | None = None) -> ASGIApp:
+    """The page and the API as an ASGI application, to mount under any prefix. It needs no lifespan.
+
+    token: what callers must give. Default: THREADLINE_WEB_TOKEN. With none, only this machine is answered.
+    temporal_ui: where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
+    client: one of your own, in place of the one that the environment names.
+    """
+    if (token := token_or_setting(token)) is None:
+        log.warning(
+            "threadline's page and API have no token, so they answer only requests that seem to come from this "
+            "machine. A proxy here that adds no X-Forwarded-For makes every request seem so. Set THREADLINE_WEB_TOKEN."
+        )
+    site = Site(client or Client(), token is not None, temporal_ui)
+    return _guarded(site, token, Patterns(site), Stopping())
+
+
 @asynccontextmanager
-async def make_app(client: Client, token: str | None, temporal_ui: str | None) -> AsyncIterator[ASGIApp]:
+async def make_app(
+    client: Client, token: str | None, temporal_ui: str | None, stopping: Stopping | None = None
+) -> AsyncIterator[ASGIApp]:
+    """For a server in a loop that outlives it."""
     site = Site(client, token is not None, temporal_ui)
     patterns = Patterns(site)
+    try:
+        yield _guarded(site, token, patterns, stopping or Stopping())
+    finally:
+        await patterns.stop()
+
+
+def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stopping) -> Guard:
     app = Starlette(
         routes=[
             Route("/", lists.sessions),
@@ -41,17 +72,15 @@ async def make_app(client: Client, token: str | None, temporal_ui: str | None) -
             Route("/patterns", patterns.page),
             Route("/compare", Comparisons(site).page),
             Route("/act/{name}", actions.act, methods=["POST"]),
-            Mount(API, make_api(client)),
+            Mount(API, make_api(site.client, stopping)),
             Mount("/static", StaticFiles(packages=[("threadline.web", "static")])),
         ],
+        middleware=[Middleware(WholeSegments)],
         exception_handlers={ThreadlineError: _explain, HTTPException: _explain},
     )
     app.router.redirect_slashes = False
     app.state.site = site
-    try:
-        yield Guard(app, token, lambda action, wrong: site.bare_page("sign_in", 401, action=action, wrong=wrong))
-    finally:
-        await patterns.stop()
+    return Guard(app, token, lambda action, wrong: site.bare_page("sign_in", 401, action=action, wrong=wrong))
 
 
 def _explain(request: Request, error: Exception) -> Response:

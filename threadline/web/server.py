@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, closing, nullcontext
@@ -11,7 +10,8 @@ import uvicorn
 
 from threadline.api.client import Client
 from threadline.errors import SettingError
-from threadline.web.access import check_token
+from threadline.web.access import check_token, token_or_setting
+from threadline.web.api.stopping import Stopping
 from threadline.web.app import make_app
 
 DEFAULT_PORT = 8420
@@ -31,17 +31,18 @@ async def serving(
     temporal_ui: str | None = None,
     client: Client | None = None,
 ) -> AsyncIterator[str]:
-    """Serve the page, and yield its URL. Port 0 picks a free one.
+    """Serve the page and the API, and yield their URL. Port 0 picks a free one.
 
     token: what visitors must give. Default: THREADLINE_WEB_TOKEN. Any host but loopback needs one.
     temporal_ui: where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
     client: one of your own, in place of the one that the environment names.
     """
-    token = token or os.environ.get("THREADLINE_WEB_TOKEN") or None
+    token = token_or_setting(token)
     check_token(host, token)
     async with AsyncExitStack() as stack:
         client = client or stack.enter_context(closing(Client()))
-        app = await stack.enter_async_context(make_app(client, token, temporal_ui))
+        stopping = Stopping()
+        app = await stack.enter_async_context(make_app(client, token, temporal_ui, stopping))
         listener = stack.enter_context(_listen(host, port))
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         config = uvicorn.Config(
@@ -61,6 +62,7 @@ async def serving(
                     task.result()
             yield url
         finally:
+            stopping.begin()
             server.should_exit = True
             await task
 

@@ -26,6 +26,7 @@ from threadline.logic.programs import files
 from threadline.logic.state import State
 from threadline.logic.thread import Thread
 from threadline.web.inside import Inside, address
+from threadline.web.paths import own_path
 from threadline.web.places import Line, Place
 from threadline.web.readings import Reading
 from threadline.web.site import Site, site_of, whole
@@ -114,7 +115,7 @@ def _place(story: Story, query: Mapping[str, str]) -> Place:
 
 def _about(reading: Reading, place: Place, request: Request, seq: int) -> dict[str, Any]:
     story, query = reading.story, request.query_params
-    shown = Inside(story, place, request.scope["path"], query)
+    shown = Inside(story, place, own_path(request.scope), query)
     return {
         "inside": shown,
         "here": shown.here,

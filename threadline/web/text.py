@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from threadline.journal.records import Usage
 from threadline.journal.values import dumps, loads
 from threadline.logic.words import from_now
+from threadline.web.paths import mounted_at
 
 # Control characters, and the marks that reorder text. They are shown, so that nothing reads as something else.
 _MISLEADING = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,6 +52,7 @@ def readable(value: Any) -> str:
 def link(path: str, /, **query: object) -> str:
     """Ids go in the query, where no browser or proxy takes their slashes and dots for a path."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
+    path = mounted_at.get() + path if path.startswith("/") else path
     return f"{path}?{urlencode(given)}" if given else path
 
 

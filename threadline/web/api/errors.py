@@ -51,7 +51,9 @@ def error_response(status: int, message: str, headers: Mapping[str, str] | None 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """A route's `responses`."""
-    return {status: {"model": Problem, "description": _STATUSES[status][1]} for status in statuses}
+    # With `model`, FastAPI would give an error the route's own media type, which for a stream it doesn't have.
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": _STATUSES[status][1], "content": content} for status in statuses}
 
 
 def status_of(error: ThreadlineError) -> int:

@@ -31,6 +31,10 @@ class BodyLimits:
         kind = headers.get("content-type", "").partition(";")[0].strip().lower()
         if length > MAX_VALUE_BYTES:
             answer = error_response(413, _TOO_LARGE)
-        elif (length or "transfer-encoding" in headers) and kind != "application/json":
+        elif (
+            scope["method"] == "POST"
+            and kind != "application/json"
+            and (kind or length or "transfer-encoding" in headers)
+        ):
             answer = error_response(415, "Send the body as JSON, with `Content-Type: application/json`.")
         await answer(scope, counting, send)
