@@ -49,6 +49,7 @@ async def api(client):
         yield http
 
 
+@pytest.mark.filterwarnings("ignore::threadline.errors.ForkWarning")
 async def test_a_conversation_with_an_approval_and_a_fork(api, client, model, sid):
     model.script = ["Hello", call("pay", amount=5), "Done"]
     path, first = f"/sessions/{sid}%2F1", {"text": "Hi", "program": "clerk"}
@@ -77,6 +78,19 @@ async def test_a_conversation_with_an_approval_and_a_fork(api, client, model, si
         assert "has already run pay" in (await api.post(f"{path}/fork", json=branch)).json()["message"]
         fork = (await api.post(f"{path}/fork", json=branch | {"repeat_effects": True})).json()
         assert (fork["id"], fork["forked_from"], fork["status"]) == (f"{sid}-b", f"{sid}/1", "idle")
+
+
+async def test_a_message_brings_its_history_and_another_interrupts_it(api, model, sid):
+    answer, go_on = held("One ", "moment")
+    model.script, path = [answer, "Stopped"], f"/sessions/{sid}/messages"
+    first = {"text": "Hi", "program": "clerk", "history": [{"role": "user", "content": "Earlier"}]}
+    assert failure(await api.post(path, json=first | {"history": [{"role": "judge"}]})) == (422, "invalid")
+    async with serving(clerk):
+        assert (await api.post(f"{path}?wait=0", json=first)).status_code == 202
+        await until(lambda: model.requests)
+        assert (await api.post(path, json={"text": "Stop", "if_busy": "interrupt"})).json()["reply"] == "Stopped"
+        go_on.set()
+    assert model.requests[0].messages[0]["content"].startswith("Earlier")
 
 
 async def test_a_graph_is_started_answered_notified_and_edited_and_a_workers_refusal_comes_back(api, sid):

@@ -53,6 +53,8 @@ async def send_message(
         message_id=_message_id(key, body.message_id),
         images=body.images,
         context=body.context,
+        if_busy=body.if_busy,
+        history=body.history,
         **_pauses(body),
         by=actor(request, body.by).by,
         wait=False,
@@ -82,7 +84,7 @@ async def notify(
 
 @router.post("/edit")
 async def edit(request: Request, session: SessionDep, body: bodies.EditBody, outcome: OutcomeDep) -> SessionView:
-    """Set fields of the state, with no reducer. An agent's fields are `messages` and `context`."""
+    """Set fields of the state, with no reducer. An agent's fields are `messages`, `context` and `agent`."""
     return await outcome.of(session, await session.edit(body.set, by=actor(request, body.by).by, wait=False))
 
 

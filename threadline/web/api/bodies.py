@@ -1,12 +1,15 @@
 """The bodies of requests: the keys of the signals that are a sender's to set, and no others."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from threadline.errors import Refused
 from threadline.journal import tags
+from threadline.journal.records import IfBusy
 from threadline.journal.values import dumps, plain
+from threadline.logic.chat_form import read_conversation
 from threadline.logic.engine import events
 
 
@@ -30,11 +33,17 @@ class Body(BaseModel):
         return given
 
 
-def _event_name(name: str) -> str:
-    try:
-        return events.check_name(name)
-    except Refused as error:
-        raise ValueError(str(error)) from None
+def _checked(check: Callable[[Any], object]) -> AfterValidator:
+    """What `Session` would refuse whatever the session's state is the body's fault, and gets that status."""
+
+    def validate(value: Any) -> Any:
+        try:
+            check(value)
+        except Refused as error:
+            raise ValueError(str(error)) from None
+        return value
+
+    return AfterValidator(validate)
 
 
 Program = Annotated[
@@ -58,6 +67,10 @@ class MessageBody(Breakpoints):
     message_id: MessageId = None
     images: list[Annotated[str, Field(pattern="^(https?://|data:)")]] = []
     context: dict[str, Any] | None = Field(default=None, description="What tools read as `ctx.context`.")
+    if_busy: IfBusy = Field(default="queue", description="During a turn: wait for its end, join it, or end it.")
+    history: Annotated[list[dict[str, Any]], _checked(read_conversation)] | None = Field(
+        default=None, description="The conversation so far in Chat Completions form, for a session that has none."
+    )
 
     @model_validator(mode="after")
     def _says_something(self) -> "MessageBody":
@@ -73,7 +86,7 @@ class StartBody(Breakpoints):
 
 
 class NotifyBody(Body):
-    event: Annotated[str, Field(min_length=1, max_length=events.MAX_NAME), AfterValidator(_event_name)]
+    event: Annotated[str, Field(min_length=1, max_length=events.MAX_NAME), _checked(events.check_name)]
     value: Any = None
     program: Program = None
     message_id: MessageId = None
