@@ -9,8 +9,6 @@ import requests
 from temporalio.api.enums.v1 import EventType
 from temporalio.worker import Worker
 
-pytestmark = pytest.mark.fleet
-
 from tests.compatibility import ledger
 from tests.compatibility.next_release import NEXT, NEXT_FORMAT
 from tests.storage.helpers import change
@@ -24,6 +22,8 @@ from threadline.errors import NewerFormat, Refused, StoreError
 from threadline.journal.formats import FORMATS
 from threadline.testing import Collector, call
 from threadline.web import serving
+
+pytestmark = pytest.mark.fleet
 
 OLDER = "from tests.compatibility.ledger import form, payer\n"
 BECOME = "from tests.compatibility import next_release; next_release.become()\n"
