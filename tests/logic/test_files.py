@@ -2,13 +2,17 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel, Field
+from temporalio import activity
 
-from threadline import Ask, File
+from threadline import Ask, File, activity_tool
 from threadline.edges.steps.returned import of_tool
-from threadline.journal.entries import Trimmed
+from threadline.errors import DefinitionError
+from threadline.journal.entries import Finished, Trimmed
+from threadline.journal.packing import pack, unpack
 from threadline.journal.records import Message
 from threadline.logic.programs import files
 from threadline.logic.thread import Thread, estimate
@@ -99,3 +103,20 @@ def test_a_clip_leaves_out_whole_the_files_that_pass_it():
     thread.trim = Trimmed(start=0, clip=10_000)
     [shown] = thread.visible()
     assert shown.files == [files.attach(PNG)] and shown.content.endswith("it doesn't fit the model's window.")
+
+
+def test_an_activity_that_returns_a_file_is_refused_as_a_tool():
+    @activity.defn
+    def scan() -> list[File]:
+        """Scan."""
+
+    with pytest.raises(DefinitionError, match='Tool "scan" returns a File'):
+        activity_tool(scan)
+
+
+@pytest.mark.parametrize("sizes", [[200_000], [90_000, 90_001]])
+def test_a_result_whose_files_the_store_has_lost_still_opens(sizes):
+    now, result = datetime.now(UTC), of_tool([File(bytes(size), "image/png") for size in sizes])
+    end = Finished(step="s1", attempt=1, started_at=now, ended_at=now, **result)
+    [entry] = unpack(pack({"entries": [end.model_dump(mode="json")]})[0], lambda digest: None)["entries"]
+    assert "was lost with its store" in files.describe(Finished.model_validate(entry).files[0])

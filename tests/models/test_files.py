@@ -161,3 +161,16 @@ async def test_where_no_model_reads_it_a_file_is_a_value_like_any_other(env, sid
     async with worker(graph) as client:
         view = await client.session(sid, graph).start({})
     assert view.state["same"], view.error
+
+
+class Scans(BaseModel):
+    read: list[str] = []
+
+
+async def test_a_mapped_agent_is_given_its_item_as_a_file(env, model, sid):
+    model.script = lambda request: request.files[0].media_type
+    graph = Graph("scans", Scans)
+    graph.map(Agent("reader", model="scripted"), over=lambda state: [PDF, {"page": PNG}], into="read")
+    async with worker(graph) as client:
+        view = await client.session(sid, graph).start({})
+    assert view.state["read"] == ["application/pdf", "image/png"], view.error

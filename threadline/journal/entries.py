@@ -12,7 +12,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from threadline.journal.kinds import TRAITS, StepKind, Traits
-from threadline.journal.records import Approvers, Attachment, Definition, Fault, IfBusy, Message, OpenAsk, Record, Reply
+from threadline.journal.records import (
+    Approvers,
+    Attachments,
+    Definition,
+    Fault,
+    IfBusy,
+    Message,
+    OpenAsk,
+    Record,
+    Reply,
+)
 
 DEFAULT = "default value"  # the writer of a default that was filled in beside something hidden
 BRANCH_END = "(end of branch)"  # where `Goto([])` goes. No step can have this name.
@@ -374,7 +384,7 @@ class Finished(Ended):
     delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
     fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's
     abort: str | None = None  # the reason
-    files: list[Attachment] = []  # those that a tool returned
+    files: Attachments = []  # those that a tool returned
     blocked: bool = False  # a check stopped the message, and the value is the reply
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from threadline.journal.values import fingerprint
 
 Status = Literal["running", "waiting", "idle", "done", "failed", "cancelled"]
 Api = Literal["chat", "responses"]
+_LOST = "[threadline: a value of"
 IfBusy = Literal["queue", "steer", "interrupt"]
 
 
@@ -45,6 +46,18 @@ class Attachment(Record):
     name: str | None = None
 
 
+def _unless_lost(files: Any) -> Any:
+    """Several files can be one large value, and a store that has lost it gives a sentence in its place."""
+    if not isinstance(files, str | list) or (isinstance(files, str) and not files.startswith(_LOST)):
+        return files
+    listed = [files] if isinstance(files, str) else files
+    lost = {"media_type": "application/octet-stream"}
+    return [lost | {"data": file} if isinstance(file, str) and file.startswith(_LOST) else file for file in listed]
+
+
+Attachments = Annotated[list[Attachment], BeforeValidator(_unless_lost)]
+
+
 class Message(Record):
     """One message of a conversation, in a form that belongs to no provider."""
 
@@ -54,7 +67,7 @@ class Message(Record):
     tool_calls: list[Call] = []
     tool_call_id: str | None = None
     native: Native | None = None
-    files: list[Attachment] = []
+    files: Attachments = []
 
 
 class Usage(Record):

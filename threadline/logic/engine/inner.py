@@ -10,6 +10,7 @@ from threadline.logic.engine import edits, maps
 from threadline.logic.engine.draft import Code, Draft, user_code
 from threadline.logic.engine.fitting import fitted_values
 from threadline.logic.frames import Frame
+from threadline.logic.programs import files
 from threadline.logic.step import Step
 from threadline.logic.typed import exact, hints, sent
 from threadline.logic.typed.outside import own_json
@@ -41,8 +42,19 @@ def _open_thread(draft: Draft, step: Step) -> None:
     with user_code(f'Step "{step.name}" can\'t start its agent'):
         if agent is None:
             raise TypeError("it is no longer an agent")
-        message = Message(role="user", content=clean(as_text(own_json(prompt)) if step.planned.map else str(prompt)))
+        form, attached, unfit = files.separate(prompt, own_json if step.planned.map else _json_or_text)
+        if unfit:
+            raise ValueError(unfit)
+        text = as_text(form) if step.planned.map or attached else str(prompt)
+        message = Message(role="user", content=clean(text), files=attached)
     draft.emit(e.ThreadOpened(step=step.id, agent=agent.name, message=message))
+
+
+def _json_or_text(prompt: object) -> Any:
+    try:
+        return own_json(prompt)
+    except Exception:  # a step's prompt needs no JSON form
+        return str(prompt)
 
 
 def _open_frame(draft: Draft, step: Step) -> None:

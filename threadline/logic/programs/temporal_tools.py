@@ -8,9 +8,11 @@ from typing import Any, Literal, Unpack
 
 from threadline.errors import DefinitionError
 from threadline.logic.programs import functions
+from threadline.logic.programs.files import File
 from threadline.logic.programs.options import Duration, optional_seconds
 from threadline.logic.programs.places import NO_TIMEOUT, Target
 from threadline.logic.programs.tool import Tool, ToolOptions, tool
+from threadline.logic.typed import hints
 
 
 def activity_tool(
@@ -55,6 +57,11 @@ def _tool(
     made = tool(**options | {"name": name})(function)
     if made.context_parameter:
         raise DefinitionError(f'Tool "{name}" takes a Context, which a plain {kind} is never given.')
+    if File in hints.classes_in(definition.ret_type):
+        raise DefinitionError(
+            f'Tool "{name}" returns a File, whose bytes would go through Temporal\'s history as JSON. '
+            "Make it a @tool, which can have a `task_queue` too."
+        )
     names = [parameter.name for parameter in functions.open_parameters(function)[made.unbound :]]
     parameters = dict(zip(names, definition.arg_types or [Any] * len(names), strict=True))
     return dataclasses.replace(made, unbound=False, target=Target(kind, definition.name, parameters, heartbeat_timeout))
