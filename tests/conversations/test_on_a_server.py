@@ -4,6 +4,8 @@ import itertools
 import threading
 import time
 
+import pytest
+
 from tests.support import cli, cli_json, entries, notes, open_gate, serving, until
 from threadline import Agent, Blocked
 from threadline.testing import Answer, call
@@ -23,6 +25,7 @@ triage = Agent("triage", model="m", handoffs=[billing], check_input=screen)
 """
 
 
+@pytest.mark.both_stores
 async def test_an_interrupted_reply_keeps_exactly_what_its_reader_was_given(env, model, sid):
     done = threading.Event()
 
