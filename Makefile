@@ -7,7 +7,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 
-.PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check local-model phoenix
+.PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check ag-ui local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
@@ -43,6 +43,9 @@ airline: $(VENV)/.has-base
 install-check: $(VENV)/.has-dev
 	$(BIN)/python tests/checks/install.py $(ARGS)
 
+ag-ui: $(VENV)/.has-ag-ui $(VENV)/ag-ui/.installed
+	$(BIN)/python -m tests.checks.ag_ui.conversation $(abspath $(VENV))/ag-ui
+
 local-model: $(VENV)/.has-base
 	$(BIN)/python tests/checks/local_model.py $(if $(OPENAI_BASE_URL),,$(SHARED)/local-model/serve) $(ARGS)
 
@@ -56,6 +59,12 @@ $(VENV)/oldest/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 	@grep -oE 'opentelemetry-[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >>$(@D)/constraints.txt
 	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption]" \
 		pytest pytest-asyncio pytest-timeout pytest-xdist
+	@touch $@
+
+$(VENV)/ag-ui/.installed: tests/checks/ag_ui/package.json | $(VENV)/bin/python
+	@command -v npm >/dev/null || { echo "This check needs Node.js 20 or later, with npm on PATH." >&2; exit 1; }
+	@mkdir -p $(@D) && cp $< $(@D)
+	@cd $(@D) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@
 
 # Phoenix doesn't start with the opentelemetry-sdk in constraints.txt, so it gets an environment of its own.

@@ -1,6 +1,7 @@
 """The web page and the HTTP API."""
 
+from threadline.web.ag_ui.route import ag_ui_response
 from threadline.web.app import create_app
 from threadline.web.server import DEFAULT_PORT, serving
 
-__all__ = ["DEFAULT_PORT", "create_app", "serving"]
+__all__ = ["DEFAULT_PORT", "ag_ui_response", "create_app", "serving"]

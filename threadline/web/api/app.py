@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from threadline.api.client import Client
 from threadline.errors import ThreadlineError
 from threadline.logic.streaming import StreamEvent
+from threadline.web.ag_ui import route as ag_ui
 from threadline.web.api import acting, errors, reading
 from threadline.web.api.limits import BodyLimits
 from threadline.web.api.stopping import Stopping
@@ -50,4 +51,5 @@ def make_api(client: Client, stopping: Stopping) -> FastAPI:
     api.add_middleware(BodyLimits)
     api.include_router(reading.router)
     api.include_router(acting.router)
+    api.include_router(ag_ui.router)
     return api

@@ -1,0 +1,98 @@
+"""The route. The `ag-ui-protocol` package is imported when the first run comes in."""
+
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from threadline.api.client import Client
+from threadline.web.api.dependencies import ClientDep, actor
+from threadline.web.api.errors import Problem, documented, error_response
+
+router = APIRouter(tags=["AG-UI"])
+
+_MISSING = 'AG-UI needs an extra that is not installed on the server: pip install "threadline[ag-ui]"'
+_DATA = {"type": "object", "required": ["type"], "properties": {"type": {"type": "string"}}}
+_EVENT = {
+    "type": "object",
+    "properties": {"data": {"type": "string", "contentMediaType": "application/json", "contentSchema": _DATA}},
+}
+
+
+class AgUiMessage(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    id: str = Field(description="A user's message is sent once under its id, however often it is given.")
+    role: str
+    content: Any = None
+
+
+class AgUiResumeEntry(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    interruptId: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class AgUiRunInput(BaseModel):
+    """The outline of AG-UI's `RunAgentInput`. The protocol's own schema is applied too."""
+
+    model_config = ConfigDict(extra="allow")
+
+    threadId: str = Field(description="The session's id.")
+    runId: str
+    messages: list[AgUiMessage]
+    resume: list[AgUiResumeEntry] | None = None
+    state: Any = Field(None, description="A graph's input, on the first run of a thread.")
+    forwardedProps: Any = Field(None, description="`ifBusy` for an agent, and `start` for a graph.")
+
+
+@router.post(
+    "/ag-ui/{program}",
+    summary="Run an agent or a graph for an AG-UI front end",
+    response_class=Response,
+    responses={
+        200: {
+            "description": "AG-UI events, from RUN_STARTED to RUN_FINISHED or RUN_ERROR.",
+            "content": {"text/event-stream": {"itemSchema": _EVENT}},
+        },
+        **documented(400, 409, 413, 415),
+        503: {"model": Problem, "description": "The store or the Temporal server is away, or the extra is missing."},
+    },
+)
+async def ag_ui(program: str, body: AgUiRunInput, request: Request, client: ClientDep) -> Response:
+    who = actor(request)
+    return await ag_ui_response(request, client, unquote(program), by=who.by, roles=who.roles)
+
+
+async def ag_ui_response(
+    request: Request,
+    client: Client,
+    program: str,
+    *,
+    prefix: str = "",
+    by: str | None = None,
+    roles: Sequence[str] = (),
+    context: Mapping[str, Any] | None = None,
+) -> Response:
+    """Answer an AG-UI request, in a Starlette or FastAPI route that has checked who sent it.
+
+    Args:
+        prefix: put before the thread id to make the session's id, so that nobody reaches another's threads.
+        by: the name that the journal records. Default: "ag-ui".
+        roles: those that the person has, for an ask that needs one.
+        context: an agent's trusted `context`, sent with each message.
+
+    Returns:
+        The run's events, or an error as JSON.
+    """
+    if find_spec("ag_ui") is None:
+        return error_response(503, _MISSING)
+    from threadline.web.ag_ui.serving import Caller, serve
+
+    caller = Caller(prefix, by or "ag-ui", [roles] if isinstance(roles, str) else roles, context)
+    return await serve(request, client, program, caller)
