@@ -108,6 +108,16 @@ async def test_an_application_says_who_is_talking_and_the_body_cannot(live, mode
     assert [entry.by for entry in entries if entry.type == "received"] == ["ana"]
 
 
+async def test_a_customer_cannot_approve_their_own_refund_unless_the_application_says_so(live, model, sid):
+    model.script = [call("refund", amount=40)]
+    async with application(live) as http:
+        assert events(await http.post("/chat", json=body(sid)))[-1]["outcome"] == {"type": "success"}
+        (ask,) = (await live.session(f"ana/{sid}").view()).asks
+        resume = [{"interruptId": f"{ask.id}.{ask.seal}", "status": "resolved", "payload": True}]
+        assert "not an interrupt" in (await http.post("/chat", json=body(sid, resume=resume))).json()["message"]
+    assert (await live.session(f"ana/{sid}").view()).asks == [ask]
+
+
 async def test_with_no_worker_the_run_ends_with_an_error_and_the_message_is_kept(env, model, sid):
     model.script = ["Hello."]
     async with worker(support):

@@ -11,6 +11,7 @@ from tests.front_ends.programs import claim, masked, support
 from threadline import Agent
 from threadline.errors import Refused
 from threadline.logic.streaming import StreamReader
+from threadline.web.ag_ui.interrupts import Rights
 from threadline.web.ag_ui.messages import images_of, text_of
 from threadline.web.ag_ui.run import Run
 from threadline.web.ag_ui.transcript import Transcript
@@ -27,8 +28,9 @@ def user(content, id=None):
 class Front:
     """A front end, and the server's part between it and the engine."""
 
-    def __init__(self, chat, *messages, roles=(), state=None):
+    def __init__(self, chat, *messages, roles=(), decides=True, state=None):
         self.chat, self.messages, self.roles, self.state = chat, list(messages), roles, state or {}
+        self.rights = Rights(roles, decides)
         self.interrupts = []
 
     def say(self, text, **input):
@@ -48,7 +50,7 @@ class Front:
         self.transcript.add(chat.journal)
         self.reader = StreamReader(self.transcript.cursor, None)
         body = {"threadId": "s", "runId": f"r{next(IDS)}", "messages": self.messages, "state": self.state} | input
-        self.current = Run(RunAgentInput.model_validate(body), self.transcript, chat.program.kind, self.roles)
+        self.current = Run(RunAgentInput.model_validate(body), self.transcript, chat.program.kind, self.rights)
         plan = self.plan = self.current.plan
         for made in plan.decisions:
             own = {"approve": {"arguments": made.arguments}, "reject": {"reason": made.reason}}

@@ -26,6 +26,14 @@ class CallApproval(Confirmation):
 
 
 @dataclass(frozen=True)
+class Rights:
+    """What the person in the chat may decide."""
+
+    roles: Sequence[str] = ()
+    decides: bool = False  # the asks that name no role
+
+
+@dataclass(frozen=True)
 class Decision:
     ask: OpenAsk
     verdict: Literal["approve", "reject", "answer"]
@@ -39,10 +47,10 @@ def interrupt_id(ask: OpenAsk) -> str:
     return f"{ask.id}.{ask.seal}"
 
 
-def is_interrupt(ask: OpenAsk, roles: Sequence[str]) -> bool:
+def is_interrupt(ask: OpenAsk, rights: Rights) -> bool:
     """Whether the person in the chat is to decide it. A client sends nothing more until it answers each interrupt."""
     is_operators = ask.kind == "unknown_outcome" or ask.cause in ("limit", "breakpoint")
-    is_allowed = ask.count == 1 and (not ask.roles or not set(ask.roles).isdisjoint(roles))
+    is_allowed = ask.count == 1 and (not set(ask.roles).isdisjoint(rights.roles) if ask.roles else rights.decides)
     return is_allowed and not is_operators and not ask.by_message
 
 

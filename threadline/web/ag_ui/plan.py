@@ -1,6 +1,5 @@
 """What a run's input asks of its session. It does no I/O."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -12,7 +11,7 @@ from threadline.journal.values import brief, same
 from threadline.logic import views
 from threadline.logic.chat_form import read_conversation
 from threadline.web.ag_ui import interrupts, messages as m
-from threadline.web.ag_ui.interrupts import Decision
+from threadline.web.ag_ui.interrupts import Decision, Rights
 from threadline.web.ag_ui.transcript import Transcript
 
 MAX_NEW_MESSAGES = 20  # in one run, since each gets a turn
@@ -31,11 +30,11 @@ class Plan:
     stale: list[str] = field(default_factory=list)  # the interrupts that it answers and that are no longer open
 
 
-def plan_run(given: ag.RunAgentInput, transcript: Transcript, kind: str, roles: Sequence[str]) -> Plan:
+def plan_run(given: ag.RunAgentInput, transcript: Transcript, kind: str, rights: Rights) -> Plan:
     """Raises Refused for the whole run, before any of it is sent."""
     plan = Plan(ignored=[name for name in ("tools", "context") if getattr(given, name)])
     props = dict(given.forwarded_props) if isinstance(given.forwarded_props, dict) else {}
-    _resume(plan, given.resume or [], transcript, roles)
+    _resume(plan, given.resume or [], transcript, rights)
     if kind == "agent":
         _talk(plan, given, transcript, props.pop("ifBusy", "queue"))
     else:
@@ -47,7 +46,7 @@ def plan_run(given: ag.RunAgentInput, transcript: Transcript, kind: str, roles: 
     return plan
 
 
-def _resume(plan: Plan, entries: list[ag.ResumeEntry], transcript: Transcript, roles: Sequence[str]) -> None:
+def _resume(plan: Plan, entries: list[ag.ResumeEntry], transcript: Transcript, rights: Rights) -> None:
     """A stale answer is no error: a client keeps its interrupts until a run finishes, so it could never go on."""
     state = transcript.state
     if len({entry.interrupt_id for entry in entries}) < len(entries):
@@ -56,7 +55,7 @@ def _resume(plan: Plan, entries: list[ag.ResumeEntry], transcript: Transcript, r
     for entry in entries:
         if (ask := asks.get(entry.interrupt_id)) is None:
             plan.stale.append(entry.interrupt_id)
-        elif interrupts.is_interrupt(ask, roles):
+        elif interrupts.is_interrupt(ask, rights):
             plan.decisions.append(interrupts.decision(state, ask, entry))
         else:
             raise Refused(f"Ask {ask.id} is not an interrupt, so it can't be decided from here. Leave it out.")

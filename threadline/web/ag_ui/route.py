@@ -66,7 +66,7 @@ class AgUiRunInput(BaseModel):
 )
 async def ag_ui(program: str, body: AgUiRunInput, request: Request, client: ClientDep) -> Response:
     who = actor(request)
-    return await ag_ui_response(request, client, unquote(program), by=who.by, roles=who.roles)
+    return await ag_ui_response(request, client, unquote(program), by=who.by, roles=who.roles, decides=True)
 
 
 async def ag_ui_response(
@@ -77,6 +77,7 @@ async def ag_ui_response(
     prefix: str = "",
     by: str | None = None,
     roles: Sequence[str] = (),
+    decides: bool = False,
     context: Mapping[str, Any] | None = None,
 ) -> Response:
     """Answer an AG-UI request, in a Starlette or FastAPI route that has checked who sent it.
@@ -85,6 +86,7 @@ async def ag_ui_response(
         prefix: put before the thread id to make the session's id, so that nobody reaches another's threads.
         by: the name that the journal records. Default: "ag-ui".
         roles: those that the person has, for an ask that needs one.
+        decides: whether the person may decide asks that name no role, such as the approval of their own refund.
         context: an agent's trusted `context`, sent with each message.
 
     Returns:
@@ -92,7 +94,8 @@ async def ag_ui_response(
     """
     if find_spec("ag_ui") is None:
         return error_response(503, _MISSING)
+    from threadline.web.ag_ui.interrupts import Rights
     from threadline.web.ag_ui.serving import Caller, serve
 
-    caller = Caller(prefix, by or "ag-ui", [roles] if isinstance(roles, str) else roles, context)
+    caller = Caller(prefix, by or "ag-ui", Rights([roles] if isinstance(roles, str) else roles, decides), context)
     return await serve(request, client, program, caller)

@@ -1,7 +1,5 @@
 """All the events of one run, from RUN_STARTED to its end. It does no I/O."""
 
-from collections.abc import Sequence
-
 from ag_ui import core as ag
 
 from threadline.logic import views
@@ -9,6 +7,7 @@ from threadline.logic.chat_form import read_conversation
 from threadline.logic.streaming import StreamEvent
 from threadline.web.ag_ui import interrupts
 from threadline.web.ag_ui.chat import Chat, custom
+from threadline.web.ag_ui.interrupts import Rights
 from threadline.web.ag_ui.messages import conversation
 from threadline.web.ag_ui.plan import plan_run
 from threadline.web.ag_ui.transcript import Transcript, with_own_copies
@@ -20,9 +19,9 @@ _FAILED = "Something went wrong on our side. Nothing is lost, and this goes on o
 class Run:
     """Making one raises Refused for an input that can't be followed."""
 
-    def __init__(self, given: ag.RunAgentInput, transcript: Transcript, kind: str, roles: Sequence[str] = ()) -> None:
-        self.plan = plan_run(given, transcript, kind, roles)
-        self._given, self._transcript, self._kind, self._roles = given, transcript, kind, roles
+    def __init__(self, given: ag.RunAgentInput, transcript: Transcript, kind: str, rights: Rights) -> None:
+        self.plan = plan_run(given, transcript, kind, rights)
+        self._given, self._transcript, self._kind, self._rights = given, transcript, kind, rights
         # A client keeps its activity and reasoning messages through a snapshot.
         theirs = [message for message in given.messages if message.role not in ("activity", "reasoning")]
         self._chat = Chat(theirs, transcript.reply)
@@ -51,7 +50,7 @@ class Run:
             return [*events, ag.RunErrorEvent(message=_FAILED, code="failed")]
         if waits := self._waits():
             events.append(custom("waiting", waits=waits))
-        asks = [ask for ask in state.asks.values() if interrupts.is_interrupt(ask, self._roles)]
+        asks = [ask for ask in state.asks.values() if interrupts.is_interrupt(ask, self._rights)]
         finished = ag.RunFinishedEvent(thread_id=self._given.thread_id, run_id=self._given.run_id)
         if asks:
             finished.outcome = ag.RunFinishedInterruptOutcome(interrupts=[interrupts.interrupt(state, a) for a in asks])
@@ -83,5 +82,5 @@ class Run:
                 "until": ask.deadline.isoformat() if ask.deadline else None,
             }
             for ask in (*state.asks.values(), *state.waits.others.values())
-            if not (ask.by_message or (ask.for_people and interrupts.is_interrupt(ask, self._roles)))
+            if not (ask.by_message or (ask.for_people and interrupts.is_interrupt(ask, self._rights)))
         ]

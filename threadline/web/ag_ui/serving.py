@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from threadline.api.sending import Sent
 from threadline.api.session import Session
 from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal.values import brief
-from threadline.web.ag_ui.interrupts import Decision, interrupt_id
+from threadline.web.ag_ui.interrupts import Decision, Rights, interrupt_id
 from threadline.web.ag_ui.messages import images_of, text_of
 from threadline.web.ag_ui.plan import Plan
 from threadline.web.ag_ui.run import Run
@@ -41,7 +41,7 @@ class Caller:
 
     prefix: str
     by: str
-    roles: Sequence[str]
+    rights: Rights
     context: Mapping[str, Any] | None
 
 
@@ -54,7 +54,7 @@ async def serve(request: Request, client: Client, program: str, caller: Caller) 
         session = client.session(caller.prefix + given.thread_id, program)
         transcript = Transcript(session.id)
         await _read(session, transcript)
-        run = await asyncio.to_thread(Run, given, transcript, await _kind(session, transcript, program), caller.roles)
+        run = await asyncio.to_thread(Run, given, transcript, await _kind(session, transcript, program), caller.rights)
         sent = await _deliver(session, run.plan, caller)
     except Refused as refusal:
         return error_response(status_of(refusal), explain(refusal))
@@ -113,7 +113,7 @@ async def _deliver(session: Session, plan: Plan, caller: Caller) -> Sent | None:
 
 async def _decide(session: Session, decision: Decision, caller: Caller) -> None:
     ask = decision.ask
-    options: dict[str, Any] = {"by": caller.by, "roles": caller.roles, "seal": ask.seal, "wait": False}
+    options: dict[str, Any] = {"by": caller.by, "roles": caller.rights.roles, "seal": ask.seal, "wait": False}
     if decision.verdict == "approve":
         await session.approve(ask.id, arguments=decision.arguments, **options)
     elif decision.verdict == "reject":
