@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from tests.diagnosis.support import holding
 from tests.support import cli, note, ran
-from threadline import Agent, Ask, Context, Graph, Retry, tool
+from threadline import Agent, Ask, Blocked, Context, Graph, Retry, tool
 from threadline.diagnosis.replay import replay
 from threadline.errors import Refused
 from threadline.testing import HttpError, call, worker
@@ -58,6 +58,20 @@ async def again(session, model, script, program=support, **options):
 def everything(store):
     tables = ("sessions", "checkpoints", "notes", "deltas", "memories", "memory_uses", "programs")
     return [store.db.query(f"SELECT * FROM {table}") for table in tables]
+
+
+async def test_a_check_that_has_no_verdict_on_record_runs_but_none_of_its_recorded_calls(past, model):
+    def stricter(text):
+        if text == "Thanks":
+            raise Blocked("Call us.")
+
+    async def reports(text, ctx):
+        await ctx.once("report", note, "report")
+
+    before, result = ran(), await again(past, model, REFUND, make(check_input=stricter))
+    assert (result.turns, result.model_calls, result.divergence.replayed.text) == (1, 3, "blocked: Call us.")
+    result = await again(past, model, REFUND, make(check_input=reports))
+    assert result.outcome == "error" and "a replay doesn't run it" in result.error and ran() == before
 
 
 async def test_other_wording_is_the_same_unless_strict_and_nothing_runs_or_is_written(past, model):

@@ -16,16 +16,16 @@ TYPES = {entry.__name__: entry.model_fields["type"].default for entry in get_arg
 READERS = {
     "history": (
         "logic/narrate.py logic/views.py",
-        "BreakpointsSet TurnStarted TurnEnded Corrected Instructed AnswerWritten Routed Planned Attempted",
+        "BreakpointsSet TurnStarted TurnEnded Corrected Instructed AnswerWritten Routed Attempted",
     ),
     "trace": (
-        "logic/spans/tracer.py logic/spans/builder.py logic/spans/outline.py",
+        "logic/spans/tracer.py logic/spans/builder.py logic/spans/outline.py logic/spans/dialogue.py",
         "BreakpointsSet Undone Instructed AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed",
     ),
     "content on spans": (
         "logic/spans/content.py",
         "Opened Defined BreakpointsSet Failed Resumed Undone MapOpened Reset Instructed LimitsRaised Edited Migrated "
-        "AnswerWritten WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Faulted RetrySet "
+        "AnswerWritten WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned RetrySet "
         "GaveUp Escalated Rechecked",
     ),
     "stream": (
@@ -33,11 +33,11 @@ READERS = {
         "Opened Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnEnded "
         "ThreadOpened FrameOpened MapOpened Reset Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten "
         "Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Late RetrySet GaveUp "
-        "Settled Prompted Called MemoryUsed Decided Voted Escalated Notified EventRefused Rechecked",
+        "Joined Prompted Called MemoryUsed Decided Voted Escalated Notified EventRefused Rechecked",
     ),
     "web page": (
-        "web/story.py web/notes.py web/places.py",
-        "Opened BreakpointsSet Received TurnStarted TurnEnded ThreadOpened Corrected Instructed LimitsRaised Migrated "
+        "web/story.py web/notes.py web/places.py web/talk.py",
+        "Opened BreakpointsSet TurnStarted TurnEnded ThreadOpened Corrected Instructed LimitsRaised Migrated "
         "AnswerWritten WriteKept KeptWritesMerged InvariantMended Routed Attempted RetrySet Prompted MemoryUsed",
     ),
     "fork warning": (
@@ -46,12 +46,12 @@ READERS = {
         "TurnEnded ThreadOpened FrameOpened MapOpened Reset Corrected Instructed Trimmed LimitsRaised Edited Migrated "
         "AnswerWritten Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Finished "
         "Faulted Late RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided Voted Escalated Notified EventRefused "
-        "Rechecked",
+        "Rechecked Joined HandedOff",
     ),
     "compare": (
         "diagnosis/transcript.py",
         "Defined BreakpointsSet Resumed Ignored ThreadOpened FrameOpened Corrected Instructed Trimmed LimitsRaised "
-        "AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed Faulted Late RetrySet Prompted "
+        "AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed Late RetrySet Prompted "
         "MemoryUsed Rechecked",
     ),
     "replay": (

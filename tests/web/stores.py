@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tests.tracing.journals import Journal, jokes
+from threadline.logic.state import State
 
 
 def begin(store, id, hours_ago=0.5, **options):
@@ -35,6 +36,13 @@ def long_chat(store, id, steps):
             journal.say("", ("look_up", {"order": order})).finish("look_up", value={"order": order, "note": "x" * 200})
         journal.say(f"Answer {turn}")
     return journal
+
+
+def save(store, chat):
+    state = State()
+    for checkpoint, encoded in zip(chat.journal, chat.session.stored, strict=True):
+        state.add(checkpoint)
+        assert store.append(state, checkpoint, encoded, "queue")
 
 
 def joke(store, id, text):

@@ -1,8 +1,11 @@
 """What a browser shows of a store, with no worker."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
+from tests.conversations.walks import eventful
 from tests.tracing.journals import DAY, refunded
 from tests.web import stores
 from tests.web.browser import button
@@ -49,6 +52,24 @@ async def test_arguments_are_shown_whole_with_their_invisible_characters(page, s
     await page.goto("/approvals")
     assert "x" * 30_000 + "\\u202e1\\u200b" in await page.locator(".arguments").inner_text()
     await expect(page.locator("blockquote")).to_have_text("Pay \\u202eevil")
+
+
+async def test_a_conversation_shows_who_spoke_and_what_its_checks_did(page, store):
+    def converse():
+        chat = eventful()
+        chat.script.append([("which", "{}")])
+        chat.say("Another")
+        chat.finish().say(MARKUP)
+        stores.save(store, chat)
+
+    await asyncio.to_thread(converse)
+    await page.goto(link("/session", id="s"))
+    await expect(page.locator("#agent")).to_have_text("now with billing")
+    await expect(page.locator("#lines .left-out").first).to_contain_text("User blocked by check_input #2 evil")
+    await expect(page.locator("#lines")).to_contain_text("triage handed the conversation to billing")
+    await expect(page.locator("#lines .assistant", has_text="Half")).to_contain_text("billing interrupted")
+    await expect(page.locator("#lines .pending")).to_have_text(f"User, being checked{MARKUP}")
+    await expect(page.locator(".ask .kind")).to_have_text("Question to the user")
 
 
 async def test_the_waterfall_marks_the_kill_folds_the_pause_and_selects_checkpoints(page, store):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -63,6 +64,7 @@ def session(view: SessionView, reply: bool = True, everything: bool = False, can
     facts = [f"checkpoint {view.checkpoint}" if view.checkpoint else "not yet seen by a worker"]
     facts += [usage(view.usage)] if view.usage.tokens else []
     facts += [f"fork of {view.forked_from} at {view.forked_at}"] if view.forked_from else []
+    facts += [f"now with {view.agent}"] if view.agent and view.agent != view.program else []
     facts += [f"{view.queued} queued"] if view.queued else []
     status = (view.status, "bold " + _COLOURS.get(view.status, "green"))
     line((view.id, "bold"), f"  {view.program}  ", status, (f"  {' · '.join(facts)}", "dim"))
@@ -77,6 +79,11 @@ def session(view: SessionView, reply: bool = True, everything: bool = False, can
         line((f"  map {map.name}: ", "dim"), waiting.progress(map))
     if view.reply and reply:
         line(view.reply)
+    if view.blocked:
+        line(
+            ("  A check blocked the message or its reply. See: ", "yellow"),
+            (f"threadline history {quote(view.id)}", "dim"),
+        )
     if view.error:
         line((view.error, "red"))
     for parts in waiting.lines(view, everything):
@@ -180,6 +187,8 @@ async def live(target: "Session") -> bool:
             partial = False
         if event.type == "reset":
             line(("(that reply is dropped)", "dim"))
+        elif event.type == "handoff":
+            line((f"→ {event.agent} has the conversation", "dim"))
         elif event.phase in ("started", "failed"):
             replied &= event.phase == "failed"
             _step(event, of_items)

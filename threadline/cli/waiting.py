@@ -46,7 +46,9 @@ def in_short(view: SessionView) -> str:
     """For one cell of a listing."""
     first = view.asks[0].question if view.asks else _awaited(view.waits[0]) if view.waits else ""
     maps = [f"{map.name}: {progress(map)}" for map in view.maps[:2]]
-    return " · ".join(filter(None, [*maps, brief(view.error or first or view.reply or "", 60)]))
+    return " · ".join(
+        filter(None, [*maps, "blocked" if view.blocked else "", brief(view.error or first or view.reply or "", 60)])
+    )
 
 
 def approvals(ask: OpenAsk) -> str:
@@ -92,6 +94,8 @@ def _ask(session: str, ask: OpenAsk) -> Iterator[Line]:
 def _next_command(session: str, ask: OpenAsk) -> str:
     if ask.cause == "breakpoint":
         return f"threadline resume {session}"
+    if ask.by_message:
+        return f"threadline send {session} TEXT"
     target, who = f"{session} {ask.id}", " --by WHO" if ask.count > 1 else ""
     who += f" --role {quote(ask.roles[0]) if len(ask.roles) == 1 else 'ROLE'}" if ask.roles else ""
     earlier = ask.approvals[-1] if ask.approvals else None

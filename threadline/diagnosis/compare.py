@@ -133,6 +133,7 @@ def _side(id: str, checkpoints: Sequence[Checkpoint], lines: Sequence[Line]) -> 
     values = views.values(state)
     if state.kind == "agent":  # the rows are its messages
         values = {"context": values.get("context", {}), "reply": state.reply, "output": state.output}
+        values |= {} if state.agent == state.program else {"agent": state.agent}
     calls = Counter(_COUNTED[line.kind].format(line.name) for line in lines if line.kind in _COUNTED)
     side = Side(
         id=id,

@@ -60,7 +60,9 @@ class Event:
         entry = self.entry
         if isinstance(entry, e.Finished):
             return not entry.error and entry.abort is None and not (self.tool and _reports_error(entry.value))
-        return isinstance(entry, e.Settled) and entry.cause == "answered" and not _reports_error(entry.value)
+        return (
+            isinstance(entry, e.Settled) and entry.cause in ("answered", "handoff") and not _reports_error(entry.value)
+        )
 
     @property
     def call(self) -> str:
@@ -135,11 +137,13 @@ class Journal:
         return event
 
     def _note_input(self, step: Step) -> None:
-        """A graph step's argument is its graph's state, and a mapped function's is its item."""
+        """A graph step's argument is its graph's state, a mapped function's is its item, and a check's its text."""
         if step.id in self._inputs:
             return
         if step.traits.returns_update:
             self._inputs[step.id] = {"state": fingerprint(self.state.frame(step.frame).values)[:16]}
+        elif step.traits.checks:
+            self._inputs[step.id] = {"text": self.state.judged_by(step).message.content}
         elif step.traits.takes_item:
             items, index = self.state.maps[step.planned.map or ""].items, step.planned.index or 0
             self._inputs[step.id] = {"item": tags.untagged(items[index])} if isinstance(items, list) else {"at": index}

@@ -1,19 +1,21 @@
 """What a session did, as lines in an order that doesn't depend on timing.
 
 A step's ask, result, sub-agent, inner graph and items stand under the step, whichever of several parallel steps ended
-first. Attempts that were retried leave no line, and an event stands under its wait however early it came.
+first. Attempts that were retried leave no line, nor does a check that passes. An event stands under its wait however
+early it came, and a message where it took effect.
 """
 
 from bisect import bisect
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Literal
 
 from threadline.journal import entries as e, tags
 from threadline.journal.changes import Expander
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk
+from threadline.logic.narrate import verdict
 from threadline.logic.programs import files
 from threadline.logic.step_tree import StepTree
 from threadline.logic.words import plural
@@ -21,6 +23,7 @@ from threadline.logic.words import plural
 Kind = Literal[
     "user", "assistant", "call", "step", "item", "once", "undo", "result", "change", "edit",
     "ask", "vote", "escalation", "decision", "wait", "event", "failure", "abort", "cancel",
+    "handoff", "verdict", "history",
 ]  # fmt: skip
 
 _NOT_RUN = ("invalid", "cancelled", "failed", "aborted")
@@ -34,7 +37,7 @@ class Line:
     name: str
     value: Any
     checkpoint: int
-    note: str = ""  # an ask's cause, a change's writer, why a result's step didn't run, or "final" for a reply
+    note: str = ""  # an ask's cause, a change's writer, why a result's step didn't run, a verdict, or "final"
     place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
     worded: bool = False  # its value may come from what a model wrote
     under: list["Line"] = field(default_factory=list)
@@ -56,6 +59,7 @@ class _Node:
     items: Any = None
     writers: dict[str, "_Node"] = field(default_factory=dict)  # its graph's latest steps, by name
     worded_fields: set[str] = field(default_factory=set)
+    speaks_aside: bool = False  # its agent's last reply has calls, so any text in it is no answer
     calls: dict[str, Line] = field(default_factory=dict)  # of `ctx.once`
     abort: Line | None = None  # or cancel
     undone: list[tuple[int, ...]] = field(default_factory=list)  # sorts the lines under that
@@ -105,7 +109,8 @@ class Transcript:
 
     def __init__(self, checkpoints: Iterable[Checkpoint] = ()) -> None:
         self.turns: list[list[Line]] = [[]]  # the first holds what came before any turn
-        self._queue: deque[Line] = deque()
+        self._queue: dict[int, Line] = {}  # by the message's number. A line's note is its `if_busy`.
+        self._message_count = 0
         self._nodes = {e.MAIN: _Node(self.turns[0])}
         self._asks: dict[str, _Asked] = {}
         self._withdrawn: dict[tuple[_Node, str | None], _Asked] = {}
@@ -119,7 +124,7 @@ class Transcript:
 
     def lines(self) -> list[Line]:
         events = sorted(self._events.values(), key=lambda line: line.name)
-        return [line for turn in (*self.turns, self._queue, events) for line in flatten(turn)]
+        return [line for turn in (*self.turns, self._queue.values(), events) for line in flatten(turn)]
 
     def under(self, step: str) -> list[Line]:
         """For MAIN, the latest turn."""
@@ -129,6 +134,7 @@ class Transcript:
         self._withdrawn.clear()
         for entry in self._expander.expand(checkpoint).entries:
             self._follow_session(entry, checkpoint.seq)
+            self._follow_messages(entry, checkpoint.seq)
             self._follow_state(entry, checkpoint.seq)
             self._follow_steps(entry, checkpoint.seq)
             self._follow_waits(entry, checkpoint.seq)
@@ -140,10 +146,8 @@ class Transcript:
                 self._program, self._is_agent = entry.program, entry.kind == "agent"
             case e.Forked():
                 self._start_afresh()
-            case e.Received():
-                self._queue.append(Line("user", "user", _said(entry.message), seq))
             case e.TurnStarted():
-                self.turns.append([self._queue.popleft()] if self._queue else [])
+                self.turns.append([self._queue.pop(next(iter(self._queue)))] if self._queue else [])
                 self._nodes[e.MAIN] = _Node(self.turns[-1], worded_fields=turn.worded_fields)
             case e.TurnEnded():
                 _mark_final(turn.lines)
@@ -156,9 +160,44 @@ class Transcript:
                 name = scope.planned.name if scope.planned else self._program
                 scope.abort = scope.add("abort", name, entry.reason or "", seq)
             case e.Cancelled():
-                turn.lines += self._queue
+                numbers = takewhile(
+                    lambda n: not (entry.interrupted and self._queue[n].note == "interrupt"), self._queue
+                )
+                turn.lines += map(self._queue.pop, list(numbers))
                 turn.abort = turn.add("cancel", self._program, entry.reason or "", seq)
-                self._queue.clear()
+
+    def _follow_messages(self, entry: e.Entry, seq: int) -> None:
+        turn = self._nodes[e.MAIN]
+        match entry:
+            case e.Received():
+                for message in entry.history:
+                    calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
+                    turn.add("history", message.role, [_said(message), *calls] if calls else _said(message), seq)
+                self._message_count += 1
+                self._queue[self._message_count] = Line("user", "user", _said(entry.message), seq, entry.if_busy)
+            case e.Joined() if entry.message in self._queue:  # an answer's images join a second time
+                turn.lines.append(self._queue.pop(entry.message))
+            case e.HandedOff() if entry.step:
+                self._nodes[entry.step].add("handoff", entry.agent, "", seq)
+            case e.HandedOff():
+                turn.add("edit", "agent", {"set": entry.agent}, seq)
+            case e.Faulted() if entry.kept:
+                planned = self._tree.steps[entry.step].planned
+                turn.add("assistant", planned.agent or self._program, entry.kept, seq)
+
+    def _judge(self, node: _Node, entry: e.Finished, seq: int) -> None:
+        assert node.planned and node.parent
+        line = Line("verdict", node.planned.name, f"{verdict(entry)}: {entry.value}", seq, verdict(entry), node.place)
+        if node.planned.name == "check_output":
+            line.worded, line.note = True, "aside" if node.parent.speaks_aside and not entry.blocked else line.note
+        else:
+            line.worded = node.planned.thread != e.MAIN
+        if (number := (node.planned.arguments or {}).get("message")) not in self._queue:
+            node.lines.append(line)
+            return
+        self._queue[number].under.append(line)
+        if entry.blocked:
+            node.lines.append(self._queue.pop(number))
 
     def _start_afresh(self) -> None:
         """A fork asks again, also about a call that was approved and hadn't returned."""
@@ -256,8 +295,11 @@ class Transcript:
             node.add("result", planned.name, value, seq, cause if cause in _NOT_RUN else "")
             if planned.undoes:
                 self._undo = node
+        elif planned.traits.checks and isinstance(entry, e.Finished) and value is not None:
+            self._judge(node, entry, seq)
         elif planned.traits.replies and isinstance(entry, e.Finished) and entry.reply:
             message = entry.reply.message
+            self._nodes[planned.parent].speaks_aside = bool(message.tool_calls)
             if message.content or not message.tool_calls:
                 node.add("assistant", planned.agent or self._program, message.content, seq)
 

@@ -14,9 +14,28 @@ def mermaid(definition: Definition) -> str:
 
 
 def _agent(definition: Definition) -> Iterator[str]:
-    yield from ("begin((start))", f"model[{_text(definition.name)}]", "begin --> model")
-    for index, tool in enumerate(definition.tools):
-        yield from (f"n{index}[{_text(tool.name)}]", f"model <-.->{_gate(tool)} n{index}")
+    """With each agent that may come to have its conversation."""
+    known, team = {agent.name: agent for agent in definition.agents}, [definition]
+    prefixes = {definition.name: ""}
+    yield "begin((start))"
+    for agent in team:
+        prefix = prefixes[agent.name]
+        yield f"{prefix}model[{_text(agent.name)}]"
+        yield from [] if prefix else ["begin --> model"]
+        for option in ("check_input", "check_output"):
+            if name := getattr(agent, option):
+                yield f"{prefix}model -.-|{option}| {prefix}{option}{{{{{_text(name)}}}}}"
+        for index, tool in enumerate(agent.tools):
+            if tool.name not in [f"transfer_to_{name}" for name in agent.handoffs]:
+                yield from (
+                    f"{prefix}n{index}[{_text(tool.name)}]",
+                    f"{prefix}model <-.->{_gate(tool)} {prefix}n{index}",
+                )
+        for name in agent.handoffs:
+            if name not in prefixes:
+                prefixes[name] = f"a{len(team)}_"
+                team.append(known[name])
+            yield f"{prefix}model -->|handoff| {prefixes[name]}model"
 
 
 def _gate(tool: ToolSpec) -> str:

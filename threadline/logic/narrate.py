@@ -11,7 +11,8 @@ from threadline.logic.words import PAST_TENSE, approvers_needed, items_done, plu
 def narrate(state: State, entry: e.Entry) -> str | None:
     """One line about an entry, given the state before it. None for those that a change already shows."""
     by = f" by {entry.by}" if isinstance(entry, e.Signalled) and entry.by else ""
-    line = _of_session(state, entry, by) or _of_step(state, entry) or _of_wait(state, entry, by)
+    line = _of_talk(state, entry, by) or _of_session(state, entry, by)
+    line = line or _of_step(state, entry) or _of_wait(state, entry, by)
     return f"{place}: {line}" if line and (place := place_of(state, entry)) else line
 
 
@@ -57,6 +58,46 @@ def _because(reason: str | None) -> str:
     return f": {brief(reason)}" if reason else ""
 
 
+def verdict(entry: e.Finished) -> str:
+    """What a check made of its message."""
+    return "blocked" if entry.blocked else "passed" if entry.value is None else "replaced"
+
+
+def purpose(state: State, entry: e.Received) -> str:
+    """What a queued message waits to do, as in " to steer". Empty if that is to get its turn."""
+    if entry.answers in state.asks:
+        return f" to answer ask {entry.answers}"
+    return "" if entry.if_busy == "queue" else f" to {entry.if_busy}"
+
+
+def _of_talk(state: State, entry: e.Entry, by: str) -> str | None:
+    match entry:
+        case e.Received() if entry.history:
+            return f"a history of {plural(len(entry.history), 'message')} was imported{by}"
+        case e.Received() if state.active or entry.if_busy != "queue":
+            return f"message queued{purpose(state, entry)}: {brief(entry.message.content)}"
+        case e.Joined():
+            what = f"answers ask {entry.ask}" if entry.ask else "steers the turn"
+            return f"message {what}{_because(state.urgent[entry.message].message.content)}"
+        case e.Cancelled(interrupted=True):
+            return f"interrupted by a message{f' from {entry.by}' if entry.by else ''}"
+        case e.Faulted() if entry.kept:
+            return "the reply was interrupted, and what had been streamed is kept"
+        case e.HandedOff() if entry.step:
+            return f"{state.threads[entry.thread].agent} handed the conversation to {entry.agent}"
+        case e.HandedOff():
+            return f"the conversation was moved from {state.agent} to {entry.agent}"
+        case e.Planned() if entry.traits.checks:
+            message = state.judged_by(Step(entry, entry.arguments)).message
+            return f"{'message' if message.role == 'user' else 'reply'} held for {entry.name}: {brief(message.content)}"
+        case e.Finished() if (step := state.steps[entry.step]).traits.checks:
+            said = f'{step.name} {verdict(entry)} "{brief(state.judged_by(step).message.content)}"'
+            if entry.value is None:
+                return said
+            return f'{said}{", saying" if entry.blocked else " with"} "{brief(entry.value)}"'
+    return None
+
+
 def _of_session(state: State, entry: e.Entry, by: str) -> str | None:
     match entry:
         case e.Opened():
@@ -65,8 +106,6 @@ def _of_session(state: State, entry: e.Entry, by: str) -> str | None:
             return f"forked from {entry.source} at checkpoint {entry.source_checkpoint}{by}"
         case e.Defined() if state.version:
             return f"definition changed from {state.version} to {entry.version}"
-        case e.Received() if state.active:
-            return f"message queued: {brief(entry.message.content)}"
         case e.ThreadOpened():
             return f"agent {entry.agent} started"
         case e.Trimmed():

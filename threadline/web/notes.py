@@ -24,20 +24,26 @@ def note(state: State, entry: e.Entry, at: datetime, told: str) -> Note | None:
     if isinstance(entry, _NOTED + _TROUBLES) and told:
         text = told if isinstance(entry, e.Ended) else told[0].upper() + told[1:]  # that begins with a name
         return text, "bad" if isinstance(entry, _TROUBLES) else "plain"
+    if isinstance(entry, e.HandedOff):  # which begins with a name, unless an edit did it
+        return told if entry.step else told[0].upper() + told[1:], "plain"
     if isinstance(entry, e.Reset):
         return "Begins again, on what was edited", "plain"
     if isinstance(entry, e.Aborted):
         return f"Aborted{_by(entry)}{_because(entry.reason)}{not_undone(entry)}", "bad"
     if step := state.steps.get(getattr(entry, "step", "")):
-        return _of_step(state, step, entry)
+        return _of_step(state, step, entry, told)
     return _of_wait(state, entry, at)
 
 
-def _of_step(state: State, step: Step, entry: e.Entry) -> Note | None:
+def _of_step(state: State, step: Step, entry: e.Entry, told: str) -> Note | None:
     name = step_name(step)
     match entry:
         case e.Faulted(fault=fault) if fault.type == "worker_lost":
             return f"The worker was lost during {name}", "killed"
+        case e.Faulted() if entry.kept:  # the reply says so
+            return None
+        case e.Finished() if step.traits.checks:  # those of the session's own agent are shown on their messages
+            return (told, "warn") if entry.value is not None and step.planned.thread != e.MAIN else None
         case e.Faulted():
             return f"{name} attempt {entry.attempt}: {brief(entry.fault.message, 200)}", "bad"
         case e.Called(outcome="returned"):

@@ -27,6 +27,9 @@ class Line:
     tone: Tone = "plain"
     opens: "Place | None" = None  # the map or subgraph that it is about
     writes: list[e.Changed] | None = None
+    speaker: str = ""
+    label: str = ""  # how the message came, or what became of it
+    is_left_out: bool = False  # it isn't in the conversation, and the model wasn't given it
 
 
 @dataclass(eq=False, slots=True)

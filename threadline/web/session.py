@@ -31,6 +31,7 @@ from threadline.web.places import Line, Place
 from threadline.web.readings import Reading
 from threadline.web.site import Site, site_of, whole
 from threadline.web.story import Page, Story
+from threadline.web.talk import pending, speaker
 from threadline.web.text import exact
 from threadline.web.waterfall import Waterfall
 
@@ -85,7 +86,7 @@ def show(request: Request) -> Response:
             page=page,
             pinned=page.seq if query.get("at") else None,
             added=_added(story, page),
-            queued=list(state.queue)[:_LINES],
+            pending=[(message, speaker(state, message), why) for message, why in pending(state)[:_LINES]],
             typing=_typing(site, state),
             values=_shown(story, page.seq),
             writes=writes,

@@ -16,6 +16,7 @@ from threadline.logic.state import State
 from threadline.logic.views import upcoming
 from threadline.web import notes
 from threadline.web.places import Line, Place, Places
+from threadline.web.talk import Talk
 
 _MAX_RESULTS = 8  # shown with an ask
 
@@ -72,9 +73,7 @@ class Story:
         self.pages: list[Page] = []
         self.facts: dict[str, Facts] = {}  # for each open ask
         self.decisions: dict[str, str] = {}  # for each settled one
-        self._messages: list[Message] = []
-        self._told = 0  # how many of the messages have a line
-        self._tools: dict[str | None, str] = {}  # by call id
+        self._talk = Talk(self.state, self.places.session)
         self._writes: list[e.Changed] = []  # to the session's own state
         self._results: defaultdict[Place, list[Result]] = defaultdict(list)
 
@@ -91,9 +90,10 @@ class Story:
             if isinstance(entry, e.Changed) and entry.frame:
                 inner_writes.setdefault(place, []).append(entry)
             self._follow(entry, place, checkpoint, told or "")
+            self._talk.before(entry, seq)
             state.apply(entry, checkpoint.at, checkpoint.run)
             self.places.follow(state, entry, place)
-            self._catch_up(seq)
+            self._talk.after(seq)
         state.close(checkpoint, checkpoint.hash)
         lines = self.places.session.lines
         self.pages.append(
@@ -105,8 +105,8 @@ class Story:
                 next=upcoming(state),
                 lines=lines,
                 line_count=len(lines),
-                messages=self._messages,
-                message_count=self._told,
+                messages=self._talk.messages,
+                message_count=self._talk.told,
                 first_write=first_write,
                 write_count=len(self._writes),
                 inner_writes=inner_writes,
@@ -157,21 +157,6 @@ class Story:
                 self.facts[entry.ask] = replace(self.facts[entry.ask], refusal=None)
             case e.Decided() if note and self.facts.pop(entry.ask, None):
                 self.decisions[entry.ask] = note[0]
-
-    def _catch_up(self, seq: int) -> None:
-        thread, session = self.state.threads.get(e.MAIN), self.places.session
-        if thread is None:
-            return
-        edit = None
-        if thread.messages is not self._messages:
-            edit = [line for line in session.lines if line.seq == seq and not line.message]
-            session.lines, self._messages, self._told = [], thread.messages, 0
-        for message in self._messages[self._told :]:
-            if message.tool_calls:
-                self._tools = {call.id: call.name for call in message.tool_calls}
-            session.lines.append(Line(seq, message, self._tools.get(message.tool_call_id, "")))
-        self._told = len(self._messages)
-        session.lines += edit or []
 
     def _keep_result(self, entry: e.Finished, place: Place, seq: int) -> None:
         step = self.state.steps[entry.step]

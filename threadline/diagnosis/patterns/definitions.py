@@ -38,6 +38,16 @@ def _changes(old: Definition, new: Definition, prefix: str = "") -> Iterator[Cha
         yield f"{prefix}instructions changed", {"what": f"{prefix}instructions", "diff": excerpt("\n".join(diff))}
     if old.model != new.model:
         yield f"{prefix}model {old.model} became {new.model}", _evidence(f"{prefix}model", old.model, new.model)
+    for option in ("check_input", "check_output", "on_tool_error"):
+        if (before := getattr(old, option)) != (after := getattr(new, option)):
+            how = (
+                f"{before} became {after}"
+                if before and after
+                else f"{before} was removed"
+                if before
+                else f"{after} was added"
+            )
+            yield f"{prefix}{option} {how}", _evidence(prefix + option, before, after)
     respelled = spelling.may_be_respelled(old.fields, new.fields)
     for name, what in (("settings", "settings"), ("output", "output type"), ("fields", "state fields")):
         if (before := getattr(old, name)) != (after := getattr(new, name)) and not (name == "fields" and respelled):

@@ -22,7 +22,7 @@ class Leg(Record):
 
     place: Place  # where it began
     turn: int
-    woken_by: str  # "message", or a decision such as "approve refund". Legs are compared only with their like.
+    woken_by: str  # as in "message", "message to billing" and "approve refund". Legs are compared only with their like.
     after: str | None  # what the session resumed after, in words
     whole: bool  # False for the rest of a leg that a failure, a kill or a deploy cut in two
     basis: str  # the version whose legs it is held against: the one before, if it is the first after a deploy
@@ -59,13 +59,18 @@ def legs(journal: Journal) -> Iterator[Leg]:
     """The session's own legs that have ended."""
     leg: _Open | None = None
     turn, woken_by, ran_under, deployed = 0, "message", "", False
-    events = journal.events
+    events, agent = journal.events, journal.program
     for index, event in enumerate(events):
         entry, checkpoint = event.entry, event.checkpoint
         cut = None
         if isinstance(entry, e.TurnStarted):
-            turn, woken_by = turn + 1, "message"
+            turn, woken_by = turn + 1, "message" if agent == journal.program else f"message to {agent}"
             leg = _Open(event, turn, woken_by, None)
+        elif isinstance(entry, e.HandedOff) and entry.thread == e.MAIN:
+            agent = entry.agent
+        elif isinstance(entry, e.Joined) and not entry.ask:  # two messages' work would look like too much for one
+            woken_by = "steer"
+            leg = _Open(event, turn, woken_by, None, whole=False)
         elif isinstance(entry, e.Decided) and event.ask and entry.verdict != "withdraw":
             ask = event.ask
             after = f"the decision on {ask.id}" if ask.for_people else f"the {ask.kind} of {ask.tool}"

@@ -157,7 +157,7 @@ class _Streak:
 
 
 def _circles(journal: Journal) -> Iterator[list[Event]]:
-    """Within a turn. Progress is a new call, result or value of the state, an answer, an event or a sleep."""
+    """Within a turn. Progress is a new call, result or state, a message, an answer, an event or a sleep."""
     streaks: dict[str, _Streak] = defaultdict(_Streak)  # by item
     for event, result in _results(journal):
         entry, key = event.entry, result
@@ -168,7 +168,7 @@ def _circles(journal: Journal) -> Iterator[list[Event]]:
         elif isinstance(entry, e.Decided) and event.ask:
             if event.ask.for_people and not event.paused:
                 continue
-        elif key is None and not isinstance(entry, e.Changed | e.AnswerWritten):
+        elif key is None and not isinstance(entry, e.Changed | e.AnswerWritten | e.Joined):
             continue
         for item in (e.MAIN, *event.items):
             streaks[item].note(key)
@@ -202,11 +202,15 @@ def _loop(journal: Journal, times: list[Event]) -> Finding:
     last = times[-1]
     assert isinstance(last.entry, e.Finished | e.Settled) and last.step is not None
     checkpoints = [event.checkpoint.id for event in times]
+    when = f"at checkpoints {', '.join(checkpoints)}, with no progress in between"
+    summary = f"{last.call} gave the same result {when}: {brief(last.entry.value)}"
+    for event in journal.events:
+        if isinstance(event.entry, e.HandedOff) and event.entry.step == last.step.step:
+            summary = f"{last.step.agent} handed the conversation to {event.entry.agent} {when}: it keeps coming back."
     return journal.finding(
         "loop",
         last,
-        f"{last.call} gave the same result at checkpoints {', '.join(checkpoints)}, with no progress in between: "
-        f"{brief(last.entry.value)}",
+        summary,
         arguments=excerpt(last.step.arguments),
         result=excerpt(last.entry.value),
         checkpoints=checkpoints,

@@ -102,7 +102,7 @@ class Agenda:
             heapq.heappush(self._heap, (order, next(self._ties), id))
 
     def _find(self, id: str) -> tuple[float, Target | None]:
-        """With the place of its answer in the record. Only a model call or a read can do without one."""
+        """With the place of its answer in the record. Only a model call, a check or a read needs none."""
         state = self._state
         if (wait := state.waits.open.get(id)) and (decisions := self._pasts.decisions(wait)):
             return decisions[0].order, wait
@@ -115,8 +115,8 @@ class Agenda:
             return order, step if can_plan and order < math.inf else None
         if not ready(state, step):
             return math.inf, None
-        if step.traits.background or step.traits.summarises:
+        if step.traits.background or step.traits.summarises or (step.traits.checks and not past.step):
             return -1, step
         if past.result:
             return past.result.order, step
-        return math.inf, step if step.traits.replies or step.planned.guards else None
+        return math.inf, step if step.traits.replies or step.traits.checks or step.planned.guards else None

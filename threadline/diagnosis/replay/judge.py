@@ -41,6 +41,12 @@ class Judge:
         match line.kind:
             case "call":
                 return self.call(line.note, line.name, line.value)
+            case "handoff":
+                return line.name
+            case "verdict" if not is_free:
+                return f"{line.name} {line.value}"
+            case "verdict" if line.note != "aside":  # whether a model says anything beside its calls is wording
+                return f"{line.name} {line.note}"
             case "step" | "undo":
                 return f"{line.name} {line.value}"
             case "item":

@@ -8,16 +8,20 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+from threadline.diagnosis.replay import messages
 from threadline.diagnosis.replay.judge import REPLAYED_ASKS, Judge
 from threadline.diagnosis.transcript import Transcript, Writers
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Fault, OpenAsk
+from threadline.logic.conversation import Queued
 from threadline.logic.state import State
 from threadline.logic.waits import Wait
 
 RETRY = "retry"  # a `resume` or a fork, which matters only if the replay has failed too
 SKIP = "skip"  # a `resume` that gave up items or undos
+URGE = "urge"  # a queued message begins to steer, answer or interrupt
+INTERRUPT = "interrupt"  # one ends the turn, if it hasn't yet
 
 
 @dataclass
@@ -29,9 +33,11 @@ class Input:
     at: datetime
     order: int
     turn: int | None  # None between turns
-    # For an edit or a skip, whose effect depends on attempts that aren't replayed:
-    failed: set["Past"] = field(default_factory=set)  # the items and undos that had failed
+    # For one whose effect depends on attempts that aren't replayed:
+    failed: set["Past"] = field(default_factory=set)  # the items, undos and checks that had failed
     worked: set["Past"] = field(default_factory=set)  # the steps that may have had an effect
+    kept: str = ""  # of the reply that it interrupted
+    answers: "Past | None" = None  # the call whose question it answers
 
 
 @dataclass
@@ -53,6 +59,7 @@ class Past:
     planned: float = math.inf  # its place among all the entries
     result: Answer | None = None
     began: bool = False  # before a cancel or an abort came, which then treated it so
+    checks: list[str] = field(default_factory=list)  # the functions whose verdict its result is
     input: dict[str, Any] = field(default_factory=dict)  # an inner graph's first state
     decisions: dict[tuple[str, str | None], deque[Answer]] = field(default_factory=lambda: defaultdict(deque))
     under: dict[tuple[str, int], "Past"] = field(default_factory=dict)  # by what it did, and how often that had been
@@ -80,6 +87,10 @@ class Pasts:
             self._pasts[e.MAIN] = self._next(self._session, "turn")
         elif isinstance(entry, e.Planned) and entry.map:
             self._pasts[entry.step] = self.of(entry.map).item(entry.index)
+        elif isinstance(entry, e.Planned) and entry.traits.checks:  # a live model may have text where it had none
+            parent = self.of(entry.parent)
+            which = entry.arguments or f"after reply {self._counts[parent]['model model']}"
+            self._pasts[entry.step] = self._next(parent, f"{entry.name} {which}")
         elif isinstance(entry, e.Planned):
             call = self._judge.call(entry.agent, entry.name, entry.arguments)
             parent = self.of(entry.guards or entry.undoes or entry.parent)
@@ -123,12 +134,14 @@ class Recording:
         self.state = State()
         self._finder, self._order = Pasts(judge, self.past), 0
         self._changed: tuple[OpenAsk, dict[str, Any]] | None = None  # what the next vote was sent to, and with
+        self._answered: str | None = None  # the last ask that a message answered
         writers = Writers()
         for checkpoint in checkpoints:
             for stored in checkpoint.entries:
                 entry = self.state.whole(stored)
                 self._order += 1
                 self._finder.follow(entry)
+                self._note_message(entry, checkpoint.at)
                 self._note_input(entry, checkpoint.at)
                 self._note_answer(entry, checkpoint.at)
                 self.state.apply(entry, checkpoint.at, checkpoint.run)
@@ -136,11 +149,45 @@ class Recording:
                     self._note_change(entry)
             self.state.close(checkpoint, checkpoint.hash)
 
-    def _note_input(self, entry: e.Entry, at: datetime) -> None:
+    def _note_message(self, entry: e.Entry, at: datetime) -> None:
         state = self.state
         match entry:
             case e.Received():
-                self._input("message", at, text=entry.message.content, images=entry.message.images)
+                if entry.if_busy == "interrupt":  # an earlier one that was to answer goes first
+                    self._urge_all("interrupt", at)
+                self._input("message", at, **messages.payload(entry))
+            case e.Planned(arguments={"message": number}) if entry.traits.checks:
+                self._join(state.urgent[number], at)
+            case e.Joined():
+                self._join(state.urgent[entry.message], at)
+                self._answered = entry.ask
+            case e.Decided() if entry.verdict != "withdraw" and entry.ask != self._answered:
+                self._urge_all("interrupt", at)  # one of them may have been waiting to answer this
+            case e.Faulted() if entry.kept:  # in the decision that took the message
+                self.inputs[-1].kept = entry.kept
+            case e.Cancelled(interrupted=True) if queued := state.first_urgent("interrupt"):
+                self._input(INTERRUPT, at, number=queued.number, if_busy="interrupt")
+            case e.HandedOff(step=None):
+                self.inputs[-1].payload["set"]["agent"] = entry.agent
+
+    def _join(self, queued: Queued, at: datetime) -> None:
+        if queued.entry.answers and queued.message.images:  # which will steer, after the earlier messages that do
+            self._urge_all("steer", at)
+        self._urge(queued, "steer", at)
+
+    def _urge_all(self, if_busy: str, at: datetime) -> None:
+        for queued in self.state.urgent.values():
+            if queued.entry.if_busy == if_busy:
+                self._urge(queued, if_busy, at)
+
+    def _urge(self, queued: Queued, if_busy: str, at: datetime) -> None:
+        self._input(URGE, at, number=queued.number, if_busy=if_busy if queued.entry.if_busy == if_busy else "queue")
+        if (ask := self.state.asks.get(queued.entry.answers or "")) and ask.step:
+            self.inputs[-1].answers = self._finder.of(ask.step)
+
+    def _note_input(self, entry: e.Entry, at: datetime) -> None:
+        state = self.state
+        match entry:
             case e.TurnStarted() if state.kind == "graph":
                 # A later input was merged by reducers, and only the outcome is on record.
                 if state.turns:
@@ -155,7 +202,7 @@ class Recording:
             case e.Reset() if state.steps[entry.step].items:
                 if any(step.gave_up for step in state.under(entry.step)):
                     self.inputs[-1].failed.add(self._finder.of(entry.step))
-            case e.Aborted(scope=e.MAIN) | e.Cancelled() if not state.aborted:
+            case e.Aborted(scope=e.MAIN) | e.Cancelled(interrupted=False) if not state.aborted:
                 self._input("cancel", at, reason=entry.reason)
             case e.Resumed(skip=True):
                 self._input(SKIP, at, skip=True)
@@ -189,6 +236,8 @@ class Recording:
                 self._changed = (state.waits.ask(entry.ask), {}) if entry.by and entry.reason else None
             case e.Asked() if self._changed and entry.ask.arguments != self._changed[0].arguments:
                 self._changed[1].update(arguments=entry.ask.arguments, exact=entry.exact)
+            case e.Decided() if entry.ask == self._answered:  # which the message will do again
+                pass
             case e.Voted() | e.Decided():
                 self._note_decision(entry, at)
             case e.Settled(cause="cancelled") | e.Faulted(fault=Fault(began=False)):
@@ -198,6 +247,8 @@ class Recording:
             case e.Finished() | e.Settled() if state.steps[entry.step].attempts:
                 if not state.steps[entry.step].question:  # or its result follows from the answer
                     finder.of(entry.step).result = Answer(entry, at, self._order)
+                if state.steps[entry.step].traits.checks:
+                    finder.of(entry.step).checks = messages.checks_of(state, state.steps[entry.step])
 
     def _note_decision(self, entry: e.Voted | e.Decided, at: datetime) -> None:
         (ask, arguments), self._changed = self._changed or (self.state.waits.ask(entry.ask), {}), None
@@ -219,7 +270,13 @@ class Recording:
                 self._finder.lapse(step.id)
 
     def _input(self, name: str, at: datetime, **payload: Any) -> None:
-        self.inputs.append(Input(name, payload, at, self._order, self.state.turns if self.state.active else None))
+        state, past = self.state, self._finder.of
+        self.inputs.append(input := Input(name, payload, at, self._order, state.turns if state.active else None))
+        interrupts = payload.get("if_busy") == "interrupt"
+        if interrupts:  # until it can, only the steps that have begun go on
+            input.worked = {past(id) for id, step in state.unfinished.items() if step.running or step.began}
+        if interrupts or name == "cancel":  # which drops a message whose check has failed
+            input.failed = {past(id) for id, step in state.given_up.items() if step.traits.checks}
 
     def _note_change(self, entry: e.Changed) -> None:
         state, last = self.state, self.inputs[-1]

@@ -3,20 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import zip_longest
 from typing import Any, Literal
 
 from threadline.diagnosis.compare import Item, item
+from threadline.diagnosis.replay import messages
 from threadline.diagnosis.replay.agenda import Agenda, HeldWaits
 from threadline.diagnosis.replay.judge import Judge
-from threadline.diagnosis.replay.recording import RETRY, SKIP, Answer, Input, Pasts, Recording
+from threadline.diagnosis.replay.recording import INTERRUPT, RETRY, SKIP, URGE, Answer, Input, Pasts, Recording
 from threadline.diagnosis.transcript import Line, Transcript
 from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Fault, OpenAsk, Record, Usage
 from threadline.journal.values import brief, fingerprint
-from threadline.logic.engine import limits, migration, steps
+from threadline.logic.engine import cancel, limits, migration, steps
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Code, Draft, Stop
 from threadline.logic.engine.facts import Fact, Outcome, Signal
@@ -58,13 +59,14 @@ class Replay(Record):
 
 
 class Rerun:
-    """Call `next_call`, make that model call, give its end to `take`, and so on until there is none."""
+    """Call `next_call`, run that model call or check, give its end to `take`, and so on until there is none."""
 
     def __init__(
         self, checkpoints: Sequence[Checkpoint], program: Program, strict: bool, ignore: Collection[str]
     ) -> None:
         self._waits = HeldWaits()
         self.program, self.state, self.now = program, State(waits=self._waits), checkpoints[0].at
+        self._long_ago = self.now - timedelta(seconds=1)  # a message that was sent then answers no question
         self._judge = Judge(program, strict, ignore)
         self.record = Recording(checkpoints, self._judge)
         self._transcript = Transcript()
@@ -74,7 +76,7 @@ class Rerun:
         self._divergence: Divergence | None = None
         self._refusal: str | None = None
         self._stopped_by: str | None = None
-        self._error: str | None = None  # of a model call that gave up
+        self._error: str | None = None  # of a model call or a check that gave up
         self._place = ""  # of what the replay last dealt with
 
     def next_call(self) -> Step | None:
@@ -96,7 +98,7 @@ class Rerun:
                 return target
             elif not self._begin(target):
                 continue
-            elif target.traits.calls_model:
+            elif target.traits.calls_model or (target.traits.checks and not self._has_verdict(target)):
                 return target
             else:
                 self._give_result(target)
@@ -114,7 +116,7 @@ class Rerun:
         times: dict[str, Any] = {"started_at": self.now, "ended_at": self.now}
         end = e.Faulted if "fault" in result else e.Finished
         self._decide(Outcome(end(step=step.id, attempt=step.attempts, **(times | result)), tuple(before)))
-        if step.traits.calls_model:
+        if step.traits.calls_model or step.traits.checks:
             self._error = step.gave_up
 
     def result(self) -> Replay:
@@ -194,9 +196,11 @@ class Rerun:
             self._decide()
         return step.running is not None
 
-    def _signal(self, name: str, payload: dict[str, Any], at: datetime) -> None:
+    def _signal(self, name: str, payload: dict[str, Any], at: datetime, kept: str = "") -> None:
         self._signals += 1
-        self._decide(Signal(f"{_RUN}-{self._signals}", name, payload | {"receipt": True}, at))
+        replies = [step for step in self.state.children(e.MAIN) if step.traits.replies] if kept else []
+        streamed = {step.id: kept for step in replies if self._begin(step)}  # which the signal ends, so none is made
+        self._decide(Signal(f"{_RUN}-{self._signals}", name, payload | {"receipt": True}, at, streamed=streamed))
 
     def _is_input_due(self, next_answer: float) -> bool:
         if not self.record.inputs:
@@ -210,6 +214,9 @@ class Rerun:
             return
         if not self.state.active:  # otherwise a read could expire between an approval and its step
             self.now = max(self.now, input.at)
+        if input.name in ("message", "cancel", URGE, INTERRUPT):
+            self._converse(input)
+            return
         if isinstance(self.program, Graph) and input.name in ("start", "edit"):
             ((key, values),) = payload.items()
             if input.name == "start" and values:
@@ -228,6 +235,31 @@ class Rerun:
         if input.name in ("edit", RETRY, SKIP):
             self._agenda.release()
             self._decide()
+
+    def _converse(self, input: Input) -> None:
+        state, draft = self.state, Draft(self.state, self.program, self.now, _RUN)
+        queued = messages.queued(state, input.payload["number"]) if "number" in input.payload else None
+        if input.name in (URGE, INTERRUPT) and not (queued and state.active):
+            return
+        for step in list(state.unfinished.values()) if input.worked or input.failed else ():
+            step.began |= self._pasts.of(step.id) in input.worked
+            if self._pasts.of(step.id) in input.failed:
+                draft.emit(e.GaveUp(step=step.id, error=_FAILED))
+        if queued:
+            asks = (ask.id for ask in state.asks.values() if ask.step and self._pasts.of(ask.step) is input.answers)
+            messages.urge(state, queued, input.payload["if_busy"], next(asks, None))
+        if input.name == INTERRUPT:
+            cancel.end_turn(draft, e.Cancelled(interrupted=True))
+        self._follow(draft.entries)
+        if queued:
+            self._decide()
+        else:
+            self._signal(input.name, input.payload, self._long_ago if input.name == "message" else self.now, input.kept)
+
+    def _has_verdict(self, check: Step) -> bool:
+        """One that other functions gave says nothing of today's."""
+        past = self._pasts.of(check.id)
+        return past.result is not None and past.checks == messages.checks_of(self.state, check)
 
     def _as_it_stood(self, input: Input) -> None:
         """No failed attempt or breakpoint is replayed, so steps may have failed later than in the record, or sooner."""
@@ -383,8 +415,10 @@ def _as_ended(entry: e.Entry, step: Step) -> dict[str, Any]:
         message = entry.value.removeprefix(f'Step "{step.name}" failed: ')
         return {"fault": Fault(type="recorded", message=message, remedy="none")}
     if isinstance(entry, e.Settled) and entry.cause == "exhausted" and not step.planned.guards:
+        if not entry.value.startswith("Error: "):  # `on_tool_error` worded it
+            return {"fault": Fault(type="recorded", message=entry.value, remedy="none", told=entry.value)}
         return {"value": entry.value.removeprefix("Error: "), "error": True}
-    names = ("started_at", "value", "error", "goto", "question", "abort", "files")
+    names = ("started_at", "value", "error", "goto", "question", "abort", "blocked", "files")
     return {name: getattr(entry, name) for name in names if hasattr(entry, name)}
 
 
@@ -399,6 +433,8 @@ _NOUNS = {
     "result": "a result of",
     "ask": "an ask about",
     "change": "a change to",
+    "handoff": "a handoff to",
+    "verdict": "a verdict of",
 }
 
 

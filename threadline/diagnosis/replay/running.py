@@ -10,7 +10,7 @@ from threadline.api.plugin import Threadline
 from threadline.diagnosis.replay.rerun import Replay, Rerun
 from threadline.edges.memory.recorded import RecordedMemory
 from threadline.edges.models import ModelFailure, Models
-from threadline.edges.steps.model_step import model_job
+from threadline.edges.steps import jobs
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import NotFound, Refused, ThreadlineError, explain
 from threadline.journal import entries as e, ids
@@ -92,7 +92,7 @@ async def _run(rerun: Rerun, models: Models) -> Replay:
     while step := await asyncio.to_thread(rerun.next_call):
         if step.running:
             attempt = AttemptLog(rerun.state.session, step.id, step.attempts)
-            services = AttemptServices(attempt, models, RecordedMemory(rerun.record.memory, rerun.now), _Nowhere())
+            services = _Services(attempt, models, RecordedMemory(rerun.record.memory, rerun.now), _Nowhere())
             rerun.take(step, attempt.entries, **await _call(rerun, step, services))
         else:
             await asyncio.sleep(min(rerun.pause(step), _MAX_PAUSE))
@@ -100,18 +100,25 @@ async def _run(rerun: Rerun, models: Models) -> Replay:
 
 
 async def _call(rerun: Rerun, step: Step, services: AttemptServices) -> dict[str, Any]:
-    """The worker's own model step, so that the request is the one that a session would send today."""
+    """The worker's own model step or check, so that a request is the one that a session would send today."""
     state = rerun.state
     assert step.running is not None
     key, given = ids.idempotency_key(state.trace_id, step.id), state.values.get("context", {})
     context = Context(state.session, key, step.attempts, revive(given) if state.kind == "agent" else {}, services)
     try:
         async with asyncio.timeout(step.running.entry.timeout):
-            return await model_job(Code(state, rerun.program), step)(context, services)
+            return await jobs.prepare(Code(state, rerun.program), step)(context, services)
     except ModelFailure as failure:
         return {"fault": failure.fault}
     except (Exception, SystemExit) as error:
         return {"fault": Fault(type=type(error).__name__, message=clean(explain(error)), remedy="none")}
+
+
+class _Services(AttemptServices):
+    async def once(self, name: str, *_: Any, **__: Any) -> Any:
+        raise ThreadlineError(
+            f"It calls {name} through ctx.once, which may have an effect, so a replay doesn't run it."
+        )
 
 
 class _Nowhere:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from threadline.journal import entries as e
 from threadline.journal.records import AskDecision, Fault, OpenAsk, Reply, Usage
+from threadline.logic.narrate import verdict
 from threadline.logic.spans.content import MAX_MESSAGE, clip
 from threadline.logic.spans.span import SpanEvent, SpanLink, Value
 
@@ -62,6 +63,10 @@ class SpanBuilder:
                 details["exception.stacktrace"] = clip(fault.traceback)
         self.events = (SpanEvent("exception", at, details),)
         return self.failed(fault.type, fault.message if content else None)
+
+    def judged(self, end: e.Finished) -> "SpanBuilder":
+        """A check that blocks has done its job, so that is no error."""
+        return self.add({"threadline.check.verdict": verdict(end)})
 
     def replied(self, reply: Reply) -> "SpanBuilder":
         self.attributes["gen_ai.provider.name"] = label(reply.provider)
@@ -121,6 +126,8 @@ def step(planned: e.Planned, role: str, model: str | None = None) -> SpanBuilder
         builder = _chat(model, role)
     elif planned.map:
         builder = SpanBuilder(f"item {planned.name}", role)
+    elif planned.traits.checks:
+        builder = SpanBuilder(planned.name, role)
     elif planned.undoes or not planned.traits.declared:
         builder = SpanBuilder(f"{planned.kind} {planned.name}", role)
     elif planned.thread is None:
@@ -245,11 +252,31 @@ def sender(entry: e.Entry) -> dict[str, Value | None]:
     return {"threadline.by": entry.by and label(entry.by)} if isinstance(entry, e.Signalled) else {}
 
 
+def received(entry: e.Received) -> SpanBuilder:
+    """For one that has to wait, or brings a history."""
+    if entry.history:
+        return SpanBuilder("history imported", "mark", {"threadline.history.messages": len(entry.history)})
+    if_busy = None if entry.if_busy == "queue" else entry.if_busy
+    return SpanBuilder("message queued", "mark", {"threadline.if_busy": if_busy, "threadline.ask.id": entry.answers})
+
+
+def joined(entry: e.Joined) -> SpanBuilder:
+    builder = SpanBuilder("message joined", "mark", {"threadline.ask.id": entry.ask})
+    return builder.ended("answer" if entry.ask else "steered")
+
+
+def handoff(entry: e.HandedOff, giver: str | None) -> SpanBuilder:
+    agents: dict[str, Value | None] = {"threadline.handoff.from": giver, "threadline.handoff.to": entry.agent}
+    return SpanBuilder(f"handoff to {entry.agent}", "mark", agents).add({"threadline.step": entry.step})
+
+
 def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
     """An instant, for an entry that a reader of the trace should see and that takes no time."""
     match entry:
         case e.Failed():
             return SpanBuilder("failed", "mark").failed("session_failed", entry.error if content else None)
+        case e.Cancelled(interrupted=True):
+            return SpanBuilder("interrupted", "mark")
         case e.Resumed() | e.Cancelled() | e.Aborted() | e.Edited():
             return SpanBuilder(entry.type, "mark")
         case e.Notified():

@@ -24,6 +24,7 @@ class Content:
     def __init__(self) -> None:
         self._state = State()
         self._shown: dict[str, int] = {}  # for each thread, how many of its messages are on earlier spans
+        self._replies: dict[str, Message] = {}  # for each thread, the last as the model wrote it
         self._instructions: dict[str, str] = {}  # for each thread, those last shown in this turn
 
     def take(self, entry: e.Entry, checkpoint: Checkpoint) -> Texts:
@@ -40,13 +41,17 @@ class Content:
                 return {"gen_ai.input.messages": _messages([state.inbox[0].message])}
             case e.Received() | e.ThreadOpened():
                 return {"gen_ai.input.messages": _messages([entry.message])}
+            case e.Joined():
+                return {"gen_ai.input.messages": _messages([state.urgent[entry.message].message])}
+            case e.Faulted() if entry.kept:
+                return {"gen_ai.output.messages": _messages([Message(role="assistant", content=entry.kept)], "error")}
             case e.Attempted():
                 return self._input(entry.step)
             case e.Finished(reply=Reply() as reply):
                 step = state.steps[entry.step]
                 if step.traits.replies:
                     thread = step.planned.thread or e.MAIN
-                    self._shown[thread] = len(state.threads[thread].messages) + 1
+                    self._shown[thread], self._replies[thread] = len(state.threads[thread].messages), reply.message
                 return {"gen_ai.output.messages": _messages([reply.message], reply.finish)}
             case e.Finished() if state.steps[entry.step].traits.calls_tool:
                 return _texts({"gen_ai.tool.call.result": entry.value})
@@ -60,8 +65,8 @@ class Content:
             case e.Decided() if not state.waits.ask(entry.ask).for_people:
                 return _texts({"threadline.event.value": entry.value, "threadline.reason": entry.reason})
             case e.Settled():
-                self._shown.pop(entry.step, None)
-                self._instructions.pop(entry.step, None)
+                for known in (self._shown, self._replies, self._instructions):
+                    known.pop(entry.step, None)
                 if entry.cause in ("aborted", "failed"):
                     return _texts({"threadline.reason": entry.value})
                 if entry.cause == "graph":
@@ -86,6 +91,8 @@ class Content:
             case e.Forked():  # its trace stands alone, so it shows the conversation that it inherits
                 self._shown.clear()
                 self._instructions.clear()
+            case e.HandedOff():
+                self._instructions.pop(entry.thread, None)
             case e.Changed(field="messages", frame=e.MAIN):
                 self._shown.pop(e.MAIN, None)
             case e.TurnEnded() if self._state.reply is not None:
@@ -104,12 +111,18 @@ class Content:
         step = self._state.steps[id]
         if step.traits.calls_tool:
             return _texts({"gen_ai.tool.call.arguments": step.arguments})
+        if step.traits.checks:
+            return _texts({"threadline.check.text": self._state.judged_by(step).message.content})
         if not step.traits.replies:
             return self._item(id)
         # Only what is new: the whole conversation on every call would make a trace quadratic.
         name = step.planned.thread or e.MAIN
         thread = self._state.threads[name]
-        offset = max(self._shown.get(name, 0), len(thread.messages) - MAX_MESSAGES)
+        shown = self._shown.get(name, 0)
+        # The last reply is on its own span, unless a check put something else in its place, or a cancel dropped it.
+        if name in self._shown and shown < len(thread.messages) and thread.messages[shown] is self._replies[name]:
+            shown += 1
+        offset = max(shown, len(thread.messages) - MAX_MESSAGES)
         texts: Texts = {
             "gen_ai.input.messages": _messages(thread.messages[offset:]),
             "threadline.input.offset": offset,

@@ -83,6 +83,8 @@ def title(span: Span) -> str:
         name = f"item {place.rpartition('/')[2]}"
     elif place and (span.role in (*WAIT_ROLES, "mark") or kind in ("undo", "notify")):
         name = f"{name} in {place}"
+    elif is_model_call(span) and (agent := attributes.get("gen_ai.agent.name")):
+        name = f"{agent}: {name}"
     attempt = attributes.get("threadline.attempt", 1) if span.role == "attempt" else 1
     return name if attempt == 1 else f"{name} #{attempt}"
 
@@ -95,7 +97,10 @@ def progress(span: Span) -> str:
 
 def outcome(span: Span) -> str:
     """As in "approved by dana". Empty for a span that simply succeeded."""
+    if giver := span.attributes.get("threadline.handoff.from"):
+        return f"from {giver}"
     word = (PAST_TENSE | {"waiting": "paused", "ok": ""}).get(span.outcome, span.outcome)
+    word = str(span.attributes.get("threadline.check.verdict", word))
     by = span.attributes.get("threadline.by") if span.role in (*WAIT_ROLES, "mark") else None
     names = span.attributes.get("threadline.ask.approved_by")
     if span.role == "wait" and isinstance(names, tuple) and len(names) == span.attributes.get("threadline.ask.count"):

@@ -17,6 +17,7 @@ from threadline.journal.values import as_text
 from threadline.logic.spans import builder as describe
 from threadline.logic.spans.builder import SpanBuilder
 from threadline.logic.spans.content import Content, Texts
+from threadline.logic.spans.dialogue import Dialogue
 from threadline.logic.spans.outline import Outline, Where
 from threadline.logic.spans.span import Span, SpanLink, TraceOptions, Value, root_span_id
 from threadline.logic.waits import decision
@@ -72,7 +73,7 @@ class Tracer:
         self._tools: set[str] = set()
         self._turn = 0
         self._active = False
-        self._outline = Outline()
+        self._outline, self._dialogue = Outline(), Dialogue()
         self._spans: list[Span] = []
         self._count = 0  # of ids made in this checkpoint
 
@@ -84,6 +85,7 @@ class Tracer:
             self._follow_session(entry, index, texts)
             self._follow_waits(entry, texts)
             self._follow_steps(entry, texts)
+            self._dialogue.follow(entry)
         if checkpoint.status != "running":
             self._close_leg(e.MAIN, checkpoint.status, resting=True)
         elif self._active:
@@ -110,8 +112,13 @@ class Tracer:
                 self._close_leg(e.MAIN, "ok")
                 self._active = False
                 self._outline.finished.clear()
-            case e.Received() if self._active:
-                self._mark(SpanBuilder("message queued", "mark"), entry, texts)
+            case e.Received() if self._active or entry.history:
+                self._mark(describe.received(entry), entry, {} if entry.history else texts)
+            case e.Joined():
+                self._mark(describe.joined(entry).add(self._dialogue.senders[entry.message]), entry, texts)
+            case e.HandedOff():
+                giver = self._outline.steps[entry.step].planned.agent if entry.step else self._dialogue.agent
+                self._mark(describe.handoff(entry, giver), entry, texts)
             case e.Migrated():
                 if entry.frame in self._outline.fitted:  # the first only records the state's shape
                     self._mark(SpanBuilder("state migrated", "mark", self._fields_after(index)), entry, texts)
@@ -168,7 +175,7 @@ class Tracer:
             case e.Cancelled():
                 self._session.tried.clear()
                 self._stop(e.MAIN, [])
-                self._close_leg(e.MAIN, "cancelled")
+                self._close_leg(e.MAIN, "interrupted" if entry.interrupted else "cancelled")
                 outline = self._outline
                 self._active, self._outline = (
                     False,
@@ -216,6 +223,7 @@ class Tracer:
 
     def _mark(self, builder: SpanBuilder, entry: e.Entry, texts: Texts) -> None:
         inner = entry.scope if isinstance(entry, e.Aborted) else entry.frame if isinstance(entry, e.Framed) else None
+        inner = entry.thread if isinstance(entry, e.HandedOff) else inner
         leg = self._leg(inner) if inner else self._session.legs.get(e.MAIN)
         builder.add(self._outline.where(entry.step if isinstance(entry, e.Late | e.Rechecked | e.RetrySet) else inner))
         self._emit(self._open(builder.add(describe.sender(entry)).add(texts), leg.id if leg else self._root()))
@@ -313,10 +321,12 @@ class Tracer:
         planned, at = self._outline.steps[entry.step].planned, self._checkpoint.at
         builder = describe.step(planned, "attempt", entry.model).add(self._outline.where(entry.step)).add(texts)
         builder.add({"threadline.attempt": entry.attempt, "threadline.task_queue": entry.task_queue})
+        builder.add(self._dialogue.owner(planned))
         id = ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt)
         self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
 
     def _end_attempt(self, entry: e.Finished | e.Faulted, texts: Texts) -> None:
+        is_check = entry.step in self._outline.steps and self._outline.steps[entry.step].traits.checks
         if isinstance(entry, e.Finished) and entry.question and entry.question.is_result:
             self._outline.steps[entry.step].question = entry.question
             self._outline.mend(entry.step)
@@ -328,6 +338,8 @@ class Tracer:
         builder, content = attempt.builder.add(texts).ended("ok"), self._options.content
         if isinstance(entry, e.Faulted):
             builder.faulted(entry.fault, entry.ended_at, content)
+        elif is_check:
+            builder.judged(entry)
         elif entry.reply:
             builder.replied(entry.reply)
         elif entry.error:
@@ -379,7 +391,7 @@ class Tracer:
             builder = SpanBuilder(f"settled {planned.name}", "mark", describe.identity(planned)).add(where).add(texts)
             self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))
         elif not step.opened:
-            builder = describe.step(planned, "settled").add(where).add(texts)
+            builder = describe.step(planned, "settled").add(where).add(texts).add(self._dialogue.owner(planned))
             if entry.cause == "invalid":
                 builder.failed("invalid_call", as_text(entry.value) if self._options.content else None)
             self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))

@@ -1,0 +1,111 @@
+"""The lines of a session's conversation: its messages, and those that came or were written and never joined it."""
+
+from dataclasses import replace
+
+from threadline.journal import entries as e
+from threadline.journal.records import Message
+from threadline.logic.conversation import Queued
+from threadline.logic.narrate import purpose, verdict
+from threadline.logic.state import State
+from threadline.logic.step import Step
+from threadline.web.places import Line, Place
+
+
+class Talk:
+    def __init__(self, state: State, session: Place) -> None:
+        self._state, self._session = state, session
+        self.messages: list[Message] = []
+        self.told = 0  # how many of the messages have a line
+        self._tools: dict[str | None, str] = {}  # by call id
+        self._imported: dict[int, Message] = {}  # those that have no line yet, by identity
+        self._label = ""  # for the first message that the entry adds
+        self._outside: list[Message] = []  # those that a cancel may drop
+
+    def before(self, entry: e.Entry, seq: int) -> None:
+        """Call this before the state takes an entry in, and `after` once it has."""
+        state = self._state
+        self._label, self._outside = "", []
+        if e.MAIN not in state.threads:
+            return
+        match entry:
+            case e.Received() if entry.history:
+                self._imported = {id(message): message for message in entry.history} | self._imported
+            case e.Joined() if entry.ask:
+                self._add(seq, state.urgent[entry.message].message, f"answers {entry.ask}")
+            case e.Joined():
+                self._label = "steers the turn"
+            case e.Asked(ask=ask) if ask.by_message:
+                self._add(seq, Message(role="assistant", content=ask.question), f"question {ask.id}, from {ask.tool}")
+            case e.Faulted() if entry.kept:
+                self._label = "interrupted"
+            case e.Cancelled():
+                self._outside = [message for message, _ in pending(state)]
+            case e.Finished() if (step := state.steps[entry.step]).traits.checks and step.planned.thread == e.MAIN:
+                self._judged(step, entry, seq)
+
+    def _judged(self, check: Step, entry: e.Finished, seq: int) -> None:
+        if entry.value is None:
+            return
+        held = self._state.judged_by(check)
+        self._add(seq, held.message, f"{verdict(entry)} by {check.name}", is_left_out=True)
+        if held.message.role == "assistant":
+            self._label = f"from {check.name}"
+        elif entry.blocked and (isinstance(held, Queued) or self._state.refuses_turn(check)):
+            self._add(seq, Message(role="assistant", content=entry.value), f"from {check.name}")
+
+    def after(self, seq: int) -> None:
+        thread, session = self._state.threads.get(e.MAIN), self._session
+        if thread is None:
+            return
+        if thread.messages is not self.messages:
+            self._begin_again(thread.messages, seq)
+        new = self.messages[self.told :]
+        if self._outside:
+            stay = {id(message) for message in new} | {id(message) for message, _ in pending(self._state)}
+            for message in self._outside:
+                if id(message) not in stay:
+                    self._add(seq, message, "dropped unchecked", is_left_out=True)
+        for message in new:
+            session.lines.append(self._line(seq, message, self._label))
+            self._label = ""
+        self.told = len(self.messages)
+
+    def _begin_again(self, messages: list[Message], seq: int) -> None:
+        """After an edit. A reply that it left as it was is still the same agent's."""
+        old = self._session.lines
+        speakers = {line.message.model_dump_json(): line.speaker for line in old if line.message}
+        lines = (self._line(seq, message) for message in messages)
+        self._session.lines = [
+            replace(line, speaker=speakers.get(message.model_dump_json(), line.speaker))
+            for line, message in zip(lines, messages, strict=True)
+        ] + [line for line in old if line.seq == seq and not line.message]
+        self.messages, self.told = messages, len(messages)
+
+    def _add(self, seq: int, message: Message, label: str, is_left_out: bool = False) -> None:
+        line = Line(seq, message, speaker=speaker(self._state, message), label=label, is_left_out=is_left_out)
+        self._session.lines.append(line)
+
+    def _line(self, seq: int, message: Message, label: str = "") -> Line:
+        if message.tool_calls:
+            self._tools = {call.id: call.name for call in message.tool_calls}
+        who = speaker(self._state, message)
+        if self._imported.pop(id(message), None):
+            who, label = message.role.capitalize(), "imported"
+        return Line(seq, message, self._tools.get(message.tool_call_id, ""), speaker=who, label=label)
+
+
+def speaker(state: State, message: Message) -> str:
+    return "User" if message.role == "user" else state.agent or state.program
+
+
+def pending(state: State) -> list[tuple[Message, str]]:
+    """The messages that aren't in the conversation yet, each with why."""
+    if (thread := state.threads.get(e.MAIN)) is None:
+        return []
+    check = state.check_step(e.MAIN)
+    judged = check and state.judged_by(check)
+    doing = "its check failed" if check and check.gave_up else "being checked"
+    held = [(one.message, doing if one is judged else "held for a check") for one in thread.held]
+    return held + [
+        (one.message, doing if one is judged else f"queued{purpose(state, one.entry)}") for one in state.inbox
+    ]
