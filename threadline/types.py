@@ -197,6 +197,7 @@ if TYPE_CHECKING:
         ToolCall as ToolCall,
     )
     from threadline.testing.server import Server as Server
+    from threadline.testing.serverless.client import LocalClient as LocalClient
     from threadline.testing.workers import WorkerProcess as WorkerProcess
 
 _HOMES = {
@@ -257,6 +258,7 @@ _HOMES = {
     "testing.model": "ModelRequest ScriptedModel",
     "testing.model_replies": "Answer HttpError Raw ToolCall",
     "testing.server": "Server",
+    "testing.serverless.client": "LocalClient",
     "testing.workers": "WorkerProcess",
 }
 

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any, get_args
 from pydantic import BaseModel
 
 from threadline.api.connection import Connection, offered_definition
+from threadline.api.gateway import TemporalGateway
 from threadline.api.scheduling import check_schedule_name, checked_schedule
 from threadline.api.session import Session
+from threadline.edges import settings
 from threadline.edges.housekeeping.reports import Deleted, Erased, Overlap, Pruned, Rebuilt, Schedule
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.memory.stored import StoredMemory
 from threadline.edges.memory.values import as_namespace
+from threadline.edges.store import open_store
 from threadline.edges.temporal.connection import reaching
 from threadline.errors import Refused, ServerUnavailable
 from threadline.journal.records import Definition, Status
@@ -42,7 +45,9 @@ class Client(Connection):
         temporal: "Temporal | None" = None,
         worker_timeout: float | None = 60.0,
     ) -> None:
-        super().__init__(address, store, task_queue, temporal, worker_timeout)
+        opened = open_store(store)
+        gateway = TemporalGateway(address, temporal, opened.cipher)
+        super().__init__(opened, gateway, task_queue or settings.task_queue(), worker_timeout)
         self._search = MemorySearch(self.store.memory, Embedder.from_env())
         self.memory = StoredMemory(self.store, self._search)
 
@@ -101,21 +106,21 @@ class Client(Connection):
         from threadline.edges.housekeeping import timetable
 
         wanted = await checked_schedule(self, name, program, cron, input, text, time_zone, overlap)
-        async with self._server() as temporal:
+        async with self._server("schedule") as temporal:
             return await timetable.put(temporal, self.task_queue, wanted)
 
     async def schedules(self) -> list[Schedule]:
         """Those that `schedule` has set on this task queue, by name."""
         from threadline.edges.housekeeping import timetable
 
-        async with self._server() as temporal:
+        async with self._server("schedules") as temporal:
             return await timetable.listed(temporal, self.task_queue)
 
     async def unschedule(self, name: str) -> bool:
         """False if there was no such schedule. Its sessions stay."""
         from threadline.edges.housekeeping import timetable
 
-        async with self._server() as temporal:
+        async with self._server("unschedule") as temporal:
             return await timetable.remove(temporal, self.task_queue, check_schedule_name(name))
 
     # Housekeeping
@@ -127,7 +132,7 @@ class Client(Connection):
         """
         from threadline.edges.housekeeping import deleting
 
-        async with self._server() as temporal:
+        async with self._server("delete") as temporal:
             return await deleting.delete(self.store, temporal, self.session(id).id, memories)
 
     async def erase(self, namespace: Namespace, *, dry_run: bool = False) -> Erased:
@@ -139,7 +144,7 @@ class Client(Connection):
         if dry_run:
             sessions = await asyncio.to_thread(deleting.holders, self.store, namespace)
         else:
-            async with self._server() as temporal:
+            async with self._server("erase") as temporal:
                 sessions = await deleting.erase(self.store, temporal, namespace)
         return Erased(namespace=namespace, memories=count, sessions=sessions, dry_run=dry_run)
 
@@ -158,7 +163,7 @@ class Client(Connection):
         from threadline.edges.housekeeping.pruning import Policy, prune
 
         policy = Policy.of(older_than, status, unexported)
-        async with self._server() as temporal:
+        async with self._server("prune") as temporal:
             return await prune(self.store, temporal, policy, dry_run)
 
     async def schedule_pruning(
@@ -168,14 +173,14 @@ class Client(Connection):
         from threadline.edges.housekeeping import pruning, schedule
 
         policy = pruning.Policy.of(older_than, status, unexported)
-        async with self._server() as temporal:
+        async with self._server("schedule_pruning") as temporal:
             return await schedule.set_schedule(temporal, self.task_queue, policy, seconds("`every`", every))
 
     async def unschedule_pruning(self) -> bool:
         """False if there was no schedule."""
         from threadline.edges.housekeeping import schedule
 
-        async with self._server() as temporal:
+        async with self._server("unschedule_pruning") as temporal:
             return await schedule.remove_schedule(temporal, self.task_queue)
 
     async def rebuild(self, id: str | None = None, *, replace: bool = False) -> Rebuilt:
@@ -185,17 +190,18 @@ class Client(Connection):
         """
         from threadline.edges.housekeeping.rebuilding import rebuild
 
-        async with self._server() as temporal:
+        async with self._server("rebuild") as temporal:
             session = None if id is None else self.session(id).id
             return await rebuild(self.store, temporal, self.task_queue, session, replace)
 
     async def rebind(self) -> str | None:
         """Give the store to this client's Temporal namespace. Returns the one that it belonged to."""
-        return await asyncio.to_thread(self.store.identity.rebind, (await self.reach()).namespace)
+        temporal = await self.gateway.reach("client.rebind")
+        return await asyncio.to_thread(self.store.identity.rebind, temporal.namespace)
 
     @asynccontextmanager
-    async def _server(self) -> AsyncIterator["Temporal"]:
-        temporal = await self.reach()
+    async def _server(self, call: str) -> AsyncIterator["Temporal"]:
+        temporal = await self.gateway.reach(f"client.{call}")
         await asyncio.to_thread(self.store.identity.require_namespace, temporal.namespace)
         with reaching(temporal.service_client.config.target_host):
             yield temporal

@@ -3,54 +3,40 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from threadline.api.gateway import Gateway
 from threadline.api.poller import Poller
 from threadline.api.watcher import Watcher
-from threadline.edges import settings
-from threadline.edges.store import Head, open_store
+from threadline.edges.store import Head, Store
 from threadline.edges.store.states import States
-from threadline.edges.temporal.connection import connect_temporal
-from threadline.errors import NotFound, ServerUnavailable
+from threadline.errors import NotFound
 from threadline.journal.records import Definition
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
 
+    from threadline.logic.spans import TraceOptions
+
 
 class Connection:
     """The base of `Client`. It reaches the server only when it first has to."""
 
-    def __init__(
-        self,
-        address: str | None,
-        store: str | None,
-        task_queue: str | None,
-        temporal: "Temporal | None",
-        worker_timeout: float | None,
-    ) -> None:
-        self.store = open_store(store)
+    def __init__(self, store: Store, gateway: Gateway, task_queue: str, worker_timeout: float | None) -> None:
+        self.store, self.gateway = store, gateway
         self.states = States(self.store, size=64)
         self.poller = Poller(self.store)
         self.watcher = Watcher(self.store)
-        self.task_queue = task_queue or settings.task_queue()
+        self.task_queue = task_queue
         self.worker_timeout = worker_timeout
-        self._address, self._temporal = address, temporal
-        if temporal is not None:
-            from threadline.edges.temporal.codec import client_with
-
-            self._temporal = client_with(temporal, self.store.cipher)
+        self.tracing: TraceOptions | None = None  # in place of the environment's
 
     @property
     def temporal(self) -> "Temporal":
         """The SDK's client, to make a `Worker` with."""
-        if self._temporal is None:
-            raise ServerUnavailable("This client hasn't reached a Temporal server. Start one: threadline server")
-        return self._temporal
+        return self.gateway.reached()
 
     async def reach(self) -> "Temporal":
         """The SDK's client, connected now if it wasn't yet."""
-        if self._temporal is None:
-            self._temporal = await connect_temporal(self._address)
-        return self._temporal
+        return await self.gateway.reach("Reading Temporal's history")
 
 
 async def stored_head(client: Connection, session: str) -> Head:

@@ -7,6 +7,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import timedelta
+from typing import Any
 
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig, WorkflowReplayResult
@@ -20,6 +21,7 @@ from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import Models
 from threadline.edges.models.providers import require_installed
 from threadline.edges.steps.calling import contain_exits
+from threadline.edges.steps.deps import OpenDeps, check_deps, open_deps
 from threadline.edges.steps.options import Options
 from threadline.edges.steps.recorder import Recorder
 from threadline.edges.steps.runner import Runner
@@ -44,6 +46,7 @@ _SDK_STICKY = timedelta(seconds=10)
 class _Parts:
     store: Store
     models: Models
+    runner: Runner
     presence: Presence
     exporter: Exporter | None
     activities: Activities
@@ -55,6 +58,7 @@ class _Parts:
 class Threadline(Plugin):
     """`Worker(temporal, task_queue="threadline", plugins=[Threadline(support, jokes)])`
 
+    deps: a function that returns an async context manager. Each worker opens one, and `ctx.deps` is its value.
     store: a URL, in place of THREADLINE_STORE.
     max_history_events: about how long a run's history gets before the workflow continues as new.
     recover_within: how soon another worker goes on with the steps of one that has died. At least 3 seconds.
@@ -67,6 +71,7 @@ class Threadline(Plugin):
     def __init__(
         self,
         *programs: Program,
+        deps: OpenDeps | None = None,
         store: str | None = None,
         max_history_events: int = Options.max_events,
         recover_within: Duration = Options.recover_within,
@@ -90,8 +95,8 @@ class Threadline(Plugin):
             raise DefinitionError("max_threads must be a whole number, at least 1.")
         if type(max_parallel_steps) is not int or not 1 <= max_parallel_steps <= 1000:
             raise DefinitionError("max_parallel_steps must be a whole number from 1 to 1,000.")
-        self._store_url = store
-        self._options = Options(
+        self.deps, self._store_url = check_deps(deps), store
+        self.options = Options(
             max_events=max_history_events,
             recover_within=seconds("recover_within", recover_within),
             rollback_after=seconds("rollback_after", rollback_after),
@@ -105,12 +110,12 @@ class Threadline(Plugin):
         return "threadline"
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        for model in self._models():
+        for model in _models(self):
             require_installed(model)
         store = open_store(self._store_url)
         search = MemorySearch(store.memory, Embedder.from_env())
         temporal = config["client"] = client_with(config["client"], store.cipher)
-        queue, options = config["task_queue"], dataclasses.replace(self._options, ordered=not _is_versioned(config))
+        queue, options = config["task_queue"], dataclasses.replace(self.options, ordered=not _is_versioned(config))
         exporter = Exporter.from_env(store)
         presence = Presence(store, temporal.namespace, queue, self.programs, exporting=exporter is not None)
         config["identity"] = identity(config.get("identity") or temporal.identity, presence.id)
@@ -136,7 +141,7 @@ class Threadline(Plugin):
             config["graceful_shutdown_timeout"] = timedelta(seconds=25)  # so that a deploy cuts no step off
         dead = DeadWorkers(store, temporal, queue, presence, options.recover_within)
         grace = config["graceful_shutdown_timeout"].total_seconds()
-        parts = _Parts(store, models, presence, exporter, activities, dead, options.ordered, grace)
+        parts = _Parts(store, models, runner, presence, exporter, activities, dead, options.ordered, grace)
         self._parts.setdefault(queue, []).append(parts)
         return config
 
@@ -144,8 +149,8 @@ class Threadline(Plugin):
         parts = self._parts[worker.task_queue].pop(0)
         async with AsyncExitStack() as stack:
             stack.callback(parts.store.close)
-            await parts.models.check(self._models())
-            await connect_toolsets(stack, self.programs.values())
+            stack.callback(_mark_stopped, worker)
+            parts.runner.deps = await open_for_steps(stack, self, parts.models)
             await stack.enter_async_context(parts.presence.kept_up(parts.ordered))
             if parts.exporter:
                 await stack.enter_async_context(parts.exporter.running())
@@ -154,10 +159,6 @@ class Threadline(Plugin):
             for watch in (parts.dead_workers.watch, parts.activities.interrupts.watch):
                 stack.callback(asyncio.create_task(watch()).cancel)
             await next(worker)
-
-    def _models(self) -> list[Model]:
-        agents = agents_in(self.programs.values())
-        return [model for agent in agents for model in (agent.model, agent.fallback) if model]
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config["data_converter"] = converter_with(config["data_converter"], Cipher.from_env())
@@ -174,6 +175,30 @@ class Threadline(Plugin):
         ],
     ) -> AbstractAsyncContextManager[AsyncIterator[WorkflowReplayResult]]:
         return next(replayer, histories)
+
+
+async def open_for_steps(stack: AsyncExitStack, plugin: Threadline, models: Models) -> Any:
+    """Check and open what the programs' steps need, for as long as the stack is open. Returns the deps."""
+    await models.check(_models(plugin))
+    await connect_toolsets(stack, plugin.programs.values())
+    return await open_deps(stack, plugin.deps)
+
+
+async def until_running(worker: Worker) -> None:
+    """`async with worker` begins before the plugin has opened anything. If that fails, the SDK ends this wait."""
+    while not worker.is_running:
+        await asyncio.sleep(0.01)
+
+
+def _mark_stopped(worker: Worker) -> None:
+    """If a plugin fails before the worker runs, the SDK's `shutdown` and `async with` would wait for ever."""
+    if stopped := getattr(worker, "_shutdown_complete_event", None):
+        stopped.set()
+
+
+def _models(plugin: Threadline) -> list[Model]:
+    agents = agents_in(plugin.programs.values())
+    return [model for agent in agents for model in (agent.model, agent.fallback) if model]
 
 
 def _is_versioned(config: WorkerConfig) -> bool:

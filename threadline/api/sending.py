@@ -2,18 +2,15 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any
 
 from threadline.api.connection import Connection
 from threadline.edges import settings
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
-from threadline.edges.temporal.connection import RPC_TIMEOUT, reaching, signal_with_start
+from threadline.edges.temporal.connection import reaching
 from threadline.errors import Refused
 from threadline.journal import formats, tags
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
@@ -21,15 +18,8 @@ from threadline.journal.values import dumps, plain
 from threadline.logic.engine.facts import SEALED, signal_id
 from threadline.logic.typed import sent
 
-if TYPE_CHECKING:
-    from temporalio.client import Client as Temporal, WorkflowExecutionDescription
-
-
 _RECEIPTED = ("message", "start", "edit", "fork", "notify")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
-_AT_ONCE = 8
-
-_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -76,14 +66,6 @@ class OutgoingSignal:
         return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]), features)
 
 
-@asynccontextmanager
-async def _slot(temporal: "Temporal") -> AsyncIterator[None]:
-    """Hundreds of calls at once would queue in the server until they, and workers' heartbeats, time out."""
-    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_AT_ONCE)):
-        with reaching(temporal.service_client.config.target_host):
-            yield
-
-
 async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal, new: bool) -> Sent:
     """new: history has just been found to hold no checkpoint of the session, so no worker need look."""
 
@@ -98,10 +80,8 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
             client.store.put_large(session, signal.large)
         return client.store.identity.id()
 
-    temporal = await client.reach()
-    start = m.Start(threadline=1, store=await asyncio.to_thread(prepare, temporal.namespace), new=new)
-    async with _slot(temporal):
-        await signal_with_start(temporal, session, head.program, head.task_queue, signal.name, signal.text, start)
+    start = m.Start(threadline=1, store=await asyncio.to_thread(prepare, await client.gateway.namespace()), new=new)
+    await client.gateway.signal(session, head, signal.name, signal.text, start)
     return signal.sent
 
 
@@ -115,24 +95,11 @@ def _require_readers(client: Connection, task_queue: str, signal: OutgoingSignal
             )
 
 
-async def describe(client: Connection, session: str) -> "WorkflowExecutionDescription | None":
-    from temporalio.service import RPCError, RPCStatusCode
-
-    temporal = await client.reach()
-    async with _slot(temporal):
-        try:
-            return await temporal.get_workflow_handle(session).describe(rpc_timeout=RPC_TIMEOUT)
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                return None
-            raise
-
-
 async def recover(client: Connection, session: str, program: str | None) -> Head | None:
     """For an id of which the store has no checkpoint. A session that only history has must not start again empty."""
     from threadline.edges.temporal.restore import restore
 
-    found = await describe(client, session)
+    found = await client.gateway.describe(session)
     if found is None:
         return await asyncio.to_thread(client.store.head, session)
     await asyncio.to_thread(client.store.identity.require_namespace, client.temporal.namespace)

@@ -324,7 +324,7 @@ class Session:
         from threadline.edges.export.settings import trace_options
         from threadline.logic.spans import trace
 
-        return await asyncio.to_thread(trace, await self.checkpoints(), trace_options())
+        return await asyncio.to_thread(trace, await self.checkpoints(), self.client.tracing or trace_options())
 
     async def stream(self, cursor: str | None = None, *, follow: bool = False) -> AsyncIterator[stream.StreamEvent]:
         """Text, steps and asks as they happen, until the session rests, or for ever with `follow`.

@@ -113,11 +113,12 @@ def replay(
             "Name sessions, as in `threadline replay ID APP`, or choose them with --program, --status or --limit"
             + (", not both." if ids else ".")
         )
-    from threadline.api.app import load_programs
+    from threadline.api.app import load_app
     from threadline.cli import findings as render
     from threadline.diagnosis import replay as api
 
-    programs = load_programs(app)
+    loaded = load_app(app)
+    programs = loaded.programs
 
     async def run(client: "Client") -> "list[Replay]":
         names = [program] if program is not None else [found.name for found in programs]
@@ -136,6 +137,7 @@ def replay(
                 client,
                 chosen,
                 programs,
+                deps=loaded.plugin.deps if loaded.plugin else None,
                 strict=strict,
                 ignore=ignore or (),
                 concurrency=concurrency,

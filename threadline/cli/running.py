@@ -100,7 +100,7 @@ async def _serve(json: bool, server: DevServer | None, app: App | None, web: boo
 async def _worker(app: App) -> AsyncIterator[None]:
     from temporalio.worker import Worker
 
-    from threadline import Threadline
+    from threadline.api.plugin import Threadline, until_running
 
     plugin = app.plugin or Threadline(*app.programs)
     with ThreadPoolExecutor(100) as threads:  # for plain activities that aren't async
@@ -111,7 +111,8 @@ async def _worker(app: App) -> AsyncIterator[None]:
             workflows=app.workflows,
             activities=app.activities,
             activity_executor=threads,
-        ):
+        ) as worker:
+            await until_running(worker)
             yield
 
 

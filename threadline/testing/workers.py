@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from threadline.api.app import READY
 from threadline.edges import settings
 from threadline.edges.devserver.processes import Child, Restartable
+from threadline.edges.steps.deps import OpenDeps
 from threadline.errors import NoWorker
 from threadline.logic.programs.program import Program
 
@@ -53,14 +54,16 @@ class WorkerProcess(Restartable):
 
 
 @asynccontextmanager
-async def worker(*programs: Program, **worker_options: Any) -> AsyncIterator["Client"]:
-    """Run the programs in this process, and yield a client. The options go to Temporal's `Worker`."""
+async def worker(*programs: Program, deps: OpenDeps | None = None, **worker_options: Any) -> AsyncIterator["Client"]:
+    """Run the programs in this process, and yield a client. Options but `deps` go to Temporal's `Worker`."""
     from temporalio.worker import Worker
 
-    from threadline import Threadline, connect
+    from threadline.api.client import connect
+    from threadline.api.plugin import Threadline, until_running
 
     queue = worker_options.pop("task_queue", None) or settings.task_queue()
-    plugins = [Threadline(*programs, rollback_after=0), *worker_options.pop("plugins", ())]
+    plugins = [Threadline(*programs, deps=deps, rollback_after=0), *worker_options.pop("plugins", ())]
     client = await connect(task_queue=queue)
-    async with Worker(client.temporal, task_queue=queue, plugins=plugins, **worker_options):
+    async with Worker(client.temporal, task_queue=queue, plugins=plugins, **worker_options) as running:
+        await until_running(running)
         yield client

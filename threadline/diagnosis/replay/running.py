@@ -11,6 +11,7 @@ from threadline.diagnosis.replay.rerun import Replay, Rerun
 from threadline.edges.memory.recorded import RecordedMemory
 from threadline.edges.models import ModelFailure, Models
 from threadline.edges.steps import jobs
+from threadline.edges.steps.deps import OpenDeps, open_deps
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import NotFound, Refused, ThreadlineError, explain
 from threadline.journal import entries as e, ids
@@ -31,6 +32,7 @@ async def replay(
     sessions: Sequence[str],
     programs: Sequence[Program],
     *,
+    deps: OpenDeps | None = None,
     strict: bool = False,
     ignore: Collection[str] = (),
     concurrency: int = 4,
@@ -38,22 +40,24 @@ async def replay(
 ) -> list[Replay]:
     """Replay each session up to its first divergence. One that can't be judged has the outcome "error".
 
+    deps: as the plugin's, for the functions that a replay runs, such as instructions.
     strict: judge the model's wording too.
     ignore: arguments not to judge, each as "tool.argument".
     """
     if concurrency < 1:
         raise Refused("The concurrency must be at least 1.")
-    plugin, slots = Threadline(*programs), asyncio.Semaphore(concurrency)
+    plugin, slots = Threadline(*programs, deps=deps), asyncio.Semaphore(concurrency)
     async with AsyncExitStack() as stack:
         await connect_toolsets(stack, programs)  # only to list their tools
         _check_ignored(ignore, programs)
-        models = Models()
+        models, opened = Models(), await open_deps(stack, deps)
         stack.push_async_callback(models.aclose)
 
         async def one(session: str) -> Replay:
             async with slots:
                 try:
-                    result = await _run(await _prepare(client, session, plugin.programs, strict, ignore), models)
+                    rerun = await _prepare(client, session, plugin.programs, strict, ignore)
+                    result = await _run(rerun, models, opened)
                 except ThreadlineError as error:
                     result = Replay(session=session, outcome="error", error=str(error))
             if on_result:
@@ -88,11 +92,12 @@ async def _prepare(
     return await asyncio.to_thread(Rerun, checkpoints, program, strict, ignore)
 
 
-async def _run(rerun: Rerun, models: Models) -> Replay:
+async def _run(rerun: Rerun, models: Models, deps: Any) -> Replay:
     while step := await asyncio.to_thread(rerun.next_call):
         if step.running:
             attempt = AttemptLog(rerun.state.session, step.id, step.attempts)
-            services = _Services(attempt, models, RecordedMemory(rerun.record.memory, rerun.now), _Nowhere())
+            memory = RecordedMemory(rerun.record.memory, rerun.now)
+            services = _Services(attempt, models, memory, _Nowhere(), deps)
             rerun.take(step, attempt.entries, **await _call(rerun, step, services))
         else:
             await asyncio.sleep(min(rerun.pause(step), _MAX_PAUSE))

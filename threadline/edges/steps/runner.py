@@ -16,6 +16,7 @@ from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import Models
 from threadline.edges.steps import calling, jobs
+from threadline.edges.steps.deps import NO_DEPS
 from threadline.edges.steps.failures import fault_of
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
@@ -36,6 +37,7 @@ log = logging.getLogger("threadline")
 _THREAD_WAIT = 60.0  # seconds, after which the attempt goes back to the task queue
 _TURN_WAIT = 20.0  # likewise, for a turn at a model with a rate. A stopping worker gives its steps longer.
 _UNWINDING = 50.0  # seconds that an async function gets to clean up after its time limit
+_LAST_UNWINDING = 2.0  # likewise, when the worker stops
 
 OnLate = Callable[[e.Finished], Awaitable[None]]
 
@@ -64,6 +66,7 @@ class Runner:
     ) -> None:
         self._store, self._search, self._tracing = store, search, tracing
         self._models = models
+        self.deps: Any = NO_DEPS  # until the worker has opened them
         self._max_threads, self._threads = max_threads, asyncio.Semaphore(max_threads)
         self._overdue: dict[asyncio.Task[None], bool] = {}  # attempts that were given up, with whether each has effects
 
@@ -71,6 +74,8 @@ class Runner:
         """`patience` is how many seconds to wait for the late results of steps that have effects."""
         if effects := [task for task, has_effects in self._overdue.items() if has_effects]:
             await asyncio.wait(effects, timeout=patience)
+        if self._overdue:  # they have been interrupted, and their clean-up may use `ctx.deps`
+            await asyncio.wait(self._overdue, timeout=_LAST_UNWINDING)
         for task in self._overdue:
             task.cancel()
         await self._models.aclose()
@@ -164,7 +169,7 @@ class Runner:
             return _ended(prepared, started, prepared.job)
         attempt = prepared.log
         memory = AttemptMemory(self._store, self._search, attempt)
-        services = AttemptServices(attempt, self._models, memory, self._store.scratch)
+        services = AttemptServices(attempt, self._models, memory, self._store.scratch, self.deps)
         key = ids.idempotency_key(prepared.trace_id, attempt.step)
         context = Context(
             attempt.session, key, attempt.number, prepared.context, services, prepared.decisions, prepared.failure

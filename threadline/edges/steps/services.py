@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
+from threadline.edges.steps.deps import NO_DEPS, given_deps
 from threadline.edges.steps.notebook import Notebook, StepScratch
 from threadline.edges.steps.once import Unsettled, once
 from threadline.edges.store.scratch import LLM_NOTE
@@ -26,10 +27,16 @@ _REPAIRS = 2
 
 
 class AttemptServices:
-    def __init__(self, attempt: AttemptLog, models: Models, memory: Memory, scratch: StepScratch) -> None:
+    def __init__(
+        self, attempt: AttemptLog, models: Models, memory: Memory, scratch: StepScratch, deps: Any = NO_DEPS
+    ) -> None:
         self.attempt, self.models, self.memory, self.scratch = attempt, models, memory, scratch
         self._notebook = Notebook(attempt, scratch)
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._clock, self._deps = asyncio.get_running_loop(), clock.current(), deps
+
+    @property
+    def deps(self) -> Any:
+        return given_deps(self._deps)
 
     async def run(self, job: Callable[[Context, "AttemptServices"], Awaitable[T]], context: Context) -> T:
         """A step may have swallowed the end of its attempt, as `gather(return_exceptions=True)` does."""
@@ -40,7 +47,8 @@ class AttemptServices:
 
     def wait(self, awaitable: Awaitable[T]) -> T:
         async def wrapped() -> T:
-            return await awaitable
+            with clock.going_by(self._clock):  # a thread that the step made itself has no context
+                return await awaitable
 
         try:
             asyncio.get_running_loop()

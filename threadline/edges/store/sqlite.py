@@ -19,7 +19,7 @@ _SCRUB_SECONDS = 60.0
 _PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
 
 
-class _Connection:
+class SqliteConnection:
     def __init__(self, path: Path) -> None:
         self.raw = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self.inode = _inode(path)
@@ -31,7 +31,7 @@ class _Connection:
         return self.raw.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def transaction(self) -> Iterator["_Connection"]:
+    def transaction(self) -> Iterator["SqliteConnection"]:
         self.execute("BEGIN IMMEDIATE")
         try:
             yield self
@@ -46,7 +46,7 @@ class _Lock:
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._path, self._connection = path, _Connection(path)
+        self._path, self._connection = path, SqliteConnection(path)
         self._connection.query("PRAGMA journal_mode = OFF")
         self._connection.execute("BEGIN EXCLUSIVE")
 
@@ -67,7 +67,7 @@ class Sqlite:
         self.path, self.name, self._check = path, str(path), check
         self.place = f"{socket.gethostname()}:{path.resolve()}"
         self._locks = path.resolve().with_name(f"{path.resolve().stem}-workers")
-        self._idle: list[_Connection] = []
+        self._idle: list[SqliteConnection] = []
         self._writing = threading.Lock()  # SQLite's own wait for a lock sleeps, which is slow between threads
 
     @classmethod
@@ -85,7 +85,7 @@ class Sqlite:
             return connection.query(sql, parameters)
 
     @contextmanager
-    def transaction(self) -> Iterator[_Connection]:
+    def transaction(self) -> Iterator[SqliteConnection]:
         if not self._writing.acquire(timeout=_BUSY_SECONDS):
             raise StoreUnavailable(f"The store at {self.name} is busy.")
         try:
@@ -131,7 +131,7 @@ class Sqlite:
             self._idle.pop().raw.close()
 
     @contextmanager
-    def _connection(self) -> Iterator[_Connection]:
+    def _connection(self) -> Iterator[SqliteConnection]:
         with self._translating():
             connection = self._take()
             try:
@@ -151,7 +151,7 @@ class Sqlite:
                 "Check THREADLINE_STORE and THREADLINE_HOME, or restore it from a backup."
             ) from error
 
-    def _take(self) -> _Connection:
+    def _take(self) -> SqliteConnection:
         while True:
             try:
                 connection = self._idle.pop()
@@ -162,9 +162,9 @@ class Sqlite:
                 return connection
             connection.raw.close()
 
-    def _open(self) -> _Connection:
+    def _open(self) -> SqliteConnection:
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        connection = _Connection(self.path)
+        connection = SqliteConnection(self.path)
         try:
             tables = [name for (name,) in connection.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
             if tables and migrating.VERSION_TABLE not in tables:
@@ -183,7 +183,7 @@ class Sqlite:
         return connection
 
 
-def _use_wal(connection: _Connection) -> None:
+def _use_wal(connection: SqliteConnection) -> None:
     """This one statement doesn't wait for a lock, and several workers may be starting at once."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:

@@ -61,6 +61,9 @@ class Services(Protocol):
     @property
     def memory(self) -> Memory: ...
 
+    @property
+    def deps(self) -> Any: ...
+
     async def llm(
         self,
         prompt: str,
@@ -90,6 +93,11 @@ class Context:
     @property
     def memory(self) -> Memory:
         return self._services.memory
+
+    @property
+    def deps(self) -> Any:
+        """What the worker's `deps` has opened. All its steps share it, and it is never saved."""
+        return self._services.deps
 
     @overload
     async def llm(

@@ -1,0 +1,1 @@
+"""`local`: the engine with no server. Start at `client.py`."""
