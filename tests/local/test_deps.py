@@ -30,12 +30,13 @@ def logged(log, value="pool"):
 
 
 @both
-async def test_tools_steps_and_instructions_read_them_and_so_does_a_replay(run, env, model, sid):
+async def test_tools_steps_checks_and_instructions_read_them_and_so_does_a_replay(run, env, model, sid):
     def look(ctx: Context) -> str:
         return f"from {ctx.deps}"
 
     log, graph = [], one_step(lambda state, ctx: {"got": ctx.deps})
-    agent = Agent("helper", model="gpt-5.4-mini", tools=[tool(look)], instructions=lambda ctx: f"Use {ctx.deps}.")
+    functions = {"instructions": lambda ctx: f"Use {ctx.deps}.", "check_input": lambda text, ctx: ctx.deps and None}
+    agent = Agent("helper", model="gpt-5.4-mini", tools=[tool(look)], **functions)
     model.script = lambda request: results(request)[0] if results(request) else call("look")
     async with run(agent, graph, deps=logged(log)) as client:
         assert log == ["opened"]

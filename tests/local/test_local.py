@@ -15,7 +15,7 @@ from threadline.diagnosis.verify import verify
 from threadline.edges.steps.recorder import Recorder
 from threadline.errors import DefinitionError, NotFound, Refused, StoreError, ThreadlineError
 from threadline.testing import call, local
-from threadline.web import serving
+from threadline.web import create_app
 
 waits = one_step(lambda state: Wait("paid", into="got"))
 
@@ -44,13 +44,37 @@ async def test_a_reply_streams(threadline_model):
         assert "".join([event.text async for event in session.stream() if event.type == "text"]) == "Hello there."
 
 
-async def test_the_page_is_served_and_knows_that_a_worker_is_up():
-    async with local(waits) as client, serving(port=0, client=client) as url, httpx2.AsyncClient() as http:
-        await client.session("s", waits).start()
-        await client.advance(30 * DAY)
-        page = await http.get(f"{url}/session?id=s")
-        assert page.status_code == 200 and "paid" in page.text and "No worker" not in page.text
+async def test_the_api_and_the_page_work_over_it_and_know_that_a_worker_is_up():
+    async with local(waits) as client:
+        transport = httpx2.ASGITransport(create_app(client=client, token="t" * 32))
+        headers = {"authorization": f"Bearer {'t' * 32}"}
+        async with httpx2.AsyncClient(transport=transport, base_url="http://localhost", headers=headers) as http:
+            assert (await http.post("/api/v1/sessions/s/start", json={"program": "one"})).is_success
+            await client.advance(30 * DAY)
+            page = await http.get("/session?id=s")
+            assert page.status_code == 200 and "paid" in page.text and "No worker" not in page.text
+            assert (await http.post("/api/v1/sessions/s/notify", json={"event": "paid", "value": 7})).is_success
+            await client.advance(0)
+            assert (await http.get("/api/v1/sessions/s")).json()["state"]["got"] == 7
         assert client.store.programs.served(client.task_queue) == {"one": True}
+
+
+async def test_a_message_interrupts_a_reply(threadline_model):
+    asked, ended = threading.Event(), threading.Event()
+
+    def script(request):
+        if request.messages[-1]["content"] == "Slow":
+            asked.set()
+            ended.wait()
+        return f"Re: {request.messages[-1]['content']}"
+
+    threadline_model.script = script
+    async with local(agent := Agent("helper", model="gpt-5.4-mini")) as client:
+        await client.session("s", agent).send("Slow", wait=False)
+        await asyncio.to_thread(asked.wait)
+        assert (await client.session("s").send("Quick", if_busy="interrupt")).reply == "Re: Quick"
+        await client.advance(0)  # which would wait for a call that had not been interrupted
+    ended.set()
 
 
 async def test_it_can_be_used_from_another_threads_loop():

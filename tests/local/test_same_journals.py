@@ -50,12 +50,16 @@ async def refund(amount: int, ctx: Context) -> str:
     return f"Refunded {amount}."
 
 
-support = Agent("support", model="gpt-5.4-mini", tools=[refund])
+billing = Agent("billing", model="gpt-5.4-mini", tools=[refund])
+support = Agent("support", model="gpt-5.4-mini", handoffs=[billing], check_input=lambda text: text.upper())
 
 
 def script(request):
-    last = request.messages[-1]
-    return results(request)[-1] if last["role"] == "tool" else ToolCall("refund", '{"amount": 120}', "call-1")
+    if len(request.messages) == 1:
+        return ToolCall("transfer_to_billing", "{}", "call-0")
+    if request.messages[-1].get("tool_call_id", "call-0") == "call-0":
+        return ToolCall("refund", '{"amount": 120}', f"call-{len(request.messages)}")
+    return results(request)[-1]
 
 
 async def process(client, id, let_time_pass):

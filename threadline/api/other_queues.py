@@ -5,6 +5,7 @@ from shlex import quote
 from typing import TYPE_CHECKING
 
 from threadline.api.connection import Connection
+from threadline.api.sending import describe
 from threadline.edges.steps import messages as m, plans
 from threadline.edges.store.cipher import SETTING
 from threadline.edges.temporal.connection import reaching
@@ -71,5 +72,5 @@ async def _is_polled(client: Connection, queue: str, kind: str) -> bool:
 
 
 async def _fails_its_tasks(client: Connection, workflow: str) -> bool:
-    found = await client.gateway.describe(workflow)
+    found = await describe(client, workflow)
     return found is not None and found.raw_description.pending_workflow_task.attempt > 1

@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from threadline.api.connection import Connection
 from threadline.edges import settings
@@ -17,6 +17,10 @@ from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, plain
 from threadline.logic.engine.facts import SEALED, signal_id
 from threadline.logic.typed import sent
+
+if TYPE_CHECKING:
+    from temporalio.client import WorkflowExecutionDescription
+
 
 _RECEIPTED = ("message", "start", "edit", "fork", "notify")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
@@ -95,11 +99,15 @@ def _require_readers(client: Connection, task_queue: str, signal: OutgoingSignal
             )
 
 
+async def describe(client: Connection, session: str) -> "WorkflowExecutionDescription | None":
+    return await client.gateway.describe(session)
+
+
 async def recover(client: Connection, session: str, program: str | None) -> Head | None:
     """For an id of which the store has no checkpoint. A session that only history has must not start again empty."""
     from threadline.edges.temporal.restore import restore
 
-    found = await client.gateway.describe(session)
+    found = await describe(client, session)
     if found is None:
         return await asyncio.to_thread(client.store.head, session)
     await asyncio.to_thread(client.store.identity.require_namespace, client.temporal.namespace)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from threadline.api.connection import Connection
 from threadline.api.other_queues import unserved
 from threadline.api.poller import CHECK_EVERY
+from threadline.api.sending import describe
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import held_up_by
 from threadline.errors import NotFound, NoWorker, ServerUnavailable, StoreError, StoreUnavailable, ThreadlineError
@@ -40,7 +41,7 @@ async def explained(client: Connection, reading: Awaitable[SessionView]) -> Sess
     view = await reading
     if view.status in ("running", "waiting"):
         with suppress(ThreadlineError, TimeoutError):
-            found = await asyncio.wait_for(client.gateway.describe(view.id), _GLANCE)
+            found = await asyncio.wait_for(describe(client, view.id), _GLANCE)
             if found and (cause := await held_up_by(found) or await asyncio.wait_for(unserved(client, found), _GLANCE)):
                 return view.model_copy(update={"error": f"Held up: {cause}"})
     return view
@@ -94,7 +95,7 @@ class StallWatch:
         served = await asyncio.to_thread(has_worker, self._client, head)
         if not self._may_ask_server(served):
             return
-        found = await self._client.gateway.describe(session)
+        found = await describe(self._client, session)
         if found and (stopped := await held_up_by(found)):
             raise _Stalled(f'Session "{session}" is stopped: {stopped}')
         raw = found.raw_description if found else None

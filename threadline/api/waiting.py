@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from threadline.api.connection import Connection
-from threadline.api.sending import Sent
+from threadline.api.sending import Sent, describe
 from threadline.api.stalls import StallWatch, has_worker, no_worker
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import holds_facts
@@ -27,7 +27,7 @@ def is_taken(client: Connection, session: str, state: State, sent: Sent | None) 
 async def is_settled(client: Connection, session: str, seq: int) -> bool:
     """Whether a session that rests at this checkpoint has no signal of someone else's on its way in."""
     try:
-        found = await client.gateway.describe(session)
+        found = await describe(client, session)
     except ServerUnavailable:
         return True
     if found is not None and holds_facts(found):
