@@ -17,6 +17,7 @@ import threadline.errors
 import threadline.testing
 from tests.support import ROOT
 from threadline import types
+from threadline.api.connection import Connection
 from threadline.diagnosis.compare import compare
 from threadline.diagnosis.patterns import detector, find_patterns, group
 from threadline.diagnosis.replay import replay
@@ -41,6 +42,8 @@ def parts(thing):
         return [typing.get_origin(thing), *typing.get_args(thing)]
     if not (getattr(thing, "__module__", None) or "").startswith("threadline") or thing is types.State:
         return []  # of a state, the docs promise only `values`
+    if thing is Connection.__init__:
+        return []  # only a client calls it
     if inspect.isfunction(thing):
         return hints(inspect.unwrap(thing))
     if not inspect.isclass(thing):
