@@ -1,5 +1,6 @@
 """Fixtures, which pytest finds by the package's entry point. Each imports what it needs when it is first used."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
 from types import ModuleType
@@ -52,5 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if any(getattr(found, "__name__", "") == "pytest_asyncio.plugin" for found in config.pluginmanager.get_plugins()):
         import pytest_asyncio
 
-        vars(fixtures).update({on: _stack_fixture(pytest_asyncio.fixture, loop_scope=on) for on in _LOOP_SCOPES})
+        # An older one must still start, since this plugin is loaded by test runs that never asked for it.
+        if "loop_scope" in inspect.signature(pytest_asyncio.fixture).parameters:
+            vars(fixtures).update({on: _stack_fixture(pytest_asyncio.fixture, loop_scope=on) for on in _LOOP_SCOPES})
     config.pluginmanager.register(fixtures)
