@@ -56,7 +56,7 @@ async def send_message(
         if_busy=body.if_busy,
         history=body.history,
         **_pauses(body),
-        by=actor(request, body.by).by,
+        by=actor(request, body.by).name,
         wait=False,
     )
     return await outcome.of(session, shown)
@@ -68,7 +68,7 @@ async def start(
 ) -> SessionView:
     """Run a graph. One that has finished keeps its state, and takes the input as an update."""
     session, id = Session(session.client, session.id, body.program), _message_id(key, body.message_id)
-    shown = await session.start(body.input, message_id=id, **_pauses(body), by=actor(request, body.by).by, wait=False)
+    shown = await session.start(body.input, message_id=id, **_pauses(body), by=actor(request, body.by).name, wait=False)
     return await outcome.of(session, shown)
 
 
@@ -78,14 +78,14 @@ async def notify(
 ) -> SessionView:
     """Answer the oldest wait for an event. If there is none yet, the session keeps it until there is."""
     session, id = Session(session.client, session.id, body.program), _message_id(key, body.message_id)
-    shown = await session.notify(body.event, body.value, message_id=id, by=actor(request, body.by).by, wait=False)
+    shown = await session.notify(body.event, body.value, message_id=id, by=actor(request, body.by).name, wait=False)
     return await outcome.of(session, shown)
 
 
 @router.post("/edit")
 async def edit(request: Request, session: SessionDep, body: bodies.EditBody, outcome: OutcomeDep) -> SessionView:
     """Set fields of the state, with no reducer. An agent's fields are `messages`, `context` and `agent`."""
-    return await outcome.of(session, await session.edit(body.set, by=actor(request, body.by).by, wait=False))
+    return await outcome.of(session, await session.edit(body.set, by=actor(request, body.by).name, wait=False))
 
 
 @router.post("/fork")
@@ -99,7 +99,7 @@ async def fork(
         warning = await asyncio.to_thread(forks.warning, session.id, await session.checkpoints(), at)
         if warning:
             raise Refused(f'{warning} To fork all the same, send "repeat_effects": true.')
-    made = await session.fork(new_id, at, body.set, **_pauses(body), by=actor(request, body.by).by, wait=False)
+    made = await session.fork(new_id, at, body.set, **_pauses(body), by=actor(request, body.by).name, wait=False)
     return await outcome.of(made, SessionView(id=made.id, program=head.program))
 
 
@@ -108,7 +108,7 @@ async def resume(
     request: Request, session: SessionDep, outcome: OutcomeDep, body: bodies.ResumeBody = _RESUME
 ) -> SessionView:
     """Go on after a failure or a breakpoint."""
-    shown = await session.resume(**_pauses(body), skip=body.skip, by=actor(request, body.by).by, wait=False)
+    shown = await session.resume(**_pauses(body), skip=body.skip, by=actor(request, body.by).name, wait=False)
     return await outcome.of(session, shown)
 
 
@@ -117,7 +117,7 @@ async def cancel(
     request: Request, session: SessionDep, outcome: OutcomeDep, body: bodies.CancelBody = _CANCEL
 ) -> SessionView:
     """End the turn. The session can be sent a new message, or started again."""
-    return await outcome.of(session, await session.cancel(body.reason, by=actor(request, body.by).by, wait=False))
+    return await outcome.of(session, await session.cancel(body.reason, by=actor(request, body.by).name, wait=False))
 
 
 async def _open_ask(session: Session, ask: str) -> OpenAsk:
@@ -149,7 +149,7 @@ async def approve(
     found = await _open_ask(session, ask)
     who = actor(request, body.by, body.roles, found)
     shown = await session.approve(
-        found.id, arguments=body.arguments, by=who.by, roles=who.roles, seal=found.seal, wait=False
+        found.id, arguments=body.arguments, by=who.name, roles=who.roles, seal=found.seal, wait=False
     )
     return await outcome.of(session, shown)
 
@@ -160,7 +160,7 @@ async def reject(
 ) -> SessionView:
     """Keep a call from running, or say no."""
     found, who = await _open_ask(session, ask), actor(request, body.by, body.roles)
-    shown = await session.reject(found.id, body.reason, by=who.by, roles=who.roles, seal=found.seal, wait=False)
+    shown = await session.reject(found.id, body.reason, by=who.name, roles=who.roles, seal=found.seal, wait=False)
     return await outcome.of(session, shown)
 
 
@@ -171,5 +171,5 @@ async def answer(
     """Answer a question."""
     found = await _open_ask(session, ask)
     who = actor(request, body.by, body.roles, found)
-    shown = await session.answer(found.id, body.value, by=who.by, roles=who.roles, seal=found.seal, wait=False)
+    shown = await session.answer(found.id, body.value, by=who.name, roles=who.roles, seal=found.seal, wait=False)
     return await outcome.of(session, shown)

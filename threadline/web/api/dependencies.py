@@ -11,8 +11,6 @@ from threadline.api.session import Session
 from threadline.errors import Refused
 from threadline.journal.records import OpenAsk
 
-_UNNAMED = "http"  # and not the user who runs the server, who had no part in it
-
 
 async def _client(request: Request) -> Client:
     client: Client = request.app.state.client
@@ -46,8 +44,13 @@ SessionDep = Annotated[Session, Depends(_session)]
 
 @dataclass(frozen=True)
 class Actor:
-    by: str
+    by: str | None
     roles: list[str]
+
+    @property
+    def name(self) -> str:
+        """`Session` would default to the user who runs the server, who had no part in it."""
+        return self.by or "http"
 
 
 def actor(
@@ -60,4 +63,4 @@ def actor(
     name = " ".join((by or "").split())
     if approving and approving.count > 1 and not name:  # or one person could count with a name, and again with none
         raise Refused(f"Ask {approving.id} needs {approving.count} different approvers, so say who decides, with `by`.")
-    return Actor(name or _UNNAMED, roles or [])
+    return Actor(name or None, roles or [])

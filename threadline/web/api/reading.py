@@ -146,7 +146,7 @@ async def get_trace(
 
 @router.get(
     "/sessions/{id}/events",
-    response_class=EventSourceResponse,
+    response_class=Response,  # or FastAPI would describe the stream as one string
     responses=errors.documented(409) | {200: {"content": {"text/event-stream": {"itemSchema": _EVENT}}}},
 )
 async def get_events(

@@ -1,5 +1,6 @@
 """Server-sent events."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -29,6 +30,7 @@ async def _until(stopping: Stopping, events: AsyncIterator[ServerSentEvent]) -> 
             if event is None:
                 return
             yield event
+            await asyncio.sleep(0)  # a long replay must let the loop serve others, and see its client go
     finally:
         if isinstance(events, AsyncGenerator):
             await events.aclose()
