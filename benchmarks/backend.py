@@ -3,19 +3,22 @@
 Both keep a record of what reached them, by which a run is checked. While a clock runs they do as little as they can.
 """
 
+import asyncio
 import json
 import re
 import sys
+import time
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from benchmarks.workload import CLERK, CROWD, DONE, Message, filled
+from benchmarks.workload import CLERK, CROWD, DONE, TALKER, TOKENS_A_SECOND, Message, filled
 from threadline.testing.collector import decode
 
 _JOB = re.compile(rb"Job (\S+): read (\d+) pages of (\d+) bytes")
@@ -71,8 +74,25 @@ def _crowd(body: bytes) -> Message:
     return _calling(None, *((f"call_{n}", name, {"number": n, "seconds": float(seconds)}) for n in range(int(count))))
 
 
+async def _talker(body: bytes) -> AsyncIterator[str]:
+    """Told a number, streams that many tokens. Each is the time at which it was written."""
+
+    def chunk(delta: Message, finish: str | None = None) -> str:
+        envelope = {"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return f"data: {json.dumps(envelope | {'choices': [choice]})}\n\n"
+
+    began = time.monotonic()
+    for number in range(int(json.loads(body)["messages"][-1]["content"])):
+        await asyncio.sleep(began + number / TOKENS_A_SECOND - time.monotonic())
+        yield chunk({"content": f" {time.time():.4f}" if number else f"{time.time():.4f}"})
+    yield chunk({}, "stop") + "data: [DONE]\n\n"
+
+
 async def complete(request: Request) -> Response:
     body = await request.body()
+    if f'"model":"{TALKER}"'.encode() in body:
+        return StreamingResponse(_talker(body), media_type="text/event-stream")
     parts = {CLERK: _clerk, CROWD: _crowd}
     message = next((part for name, part in parts.items() if f'"model":"{name}"'.encode() in body), _reader)(body)
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from benchmarks.workload import CLERK, CROWD, READER, read_page
+from benchmarks.workload import CLERK, CROWD, READER, TALKER, read_page
 from threadline import Agent, Ask, Context, Goto, Graph, Limits, Model, Threadline, Window, tool
 
 LEDGER = "BENCHMARK_LEDGER"  # names the file in which steps note that they ran
@@ -69,6 +69,7 @@ async def echo(number: int, seconds: float) -> int:
 
 
 crowd = Agent("crowd", model=Model(CROWD, stream=False), tools=[burn, hold, echo])
+talker = Agent("talker", model=Model(TALKER))
 
 
 class Naps(BaseModel):
@@ -131,4 +132,4 @@ squares.map(square, over=lambda state: state.numbers, into="squares")
 
 
 _SHORT_RUNS = {"max_history_events": 100} if SHORT_RUNS in os.environ else {}
-plugin = Threadline(clerk, foreman, crowd, naps, counter, review, squares, **_SHORT_RUNS)
+plugin = Threadline(clerk, foreman, crowd, naps, counter, review, squares, talker, **_SHORT_RUNS)

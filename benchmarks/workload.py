@@ -13,6 +13,8 @@ Message = dict[str, Any]
 READER = "reader"  # the scripted model's parts
 CLERK = "clerk"
 CROWD = "crowd"
+TALKER = "talker"
+TOKENS_A_SECOND = 40  # of the talker
 DONE = "All done."
 
 _FIELDS = {"job": {"type": "string"}, "number": {"type": "integer"}, "size": {"type": "integer"}}

@@ -64,6 +64,15 @@ def test_each_of_a_maps_costs_is_judged_against_its_own_target():
     ]
 
 
+def test_streams_are_judged_at_the_stated_activity_and_against_one_idle_stream():
+    row = {"at_once": 1, "tokens": 9, "seconds": 1, "p50": 1, "p99": 999, "worker_cpu": 0, "web_cpu": 0}
+    rounds = [row | {"active": 1, "p95": 50}, row | {"active": 20, "p95": 151}]
+    idle = [{"streams": count, "seconds": 10, "queries": queries, "cpu": 0} for count, queries in ((1, 98), (200, 95))]
+    readings = {"streams": 200, "judged": 20, "rounds": rounds, "idle": idle}
+    verdicts = publish.report("streams", {"readings": readings}).verdicts
+    assert [(v.figure, v.met) for v in verdicts] == [("151 ms", False), ("95 in 10 s, against 98", True)]
+
+
 def test_a_missed_target_and_a_failed_measure_are_published_as_missed(saved):
     where = {"date": "2026-01-01", "machine": saved["imports"]["machine"]}
     results = {

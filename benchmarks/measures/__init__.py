@@ -1,8 +1,22 @@
 """Each measure has `run(quick, systems)`, which returns plain readings, and `report(readings)`, which judges them."""
 
-from benchmarks.measures import billed, busy, endurance, graph, imports, kill, long, maps, reads, speed, waiting, wide
+from benchmarks.measures import (
+    billed,
+    busy,
+    endurance,
+    graph,
+    imports,
+    kill,
+    long,
+    maps,
+    reads,
+    speed,
+    streams,
+    waiting,
+    wide,
+)
 
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (speed, long, graph, kill, busy, billed, wide, maps, waiting, reads, imports, endurance)
+    for module in (speed, long, graph, kill, busy, billed, wide, maps, streams, waiting, reads, imports, endurance)
 }
