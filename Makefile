@@ -7,7 +7,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 
-.PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check ag-ui local-model phoenix
+.PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
@@ -45,6 +45,9 @@ install-check: $(VENV)/.has-dev
 
 ag-ui: $(VENV)/.has-ag-ui $(VENV)/ag-ui/.installed
 	$(BIN)/python -m tests.checks.ag_ui.conversation $(abspath $(VENV))/ag-ui
+
+openapi-check: $(VENV)/.has-dev
+	$(BIN)/python -m tests.checks.openapi $(ARGS)
 
 local-model: $(VENV)/.has-base
 	$(BIN)/python tests/checks/local_model.py $(if $(OPENAI_BASE_URL),,$(SHARED)/local-model/serve) $(ARGS)
