@@ -16,9 +16,9 @@ from threadline.journal.records import Call, Message
 TO_BILLING, TO_TRIAGE, LOOK_UP = ("transfer_to_billing", "{}"), ("transfer_to_triage", "{}"), ("look_up", "{}")
 
 
-@pytest.mark.parametrize("seed", [*range(10), 12, 26, 64, 109, 180])
+@pytest.mark.parametrize("seed", [*range(10), 12, 26, 64, 109, 180, 1301])
 def test_an_unchanged_program_gives_the_model_the_same_requests_and_no_others(seed):
-    """The later seeds have two interruptions at once, an edit, and images in an answer."""
+    """The later seeds have two interruptions at once, an edit, images in an answer, and a fork."""
     chat = walk(seed)
     answered = {(end.step, end.attempt) for end in chat.entries("finished")}
     calls = {call.step: call for call in readers.prompts(chat.journal) if (call.step, call.attempt) in answered}

@@ -249,6 +249,8 @@ class Rerun:
             asks = (ask.id for ask in state.asks.values() if ask.step and self._pasts.of(ask.step) is input.answers)
             messages.urge(state, queued, input.payload["if_busy"], next(asks, None))
         if input.name == INTERRUPT:
+            for step in state.unfinished.values():  # a fork forgets that those which it waited for had begun
+                step.began = self._pasts.of(step.id).began
             cancel.end_turn(draft, e.Cancelled(interrupted=True))
         self._follow(draft.entries)
         if queued:
