@@ -1,3 +1,5 @@
+from base64 import b64decode, b64encode
+
 import pytest
 from pydantic import BaseModel
 
@@ -194,3 +196,95 @@ def test_on_tool_error_says_what_the_model_is_told_once_the_attempts_are_used_up
     chat.say("Hi")
     assert chat.requests[-1][-2:] == [("tool", told), ("tool", "Error: no such order")]
     assert ["db-host-7" in entry.fault.message for entry in chat.entries("faulted")] == [True, True]
+
+
+def test_an_answer_that_came_in_time_beats_the_deadline_however_long_its_check_takes():
+    @tool
+    def confirm() -> Ask:
+        return Ask("Cancel the order?", deadline=60, default="yes")
+
+    chat = Chat(Agent("shop", model="m", tools=[confirm], check_input=screen), [("confirm", "{}")], "Kept.")
+    chat.say("Hi")
+    chat.auto = False
+    chat.say("evil")
+    chat.say("NO")
+    assert chat.session.wake is None
+    chat.later(hours=1)
+    chat.session.advance()
+    assert chat.fork().finish().values["messages"][-2]["content"] == "NO"
+
+
+def test_an_answer_and_its_images_go_to_the_inner_agent_that_asked_through_its_own_check():
+    inner = Agent("inner", model="m", tools=[which], check_input=screen)
+    chat = Chat(
+        Agent("outer", model="m", tools=[inner]), [("inner", '{"request": "x"}')], [("which", "{}")], "In.", "Out."
+    )
+    chat.say("Hi")
+    chat.say("evil")
+    chat.say("4111", images=["https://shop.example/a.png"])
+    assert chat.requests[2][-2:] == [("tool", "####"), ("user", "")] and chat.requests[3][-1] == ("tool", "In.")
+
+
+def test_a_text_file_is_checked_and_a_message_with_only_a_file_is_kept():
+    def attached(media_type, data):
+        file = {"file_data": f"data:{media_type};base64,{b64encode(data).decode()}", "filename": "f"}
+        return {"role": "user", "content": [{"type": "file", "file": file}]}
+
+    chat = Chat(agent(check_input=screen), "Hello.")
+    history = [attached("text/plain", b"evil"), attached("text/csv", b"a,4111"), attached("application/pdf", b"%PDF-")]
+    chat.say("Hi", history=history)
+    kept = [b64decode(file.data) for message in chat.state.threads[""].messages for file in message.files]
+    assert kept == [b"a,####", b"%PDF-"]
+
+
+def test_an_escape_in_a_typed_answer_hides_nothing_from_the_check():
+    class Note(BaseModel):
+        text: str
+
+    chat = Chat(agent(check_output=screen, output=Note), r'{"text": "\"4\u0031\u00311\"\n"}', r'{"text": "\u0065vil"}')
+    chat.say("Hi")
+    assert chat.view.output == {"text": '"####"\n'}
+    chat.say("More")
+    assert (chat.view.blocked, chat.view.output) == (True, None)
+
+
+def test_the_conversation_cant_be_edited_round_a_held_reply():
+    chat = Chat(agent(check_output=screen), ["Looking.", ("look_up", "{}")])
+    chat.say("Look", pause_after=["model"])
+    assert "waits for its check" in chat.send("edit", set={"messages": [{"role": "user", "content": "Don't"}]})
+
+
+def test_an_edit_that_ends_the_turn_waits_for_the_check_of_a_message_that_steers():
+    chat = Chat(agent(check_input=screen), [("look_up", "{}")], "Second.", auto=False)
+    chat.say("Hi")
+    chat.run("check_input")
+    chat.say("More", if_busy="steer")
+    chat.run("model")
+    chat.run("look_up")
+    ended = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Bye."}]
+    assert chat.fork(set={"messages": ended}).finish().view.reply == "Second."
+
+
+def test_an_edit_reaches_an_agent_step_that_has_only_been_checked():
+    class Case(BaseModel):
+        topic: str = "one"
+        answer: str = ""
+
+    graph = Graph("case", Case)
+    graph.agent(agent(check_input=screen), prompt=lambda state: state.topic, into="answer", start=True)
+    chat = Chat(graph, "Done.").start(pause_before=["model"])
+    chat.send("edit", set={"topic": ""})
+    chat.send("resume", pause_before=[])
+    assert (chat.requests, chat.values["answer"]) == ([[("user", "")]], "Done.")
+
+
+def test_interruptions_lose_no_message_while_the_check_is_down_and_its_error_stays_out_of_the_stream():
+    def down(text):
+        raise ConnectionError(f"could not judge {text}")
+
+    chat = Chat(agent(check_input=down), "Hello.")
+    for text in ("one", "two", "three"):
+        chat.say(text, if_busy="interrupt")
+    chat.deploy(agent(check_input=screen)).send("resume")
+    assert chat.seen == "one two three"
+    assert {event.text for event in chat.events() if event.phase == "failed"} == {"The check failed."}

@@ -3,7 +3,7 @@ from pydantic import BaseModel
 
 from tests.conversations.chat import Chat
 from tests.engine.driver import readers
-from threadline import Agent, Graph, Limits, tool
+from threadline import Agent, Graph, Limits, Window, tool
 from threadline.errors import DefinitionError
 
 TO_BILLING, TO_TRIAGE = ("transfer_to_billing", "{}"), ("transfer_to_triage", "{}")
@@ -119,3 +119,11 @@ def test_a_wrong_handoff_fails_when_it_is_declared_or_the_worker_starts():
     billing.add_handoff(outer)
     with pytest.raises(DefinitionError, match="contains itself"):
         outer.check()
+
+
+def test_the_first_agents_limit_on_steps_holds_after_a_handoff_and_its_trim_does_not():
+    billing = Agent("billing", model="b", tools=[look_up])
+    limited = {"limits": Limits(steps=3), "window": Window(tokens=100, summarise=False)}
+    chat = Chat(Agent("triage", model="t", handoffs=[billing], **limited), [TO_BILLING], *[[("look_up", "{}")]] * 9)
+    chat.say("Hi", history=[{"role": role, "content": "x" * 200} for role in ("user", "assistant") * 3])
+    assert [len(request) for request in chat.requests] == [1, 9, 11] and chat.view.asks[0].cause == "limit"

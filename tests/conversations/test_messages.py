@@ -181,3 +181,13 @@ def test_every_call_ends_with_one_event_that_has_its_arguments_and_result():
     assert [ends[f"c{i}"].error for i in range(5)] == [False, True, True, True, False]
     assert (ends["c0"].result, ends["c1"].arguments) == ({"total": 5}, {"order": "Z"})
     assert [event.call_id for event in chat.events() if event.type == "ask"] == ["c3", "c4"]
+
+
+def test_after_an_interruption_the_model_is_told_what_an_inner_agent_had_done():
+    outer = Agent("outer", model="m", tools=[shop])
+    chat = Chat(outer, [("shop", '{"request": "Pay"}')], [LOOK_UP], [PAY, PAY], "Paid already.")
+    chat.say("Pay")
+    chat.decide("approve", ask="a1")
+    chat.say("Stop", if_busy="interrupt")
+    told = chat.requests[-1][-2][1]
+    assert 'look_up with {}, and got: {"total":5}' in told and told.count("pay with {}, and got: paid") == 1

@@ -384,7 +384,7 @@ class Finished(Ended):
     delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
     fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's
     abort: str | None = None  # the reason
-    files: Attachments = []  # those that a tool returned
+    files: Attachments = []  # those that a tool returned, or a message's as its check has changed them
     blocked: bool = False  # a check stopped the message, and the value is the reply
 
 

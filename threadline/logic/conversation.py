@@ -23,6 +23,8 @@ class Queued(Held):
     number: int
     entry: e.Received
     turn: Turn
+    asker: str | None = None  # the step whose question it answers
+    thread: str = e.MAIN  # where the images of its answer go
 
 
 @dataclass(kw_only=True)
@@ -50,10 +52,20 @@ class Conversation(Process):
         known = [self.definition, *self.definition.agents] if self.definition else []
         return next((definition for definition in known if definition.name == name), None)
 
-    def first_urgent(self, if_busy: str) -> Queued | None:
+    def first_urgent(self, if_busy: str, thread: str | None = None) -> Queued | None:
         """One that answers an open question does only that."""
         others = (queued for queued in self.urgent.values() if queued.entry.answers not in self.asks)
-        return next((queued for queued in others if queued.entry.if_busy == if_busy), None)
+        return next((q for q in others if q.entry.if_busy == if_busy and thread in (None, self.thread_for(q))), None)
+
+    def thread_for(self, queued: Queued) -> str:
+        """An answer, and its images, go to the agent that asked."""
+        if (ask := self.asks.get(queued.entry.answers or "")) and ask.step:
+            return self.steps[ask.step].planned.thread or e.MAIN
+        return queued.thread if queued.thread in self.threads else e.MAIN
+
+    def is_answered(self, ask: str) -> bool:
+        """By a message that came in time and is still to be judged, so that the deadline has to wait."""
+        return any(queued.entry.answers == ask for queued in self.urgent.values())
 
     def has_check(self, thread: Thread, role: str) -> bool:
         definitions = filter(None, map(self.agent_definition, thread.checked_by))
@@ -87,9 +99,16 @@ class Conversation(Process):
             self.admit(self.threads[e.MAIN], Held(message, passed=message.role != "user"))
         self.message_count += 1
         queued = Queued(entry.message, number=self.message_count, entry=entry, turn=self.senders.new(entry.signal))
+        queued.asker = self.asks[entry.answers].step if entry.answers else None
         self.inbox.append(queued)
         if entry.answers or entry.if_busy != "queue":
             self.urgent[queued.number] = queued
+
+    def _asked(self, entry: e.Asked, at: datetime, run: str) -> None:
+        super()._asked(entry, at, run)
+        for queued in self.urgent.values() if entry.ask.by_message else ():
+            if queued.entry.answers and queued.asker == entry.ask.step:  # a fork asks again
+                queued.entry = queued.entry.model_copy(update={"answers": entry.ask.id})
 
     def start_turn(self, signal: str | None) -> None:
         queued = self._take(self.inbox[0]) if self.inbox else None
@@ -114,7 +133,8 @@ class Conversation(Process):
         if (thread := self.threads.get(e.MAIN)) is None:
             return
         # A reply that was never judged goes, and so does a message that its check fails on, or no turn could pass it.
-        failed = self.judged_by(check) if (check := self.check_step(e.MAIN)) and check.gave_up else None
+        check = None if interrupted else self.check_step(e.MAIN)  # but only an operator drops a customer's words
+        failed = self.judged_by(check) if check and check.gave_up else None
         if isinstance(failed, Queued):
             self._take(failed).turn.cancel()
         elif failed or (thread.held and thread.held[0].message.role == "assistant"):
@@ -135,8 +155,9 @@ class Conversation(Process):
         queued = self.urgent[entry.message]
         self.senders.join(queued.entry.signal)
         if entry.ask is None:
-            self.threads[e.MAIN].add(self._take(queued).message)
+            self.threads[self.thread_for(queued)].add(self._take(queued).message)
         elif queued.message.images:  # which a call's result can't hold, so they follow it
+            queued.thread = self.thread_for(queued)
             queued.message = queued.message.model_copy(update={"content": ""})
             queued.entry = queued.entry.model_copy(update={"if_busy": "steer", "answers": None, "signal": None})
         else:
@@ -148,6 +169,8 @@ class Conversation(Process):
             held.passed = True
             if entry.value is not None:
                 held.message = held.message.model_copy(update={"content": entry.value, "native": None})
+            if entry.files:
+                held.message = held.message.model_copy(update={"files": entry.files})
         elif isinstance(held, Queued):
             self._take(held).turn.end(entry.value, blocked=True)
         else:

@@ -62,8 +62,10 @@ class State(Conversation):
         self.lost.update(checkpoint.lost)
 
     def apply(self, entry: e.Entry, at: datetime, run: str) -> None:
-        if isinstance(entry, e.Finished | e.Settled | e.Called) and not self.steps[entry.step].opened:
-            self.note_work(entry.step)
+        if isinstance(entry, e.Finished | e.Settled | e.Called):
+            worker = self.steps[entry.step]
+            if not (worker.opened or (worker.traits.checks and isinstance(entry, e.Finished))):
+                self.note_work(entry.step)
         getattr(self, f"_{entry.type}")(self.whole(entry), at, run)
         if step := self.steps.get(getattr(entry, "step", "")):
             self.sort(step)
@@ -329,7 +331,7 @@ class State(Conversation):
         else:
             step.failures += 1
         step.began |= entry.fault.remedy != "deploy"
-        if entry.fault.cut_off or not step.idempotent:
+        if (entry.fault.cut_off and not step.traits.checks) or not step.idempotent:
             self.note_work(step.id)
         if entry.fault.cut_off and step.traits.runs_function:
             cancelled = entry.fault.type == "cancelled"

@@ -135,7 +135,9 @@ class StreamReader:
             case e.Finished() | e.Faulted() if not (step := state.steps[entry.step]).traits.background:
                 yield from self._said(step, entry, seq, index)
                 if isinstance(entry, e.Faulted):
-                    yield self._event("step", seq, index + 1, phase="failed", text=entry.fault.message, **_about(step))
+                    # A check's error may quote the text that it holds back.
+                    why = "The check failed." if step.traits.checks else entry.fault.told or entry.fault.message
+                    yield self._event("step", seq, index + 1, phase="failed", text=why, **_about(step))
                 elif not (entry.question and step.planned.call_id is not None):  # which the answer will finish
                     yield self._event("step", seq, index + 1, phase="finished", **_about(step), **_result(step, entry))
             case e.Settled() if (step := state.steps[entry.step]).planned.call_id is not None:

@@ -83,6 +83,9 @@ class Thread:
         if self.next_agent:
             self.agent, self.next_agent, self.instructions, self.window = self.next_agent, None, None, None
             self.corrections = 0
+            if self._trim != _WHOLE:  # it was made for another model's window
+                self.trim = self.accepted = _WHOLE
+                self.tokens = sum(map(estimate, self.messages))
 
     def replace(self, messages: list[Message]) -> None:
         self.messages, self.tokens, self.bare_until = [], 0, 0

@@ -44,7 +44,7 @@ def prepare(code: Code, step: Step) -> Job:
 
 def _tool_job(code: Code, step: Step) -> Job:
     tool, arguments = code.tool(step), code.arguments(step)
-    handlers = [] if step.planned.guards else code.guards(step.planned.thread or MAIN, "on_tool_error")
+    handlers = [] if step.planned.guards else code.guards("on_tool_error", step.planned.thread or MAIN)
 
     async def job(context: Context, services: AttemptServices) -> Result:
         given = {tool.context_parameter: context} if tool.context_parameter else {}

@@ -31,7 +31,7 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
     computed = thread.instructions if current else None
     summary = thread.summary_prompt(step.arguments or {}) if step.traits.summarises else None
     messages = thread.visible()
-    streams = id == e.MAIN and not (code.guards(id, "check_output") or code.state.has_check(thread, "assistant"))
+    streams = id == e.MAIN and not (code.guards("check_output", id) or code.state.has_check(thread, "assistant"))
 
     async def job(context: Context, services: AttemptServices) -> dict[str, Any]:
         if summary:

@@ -90,4 +90,5 @@ def result(state: State, caller: str | None, journal: Iterable[Checkpoint]) -> d
         return {"status": "failed"}
     own = senders_view(state, signal, journal)
     whole = {"reply": own.reply, "output": own.output, "state": own.state if state.kind == "graph" else None}
-    return {"status": own.status} | (whole if len(dumps(whole).encode()) < _MAX_RESULT_BYTES else {"too_large": True})
+    ended = {"status": own.status} | ({"blocked": True} if own.blocked else {})
+    return ended | (whole if len(dumps(whole).encode()) < _MAX_RESULT_BYTES else {"too_large": True})

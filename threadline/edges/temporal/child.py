@@ -21,6 +21,7 @@ class SessionResult:
     output: Any = None
     state: dict[str, Any] | None = None  # a graph's
     too_large: bool = False  # the three above were left out: read them with a client
+    blocked: bool = False  # a check stopped the message or its reply, and `reply` is the check's
 
 
 async def run_session(

@@ -26,15 +26,14 @@ def take_turns(draft: Draft) -> None:
 def proceed(draft: Draft, id: str) -> None:
     state, thread = draft.state, draft.state.threads[id]
     reply = next((step for step in state.children(id) if step.traits.replies), None)
-    if not state.active or (reply and reply.running):
+    if not state.active or (reply and reply.running) or state.check_step(id):
         return
     if reply:  # it waits to be tried again
         _steer(draft, id)
     elif thread.refusal:
         _refuse(draft, id, thread.refusal)
     elif thread.held:
-        if not state.check_step(id):
-            checks.plan(draft, id, thread.held[0])
+        checks.plan(draft, id, thread.held[0])
     elif (last := thread.messages[-1]).tool_calls:
         draft.agent(thread.agent)  # without its code, a call to another agent would be planned as a plain tool
         # No more than can run, so that a decision costs the same however many calls are still to come.
@@ -42,7 +41,8 @@ def proceed(draft: Draft, id: str) -> None:
     elif last.role == "assistant" and not thread.wants_another_reply:
         _conclude(draft, id, thread)
     elif _steer(draft, id):
-        max_calls = draft.agent(thread.agent).limits.steps or limits.MODEL_CALLS
+        declared = (draft.agent(name).limits.steps for name in thread.checked_by)
+        max_calls = min(filter(None, declared), default=limits.MODEL_CALLS)
         if limits.allow(draft, thread.model_calls, max_calls):
             draft.plan("model", "model", thread=id, agent=thread.agent)
 
@@ -50,7 +50,7 @@ def proceed(draft: Draft, id: str) -> None:
 def _steer(draft: Draft, id: str) -> bool:
     """Before a model call. Returns whether no message is left that has to go before it."""
     state = draft.state
-    while id == e.MAIN and (queued := state.first_urgent("steer")) and checks.clears(draft, id, queued):
+    while (queued := state.first_urgent("steer", id)) and checks.clears(draft, queued):
         draft.emit(e.Joined(message=queued.number))
     return not state.check_step(id)
 
@@ -62,7 +62,7 @@ def _refuse(draft: Draft, id: str, reply: str) -> None:
     elif agent.output and draft.state.steps[id].planned.call_id is None:
         raise Stop(
             f'A check blocked agent "{agent.name}" ("{brief(reply, 200)}"), so it has no {agent.output.__name__} '
-            "to give. Cancel the run, or fork it from before that step."
+            "to give. Edit what its prompt is made from, or cancel the run."
         )
     else:
         draft.emit(e.Settled(step=id, cause="agent", value=reply))

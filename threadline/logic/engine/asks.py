@@ -73,7 +73,7 @@ def check_seal(ask: OpenAsk, seal: str) -> None:
 def keep_time(draft: Draft) -> None:
     waits = draft.state.waits
     for id in waits.due(draft.now):
-        if (wait := waits.open.get(id)) is None:
+        if (wait := waits.open.get(id)) is None or draft.state.is_answered(id):
             continue
         ask = waits.ask(id)
         if ask.deadline and ask.deadline <= draft.now:

@@ -1,11 +1,16 @@
 """Ending a turn, or one mapped item, early. A conversation is left valid for the next turn."""
 
+from collections.abc import Iterator
+
 from threadline.journal import entries as e
-from threadline.journal.records import Fault
+from threadline.journal.records import Call, Fault
+from threadline.journal.values import brief
 from threadline.logic.engine.agent import plan_calls
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 from threadline.logic.step import Step
+
+_TOLD_RESULTS = 20
 
 
 def cancel(draft: Draft, entry: e.Cancelled, scope: str = e.MAIN) -> None:
@@ -82,5 +87,23 @@ def end_turn(draft: Draft, entry: e.Cancelled) -> None:
             if not step.result:
                 began = step.began or step.opened
                 outcome = "after it began, and may or may not have taken effect" if began else "and did not run"
-                draft.emit(e.Settled(step=step.id, cause="cancelled", value=f"This call was cancelled {outcome}."))
+                done = list(_results(state, step))[-_TOLD_RESULTS:] if entry.interrupted else []
+                told = " ".join([f"This call was cancelled {outcome}.", *done])
+                draft.emit(e.Settled(step=step.id, cause="cancelled", value=told))
     draft.emit(entry)
+
+
+def _results(state: State, step: Step) -> Iterator[str]:
+    """What an agent that is a tool had done, so that the next turn doesn't have it done again."""
+    if (thread := state.threads.get(step.id)) is None:
+        return
+    calls: dict[str | None, Call] = {}
+    said = "It had called {} with {}, and got: {}"
+    for message in thread.messages:
+        calls |= {call.id: call for call in message.tool_calls}
+        if call := calls.get(message.tool_call_id):
+            yield said.format(call.name, brief(call.arguments, 500), brief(message.content, 500))
+    for inner in (state.steps[id] for id in thread.calls):
+        if inner.result:
+            yield said.format(inner.name, brief(inner.arguments, 500), brief(inner.content(), 500))
+        yield from _results(state, inner)

@@ -123,7 +123,7 @@ def next_wake(state: State, now: datetime, hold: bool = False) -> datetime | Non
     times = [step.retry_at for step in waiting if step.retry_at and step.retry_at > now]
     if hold and (slow_from := _slow_from(state)) and slow_from > now and any(steps.ready(state, s) for s in waiting):
         times.append(slow_from)
-    times += [at for at, _ in state.waits.times[:1]]
+    times += islice((at for at, id in state.waits.times if not state.is_answered(id)), 1)
     return min(times, default=None)
 
 

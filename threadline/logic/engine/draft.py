@@ -104,9 +104,9 @@ class Code:
             raise Stop(f'"{program.name}" no longer uses the agent "{name}", which is in the middle of its work.')
         return agent
 
-    def guards(self, thread: str, option: str) -> list[Guard]:
+    def guards(self, option: str, *threads: str) -> list[Guard]:
         """That of the agent which a thread began with, and then that of the one which has it now."""
-        found = (self.agent(name).guards.get(option) for name in self.state.threads[thread].checked_by)
+        found = (self.agent(name).guards.get(option) for id in threads for name in self.state.threads[id].checked_by)
         guards = list(filter(None, found))
         return [guard for index, guard in enumerate(guards) if guard not in guards[:index]]
 

@@ -157,9 +157,10 @@ def _handoff(draft: Draft, agent: Any) -> list[e.HandedOff]:
     state, team = draft.state, [member.name for member in draft.program.team()]
     if agent not in team:
         raise Refused(f"agent must be one of those that can have this conversation: {', '.join(team)}")
-    if agent != state.agent and any(not step.traits.background for step in state.children(e.MAIN)):
+    stays = agent == state.agent and not state.threads[e.MAIN].next_agent
+    if not stays and any(not step.traits.background for step in state.children(e.MAIN)):
         raise Refused(f"{state.agent} is in the middle of a step. Let the turn end, or cancel it")
-    return [] if agent == state.agent else [e.HandedOff(agent=agent)]
+    return [] if stays else [e.HandedOff(agent=agent)]
 
 
 def _agent_change(draft: Draft, name: str, value: Any) -> e.Changed:
@@ -193,6 +194,11 @@ def _check_conversation(draft: Draft, value: Any) -> None:
             raise Refused(f"message {index} has files, which only a user's message or a tool's result can have")
         messages.append(message)
     check_pairing(enumerate(messages), may_end_open=bool(thread.calls))
+    if thread.held and draft.state.active:
+        raise Refused(
+            "a message waits for its check, and would follow these. Resume or cancel first, "
+            "or fork from after the check"
+        )
     if thread.calls:
         if not messages or messages[-1].tool_calls != thread.messages[-1].tool_calls:
             raise Refused("the last message's calls are still open and must stay as they are. Decide them first")

@@ -48,7 +48,7 @@ def _told(draft: Draft, step: Step, fault: Fault) -> str:
     if fault.told is not None:
         return fault.told
     # An activity's or a workflow's exception is raised in another process, where `on_tool_error` can't see it.
-    is_hidden = not fault.cut_off and draft.guards(step.planned.thread or e.MAIN, "on_tool_error")
+    is_hidden = not fault.cut_off and draft.guards("on_tool_error", step.planned.thread or e.MAIN)
     return TOOL_FAILED if is_hidden else f"Error: {fault.message}"
 
 

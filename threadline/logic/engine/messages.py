@@ -35,18 +35,15 @@ def received(state: State, payload: MessagePayload, stamp: dict[str, Any]) -> e.
 
 
 def _question(state: State, sent_at: datetime) -> str | None:
-    """The oldest that was open when the message was sent, and that no other message answers."""
-    taken = {queued.entry.answers for queued in state.urgent.values()}
-    for ask in state.asks.values():
-        if ask.by_message and ask.id not in taken and ask.asked_at <= sent_at <= (ask.deadline or sent_at):
-            return ask.id
-    return None
+    """The oldest that was open when the message was sent. It stands in line behind an answer that may be blocked."""
+    open = [a.id for a in state.asks.values() if a.by_message and a.asked_at <= sent_at <= (a.deadline or sent_at)]
+    return min(open, key=state.is_answered, default=None)
 
 
 def answer(draft: Draft) -> None:
     state = draft.state
     for queued in list(state.urgent.values()):
-        if (ask := state.asks.get(queued.entry.answers or "")) and checks.clears(draft, e.MAIN, queued):
+        if (ask := state.asks.get(queued.entry.answers or "")) and checks.clears(draft, queued):
             sent, text = queued.entry, queued.message.content
             draft.emit(e.Joined(message=queued.number, ask=ask.id))
             asks.act(draft, ask, e.Decided(ask=ask.id, verdict="answer", value=text, by=sent.by, sent_at=sent.sent_at))

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
 from pydantic_ai import messages as ai
@@ -80,10 +81,12 @@ def _image(url: str) -> ai.UserContent:
     if not url.startswith("data:"):
         return ai.ImageUrl(url)
     header, _, data = url.removeprefix("data:").partition(",")
-    raw = unquote_to_bytes(data)
-    return ai.BinaryContent(
-        base64.b64decode(raw) if header.endswith(";base64") else raw, media_type=header.split(";")[0]
-    )
+    raw, media_type = unquote_to_bytes(data), header.split(";")[0].lower()
+    # Any other type would reach the model as a document that no check has read, or fail every later turn.
+    with suppress(ValueError):
+        if media_type in ("image/png", "image/jpeg", "image/gif", "image/webp", "image/heic", "image/heif"):
+            return ai.BinaryContent(base64.b64decode(raw) if header.endswith(";base64") else raw, media_type=media_type)
+    return "[An attachment is left out: it isn't an image that can be read.]"
 
 
 def _response(message: Message, calls: list[ai.ToolCallPart]) -> ai.ModelResponse:
