@@ -177,7 +177,7 @@ def test_every_call_ends_with_one_event_that_has_its_arguments_and_result():
     chat.say("A1")
     ends = {event.call_id: event for event in chat.events() if event.phase == "finished" and event.call_id}
     assert sum(event.phase == "finished" and event.kind == "tool" for event in chat.events()) == 5
-    assert [ends[f"c{i}"].text for i in range(5)] == [content for _, content in chat.requests[-1][-5:]]
+    assert [ends[f"c{i}"].content for i in range(5)] == [content for _, content in chat.requests[-1][-5:]]
     assert [ends[f"c{i}"].error for i in range(5)] == [False, True, True, True, False]
     assert (ends["c0"].result, ends["c1"].arguments) == ({"total": 5}, {"order": "Z"})
     assert [event.call_id for event in chat.events() if event.type == "ask"] == ["c3", "c4"]
@@ -191,3 +191,22 @@ def test_after_an_interruption_the_model_is_told_what_an_inner_agent_had_done():
     chat.say("Stop", if_busy="interrupt")
     told = chat.requests[-1][-2][1]
     assert 'look_up with {}, and got: {"total":5}' in told and told.count("pay with {}, and got: paid") == 1
+
+
+def test_a_fork_doesnt_tell_the_model_that_a_payment_which_was_running_did_not_run():
+    chat = Chat(shop, [PAY], auto=False)
+    chat.say("Pay")
+    chat.run("model")
+    chat.decide("approve")
+    chat.say("Stop", if_busy="interrupt")
+    assert "may or may not" in chat.fork().values["messages"][-2]["content"]
+
+
+def test_a_message_that_steers_doesnt_overtake_an_interruption_that_waited_for_a_tool():
+    chat = Chat(shop, [LOOK_UP], "Both.", auto=False)
+    chat.say("One")
+    chat.run("model")
+    chat.say("Stop", if_busy="interrupt")
+    chat.say("Later", if_busy="steer")
+    chat.session.fail(chat.attempt("look_up"), "fatal")
+    assert [content for _, content in chat.finish().requests[-1][-2:]] == ["Stop", "Later"]

@@ -195,8 +195,9 @@ async def test_an_image_is_sent_in_the_providers_form(api, ask):
     api.script = [Says("A mug.")]
     await ask(api, Message(role="user", images=[f"data:image/png;base64,{data}"]))
     assert data in json.dumps(api.requests) and "png" in json.dumps(api.requests) and "data:" not in str(api.requests)
-    fault = await fault_of(ask(api, Message(role="user", images=["data:image/png;base64,A"])))
-    assert (fault.remedy, len(api.requests)) == ("none", 1)
+    api.script = [Says("I see none.")]
+    await ask(api, Message(role="user", images=["data:image/png;base64,A", "data:text/plain,unchecked", "data:,x"]))
+    assert json.dumps(api.requests[-1]).count("is left out") == 3 and "unchecked" not in json.dumps(api.requests)
 
 
 class Triage(BaseModel):

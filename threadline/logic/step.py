@@ -27,6 +27,7 @@ class Step:
     failures: int = 0  # since the last resume, or the switch to the fallback model
     losses: int = 0  # attempts that were cut off, which don't count as failures
     began: bool = False  # an attempt that has ended may have run its function
+    inherited: bool = False  # it had begun in the session that this one was forked from
     offered_at: datetime | None = None  # since when it has waited for a worker to begin an attempt
     idempotent: bool = True  # as declared when the last attempt began
     running: Running | None = None
@@ -61,6 +62,7 @@ class Step:
             return replace(self, ask=None, gave_up=None)
         fresh = Step(self.planned, self.planned.arguments, calls=self.calls, opened=self.opened, children=self.children)
         fresh.worked = self.worked if self.opened else bool(self.calls)
+        fresh.inherited = self.inherited or self.began or bool(self.running)
         return replace(fresh, frame=self.frame, items=self.items, place=self.place)
 
     @property

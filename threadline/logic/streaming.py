@@ -27,7 +27,7 @@ class StreamEvent(Record):
 
     type: Literal["text", "reset", "step", "ask", "wait", "handoff", "rest"]
     cursor: str
-    text: str = ""  # for a failed step, why. For a call that has finished, its result as the model reads it.
+    text: str = ""  # for a failed step, why
     step: str | None = None
     name: str | None = None
     kind: StepKind | None = None
@@ -38,6 +38,7 @@ class StreamEvent(Record):
     call_id: str | None = None  # the model's, on the steps and asks of a tool call
     arguments: dict[str, Any] | None = None  # those that the call runs on
     result: Any = None  # of a call that has finished
+    content: str | None = None  # that result, as the model reads it
     error: bool = False  # that result says why the call failed, or didn't run
     ask: OpenAsk | None = None
     wait: OpenWait | None = None
@@ -178,7 +179,7 @@ def _result(step: Step, entry: e.Finished | e.Settled) -> dict[str, Any]:
     if step.planned.call_id is None:
         return {}
     failed = entry.error if isinstance(entry, e.Finished) else entry.cause not in ("answered", "agent", "handoff")
-    return {"result": entry.value, "error": failed, "text": replace(step, result=entry).content()}
+    return {"result": entry.value, "error": failed, "content": replace(step, result=entry).content()}
 
 
 def _beginning(checkpoints: list[Checkpoint], signal: str | None) -> tuple[int, int]:

@@ -217,13 +217,15 @@ def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]
             ]
         return []
     known, tools = len(main.messages), [state.steps[id].name for id in main.calls]
-    by_model = isinstance(entry, e.Finished | e.Faulted) and state.steps[entry.step].name != "check_input"
+    ended = state.steps[entry.step].name if isinstance(entry, e.Finished | e.Faulted) else "check_input"
+    is_changed = isinstance(entry, e.Finished) and entry.value is not None
+    replier = "input" if ended == "check_input" else ended if is_changed else "model"
     state.apply(entry, checkpoint.at, checkpoint.run)
 
     def writer(message: Message) -> str:
         if message.role == "tool" and tools:
             return tools.pop(0)
-        return "model" if message.role == "assistant" and by_model else "input"
+        return replier if message.role == "assistant" else "input"
 
     return [
         Change(field="messages", op="append", value=_dump([message]), writer=writer(message))

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 from threadline.api.app import READY
 from threadline.edges import settings
 from threadline.edges.devserver.processes import Child, Restartable
-from threadline.edges.steps.deps import OpenDeps
 from threadline.errors import NoWorker
 from threadline.logic.programs.program import Program
 
@@ -54,7 +53,7 @@ class WorkerProcess(Restartable):
 
 
 @asynccontextmanager
-async def worker(*programs: Program, deps: OpenDeps | None = None, **worker_options: Any) -> AsyncIterator["Client"]:
+async def worker(*programs: Program, **worker_options: Any) -> AsyncIterator["Client"]:
     """Run the programs in this process, and yield a client. Options but `deps` go to Temporal's `Worker`."""
     from temporalio.worker import Worker
 
@@ -62,6 +61,7 @@ async def worker(*programs: Program, deps: OpenDeps | None = None, **worker_opti
     from threadline.api.plugin import Threadline, until_running
 
     queue = worker_options.pop("task_queue", None) or settings.task_queue()
+    deps = worker_options.pop("deps", None)
     plugins = [Threadline(*programs, deps=deps, rollback_after=0), *worker_options.pop("plugins", ())]
     client = await connect(task_queue=queue)
     async with Worker(client.temporal, task_queue=queue, plugins=plugins, **worker_options) as running:

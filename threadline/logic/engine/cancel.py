@@ -85,7 +85,7 @@ def end_turn(draft: Draft, entry: e.Cancelled) -> None:
         plan_calls(draft, e.MAIN)
         for step in [state.steps[id] for id in thread.calls]:
             if not step.result:
-                began = step.began or step.opened
+                began = step.began or step.opened or step.inherited
                 outcome = "after it began, and may or may not have taken effect" if began else "and did not run"
                 done = list(_results(state, step))[-_TOLD_RESULTS:] if entry.interrupted else []
                 told = " ".join([f"This call was cancelled {outcome}.", *done])

@@ -188,6 +188,7 @@ def _settle(draft: Draft) -> None:
                 if step.id in state.working and (step.traits.background or not state.halted):
                     with containing(draft, step):
                         steps.prepare(draft, step)
+            messages.interrupt(draft)  # the tool that it waited for may just have given up
             if state.halted:
                 continue
             _proceed(draft)

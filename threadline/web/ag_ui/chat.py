@@ -123,11 +123,15 @@ class Chat:
             call.function.arguments = arguments
             yield from self._snapshot()
         if event.phase == "finished":
-            result = ag.ToolMessage(id=f"{id}.result", tool_call_id=id, content=event.text)
+            result = ag.ToolMessage(id=f"{id}.result", tool_call_id=id, content=event.content or "")
             result.metadata = {"error": True} if event.error else None
             self.messages.insert(self._after_results(caller), result)
             yield ag.ToolCallResultEvent(
-                message_id=result.id, tool_call_id=id, content=event.text, role="tool", metadata=result.metadata
+                message_id=result.id,
+                tool_call_id=id,
+                content=event.content or "",
+                role="tool",
+                metadata=result.metadata,
             )
 
     def _after_results(self, caller: ag.Message) -> int:
