@@ -59,11 +59,11 @@ class Story:
         check_pairing(enumerate(messages))
         assert messages[-1].role != "assistant"
         given = [m.content for m in messages if m.role != "assistant" or self.checks_output]
-        assert not any(word in text for text in given for word in ("evil", "4111", "crash"))
+        assert [text for text in given if any(word in text for word in ("evil", "4111", "crash"))] == []
         names = ["look_up", "pay", "which", "transfer_to_billing", "transfer_to_triage"]
         calls = [*((name, "{}") for name in names), ("clerk", '{"request": "evil"}'), ("clerk", '{"request": "go"}')]
-        is_inner = messages[0].content == "go"
-        return ["Done." if is_inner else self.text(), *self.random.sample(calls, self.random.choice([0, 0, 1, 1, 3]))]
+        text, calls = ("Done.", calls[:3]) if messages[0].content == "go" else (self.text(), calls)
+        return [text, *self.random.sample(calls, self.random.choice([0, 0, 1, 1, 3]))]
 
     def say(self):
         session, text = self.chat.session, self.text()
@@ -104,10 +104,11 @@ class Story:
         if self.checks_output:
             assert not any(word in text for text in chat.streamed() for word in ("evil", "4111", "crash"))
         kept = [text for _, text in chat.conversation] + [h.message.content for h in chat.state.threads[""].held]
-        kept += {str(entry.value) for entry in chat.entries("decided")} - set(kept)  # answers to the inner agent
+        answers = [entry.value for entry in chat.entries("decided")]  # those to the inner agent stay in its thread
         for text in self.sent.values():
-            mark = text.split()[0]
-            assert sum(mark in content for content in kept) == 1 or text.endswith(("evil", "crash")), text
+            copies = sum(text.split()[0] in content for content in kept)
+            is_elsewhere = text.endswith(("evil", "crash")) or screen(text) in answers
+            assert copies == 1 or (copies == 0 and is_elsewhere), text
 
 
 def test_no_message_is_lost_or_doubled_and_none_gets_round_its_check():

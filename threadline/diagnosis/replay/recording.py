@@ -241,7 +241,7 @@ class Recording:
             case e.Voted() | e.Decided():
                 self._note_decision(entry, at)
             case e.Settled(cause="cancelled") | e.Faulted(fault=Fault(began=False)):
-                finder.of(entry.step).began = state.steps[entry.step].began
+                finder.of(entry.step).began = state.steps[entry.step].began or state.steps[entry.step].inherited
             case e.Settled(cause="aborted"):  # which follows from an abort or a skip
                 pass
             case e.Finished() | e.Settled() if state.steps[entry.step].attempts:
