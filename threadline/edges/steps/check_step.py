@@ -23,7 +23,7 @@ from threadline.logic.step import Step
 
 Judge = Callable[[str], Awaitable[str]]
 
-_JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*+")', re.DOTALL)
+_JSON_STRING = re.compile(r'("(?:[^"\\]|\\.)*+"?)', re.DOTALL)  # an open one matches too, or the search is quadratic
 
 
 def check_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
