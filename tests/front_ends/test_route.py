@@ -10,7 +10,8 @@ from fastapi import FastAPI, Request
 
 from tests.front_ends.programs import claim, support
 from threadline import Client
-from threadline.testing import call, worker
+from threadline.errors import DefinitionError
+from threadline.testing import call, local, worker
 from threadline.web import ag_ui_response, serving
 
 HI = [{"id": "u1", "role": "user", "content": "Hi"}]
@@ -88,12 +89,12 @@ async def test_bad_input_gets_a_clear_error(http, live, sid):
     ]
 
 
-def application(client):
+def application(client, prefix="ana/"):
     app = FastAPI()
 
     @app.post("/chat")
     async def chat(request: Request):
-        return await ag_ui_response(request, client, "support", prefix="ana/", by="ana", context={"customer": "ana"})
+        return await ag_ui_response(request, client, "support", prefix=prefix, by="ana", context={"customer": "ana"})
 
     return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost")
 
@@ -106,6 +107,30 @@ async def test_an_application_says_who_is_talking_and_the_body_cannot(live, mode
     assert [event["content"] for event in run if event["type"] == "TOOL_CALL_RESULT"] == ['{"customer":"ana"}']
     entries = [entry for checkpoint in await live.session(f"ana/{sid}").checkpoints() for entry in checkpoint.entries]
     assert [entry.by for entry in entries if entry.type == "received"] == ["ana"]
+
+
+async def test_no_thread_id_reaches_under_another_customers_prefix(env, model):
+    model.script = ["For Ana's colleague."]
+    async with local(support) as client:
+        async with application(client, "ana/bo/") as http:
+            assert "colleague" in (await http.post("/chat", json=body("t"))).text
+        async with application(client, "ana/") as http:
+            for thread in ("bo/t", ""):
+                refused = await http.post("/chat", json=body(thread, []))
+                assert (refused.status_code, "can't be a thread's id" in refused.json()["message"]) == (409, True)
+        for prefix in ("an", None):
+            async with application(client, prefix) as http:
+                with pytest.raises(DefinitionError, match='ends with "/"'):
+                    await http.post("/chat", json=body("t", []))
+
+
+@pytest.mark.parametrize(
+    "headers", [{}, {"Content-Type": "text/plain"}, {"Content-Type": "text/plain;application/json"}]
+)
+async def test_what_another_sites_page_could_post_is_refused(headers):
+    async with local(support) as client, application(client) as http:
+        assert (await http.post("/chat", content=json.dumps(body("t")), headers=headers)).status_code == 415
+        assert await client.sessions() == []
 
 
 async def test_a_customer_cannot_approve_their_own_refund_unless_the_application_says_so(live, model, sid):

@@ -8,7 +8,7 @@ from ag_ui.core import RunAgentInput
 
 from tests.conversations.chat import Chat
 from tests.front_ends.programs import claim, masked, support
-from threadline import Agent
+from threadline import Agent, Approval, Ask, tool
 from threadline.errors import Refused
 from threadline.logic.streaming import StreamReader
 from threadline.web.ag_ui.interrupts import Rights
@@ -176,6 +176,21 @@ def test_a_message_whose_request_was_lost_goes_with_the_next():
     assert front.say("3").texts == ["1", "One.", "2", "Two.", "3", "Three."]
 
 
+def test_a_message_that_was_added_during_a_run_goes_with_the_next():
+    chat = Chat(support, [LOOK_UP], "One.", "Two.")
+    front = Front(chat).say("1")
+    front.messages.insert(-1, user("2"))
+    assert front.run().texts[-3:] == ["One.", "2", "Two."]
+    assert front.run().conversation == chat.conversation
+
+
+def test_a_retry_sends_none_of_the_earlier_messages_that_were_copied_from_another_thread():
+    copied = Front(Chat(support, "One.", "Two.")).say("1").say("2").messages
+    chat, request = Chat(support, "Three."), [*copied, user("3")]
+    Front(chat, *request).run()
+    assert Front(chat, *request).run().texts == ["1", "One.", "2", "Two.", "3", "Three."]
+
+
 def test_a_tab_that_is_behind_gets_the_others_messages_in_order():
     chat = Chat(support, "One.", "Two.", "Three.")
     behind = Front(chat).say("1")
@@ -325,6 +340,24 @@ def test_an_edit_of_the_conversation_replaces_it_and_keeps_an_open_call():
     assert front.resume(True).texts == ["My card is gone", "", "Refunded 40.", "Done."]
 
 
+def test_a_front_end_that_has_an_earlier_edits_messages_can_go_on():
+    chat = Chat(plain, "One.", "Two.")
+    front = Front(chat).say("1")
+    assert chat.send("edit", set={"messages": [{"role": "user", "content": "First summary"}]}) is None
+    front.run()
+    assert chat.send("edit", set={"messages": [{"role": "user", "content": "Second summary"}]}) is None
+    assert front.say("2").texts == ["Second summary", "2", "Two."]
+
+
+def test_an_edit_keeps_the_messages_that_are_still_queued():
+    chat = Chat(plain, auto=False)
+    front = Front(chat, user("1")).begin()
+    chat.session.fail(chat.attempt("model"), "fatal")
+    front.end().say("2")
+    assert chat.send("edit", set={"messages": [{"role": "user", "content": "Summary"}]}) is None
+    assert front.run().texts == Front(chat).run().texts == ["Summary", "2"]
+
+
 def test_a_failed_session_ends_the_run_with_an_error_that_tells_nothing():
     chat = Chat(plain, auto=False)
     front = Front(chat, user("Hi")).begin()
@@ -404,6 +437,16 @@ def test_an_ask_for_a_role_is_an_interrupt_only_for_whoever_has_it():
     with pytest.raises(Refused, match="not an interrupt"):
         customer.resume(True)
     assert staff.resume(True).texts[-2:] == ["Written off.", "Done."]
+
+
+@pytest.mark.parametrize(("roles", "for_staff"), [([], 0), (["fraud"], 1)])
+def test_a_tools_question_for_staff_is_not_the_customers_to_answer(roles, for_staff):
+    ask_staff = tool(lambda: Ask("Is this fraud?", approval=Approval(roles=roles)), name="ask_staff")
+    chat = Chat(Agent("asks", model="m", tools=[ask_staff]), [("ask_staff", "{}")])
+    customer = Front(chat, decides=True).say("Refund me")
+    assert (customer.interrupts, len(customer.told("waiting"))) == ([], 1)
+    assert "Is this fraud?" not in json.dumps(customer.events)
+    assert len(Front(chat, roles=["fraud"]).run().interrupts) == for_staff
 
 
 def test_an_unknown_outcome_is_left_to_an_operator():

@@ -47,11 +47,18 @@ def interrupt_id(ask: OpenAsk) -> str:
     return f"{ask.id}.{ask.seal}"
 
 
-def is_interrupt(ask: OpenAsk, rights: Rights) -> bool:
+def is_interrupt(state: State, ask: OpenAsk, rights: Rights) -> bool:
     """Whether the person in the chat is to decide it. A client sends nothing more until it answers each interrupt."""
     is_operators = ask.kind == "unknown_outcome" or ask.cause in ("limit", "breakpoint")
-    is_allowed = ask.count == 1 and (not set(ask.roles).isdisjoint(rights.roles) if ask.roles else rights.decides)
+    decides = rights.decides and not _is_for_staff(state, ask)
+    is_allowed = ask.count == 1 and (not set(ask.roles).isdisjoint(rights.roles) if ask.roles else decides)
     return is_allowed and not is_operators and not ask.by_message
+
+
+def _is_for_staff(state: State, ask: OpenAsk) -> bool:
+    """A tool gives its question an approval to keep it from the customer."""
+    step = state.steps.get(ask.step or "")
+    return bool(step and step.planned.call_id is not None and step.question and step.question.approvers is not None)
 
 
 def interrupt(state: State, ask: OpenAsk) -> ag.Interrupt:

@@ -13,6 +13,10 @@ OWN = "threadline:"  # how the ids that are made here begin
 ROLES = ("user", "assistant", "tool")  # those that a session's conversation has
 
 
+def is_own(id: str) -> bool:
+    return id.startswith(OWN)
+
+
 def text_of(message: ag.Message) -> str:
     if isinstance(message.content, list):
         return "\n".join(part.text for part in message.content if isinstance(part, ag.TextPart) and part.text)

@@ -1,6 +1,7 @@
 """What a run's input asks of its session. It does no I/O."""
 
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any, get_args
 
 from ag_ui import core as ag
@@ -55,7 +56,7 @@ def _resume(plan: Plan, entries: list[ag.ResumeEntry], transcript: Transcript, r
     for entry in entries:
         if (ask := asks.get(entry.interrupt_id)) is None:
             plan.stale.append(entry.interrupt_id)
-        elif interrupts.is_interrupt(ask, rights):
+        elif interrupts.is_interrupt(state, ask, rights):
             plan.decisions.append(interrupts.decision(state, ask, entry))
         else:
             raise Refused(f"Ask {ask.id} is not an interrupt, so it can't be decided from here. Leave it out.")
@@ -68,7 +69,8 @@ def _talk(plan: Plan, given: ag.RunAgentInput, transcript: Transcript, if_busy: 
     listed = [message for message in given.messages if message.role in m.ROLES]
     recorded = {message.id: message for message in transcript.messages} | transcript.said
     fresh = _first_new(listed, recorded)
-    plan.messages = [message for message in listed[fresh:] if message.role == "user"]
+    unsent = _overtaken(listed[:fresh], transcript) + listed[fresh:]
+    plan.messages = [message for message in unsent if message.role == "user"]
     _check(plan.messages)
     if not recorded and plan.messages:
         plan.history = [m.as_chat_completions(message) for message in listed[:fresh]]
@@ -86,10 +88,16 @@ def _talk(plan: Plan, given: ag.RunAgentInput, transcript: Transcript, if_busy: 
 
 
 def _first_new(listed: list[ag.Message], recorded: dict[str, ag.Message]) -> int:
-    """After the last that the session has. If it has none of them, after the last that isn't the user's."""
-    known = [index for index, message in enumerate(listed) if message.id in recorded]
+    """After the last that the session has, or had until an edit. With none, after the last that isn't the user's."""
+    known = [index for index, each in enumerate(listed) if each.id in recorded or (recorded and m.is_own(each.id))]
     answered = [index for index, message in enumerate(listed) if message.role != "user"]
     return max(known or answered, default=-1) + 1
+
+
+def _overtaken(earlier: list[ag.Message], transcript: Transcript) -> list[ag.Message]:
+    """Those that a front end added during a run, which then went on. What precedes the first sent is history."""
+    since = dropwhile(lambda message: message.id not in transcript.said, earlier)
+    return [message for message in since if message.id not in transcript.said and not m.is_own(message.id)]
 
 
 def _check(new: list[ag.Message]) -> None:
@@ -97,7 +105,7 @@ def _check(new: list[ag.Message]) -> None:
         raise Refused(f"The run has {len(new):,} new messages, and the limit is {MAX_NEW_MESSAGES}. Join them.")
     seen: set[str] = set()
     for message in new:
-        if not message.id or message.id in seen or message.id.startswith(m.OWN):
+        if not message.id or message.id in seen or m.is_own(message.id):
             raise m.refusal(message, f'needs an id of its own, which doesn\'t begin with "{m.OWN}"')
         if not (m.images_of(message) or m.text_of(message).strip()):
             raise m.refusal(message, "is empty")

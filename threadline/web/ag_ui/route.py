@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.api.client import Client
+from threadline.errors import DefinitionError
 from threadline.web.api.dependencies import ClientDep, actor
 from threadline.web.api.errors import Problem, documented, error_response
 
@@ -84,6 +85,7 @@ async def ag_ui_response(
 
     Args:
         prefix: put before the thread id to make the session's id, so that nobody reaches another's threads.
+            It must end with "/", and a thread id may then have none.
         by: the name that the journal records. Default: "ag-ui".
         roles: those that the person has, for an ask that needs one.
         decides: whether the person may decide asks that name no role, such as the approval of their own refund.
@@ -92,6 +94,11 @@ async def ag_ui_response(
     Returns:
         The run's events, or an error as JSON.
     """
+    if prefix != "" and not (isinstance(prefix, str) and prefix.endswith("/")):
+        raise DefinitionError(
+            f'`prefix` must be text that ends with "/", not {prefix!r}. '
+            'Otherwise thread "2a" of customer "1" would be thread "a" of customer "12".'
+        )
     if find_spec("ag_ui") is None:
         return error_response(503, _MISSING)
     from threadline.web.ag_ui.interrupts import Rights

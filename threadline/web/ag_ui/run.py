@@ -50,7 +50,7 @@ class Run:
             return [*events, ag.RunErrorEvent(message=_FAILED, code="failed")]
         if waits := self._waits():
             events.append(custom("waiting", waits=waits))
-        asks = [ask for ask in state.asks.values() if interrupts.is_interrupt(ask, self._rights)]
+        asks = [ask for ask in state.asks.values() if interrupts.is_interrupt(state, ask, self._rights)]
         finished = ag.RunFinishedEvent(thread_id=self._given.thread_id, run_id=self._given.run_id)
         if asks:
             finished.outcome = ag.RunFinishedInterruptOutcome(interrupts=[interrupts.interrupt(state, a) for a in asks])
@@ -82,5 +82,5 @@ class Run:
                 "until": ask.deadline.isoformat() if ask.deadline else None,
             }
             for ask in (*state.asks.values(), *state.waits.others.values())
-            if not (ask.by_message or (ask.for_people and interrupts.is_interrupt(ask, self._rights)))
+            if not (ask.by_message or (ask.for_people and interrupts.is_interrupt(state, ask, self._rights)))
         ]

@@ -44,14 +44,23 @@ class Caller:
     rights: Rights
     context: Mapping[str, Any] | None
 
+    def session_id(self, thread: str) -> str:
+        """The last "/" parts the two, so that no thread id reaches under another prefix."""
+        if self.prefix and (not thread or "/" in thread):
+            raise Refused(f'"{brief(thread, 60)}" can\'t be a thread\'s id. Use one with no "/", such as a UUID.')
+        return self.prefix + thread
+
 
 async def serve(request: Request, client: Client, program: str, caller: Caller) -> Response:
+    # Another site's form can post JSON as text/plain, with the customer's cookies.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        return error_response(415, "Send the body as JSON, with `Content-Type: application/json`.")
     try:
         given = await asyncio.to_thread(ag.RunAgentInput.model_validate_json, await request.body(), by_name=False)
     except ValidationError as error:
         return error_response(422, f"The body is not an AG-UI RunAgentInput: {brief(explain(error), 1000)}")
     try:
-        session = client.session(caller.prefix + given.thread_id, program)
+        session = client.session(caller.session_id(given.thread_id), program)
         transcript = Transcript(session.id)
         await _read(session, transcript)
         run = await asyncio.to_thread(Run, given, transcript, await _kind(session, transcript, program), caller.rights)

@@ -14,7 +14,7 @@ from threadline.journal.records import Message
 from threadline.logic.state import State
 from threadline.logic.streaming import StreamEvent, StreamReader
 from threadline.web.ag_ui.chat import Chat, id_of, is_reply
-from threadline.web.ag_ui.messages import OWN, ROLES, calls_of, conversation, substance, user_message
+from threadline.web.ag_ui.messages import OWN, ROLES, calls_of, conversation, is_own, substance, user_message
 
 _KEYED = "message:"  # how the id of a message's signal begins, if it has a message id
 
@@ -77,7 +77,7 @@ class Transcript:
             self._chat.replace(self.history)
         signal = entry.signal or ""
         id = signal.removeprefix(_KEYED)
-        if id in (signal, "") or id in self.said or id.startswith(OWN):  # a fork may take an id a second time
+        if id in (signal, "") or id in self.said or is_own(id):  # a fork may take an id a second time
             id = f"{OWN}{place}"
         self.said[id] = user_message(id, entry.message)
         self._chat.messages.append(self.said[id])
@@ -88,8 +88,13 @@ class Transcript:
             caller = self._chat.assistant(id_of(self.reply), None)
             tail = self._chat.messages[self._chat.messages.index(caller) + 1 :]
             messages[-1:] = [caller.model_copy(update={"content": last.content}), *tail]
-        self.history = []
-        self._chat.replace(messages)
+        self.history, kept = [], {message.id for message in messages}
+        self._chat.replace([*messages, *(message for message in self._queued() if message.id not in kept)])
+
+    def _queued(self) -> list[ag.UserMessage]:
+        """An edit doesn't reach them, and they are still to be answered."""
+        numbers = {queued.number for queued in self.state.inbox}
+        return [message for number, message in enumerate(self.said.values(), 1) if number in numbers]
 
 
 def _index(event: StreamEvent) -> int:
@@ -109,7 +114,7 @@ def with_own_copies(
     opening = [message for message in theirs if message.role in ROLES][: len(history)]
     ids = [each.id for message in opening for each in (message, *calls_of(message))]
     others = {message.id for message in messages[len(history) :]}
-    are_distinct = len(set(ids)) == len(ids) and not any(id.startswith(OWN) or id in others for id in ids)
+    are_distinct = len(set(ids)) == len(ids) and not any(is_own(id) or id in others for id in ids)
     if are_distinct and list(map(substance, opening)) == list(map(substance, history)):
         kept[: len(history)] = opening
     return kept
