@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
+from contextvars import ContextVar
 
 import pytest
 
@@ -61,6 +62,23 @@ async def test_they_outlast_a_step_that_was_given_up(run, env, sid):
         assert (await client.session(sid, graph).start()).asks[0].kind == "unknown_outcome"
         asyncio.get_running_loop().call_later(0.3, release.set)
     assert log == ["opened", "used pool", "closed"]
+
+
+@both
+async def test_steps_see_their_context_variables_and_a_failure_to_close_is_logged(run, env, sid, caplog):
+    tenant = ContextVar("tenant", default=None)
+
+    @asynccontextmanager
+    async def deps():
+        tenant.set("acme")
+        yield
+        raise OSError("The last rows were not written")
+
+    with suppress(OSError):
+        async with run(graph := one_step(lambda state: {"got": tenant.get()}), deps=deps) as client:
+            view = await client.session(sid, graph).start()
+    assert (view.state["got"], tenant.get()) == ("acme", None)
+    assert "as it was closed. OSError: The last rows were not written" in caplog.text
 
 
 async def test_they_outlast_the_clean_up_of_a_step_that_is_interrupted(monkeypatch):

@@ -83,6 +83,22 @@ async def test_it_can_be_used_from_another_threads_loop():
         assert view.status == "waiting"
 
 
+def test_one_whose_loop_is_not_running_says_so():
+    opening = local(waits)
+    with asyncio.Runner() as fixtures:
+        client = fixtures.run(opening.__aenter__())
+        with pytest.raises(Refused, match=r"another event loop.*loop_scope"):
+            asyncio.run(client.session("s", waits).start())
+        fixtures.run(opening.__aexit__(None, None, None))
+
+
+async def test_the_application_may_close_the_client():
+    async with local(waits) as client:
+        await client.session("s", waits).start()
+        client.close()
+        assert (await client.session("s").notify("paid", 7)).state["got"] == 7
+
+
 async def test_a_call_that_blocks_its_loop_is_refused(monkeypatch):
     monkeypatch.setattr("threadline.testing.serverless.server._BLOCKED", 0.05)
     errors = []

@@ -1,12 +1,16 @@
 """What an application opens once for each worker, and reads as `ctx.deps`."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from functools import partial
 from typing import Any, Final
 
 from threadline.errors import DefinitionError, SettingError, explain
 from threadline.logic.programs.functions import name_of
+
+log = logging.getLogger("threadline")
 
 OpenDeps = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -46,12 +50,23 @@ async def open_deps(stack: AsyncExitStack, deps: OpenDeps | None) -> Any:
     try:
         manager: object = deps()
         if isinstance(manager, AbstractAsyncContextManager):
-            return await stack.enter_async_context(manager)
+            value = await manager.__aenter__()
+            stack.push_async_exit(partial(_close, manager))
+            return value
     except Exception as error:
         raise SettingError(f"`deps` could not be opened, so nothing was run. {explain(error)}") from error
     if inspect.iscoroutine(manager):
         manager.close()
     raise DefinitionError(f"{_FORM}. This one returned a {type(manager).__name__}.")
+
+
+async def _close(manager: AbstractAsyncContextManager[Any], *raised: Any) -> bool | None:
+    try:
+        return await manager.__aexit__(*raised)
+    except Exception as error:
+        if error is not raised[1]:  # Temporal's `async with Worker` drops what is raised once the worker is stopping
+            log.exception("`deps` failed while it was open, or as it was closed. %s", explain(error))
+        raise
 
 
 def given_deps(deps: Any) -> Any:

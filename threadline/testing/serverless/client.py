@@ -32,6 +32,9 @@ class LocalClient(Client):
         self._local, self._search = _server, _server.search
         self.memory, self.tracing = _Memory(_server), TraceOptions()
 
+    def close(self) -> None:
+        """Nothing, so that the application under test may call it. The store lasts until `local` ends."""
+
     @property
     def now(self) -> datetime:
         """The time by the sessions' clock."""

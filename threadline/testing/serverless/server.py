@@ -67,6 +67,7 @@ class LocalServer:
         async with AsyncExitStack() as stack:
             stack.callback(self.store.close)
             self._host.runner.deps = await open_for_steps(stack, self._plugin, self._models)
+            self._context = contextvars.copy_context()  # as on a worker, steps see the variables that `deps` has set
             self._presence.offer()
             contain_exits()
             stack.push_async_callback(self._stop, asyncio.create_task(self._skip_backoffs()))
@@ -118,6 +119,11 @@ class LocalServer:
             return await work
         try:
             self._check()
+            if not self._loop.is_running():
+                raise Refused(
+                    "This threadline.testing.local was opened on another event loop, which isn't running. "
+                    "Open it on the test's own: with pytest-asyncio, give the fixture and the test one `loop_scope`."
+                )
             answer = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop)
             await asyncio.wait_for(asyncio.wrap_future(answer), _BLOCKED)
         except BaseException as error:
