@@ -30,7 +30,7 @@ class Front:
 
     def __init__(self, chat, *messages, roles=(), decides=True, state=None):
         self.chat, self.messages, self.roles, self.state = chat, list(messages), roles, state or {}
-        self.rights = Rights(roles, decides)
+        self.rights = Rights(roles, decides, writes_history=True)
         self.interrupts = []
 
     def say(self, text, **input):

@@ -27,10 +27,11 @@ class CallApproval(Confirmation):
 
 @dataclass(frozen=True)
 class Rights:
-    """What the person in the chat may decide."""
+    """What the person in the chat may decide, and write."""
 
     roles: Sequence[str] = ()
     decides: bool = False  # the asks that name no role
+    writes_history: bool = False
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def plan_run(given: ag.RunAgentInput, transcript: Transcript, kind: str, rights:
     props = dict(given.forwarded_props) if isinstance(given.forwarded_props, dict) else {}
     _resume(plan, given.resume or [], transcript, rights)
     if kind == "agent":
-        _talk(plan, given, transcript, props.pop("ifBusy", "queue"))
+        _talk(plan, given, transcript, rights, props.pop("ifBusy", "queue"))
     else:
         _start(plan, given, transcript, props.pop("start", None))
     if isinstance(given.forwarded_props, dict | None):
@@ -62,7 +62,7 @@ def _resume(plan: Plan, entries: list[ag.ResumeEntry], transcript: Transcript, r
             raise Refused(f"Ask {ask.id} is not an interrupt, so it can't be decided from here. Leave it out.")
 
 
-def _talk(plan: Plan, given: ag.RunAgentInput, transcript: Transcript, if_busy: Any) -> None:
+def _talk(plan: Plan, given: ag.RunAgentInput, transcript: Transcript, rights: Rights, if_busy: Any) -> None:
     if if_busy not in get_args(IfBusy):
         raise Refused(f'`forwardedProps.ifBusy` is "queue", "steer" or "interrupt", not {brief(if_busy, 40)}.')
     plan.if_busy = if_busy
@@ -72,9 +72,12 @@ def _talk(plan: Plan, given: ag.RunAgentInput, transcript: Transcript, if_busy: 
     unsent = _overtaken(listed[:fresh], transcript) + listed[fresh:]
     plan.messages = [message for message in unsent if message.role == "user"]
     _check(plan.messages)
-    if not recorded and plan.messages:
-        plan.history = [m.as_chat_completions(message) for message in listed[:fresh]]
+    earlier = listed[:fresh] if not recorded and plan.messages else []
+    if rights.writes_history:
+        plan.history = [m.as_chat_completions(message) for message in earlier]
         read_conversation(plan.history)
+    elif earlier:
+        plan.ignored.append("history")
     if given.state not in (None, {}):
         plan.ignored.append("state")
     instructions = [message for message in given.messages if message.role in ("system", "developer")]

@@ -67,7 +67,9 @@ class AgUiRunInput(BaseModel):
 )
 async def ag_ui(program: str, body: AgUiRunInput, request: Request, client: ClientDep) -> Response:
     who = actor(request)
-    return await ag_ui_response(request, client, unquote(program), by=who.by, roles=who.roles, decides=True)
+    return await ag_ui_response(
+        request, client, unquote(program), by=who.by, roles=who.roles, decides=True, writes_history=True
+    )
 
 
 async def ag_ui_response(
@@ -79,6 +81,7 @@ async def ag_ui_response(
     by: str | None = None,
     roles: Sequence[str] = (),
     decides: bool = False,
+    writes_history: bool = False,
     context: Mapping[str, Any] | None = None,
 ) -> Response:
     """Answer an AG-UI request, in a Starlette or FastAPI route that has checked who sent it.
@@ -89,6 +92,8 @@ async def ag_ui_response(
         by: the name that the journal records. Default: "ag-ui".
         roles: those that the person has, for an ask that needs one.
         decides: whether the person may decide asks that name no role, such as the approval of their own refund.
+        writes_history: whether a new thread opens with the earlier messages that the browser sends. No check sees
+            the agent's or the tools' among them.
         context: an agent's trusted `context`, sent with each message.
 
     Returns:
@@ -104,5 +109,5 @@ async def ag_ui_response(
     from threadline.web.ag_ui.interrupts import Rights
     from threadline.web.ag_ui.serving import Caller, serve
 
-    caller = Caller(prefix, by or "ag-ui", Rights([roles] if isinstance(roles, str) else roles, decides), context)
-    return await serve(request, client, program, caller)
+    rights = Rights([roles] if isinstance(roles, str) else roles, decides, writes_history)
+    return await serve(request, client, program, Caller(prefix, by or "ag-ui", rights, context))
