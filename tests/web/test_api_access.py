@@ -28,6 +28,19 @@ async def test_with_no_token_a_local_program_is_answered_and_another_sites_page_
                 assert (await api.post(ACT, content=body, headers={"Content-Type": kind})).status_code == 415
 
 
+async def test_served_alone_the_page_answers_a_local_proxy_and_any_origins_reads_and_the_api_does_not(client):
+    async with api_of(client) as api:
+        own = str(api.base_url).removesuffix("/api/v1/")
+        proxied = {"X-Forwarded-For": "192.0.2.7", "Via": "1.1 proxy"}
+        for headers in (proxied, {"Origin": OTHER}):
+            assert (await api.get(f"{own}/", headers=headers)).status_code == 200
+            assert failure(await api.get("/sessions", headers=headers)) == (403, "forbidden")
+        for origin, status in [(own, 400), (OTHER, 403)]:  # past the guard, it lacks an id
+            acted = await api.post(f"{own}/act/resume", json={}, headers=proxied | {"Origin": origin})
+            assert acted.status_code == status
+        assert (await api.get(f"{own}/", headers=proxied | {"Host": "a.example"})).status_code == 403
+
+
 async def test_with_a_token_a_program_needs_it_and_the_cookie_serves_only_the_page(client):
     stores.waiting(client.store, "ticket")
     async with api_of(client, "sesame") as api:

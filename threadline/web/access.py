@@ -62,10 +62,17 @@ async def read_body(request: Request, most: int) -> bytes:
 
 
 class Guard:
-    """Stands before every route. `sign_in` makes the token's form, given its target and whether one was wrong."""
+    """Stands before every route.
 
-    def __init__(self, app: ASGIApp, token: str | None, sign_in: Callable[[str, bool], Response]) -> None:
-        self._app, self._sign_in = app, sign_in
+    sign_in: makes the token's form, given its target and whether one was wrong.
+    mounted: another application may listen on any address and allow any origin by CORS, so in one the page is held
+        to the API's strict rules. On our own server it answers a local proxy, and any origin's reads.
+    """
+
+    def __init__(
+        self, app: ASGIApp, token: str | None, sign_in: Callable[[str, bool], Response], mounted: bool
+    ) -> None:
+        self._app, self._sign_in, self._mounted = app, sign_in, mounted
         self._pass = _digest(token) if token else ""
         self._cookie = f"threadline-{_digest(self._pass)[:8]}"  # ports share their cookies, so each token has its own
 
@@ -81,15 +88,18 @@ class Guard:
 
         request = Request(scope, receive)
         mounted_at.set(quote(prefix(scope)))
-        answer = self._check_local(request) or _check_origin(request) or await self._check_token(request)
+        strict = self._mounted or is_api(scope)
+        answer = (
+            self._check_local(request, strict) or _check_origin(request, strict) or await self._check_token(request)
+        )
         return await (answer or self._app)(scope, receive, send_with_headers)
 
-    def _check_local(self, request: Request) -> Response | None:
-        if self._pass or _is_local(request):
+    def _check_local(self, request: Request, strict: bool) -> Response | None:
+        if self._pass or (_names_loopback(request) and (not strict or _comes_from_here(request))):
             return None
+        how = "localhost, from this machine and through no proxy" if strict else "localhost"
         message = (
-            "With no token, threadline answers only to localhost, from this machine and through no proxy. "
-            "To reach it in another way, set THREADLINE_WEB_TOKEN."
+            f"With no token, threadline answers only to {how}. To reach it in another way, set THREADLINE_WEB_TOKEN."
         )
         return error_response(403, message) if is_api(request.scope) else PlainTextResponse(message, 403)
 
@@ -128,18 +138,23 @@ class Guard:
         return counts and hmac.compare_digest(request.cookies.get(self._cookie, "").encode(), self._pass.encode())
 
 
-def _is_local(request: Request) -> bool:
-    """Another site can point its own name at this machine, and another machine can send any Host."""
-    if request.client is None or not is_loopback(request.client.host) or any(map(request.headers.get, _FORWARDED)):
-        return False
+def _comes_from_here(request: Request) -> bool:
+    """Another machine can send any Host."""
+    peer = request.client
+    return peer is not None and is_loopback(peer.host) and not any(map(request.headers.get, _FORWARDED))
+
+
+def _names_loopback(request: Request) -> bool:
+    """Another site can point its own name at this machine."""
     try:
         return is_loopback(urlsplit("//" + request.headers.get("host", "")).hostname or "")
     except ValueError:
         return False
 
 
-def _check_origin(request: Request) -> Response | None:
-    """Reading is checked too, since an application that mounts this one may allow every origin by CORS."""
+def _check_origin(request: Request, strict: bool) -> Response | None:
+    if request.method in _READING and not strict:
+        return None
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     site = request.headers.get("sec-fetch-site")
     if origin is not None:

@@ -41,7 +41,7 @@ def create_app(*, token: str | None = None, temporal_ui: str | None = None, clie
             "machine. A proxy here that adds no X-Forwarded-For makes every request seem so. Set THREADLINE_WEB_TOKEN."
         )
     site = Site(client or Client(), token is not None, temporal_ui)
-    return _guarded(site, token, Patterns(site), Stopping())
+    return _guarded(site, token, Patterns(site), Stopping(), mounted=True)
 
 
 @asynccontextmanager
@@ -52,12 +52,12 @@ async def make_app(
     site = Site(client, token is not None, temporal_ui)
     patterns = Patterns(site)
     try:
-        yield _guarded(site, token, patterns, stopping or Stopping())
+        yield _guarded(site, token, patterns, stopping or Stopping(), mounted=False)
     finally:
         await patterns.stop()
 
 
-def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stopping) -> Guard:
+def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stopping, mounted: bool) -> Guard:
     app = Starlette(
         routes=[
             Route("/", lists.sessions),
@@ -80,7 +80,7 @@ def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stoppi
     )
     app.router.redirect_slashes = False
     app.state.site = site
-    return Guard(app, token, lambda action, wrong: site.bare_page("sign_in", 401, action=action, wrong=wrong))
+    return Guard(app, token, lambda action, wrong: site.bare_page("sign_in", 401, action=action, wrong=wrong), mounted)
 
 
 def _explain(request: Request, error: Exception) -> Response:
