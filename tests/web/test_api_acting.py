@@ -5,12 +5,14 @@ import signal
 import sys
 
 import pytest
+from fastapi import FastAPI, Request
 from pydantic import BaseModel
+from sse_starlette import ServerSentEvent
 
 from tests.models.test_stream import held
 from tests.support import entries, gate, note, notes, open_gate, serving, until
 from tests.web import stores
-from tests.web.calls import api_of, caller, events, failure
+from tests.web.calls import api_of, caller, events, failure, hosting
 from threadline import Agent, Approval, Ask, Graph, Wait, tool
 from threadline.edges.devserver.processes import free_port
 from threadline.testing import call
@@ -142,6 +144,29 @@ async def test_a_stream_is_kept_alive_and_ends_with_its_client_or_its_server(cli
             await until(lambda: client.watcher._watches)
         assert [event async for event in events(staying)][-1]["type"] == "rest"  # a cut connection would raise
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+@pytest.mark.parametrize("own_state", [{}, {"stopping": False}])
+async def test_an_applications_own_route_can_give_a_stream(own_state):
+    app, closed = FastAPI(), asyncio.Event()
+    for name, value in own_state.items():
+        setattr(app.state, name, value)
+
+    async def endless():
+        try:
+            while True:
+                yield ServerSentEvent("more")
+        finally:
+            closed.set()
+
+    @app.get("/")
+    async def route(request: Request):
+        return sse.event_response(request, endless())
+
+    async with hosting(app) as url, caller(url) as http:
+        async with http.stream("GET", "/") as response:
+            assert await anext(response.aiter_lines()) == "data: more"
+        await until(closed.is_set)
 
 
 async def test_a_stream_that_fails_ends_with_the_problem(api, client):

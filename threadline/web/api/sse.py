@@ -15,9 +15,11 @@ _SEND_SECONDS = 60.0  # after which a client that reads nothing is dropped
 def event_response(request: Request, events: AsyncIterator[ServerSentEvent]) -> EventSourceResponse:
     """It has keep-alives, and closes `events` when the client goes or the server begins to stop.
 
-    The library notices the signal that stops somebody else's uvicorn. Ours takes no signals, and has `Stopping`.
+    The library notices the signal that stops somebody else's uvicorn. Ours takes no signals, and has `Stopping`,
+    which a route of their own application lacks.
     """
-    content = _until(request.app.state.stopping, events)
+    stopping = getattr(request.app.state, "stopping", None)
+    content = _until(stopping if isinstance(stopping, Stopping) else Stopping(), events)
     return EventSourceResponse(content, ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_SEND_SECONDS)
 
 
