@@ -15,6 +15,7 @@ from tests.web import stores
 from tests.web.calls import api_of, caller, events, failure, hosting
 from threadline import Agent, Approval, Ask, Graph, Wait, tool
 from threadline.edges.devserver.processes import free_port
+from threadline.edges.store.removal import remove
 from threadline.testing import call
 from threadline.web.api import sse
 
@@ -175,6 +176,21 @@ async def test_a_stream_that_fails_ends_with_the_problem(api, client):
         transaction.execute("DELETE FROM checkpoints WHERE seq = 2")
     text = (await api.get("/sessions/ticket/events")).text
     assert text.startswith("event: problem\n") and "threadline rebuild ticket" in text
+
+
+@pytest.mark.parametrize("steps_of_the_next", [None, 0, 20])
+async def test_a_stream_ends_when_its_session_is_deleted_and_shows_nothing_of_the_next(api, client, steps_of_the_next):
+    stores.waiting(client.store, "ticket")
+    async with api.stream("GET", "/sessions/ticket/events", headers={"Last-Event-ID": ""}) as response:
+        await until(lambda: client.watcher._watches)
+        remove(client.store, "ticket")
+        if steps_of_the_next is None:
+            client.worker_timeout = 0
+        else:
+            stores.long_chat(client.store, "ticket", steps_of_the_next).send("Somebody else")
+        *_, rest, problem = (await response.aread()).decode().strip().split("\n\n")
+    assert '"status":"waiting"' in rest
+    assert problem.startswith("id: \nevent: problem\n") and '"not_found"' in problem
 
 
 async def test_an_open_stream_does_not_hold_up_a_users_uvicorn(client):

@@ -75,3 +75,17 @@ async def test_each_stream_gets_its_own_sessions_text_from_its_own_place(client)
         journals["a"].say("Good day!")
         await until(lambda: streams[0][-1].type == streams[1][-1].type == "rest")
         assert texts(streams) == ["Good day!", "Good day!", "No"]
+
+
+async def test_a_stream_goes_on_when_its_session_is_lost_and_restored(client):
+    journal = stores.begin(client.store, "a").send("Hi")
+    async with following(client, ["a"]) as [events]:
+        [row] = client.store.db.query("SELECT * FROM sessions")
+        with client.store.db.transaction() as transaction:
+            transaction.execute("DELETE FROM sessions")
+        await until(lambda: any(not seen.head for waiting, _ in client.watcher._watches.values() for seen in waiting))
+        with client.store.db.transaction() as transaction:
+            transaction.execute(f"INSERT INTO sessions VALUES ({', '.join('?' * len(row))})", row)
+        journal.say("Back")
+        await until(lambda: events[-1].type == "rest")
+    assert [event.text for event in events if event.type == "text"] == ["Back"]

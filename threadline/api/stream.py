@@ -11,7 +11,7 @@ from threadline.api.stalls import StallWatch
 from threadline.api.watcher import Seen
 from threadline.edges.store import Head
 from threadline.edges.store.watching import ReplyPosition
-from threadline.errors import Refused, StoreUnavailable
+from threadline.errors import NotFound, Refused, StoreUnavailable
 from threadline.journal.ids import attempt_id
 from threadline.logic.streaming import StreamEvent as StreamEvent, StreamReader
 
@@ -31,6 +31,10 @@ def _read(
 ) -> tuple[Head | None, list[StreamEvent]]:
     head = client.store.head(session)  # first, so that the watcher reports whatever the read below misses
     news = client.store.read(session, after=reader.state.seq)
+    if head and reader.state.seq and reader.state.hash != (news[0].parent_hash if news else head.hash):
+        with client.states.hold(session) as now:
+            if now.created_at not in (None, reader.state.created_at):
+                raise NotFound(f'Session "{session}" was deleted, and another has its id. Begin again with no cursor.')
     if news and news[0].parent_hash != reader.state.hash:
         news = client.store.read(session)
         reader.start_again()
@@ -54,7 +58,8 @@ async def events(
                 yield reader.rest()
                 if not follow:
                     return
-            if follow:
+            gone = head is None and state.seq > 0  # it is waited for, as a worker may restore it from history
+            if follow and not gone:
                 stalls = StallWatch(client, session)  # an outage that has ended doesn't count towards the next
             else:
                 await stalls.check(head)
@@ -63,7 +68,7 @@ async def events(
             await asyncio.sleep(_OUTAGE_SECONDS)
             continue
         # Neither a stall nor the settling of a workflow shows in the store, so only time tells of them.
-        seconds = None if follow else _SETTLING_SECONDS if new_rest else CHECK_EVERY
+        seconds = None if follow and not gone else _SETTLING_SECONDS if new_rest else CHECK_EVERY
         receipt, step = sent.receipt if sent and not taken else None, reader.replying
         while True:
             reply = ReplyPosition(session, attempt_id(step.id, step.attempts), reader.given) if step else None

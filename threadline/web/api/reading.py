@@ -14,7 +14,7 @@ from threadline.api.client import Client
 from threadline.api.stalls import explained
 from threadline.edges.export.settings import resource_attributes
 from threadline.edges.store.inbox import asking_from
-from threadline.errors import ThreadlineError, explain
+from threadline.errors import NotFound, ThreadlineError, explain
 from threadline.journal.records import Status
 from threadline.logic.spans import to_otlp_json
 from threadline.logic.views import SUMMARY_WAITS, CheckpointView, SessionAsk, SessionView
@@ -29,11 +29,12 @@ router = APIRouter()
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Name = Annotated[str | None, Query(max_length=200)]
 _CURSOR = r"^[0-9]{1,12}\.[0-9]{1,9}\.[0-9]{1,12}\.[0-9]{1,10}$"
+_LAST_ID = f"{_CURSOR}|^$"
 _EVENT = {
     "type": "object",
     "required": ["data"],
     "properties": {
-        "id": {"type": "string", "pattern": _CURSOR},
+        "id": {"type": "string", "pattern": _LAST_ID},
         "event": {"type": "string"},
         "data": {
             "type": "string",
@@ -154,7 +155,7 @@ async def get_events(
     session: SessionDep,
     cursor: Annotated[str | None, Query(pattern=_CURSOR, description="The event to go on after.")] = None,
     last: Annotated[
-        str | None, Header(alias="Last-Event-ID", pattern=_CURSOR, description="The same. It wins over `cursor`.")
+        str | None, Header(alias="Last-Event-ID", pattern=_LAST_ID, description="The same. It wins over `cursor`.")
     ] = None,
     follow: Annotated[bool, Query(description="With false, the stream ends when the session rests.")] = True,
 ) -> EventSourceResponse:
@@ -170,6 +171,8 @@ async def get_events(
                 yield ServerSentEvent(event.model_dump_json(), id=event.cursor, sep="\n")
         except ThreadlineError as error:
             told = errors.problem(errors.status_of(error), explain(error))
-            yield ServerSentEvent(told.model_dump_json(), event="problem", sep="\n")
+            # An empty id makes an EventSource forget its cursor, which would mean nothing in a new session.
+            id = "" if isinstance(error, NotFound) else None
+            yield ServerSentEvent(told.model_dump_json(), event="problem", id=id, sep="\n")
 
     return event_response(request, events())
