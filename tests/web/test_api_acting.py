@@ -83,6 +83,19 @@ async def test_a_conversation_with_an_approval_and_a_fork(api, client, model, si
         assert (fork["id"], fork["forked_from"], fork["status"]) == (f"{sid}-b", f"{sid}/1", "idle")
 
 
+async def test_a_decision_on_a_deleted_sessions_ask_does_not_land_on_the_next_of_that_id(api, client, sid):
+    stores.waiting(client.store, sid, hours_ago=1)
+    [seen] = (await api.get("/approvals")).json()
+    remove(client.store, sid)
+    stores.waiting(client.store, sid)
+    [now] = (await api.get("/approvals")).json()
+    path = f"/sessions/{sid}/asks/{seen['id']}"
+    for route, body in [("approve", {}), ("reject", {}), ("answer", {"value": 1})]:
+        refused = await api.post(f"{path}/{route}", json=body | {"asked_at": seen["asked_at"]})
+        assert failure(refused) == (409, "refused") and "another ask" in refused.json()["message"]
+    assert (await api.post(f"{path}/approve", json={"asked_at": now["asked_at"]})).status_code == 202
+
+
 async def test_a_message_brings_its_history_and_another_interrupts_it(api, model, sid):
     answer, go_on = held("One ", "moment")
     model.script, path = [answer, "Stopped"], f"/sessions/{sid}/messages"

@@ -120,7 +120,7 @@ async def cancel(
     return await outcome.of(session, await session.cancel(body.reason, by=actor(request, body.by).name, wait=False))
 
 
-async def _open_ask(session: Session, ask: str) -> OpenAsk:
+async def _open_ask(session: Session, ask: str, body: bodies.DecisionBody) -> OpenAsk:
     """One that is settled is refused, and one that never was is not found."""
     id = unquote(ask)
 
@@ -134,7 +134,13 @@ async def _open_ask(session: Session, ask: str) -> OpenAsk:
                 raise NotFound(str(error)) from None
 
     await stored_head(session.client, session.id)
-    return await asyncio.to_thread(find)
+    found = await asyncio.to_thread(find)
+    if body.asked_at not in (None, found.asked_at):
+        raise Refused(
+            f"The decision is for another ask than the {id} that is open now, whose `asked_at` is "
+            f"{found.asked_at.isoformat()}. Look again, then decide."
+        )
+    return found
 
 
 @router.post("/asks/{ask}/approve")
@@ -146,7 +152,7 @@ async def approve(
     body: bodies.ApproveBody = _APPROVE,
 ) -> SessionView:
     """Let a call run, or say yes."""
-    found = await _open_ask(session, ask)
+    found = await _open_ask(session, ask, body)
     who = actor(request, body.by, body.roles, found)
     shown = await session.approve(
         found.id, arguments=body.arguments, by=who.name, roles=who.roles, seal=found.seal, wait=False
@@ -159,7 +165,7 @@ async def reject(
     request: Request, session: SessionDep, ask: str, outcome: OutcomeDep, body: bodies.RejectBody = _REJECT
 ) -> SessionView:
     """Keep a call from running, or say no."""
-    found, who = await _open_ask(session, ask), actor(request, body.by, body.roles)
+    found, who = await _open_ask(session, ask, body), actor(request, body.by, body.roles)
     shown = await session.reject(found.id, body.reason, by=who.name, roles=who.roles, seal=found.seal, wait=False)
     return await outcome.of(session, shown)
 
@@ -169,7 +175,7 @@ async def answer(
     request: Request, session: SessionDep, ask: str, body: bodies.AnswerBody, outcome: OutcomeDep
 ) -> SessionView:
     """Answer a question."""
-    found = await _open_ask(session, ask)
+    found = await _open_ask(session, ask, body)
     who = actor(request, body.by, body.roles, found)
     shown = await session.answer(found.id, body.value, by=who.name, roles=who.roles, seal=found.seal, wait=False)
     return await outcome.of(session, shown)

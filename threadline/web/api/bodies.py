@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from threadline.errors import Refused
 from threadline.journal import tags
@@ -115,6 +115,9 @@ class CancelBody(Body):
 
 class DecisionBody(Body):
     roles: list[str] = []
+    asked_at: AwareDatetime | None = Field(
+        default=None, strict=False, description="That of the ask which the person saw. Any other ask refuses it."
+    )
 
 
 class ApproveBody(DecisionBody):
