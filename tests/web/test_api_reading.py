@@ -13,6 +13,7 @@ from tests.web.calls import api_of, failure, pages
 from threadline import Client
 from threadline.edges.devserver.processes import free_port
 from threadline.journal.packing import MAX_VALUE_BYTES
+from threadline.web.api.bodies import MAX_VALUES
 
 JSON = {"Content-Type": "application/json"}
 
@@ -113,6 +114,18 @@ async def test_a_body_sets_no_key_of_the_senders_and_holds_no_tag(api, client):
     for route, body in [("start", {"input": tagged}), ("edit", {"set": tagged}), ("asks/a1/answer", {"value": tagged})]:
         response = await api.post(f"/sessions/graph/{route}", json=body)
         assert failure(response) == (422, "invalid") and "$python" in response.json()["message"]
+
+
+async def test_a_body_of_many_faults_gets_one_error_and_one_of_too_many_values_is_refused(api):
+    wrong = [1] * 1000
+    for route, body in [
+        *(("messages", {"text": "Hi", key: wrong}) for key in ("images", "history", "pause_before", "pause_after")),
+        ("asks/a1/approve", {"roles": wrong}),
+        ("start", dict.fromkeys(map(str, range(1000)))),
+    ]:
+        response = await api.post(f"/sessions/a/{route}", json=body)
+        assert failure(response) == (422, "invalid") and response.json()["message"].count("body") == 1, list(body)[-1]
+    assert failure(await api.post("/sessions/a/start", json={"input": {"n": [0] * MAX_VALUES}})) == (413, "too_large")
 
 
 @pytest.mark.parametrize("chunked", [False, True])

@@ -3,14 +3,36 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
+from fastapi import HTTPException
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from threadline.errors import Refused
 from threadline.journal import tags
 from threadline.journal.records import IfBusy
-from threadline.journal.values import dumps, plain
+from threadline.journal.values import MAX_DEPTH, dumps
 from threadline.logic.chat_form import read_conversation
 from threadline.logic.engine import events
+
+MAX_VALUES = 2_000_000  # in a body. Sending takes time by their number, not by their size.
+_MAX_KEYS = 100  # far more than any route takes
+
+
+def _check_shape(given: dict[str, Any]) -> None:
+    if len(given) > _MAX_KEYS:  # or each would get an error of its own
+        raise ValueError(f"it has {len(given):,} keys, and the route takes only those in openapi.json")
+    level: list[Any] = [given]
+    count = 0
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            part
+            for value in level
+            if isinstance(value, (dict, list))
+            for part in (value.values() if isinstance(value, dict) else value)
+        ]
+        if (count := count + len(level)) > MAX_VALUES:
+            raise HTTPException(413, f"The body has over {MAX_VALUES:,} values. Send a reference to what is large.")
+    if level:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
 class Body(BaseModel):
@@ -23,7 +45,7 @@ class Body(BaseModel):
     def _is_plain(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        plain(given)  # for its limit on depth
+        _check_shape(given)
         try:
             dumps(given).encode()
         except ValueError:
@@ -46,6 +68,8 @@ def _checked(check: Callable[[Any], object]) -> AfterValidator:
     return AfterValidator(validate)
 
 
+# Lists fail fast: an error for each of a million items takes a gigabyte.
+Names = Annotated[list[str], Field(fail_fast=True)]
 Program = Annotated[
     str | None, Field(min_length=1, max_length=200, description="Needed only if the session doesn't exist yet.")
 ]
@@ -55,20 +79,18 @@ MessageId = Annotated[
 
 
 class Breakpoints(Body):
-    pause_before: list[str] | None = Field(
-        default=None, description="Names of steps or tools. An empty list clears them."
-    )
-    pause_after: list[str] | None = None
+    pause_before: Names | None = Field(default=None, description="Names of steps or tools. An empty list clears them.")
+    pause_after: Names | None = None
 
 
 class MessageBody(Breakpoints):
     text: str
     program: Program = None
     message_id: MessageId = None
-    images: list[Annotated[str, Field(pattern="^(https?://|data:)")]] = []
+    images: Annotated[list[Annotated[str, Field(pattern="^(https?://|data:)")]], Field(fail_fast=True)] = []
     context: dict[str, Any] | None = Field(default=None, description="What tools read as `ctx.context`.")
     if_busy: IfBusy = Field(default="queue", description="During a turn: wait for its end, join it, or end it.")
-    history: Annotated[list[dict[str, Any]], _checked(read_conversation)] | None = Field(
+    history: Annotated[list[dict[str, Any]], Field(fail_fast=True), _checked(read_conversation)] | None = Field(
         default=None, description="The conversation so far in Chat Completions form, for a session that has none."
     )
 
@@ -114,7 +136,7 @@ class CancelBody(Body):
 
 
 class DecisionBody(Body):
-    roles: list[str] = []
+    roles: Names = []
     asked_at: AwareDatetime | None = Field(
         default=None, strict=False, description="That of the ask which the person saw. Any other ask refuses it."
     )
