@@ -30,6 +30,7 @@ async def test_replies_are_the_json_of_the_python_calls(api, client):
     for path, wanted in [
         ("/sessions", await client.sessions()),
         ("/sessions?status=idle", []),
+        ("/sessions?after=ticket", []),
         ("/approvals", await client.approvals()),
         ("/sessions/ticket", await session.view()),
         ("/sessions/ticket/state?at=2", await session.state(2)),
@@ -84,6 +85,11 @@ async def test_every_error_has_one_shape_and_a_fitting_status(api, client):
         ("/sessions/ticket/events?cursor=99.0.0.0", (409, "refused")),
         ("/sessions/ticket/events?cursor=odd", (422, "invalid")),
         ("/sessions?limit=1001", (422, "invalid")),
+        ("/sessions?stauts=failed", (422, "invalid")),
+        ("/sessions?status=failed&status=waiting", (422, "invalid")),
+        ("/sessions/-?session=%FF", (422, "invalid")),
+        ("/sessions?after=deleted", (404, "not_found")),
+        (str(api.base_url).rstrip("/"), (404, "not_found")),
     ]:
         assert failure(await api.get(path)) == wanted, path
     for route, body, status, said in [
@@ -94,6 +100,7 @@ async def test_every_error_has_one_shape_and_a_fitting_status(api, client):
         ("messages", b'{"text": "\\ud800"}', 422, "surrogate"),
         ("messages", b'{"text": "Hi", "program": "other"}', 409, 'runs "support"'),
         ("start", b"{}", 409, "runs an agent"),
+        ("cancel?wiat=0", b"{}", 422, "It takes: session, wait"),
         ("notify", b'{"event": "e", "value": NaN}', 422, "NaN"),
         ("notify", b'{"event": "e", "value": %s}' % (b"[" * 200 + b"]" * 200), 422, "nested"),
         ("fork", b'{"new_id": "ticket"}', 409, "exists already"),

@@ -18,6 +18,7 @@ from threadline.errors import NotFound, NoWorker, Refused, ServerUnavailable, St
 from threadline.web import actions, lists, session
 from threadline.web.access import Guard, token_or_setting
 from threadline.web.api.app import make_api
+from threadline.web.api.errors import NO_ROUTE, error_response
 from threadline.web.api.stopping import Stopping
 from threadline.web.diagnose import Comparisons, Patterns
 from threadline.web.paths import API, WholeSegments, is_static
@@ -73,6 +74,7 @@ def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stoppi
             Route("/compare", Comparisons(site).page),
             Route("/act/{name}", actions.act, methods=["POST"]),
             Mount(API, make_api(site.client, stopping)),
+            Route(API, error_response(404, NO_ROUTE)),
             Mount("/static", StaticFiles(packages=[("threadline.web", "static")])),
         ],
         middleware=[Middleware(WholeSegments)],

@@ -21,7 +21,7 @@ def own_path(scope: Scope) -> str:
 
 
 def is_api(scope: Scope) -> bool:
-    return own_path(scope).startswith(f"{API}/")
+    return f"{own_path(scope)}/".startswith(f"{API}/")
 
 
 def is_static(scope: Scope) -> bool:

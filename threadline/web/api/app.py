@@ -13,6 +13,7 @@ from threadline.errors import ThreadlineError
 from threadline.logic.streaming import StreamEvent
 from threadline.web.ag_ui import route as ag_ui
 from threadline.web.api import acting, errors, reading
+from threadline.web.api.dependencies import check_query
 from threadline.web.api.limits import BodyLimits
 from threadline.web.api.stopping import Stopping
 
@@ -49,7 +50,7 @@ def make_api(client: Client, stopping: Stopping) -> FastAPI:
     )
     api.state.client, api.state.stopping = client, stopping
     api.add_middleware(BodyLimits)
-    api.include_router(reading.router)
-    api.include_router(acting.router)
+    api.include_router(reading.router, dependencies=[Depends(check_query)])
+    api.include_router(acting.router, dependencies=[Depends(check_query)])
     api.include_router(ag_ui.router)
     return api

@@ -1,15 +1,38 @@
 """What a route is given: the client, the session, and who is acting."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from fastapi import Depends, HTTPException, Path, Query, Request
+from fastapi.dependencies.models import Dependant
 
 from threadline.api.client import Client
 from threadline.api.session import Session
 from threadline.errors import Refused
 from threadline.journal.records import OpenAsk
+from threadline.journal.values import brief
+
+
+async def check_query(request: Request) -> None:
+    """FastAPI would ignore a misspelt filter, take the last of two, and read bad UTF-8 as U+FFFD."""
+    try:
+        given = parse_qs(request.scope["query_string"].decode("ascii"), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        raise HTTPException(422, "The query must be UTF-8, percent-encoded.") from None
+    known = sorted(set(_query_names(request.scope["route"].dependant)))
+    for name, values in given.items():
+        if name not in known:
+            raise HTTPException(422, f'This route has no parameter "{brief(name, 40)}". It takes: {", ".join(known)}.')
+        if len(values) > 1:
+            raise HTTPException(422, f'The parameter "{name}" takes one value, and was given {len(values)}.')
+
+
+def _query_names(dependant: Dependant) -> Iterator[str]:
+    yield from (parameter.alias for parameter in dependant.query_params)
+    for inner in dependant.dependencies:
+        yield from _query_names(inner)
 
 
 async def _client(request: Request) -> Client:

@@ -20,6 +20,8 @@ from threadline.errors import (
 )
 from threadline.journal.values import brief, clean
 
+NO_ROUTE = "There is no such route. openapi.json lists them. Percent-encode an id that has a slash."
+
 _KINDS = ((NotFound, 404), (Refused, 409), ((ServerUnavailable, NoWorker, StoreUnavailable), 503))
 _STATUSES = {
     400: ("malformed", "The body is not JSON."),
@@ -69,7 +71,7 @@ async def handle(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return error_response(500, _STATUSES[500][1])
     stock = {
-        "Not Found": "There is no such route. openapi.json lists them. Percent-encode an id that has a slash.",
+        "Not Found": NO_ROUTE,
         "Method Not Allowed": _STATUSES[405][1],
         "There was an error parsing the body": "The body is not JSON in UTF-8, or is nested too deeply.",
     }

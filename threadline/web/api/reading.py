@@ -71,6 +71,8 @@ async def list_sessions(
 ) -> list[SessionView]:
     """Newest first, without their state."""
     found = await client.sessions(status=status, program=program, search=search, after=after, limit=limit + 1)
+    if after and not found and await asyncio.to_thread(client.store.head, after) is None:  # or it would seem the end
+        raise NotFound(f'`after` names session "{after}", which is not in the store. Give an earlier id of that page.')
     return _page(request, response, found, limit, lambda view: view.id)
 
 
