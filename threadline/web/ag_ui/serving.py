@@ -8,7 +8,7 @@ from typing import Any
 
 from ag_ui import core as ag
 from pydantic import ValidationError
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette import ServerSentEvent
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -25,8 +25,7 @@ from threadline.web.ag_ui.plan import Plan
 from threadline.web.ag_ui.run import Run
 from threadline.web.ag_ui.transcript import Transcript
 from threadline.web.api.errors import error_response, status_of
-from threadline.web.api.sse import KEEP_ALIVE_SECONDS, event_response
-from threadline.web.api.stopping import Stopping
+from threadline.web.api.sse import event_response
 
 log = logging.getLogger("threadline")
 
@@ -70,10 +69,7 @@ async def serve(request: Request, client: Client, program: str, caller: Caller) 
     except ThreadlineError as error:
         log.warning("An AG-UI run of %r could not begin: %s", program, explain(error))
         return error_response(status_of(error), _UNAVAILABLE)
-    events = _encoded(_events(client.session(session.id), transcript, run, sent))
-    if isinstance(getattr(request.app.state, "stopping", None), Stopping):
-        return event_response(request, events)
-    return EventSourceResponse(events, ping=KEEP_ALIVE_SECONDS, sep="\n")  # the route is an application's own
+    return event_response(request, _encoded(_events(client.session(session.id), transcript, run, sent)))
 
 
 async def _read(session: Session, transcript: Transcript, until: int | None = None) -> None:
