@@ -63,7 +63,8 @@ def without_additions(new, old):
         return list(map(without_additions, new, old))
     if not (isinstance(new, dict) and isinstance(old, dict)):
         return new
-    kept = {key: item for key, item in new.items() if key in old or (item and (key, item) != ("count", 1))}
+    implied = [("count", 1), ("agent", old.get("program"))]
+    kept = {key: item for key, item in new.items() if key in old or (item and (key, item) not in implied)}
     return {key: without_additions(item, old.get(key)) for key, item in kept.items()}
 
 
