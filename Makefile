@@ -21,7 +21,7 @@ test test-fleet: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "$(MARKS)" $(ARGS)
 
 test-oldest: $(VENV)/oldest/.installed
-	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing $(ARGS)
+	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing tests/web/test_api_*.py tests/front_ends $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -55,13 +55,13 @@ local-model: $(VENV)/.has-base
 phoenix: $(VENV)/.has-base $(VENV)/phoenix/bin/phoenix
 	$(BIN)/python tests/checks/phoenix.py $(abspath $(VENV))/phoenix/bin/phoenix
 
-# The OpenTelemetry packages at the lower bound in pyproject.toml, with the protobuf that goes with them.
+# The OpenTelemetry packages and FastAPI at their lower bounds in pyproject.toml, with the protobuf that goes with them.
 $(VENV)/oldest/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 	@scripts/new-venv $(@D)
-	@grep -vE '^(opentelemetry|protobuf|googleapis)' constraints.txt >$(@D)/constraints.txt
-	@grep -oE 'opentelemetry-[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >>$(@D)/constraints.txt
-	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption]" \
-		pytest pytest-asyncio pytest-timeout pytest-xdist
+	@grep -vE '^(opentelemetry|fastapi|protobuf|googleapis)' constraints.txt >$(@D)/constraints.txt
+	@grep -oE '(opentelemetry-[a-z-]+|fastapi)>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >>$(@D)/constraints.txt
+	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption,ag-ui]" \
+		playwright pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
 
 $(VENV)/ag-ui/.installed: tests/checks/ag_ui/package.json | $(VENV)/bin/python
