@@ -14,7 +14,7 @@ from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerCo
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from threadline.edges.export import Exporter
-from threadline.edges.export.settings import trace_options
+from threadline.edges.export.settings import check_redact, trace_options
 from threadline.edges.housekeeping.schedule import PruneWorkflow, VersionedPruneWorkflow, prune_activity
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
@@ -66,6 +66,7 @@ class Threadline(Plugin):
     max_threads: how many tools and steps that aren't async run at once. The rest wait.
     max_parallel_steps: how many steps of one session run at once. At most 1,000.
     rule_timeout: how long an approval rule, reducer, migration or invariant may take.
+    redact: a function from text to text, which all content goes through before it is exported.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Threadline(Plugin):
         max_threads: int = Options.max_threads,
         max_parallel_steps: int = Options.max_parallel,
         rule_timeout: Duration = Options.rule_timeout,
+        redact: Callable[[str], str] | None = None,
     ) -> None:
         self.programs: dict[str, Program] = {}
         for program in programs:
@@ -95,7 +97,7 @@ class Threadline(Plugin):
             raise DefinitionError("max_threads must be a whole number, at least 1.")
         if type(max_parallel_steps) is not int or not 1 <= max_parallel_steps <= 1000:
             raise DefinitionError("max_parallel_steps must be a whole number from 1 to 1,000.")
-        self.deps, self._store_url = check_deps(deps), store
+        self.deps, self._store_url, self.redact = check_deps(deps), store, check_redact(redact)
         self.options = Options(
             max_events=max_history_events,
             recover_within=seconds("recover_within", recover_within),
@@ -116,7 +118,8 @@ class Threadline(Plugin):
         search = MemorySearch(store.memory, Embedder.from_env())
         temporal = config["client"] = client_with(config["client"], store.cipher)
         queue, options = config["task_queue"], dataclasses.replace(self.options, ordered=not _is_versioned(config))
-        exporter = Exporter.from_env(store)
+        tracing = trace_options(self.redact)
+        exporter = Exporter.from_env(store, tracing)
         presence = Presence(store, temporal.namespace, queue, self.programs, exporting=exporter is not None)
         config["identity"] = identity(config.get("identity") or temporal.identity, presence.id)
         # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
@@ -126,7 +129,7 @@ class Threadline(Plugin):
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
         recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None, options)
         models = Models(store.rates.book)
-        runner = Runner(store, search, trace_options(), options.max_threads, models)
+        runner = Runner(store, search, tracing, options.max_threads, models)
         activities = Activities(recorder, runner, temporal, options)
         config["activities"] = [
             *config.get("activities", ()),

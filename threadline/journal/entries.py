@@ -36,6 +36,13 @@ class Signalled(Record):
     signal: str | None = None
     by: str | None = None
     sent_at: datetime | None = None
+    verified: bool = False  # `by`, and any roles, come from a sign-in
+    traceparent: str | None = None  # the span that its sender was in, as W3C Trace Context writes it
+
+    @property
+    def sender(self) -> dict[str, Any]:
+        """Who acted and when, for an entry that follows from this one."""
+        return {"by": self.by, "sent_at": self.sent_at, "verified": self.verified}
 
 
 class Framed(Record):
@@ -53,6 +60,7 @@ class Opened(Record):
     program: str
     kind: Literal["agent", "graph"]
     trace_id: str
+    labels: dict[str, str] = {}  # a fork has its source's
 
 
 class Forked(Signalled):

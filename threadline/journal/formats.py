@@ -13,6 +13,8 @@ Document = dict[str, Any]
 
 SIGNAL_STAMP = "$format"  # the key in a signal's payload
 _VALUE_FIELDS = ("value", "delta", "default", "default_value")
+_FIRST_SIGNALS = ("message", "start", "approve", "reject", "answer", "edit", "fork", "resume", "cancel")
+_FIRST_SIGNALLED = ("Forked", "Resumed", "Cancelled", "Ignored", "Received", "TurnStarted", "Edited", "Decided")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ FORMATS: dict[int, Format] = {
             | {f"Definition.{name}" for name in ("handoffs", "check_input", "check_output", "on_tool_error")}
             | {"Joined", "Received.if_busy", "Received.answers", "Received.history"}
             | {"Cancelled.interrupted", "Faulted.kept", "signal message.if_busy", "signal message.history"}
+            # Teams
+            | {"Opened.labels"}
+            | {f"{name}.{key}" for name in _FIRST_SIGNALLED for key in ("verified", "traceparent")}
+            | {f"signal {name}.{key}" for name in _FIRST_SIGNALS for key in ("verified", "traceparent", "labels")}
         )
     ),
 }

@@ -168,6 +168,7 @@ class AskDecision(Record):
     value: Any = None
     expired: bool = False  # the deadline decided
     escalated: bool = False  # the ask had been, by then
+    verified: bool = False  # `by` and `roles` come from a sign-in
 
 
 class OpenAsk(Record):

@@ -3,6 +3,7 @@
 from threadline.journal import entries as e, tags
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
+from threadline.logic.labels import written
 from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.words import PAST_TENSE, approvers_needed, items_done, plural
@@ -11,6 +12,7 @@ from threadline.logic.words import PAST_TENSE, approvers_needed, items_done, plu
 def narrate(state: State, entry: e.Entry) -> str | None:
     """One line about an entry, given the state before it. None for those that a change already shows."""
     by = f" by {entry.by}" if isinstance(entry, e.Signalled) and entry.by else ""
+    by += " (verified)" if isinstance(entry, e.Signalled) and entry.verified else ""
     line = _of_talk(state, entry, by) or _of_session(state, entry, by)
     line = line or _of_step(state, entry) or _of_wait(state, entry, by)
     return f"{place}: {line}" if line and (place := place_of(state, entry)) else line
@@ -101,7 +103,8 @@ def _of_talk(state: State, entry: e.Entry, by: str) -> str | None:
 def _of_session(state: State, entry: e.Entry, by: str) -> str | None:
     match entry:
         case e.Opened():
-            return f"opened for {entry.kind} {entry.program}"
+            labelled = f", with the labels {written(entry.labels)}" if entry.labels else ""
+            return f"opened for {entry.kind} {entry.program}{labelled}"
         case e.Forked():
             return f"forked from {entry.source} at checkpoint {entry.source_checkpoint}{by}"
         case e.Defined() if state.version:

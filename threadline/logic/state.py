@@ -27,6 +27,7 @@ class State(Conversation):
     trace_id: str = ""
     forked: e.Forked | None = None
     version: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
 
     seq: int = 0
     hash: str = ""
@@ -111,7 +112,7 @@ class State(Conversation):
 
     def _opened(self, entry: e.Opened, at: datetime, run: str) -> None:
         self.session, self.program, self.kind = entry.session, entry.program, entry.kind
-        self.trace_id, self.created_at = entry.trace_id, at
+        self.trace_id, self.created_at, self.labels = entry.trace_id, at, entry.labels
         if entry.kind == "agent":
             self.threads[e.MAIN] = Thread(entry.program)
 

@@ -22,6 +22,7 @@ class SessionView(Record):
     program: str
     kind: Literal["agent", "graph"] | None = None  # None until a worker has seen the session
     status: Status = "running"
+    labels: dict[str, str] = {}
     agent: str | None = None  # the one that has the conversation
     reply: str | None = None
     blocked: bool = False  # a check stopped the message or its reply, and `reply` is the check's
@@ -48,6 +49,7 @@ class SessionAsk(OpenAsk):
 
     session: str
     program: str
+    labels: dict[str, str] = {}
 
 
 class Change(Record):
@@ -77,6 +79,7 @@ def summary(state: State) -> SessionView:
         program=state.program,
         kind=state.kind,
         status=state.status,
+        labels=state.labels,
         agent=state.agent,
         blocked=state.senders.latest.blocked,
         reply=state.reply and brief(state.reply, 300),

@@ -99,7 +99,7 @@ class Waits:
 
 
 def decision(ask: OpenAsk, entry: e.Voted | e.Decided, at: datetime) -> AskDecision:
-    fields = entry.model_dump(include={"ask", "verdict", "by", "roles", "reason", "expired"})
+    fields = entry.model_dump(include={"ask", "verdict", "by", "roles", "reason", "expired", "verified"})
     return AskDecision(step=ask.tool, at=entry.sent_at or at, value=entry.value, escalated=ask.escalated, **fields)
 
 

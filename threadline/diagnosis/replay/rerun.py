@@ -292,6 +292,7 @@ class Rerun:
         else:
             extra = {"approve": {"arguments": entry.arguments, "exact": entry.exact}, "answer": value}
             who = {"ask": ask.id, "by": entry.by, "roles": entry.roles, "reason": entry.reason}
+            who["verified"] = entry.verified
             self._signal(entry.verdict, who | extra.get(entry.verdict, {}), _sent_at(ask, answer))
 
     def _give_result(self, step: Step) -> None:

@@ -15,7 +15,7 @@ from threadline.edges.export.sender import Sender, Unavailable
 from threadline.edges.store import Store
 from threadline.edges.store.outbox import LEASE, Claim, Outbox, Progress
 from threadline.errors import NewerFormat, StoreError, StoreUnavailable, ThreadlineError, explain
-from threadline.logic.spans import Span
+from threadline.logic.spans import Span, TraceOptions
 
 log = logging.getLogger("threadline.export")
 
@@ -31,9 +31,9 @@ _MAX_RETRY_AFTER = 3600.0
 
 
 class Exporter:
-    def __init__(self, store: Store, destination: settings.Destination) -> None:
+    def __init__(self, store: Store, destination: settings.Destination, options: TraceOptions | None = None) -> None:
         self._store, self._destination = store, destination
-        self._options, self._resource = settings.trace_options(), settings.resource_attributes()
+        self._options, self._resource = options or settings.trace_options(), settings.resource_attributes()
         self._delay = settings.schedule_delay()
         self._outbox = Outbox(store.db)
         self._sender = Sender(destination, self._resource)
@@ -43,10 +43,10 @@ class Exporter:
         self._nudged, self._stopping = threading.Event(), threading.Event()
 
     @classmethod
-    def from_env(cls, store: Store) -> "Exporter | None":
+    def from_env(cls, store: Store, options: TraceOptions | None = None) -> "Exporter | None":
         """None when no OTLP endpoint is set. Raises SettingError."""
         destination = settings.destination()
-        return cls(store, destination) if destination else None
+        return cls(store, destination, options) if destination else None
 
     def nudge(self) -> None:
         """Say that there is a new checkpoint. Any thread may."""

@@ -1,12 +1,14 @@
 """Tracing's settings, read as the OpenTelemetry specification says. This imports none of its packages."""
 
+import inspect
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from threadline.errors import SettingError
+from threadline.errors import DefinitionError, SettingError
 from threadline.logic.spans import TraceOptions
 
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -34,11 +36,18 @@ class Destination:
         return re.sub(r"(?<=//)[^/]*@|[?#].*", "", self.endpoint)
 
 
-def trace_options() -> TraceOptions:
+def check_redact(redact: Callable[[str], str] | None) -> Callable[[str], str] | None:
+    if redact is not None and (not callable(redact) or inspect.iscoroutinefunction(redact)):
+        raise DefinitionError("`redact` must be a function from text to text, and not async.")
+    return redact
+
+
+def trace_options(redact: Callable[[str], str] | None = None) -> TraceOptions:
     content = _choice(_CONTENT, "no_content", "span_only", "span_and_event", "event_only", "true", "false")
     return TraceOptions(
         content=content in ("span_only", "span_and_event", "true"),
         per_turn=_choice("THREADLINE_TRACE_PER", "session", "turn") == "turn",
+        redact=redact,
     )
 
 

@@ -211,7 +211,7 @@ def act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
     if step and ask.cause != "breakpoint":
         _settle(draft, ask, step, decision)
     elif decision.verdict == "reject":
-        cancelled = e.Cancelled(by=decision.by, sent_at=decision.sent_at, reason=decision.reason)
+        cancelled = e.Cancelled(reason=decision.reason, **decision.sender)
         cancel.cancel(draft, cancelled, cancel.scope_of(state, frame))
     elif ask.cause == "limit":
         draft.emit(limits.approved(ask) if decision.verdict == "approve" else limits.answered(ask, decision.value))

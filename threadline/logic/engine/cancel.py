@@ -68,7 +68,7 @@ def stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps: 
     what = "turn was interrupted" if isinstance(entry, e.Cancelled) and entry.interrupted else what
     fault = Fault(type="cancelled", message=f"The {what}.", remedy="none")
     for id in waits:
-        draft.emit(e.Decided(ask=id, verdict="withdraw", by=entry.by, sent_at=entry.sent_at))
+        draft.emit(e.Decided(ask=id, verdict="withdraw", **entry.sender))
     for step in steps:
         if step.running:
             kept = draft.streamed.get(step.id, "") if isinstance(entry, e.Cancelled) and entry.interrupted else ""

@@ -7,10 +7,14 @@ from datetime import datetime, timedelta
 from itertools import islice
 from shlex import quote
 
+from pydantic import ValidationError
+
+from threadline.errors import Refused
 from threadline.journal import entries as e, formats, ids
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Status
 from threadline.journal.values import clean
+from threadline.logic import labels
 from threadline.logic.engine import (
     agent,
     asks,
@@ -26,7 +30,7 @@ from threadline.logic.engine import (
     untaken,
 )
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
-from threadline.logic.engine.facts import Fact, Outcome, Signal
+from threadline.logic.engine.facts import Fact, Outcome, Payload, Signal
 from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
@@ -134,8 +138,8 @@ def _slow_from(state: State) -> datetime | None:
 def _open(draft: Draft, first: Fact, moment: Moment) -> None:
     assert isinstance(first, Signal)
     state, trace = draft.state, ids.trace_id(moment.session, moment.run)
+    given = _first_payload(first)
     if state.session:
-        by = first.payload.get("by")
         draft.emit(
             e.Forked(
                 session=moment.session,
@@ -143,14 +147,24 @@ def _open(draft: Draft, first: Fact, moment: Moment) -> None:
                 source=state.session,
                 source_trace_id=state.trace_id,
                 source_checkpoint=str(state.seq),
-                signal=first.id,
-                by=by if isinstance(by, str) else first.sender,
-                sent_at=first.at,
+                **signals.stamp_of(first, given),
             )
         )
     else:
         kind = draft.found.kind if draft.found else "graph" if first.name == "start" else "agent"
-        draft.emit(e.Opened(session=moment.session, program=moment.program, kind=kind, trace_id=trace))
+        draft.emit(
+            e.Opened(session=moment.session, program=moment.program, kind=kind, trace_id=trace, labels=given.labels)
+        )
+
+
+def _first_payload(first: Signal) -> Payload:
+    """The keys that every signal has. They count even if the rest is malformed, since labels can't be set later."""
+    given = first.payload if isinstance(first.payload, dict) else {}
+    try:
+        payload = Payload.model_validate({key: given[key] for key in Payload.model_fields if key in given})
+        return payload.model_copy(update={"labels": labels.checked(payload.labels)})
+    except (ValidationError, Refused):
+        return Payload(by=by if isinstance(by := given.get("by"), str) else None)
 
 
 def _define(draft: Draft, program: Program) -> None:

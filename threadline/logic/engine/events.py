@@ -67,6 +67,4 @@ def _as_answer(
     draft: Draft, ask: OpenAsk, event: e.Notified, signal: str | None = None, number: int | None = None
 ) -> e.Decided:
     value = asks.checked_answer(draft, ask, event.value, event.exact)
-    return e.Decided(
-        ask=ask.id, verdict="answer", value=value, event=number, signal=signal, by=event.by, sent_at=event.sent_at
-    )
+    return e.Decided(ask=ask.id, verdict="answer", value=value, event=number, signal=signal, **event.sender)

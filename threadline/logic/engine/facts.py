@@ -50,6 +50,9 @@ class Payload(BaseModel):
     by: str | None = None
     at: AwareDatetime | None = None
     receipt: bool = False  # the sender reads the answer, so a refusal needn't go in the journal
+    labels: dict[str, str] = {}  # the first signal gives them to the session, and a later one must agree
+    verified: bool = False
+    traceparent: str | None = Field(default=None, pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")
 
 
 class Breakpoints(Payload):

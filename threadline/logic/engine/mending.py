@@ -124,7 +124,7 @@ def to_skip(draft: Draft) -> list[Step]:
 
 
 def skip(draft: Draft, step: Step, resumed: e.Resumed) -> None:
-    state, entry = draft.state, e.Aborted(scope=step.id, by=resumed.by, sent_at=resumed.sent_at, reason="Skipped.")
+    state, entry = draft.state, e.Aborted(scope=step.id, reason="Skipped.", **resumed.sender)
     if step.traits.undoes and step.result:
         draft.emit(e.Undone(step=step.id))
     if step.id not in state.unfinished:  # or it was inside another that was skipped

@@ -46,7 +46,7 @@ def answer(draft: Draft) -> None:
         if (ask := state.asks.get(queued.entry.answers or "")) and checks.clears(draft, queued):
             sent, text = queued.entry, queued.message.content
             draft.emit(e.Joined(message=queued.number, ask=ask.id))
-            asks.act(draft, ask, e.Decided(ask=ask.id, verdict="answer", value=text, by=sent.by, sent_at=sent.sent_at))
+            asks.act(draft, ask, e.Decided(ask=ask.id, verdict="answer", value=text, **sent.sender))
 
 
 def interrupt(draft: Draft) -> None:
@@ -55,7 +55,7 @@ def interrupt(draft: Draft) -> None:
         return
     if not any(_is_seen_through(state, step) for step in state.unfinished.values()):
         sent, reason = queued.entry, "A new message interrupted it."
-        cancel.end_turn(draft, e.Cancelled(by=sent.by, sent_at=sent.sent_at, reason=reason, interrupted=True))
+        cancel.end_turn(draft, e.Cancelled(reason=reason, interrupted=True, **sent.sender))
 
 
 def _is_seen_through(state: State, step: Step) -> bool:

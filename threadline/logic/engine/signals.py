@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from threadline.errors import Refused, explain
 from threadline.journal import entries as e
 from threadline.journal.values import brief, clean
+from threadline.logic import labels
 from threadline.logic.engine import asks, cancel, edits, events, facts, mending, messages
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
@@ -24,7 +25,8 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
         if signal.lost:
             raise Refused(f"Part of the {brief(signal.name)} signal is gone: {signal.lost} Send it again.")
         payload = parse(signal)
-        stamp["by"] = payload.by or signal.sender
+        stamp = stamp_of(signal, payload)
+        labels.require(draft.state.session, draft.state.labels, labels.checked(payload.labels))
         draft.streamed |= signal.streamed
         _, handle = SIGNALS[signal.name]
         handle(draft, payload, stamp)
@@ -39,6 +41,16 @@ def take(draft: Draft, signal: facts.Signal) -> str | None:
         )
         return told
     return None
+
+
+def stamp_of(signal: facts.Signal, payload: facts.Payload) -> Stamp:
+    return {
+        "signal": signal.id,
+        "by": payload.by or signal.sender,
+        "sent_at": signal.at,
+        "verified": payload.verified and bool(payload.by),
+        "traceparent": payload.traceparent,
+    }
 
 
 def parse(signal: facts.Signal) -> facts.Payload:
@@ -179,7 +191,7 @@ def _resume(draft: Draft, payload: facts.ResumePayload, stamp: Stamp) -> None:
     for step in skipped:
         mending.skip(draft, step, resumed)
     for id in _pauses(draft.state):
-        draft.emit(e.Decided(ask=id, verdict="approve", by=stamp["by"], sent_at=stamp["sent_at"]))
+        draft.emit(e.Decided(ask=id, verdict="approve", **resumed.sender))
     if _unanswered(draft.state):
         draft.emit(e.TurnStarted())
 

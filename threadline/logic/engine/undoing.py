@@ -29,7 +29,7 @@ def proceed(draft: Draft) -> None:
     elif aborted.scope:
         draft.emit(e.Settled(step=aborted.scope, cause="aborted", value=aborted.reason))
     else:
-        cancel.end_turn(draft, e.Cancelled(by=aborted.by, sent_at=aborted.sent_at, reason=aborted.reason))
+        cancel.end_turn(draft, e.Cancelled(reason=aborted.reason, **aborted.sender))
 
 
 def values_for(code: Code, step: Step) -> dict[str, Any]:

@@ -78,6 +78,6 @@ def count(draft: Draft, ask: OpenAsk, decision: e.Decided, is_named: bool, is_no
 
 def _ask_anew(draft: Draft, ask: OpenAsk, decision: e.Decided, why: str, changes: dict[str, Any]) -> OpenAsk:
     """Under a new id, so that no approval of what was shown before can count for this."""
-    draft.emit(e.Decided(ask=ask.id, verdict="withdraw", by=decision.by, sent_at=decision.sent_at, reason=why))
+    draft.emit(e.Decided(ask=ask.id, verdict="withdraw", reason=why, **decision.sender))
     details = {name: value for name, value in ask if name not in ("id", "asked_at", "approvals")}
     return draft.ask(exact=decision.exact if changes else None, **details | changes)

@@ -1,6 +1,6 @@
 """A finished span, and the options that shape a trace."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -20,6 +20,7 @@ _MICROSECOND = timedelta(microseconds=1)
 class TraceOptions:
     content: bool = False  # put prompts, arguments, results and error messages on spans
     per_turn: bool = False  # one linked trace for each turn, with waits as instants
+    redact: Callable[[str], str] | None = None
 
     def trace_id(self, session_trace_id: str, turn: int) -> str:
         """The trace that holds a turn's spans. The first turn is always in the session's own."""
