@@ -1,37 +1,22 @@
 """Both transports against servers that demand a client certificate."""
 
-import ipaddress
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.tracing.receivers import self_signed
 from threadline.edges.export import settings
 from threadline.edges.export.sender import open_transport
 
 
 @pytest.fixture
 def pem(tmp_path):
-    """A key with its own certificate, which serves as authority, server and client."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=test")
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    encoding, path = serialization.Encoding.PEM, tmp_path / "test.pem"
-    private = key.private_bytes(encoding, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(certificate.public_bytes(encoding) + private)
-    return path
+    return self_signed(tmp_path)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 
-from threadline.edges.export import settings
+from threadline.edges.export import redactor, settings
 from threadline.edges.export.backlog import Backlog
 from threadline.edges.export.sender import Sender, Unavailable
 from threadline.edges.store import Store
@@ -45,6 +45,11 @@ class Exporter:
     @classmethod
     def from_env(cls, store: Store, options: TraceOptions | None = None) -> "Exporter | None":
         """None when no OTLP endpoint is set. Raises SettingError."""
+        if options and options.redact:
+            try:
+                redactor.require_redaction(store)
+            except StoreUnavailable:  # the worker starts all the same
+                threading.Thread(target=_require_redaction_later, args=(store,), daemon=True).start()
         destination = settings.destination()
         return cls(store, destination, options) if destination else None
 
@@ -111,6 +116,9 @@ class Exporter:
         if not claims:
             wrapped, self._after = bool(self._after), ""
             return wrapped
+        if (options := redactor.allowed(self._store, self._options)) is not self._options:
+            self._options = options
+            self._backlogs.clear()
         accepted, progress = self._sender.accepted, []
         with self._renewing(claims):
             backlogs = []
@@ -176,6 +184,13 @@ class Exporter:
             yield
         finally:
             done.set()
+
+
+def _require_redaction_later(store: Store) -> None:
+    while True:
+        time.sleep(POLL)
+        with suppress(StoreUnavailable):
+            return redactor.require_redaction(store)
 
 
 def _backoff(failures: int, longest: float) -> float:

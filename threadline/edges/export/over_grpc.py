@@ -1,5 +1,6 @@
 """OTLP over gRPC."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,8 +9,11 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped, unused-ignore]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from threadline.edges.export.credentials import provided
 from threadline.edges.export.settings import Destination
 from threadline.edges.export.transport import Answer, Verdict, accepted
+
+log = logging.getLogger("threadline.export")
 
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _VERDICTS: dict[str, Verdict] = {"INVALID_ARGUMENT": "refused", "INTERNAL": "failed", "UNKNOWN": "failed"}
@@ -20,6 +24,11 @@ class GrpcTransport:
     def __init__(self, destination: Destination) -> None:
         self._to = destination
         self._channel: grpc.Channel | None = None
+        self._credentials: grpc.ChannelCredentials | None = None
+        if (provider := destination.credential_provider) and destination.secure:
+            self._credentials = provided(provider, grpc.ChannelCredentials)
+        elif provider:
+            log.warning('The credential provider "%s" is not used: gRPC needs an https endpoint for it.', provider)
 
     def send(self, body: bytes) -> Answer:
         self._channel = self._channel or self._connect()
@@ -45,6 +54,8 @@ class GrpcTransport:
         compression = grpc.Compression.Gzip if to.gzip else None
         if not to.secure:
             return grpc.insecure_channel(to.endpoint, _OPTIONS, compression)
+        if self._credentials:
+            return grpc.secure_channel(to.endpoint, self._credentials, _OPTIONS, compression)
         files = (to.certificate, to.client_key, to.client_certificate)
         credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
         return grpc.secure_channel(to.endpoint, credentials, _OPTIONS, compression)

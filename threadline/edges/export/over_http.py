@@ -1,43 +1,48 @@
 """OTLP over HTTP."""
 
 import gzip
+from typing import Any
 
 import requests
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from threadline.edges.export.credentials import provided
 from threadline.edges.export.settings import Destination
 from threadline.edges.export.transport import Answer, Verdict, accepted
 from threadline.edges.retry_after import retry_after
 
-_VERDICTS: dict[int, Verdict] = {400: "refused", 413: "refused", 422: "refused", 500: "failed"}
+_VERDICTS: dict[int, Verdict] = {400: "refused", 409: "refused", 413: "refused", 422: "refused", 500: "failed"}
 
 
 class HttpTransport:
     def __init__(self, destination: Destination) -> None:
         self._to = destination
-        self._session = requests.Session()
-        self._session.headers.update({"user-agent": "threadline", **destination.headers})
+        provider = destination.credential_provider
+        # A provider may give other exporters the same session, so nothing is set on it.
+        self._session = provided(provider, requests.Session) if provider else requests.Session()
+        self._headers = {"user-agent": "threadline", **destination.headers}
         json = destination.protocol == "http/json"
-        self._session.headers["content-type"] = "application/json" if json else "application/x-protobuf"
+        self._headers["content-type"] = "application/json" if json else "application/x-protobuf"
         if destination.gzip:
-            self._session.headers["content-encoding"] = "gzip"
-        if "authorization" in destination.headers:  # or a ~/.netrc would replace it
-            self._session.auth = lambda request: request
+            self._headers["content-encoding"] = "gzip"
+        self._options: dict[str, Any] = {"timeout": destination.timeout, "verify": destination.certificate}
+        if (provider or "authorization" in destination.headers) and not self._session.auth:
+            self._options["auth"] = lambda request: request  # or a ~/.netrc would replace the header
         if destination.client_certificate and destination.client_key:
-            self._session.cert = (destination.client_certificate, destination.client_key)
+            self._options["cert"] = (destination.client_certificate, destination.client_key)
 
     def send(self, body: bytes) -> Answer:
         try:
             response = self._session.post(
                 self._to.endpoint,
                 data=gzip.compress(body, 3, mtime=0) if self._to.gzip else body,
-                timeout=self._to.timeout,
-                verify=self._to.certificate or True,
+                headers=dict(self._headers),
                 allow_redirects=False,
+                **self._options,
             )
-        except OSError as error:
+        except Exception as error:  # a provider's session raises errors of its own when it can't get a token
             return Answer("unavailable", _cause(error))
         status, content_type = response.status_code, response.headers.get("content-type", "")
         if not 200 <= status < 300:

@@ -1,7 +1,7 @@
 """Getting spans accepted: batching them, and finding the ones that spoil a batch."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from threadline.edges.export.backlog import Backlog
 from threadline.edges.export.bisection import Bisection, halves
@@ -14,6 +14,7 @@ from threadline.logic.spans.span import Attributes
 log = logging.getLogger("threadline.export")
 
 _MAX_REQUEST_BYTES = 3 * 1024 * 1024  # under the 4 MB that gRPC servers take by default
+_MAX_GROUP_ATTRIBUTES = 8192  # in one ResourceSpans, which is Cloud Trace's limit
 
 
 class Unavailable(Exception):
@@ -77,11 +78,13 @@ class Sender:
         return True
 
     def _encode(self, spans: Sequence[Span]) -> bytes:
+        groups = _groups(spans, _MAX_GROUP_ATTRIBUTES - len(self._resource))
         if self._destination.protocol == "http/json":
-            return dumps(to_otlp_json(spans, self._resource)).encode()
+            parts = [part for group in groups for part in to_otlp_json(group, self._resource)["resourceSpans"]]
+            return dumps({"resourceSpans": parts}).encode()
         from threadline.edges.export.protobuf import to_protobuf
 
-        return to_protobuf(spans, self._resource)
+        return b"".join(to_protobuf(group, self._resource) for group in groups)  # joined messages read as one
 
     def _request(self, spans: Sequence[Span]) -> Answer:
         body = self._encode(spans)
@@ -102,6 +105,20 @@ class Sender:
         if answer.verdict == "unavailable" or answer.retry_after:
             raise Unavailable(answer.retry_after)
         return answer
+
+
+def _groups(spans: Sequence[Span], max_attributes: int) -> Iterator[list[Span]]:
+    group: list[Span] = []
+    total = 0
+    for span in spans:
+        count = len(span.attributes) + sum(len(event.attributes) for event in span.events)
+        count += sum(len(link.attributes) for link in span.links)
+        if group and total + count > max_attributes:
+            yield group
+            group, total = [], 0
+        group.append(span)
+        total += count
+    yield group
 
 
 def open_transport(destination: Destination) -> Transport:

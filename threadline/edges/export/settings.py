@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from threadline.edges.export.redactor import Redactor
 from threadline.errors import DefinitionError, SettingError
 from threadline.logic.spans import TraceOptions
 
@@ -30,6 +31,7 @@ class Destination:
     certificate: str | None
     client_certificate: str | None
     client_key: str | None
+    credential_provider: str | None = None  # the name of its entry point
 
     def __str__(self) -> str:
         """The endpoint without the parts of a URL that can hold a secret."""
@@ -47,7 +49,7 @@ def trace_options(redact: Callable[[str], str] | None = None) -> TraceOptions:
     return TraceOptions(
         content=content in ("span_only", "span_and_event", "true"),
         per_turn=_choice("THREADLINE_TRACE_PER", "session", "turn") == "turn",
-        redact=redact,
+        redact=None if redact is None else Redactor(redact),
     )
 
 
@@ -62,6 +64,12 @@ def resource_attributes() -> dict[str, str]:
 def schedule_delay() -> float:
     """How many seconds the exporter gathers checkpoints before it sends them."""
     return _seconds("OTEL_BSP_SCHEDULE_DELAY", 0.5)
+
+
+def credential_provider(protocol: str, signal: str = "TRACES") -> str | None:
+    """The name to give `credentials.provided`, if one is set."""
+    prefix = f"OTEL_PYTHON_EXPORTER_OTLP_{'GRPC' if protocol == 'grpc' else 'HTTP'}"
+    return _get(f"{prefix}_{signal}_CREDENTIAL_PROVIDER") or _get(f"{prefix}_CREDENTIAL_PROVIDER") or None
 
 
 def destination() -> Destination | None:
@@ -82,6 +90,7 @@ def destination() -> Destination | None:
         certificate=_file(_otlp("CERTIFICATE")),
         client_certificate=_file(_otlp("CLIENT_CERTIFICATE")),
         client_key=_file(_otlp("CLIENT_KEY")),
+        credential_provider=credential_provider(protocol),
     )
     if bool(found.client_key) != bool(found.client_certificate):
         raise SettingError(f"Set both {_otlp('CLIENT_KEY')} and {_otlp('CLIENT_CERTIFICATE')}, or neither.")

@@ -1,9 +1,9 @@
 """A span that is still being described, and the descriptions that one entry is enough for.
 
-Nothing here may carry users' text unless `content` says so: see `content.py` for what does.
+Nothing here may carry users' text but through `TraceOptions.shown`. Most of it is in `content.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -12,10 +12,11 @@ from threadline.journal import entries as e
 from threadline.journal.records import AskDecision, Fault, OpenAsk, Reply, Usage
 from threadline.logic.narrate import verdict
 from threadline.logic.spans.content import MAX_MESSAGE, clip
-from threadline.logic.spans.span import SpanEvent, SpanLink, Value
+from threadline.logic.spans.span import SpanEvent, SpanLink, TraceOptions, Value
 
 MAX_NAME = 200  # characters in a name or an id that came from outside
 MAX_NAMES = 32
+MAX_LINKS = 128  # Cloud Trace's limit, and the default of OpenTelemetry's SDKs
 
 _MEMORY = {
     "get": "search_memory",
@@ -35,10 +36,25 @@ class SpanBuilder:
     error: str | None = None
     events: tuple[SpanEvent, ...] = ()
     links: tuple[SpanLink, ...] = ()
+    _links_left_out: int = 0
 
     def add(self, attributes: Mapping[str, Value | None]) -> "SpanBuilder":
         self.attributes.update(attributes)
         return self
+
+    def link(self, links: Iterable[SpanLink]) -> "SpanBuilder":
+        for link in links:
+            if link in self.links:
+                continue
+            if len(self.links) < MAX_LINKS:
+                self.links += (link,)
+            else:
+                self._links_left_out += 1
+                self.attributes["threadline.links.left_out"] = self._links_left_out
+        return self
+
+    def sent(self, entry: e.Entry) -> "SpanBuilder":
+        return self.add(sender(entry)).link(caller(entry))
 
     def ended(self, outcome: str) -> "SpanBuilder":
         self.attributes["threadline.outcome"] = outcome
@@ -49,7 +65,7 @@ class SpanBuilder:
         self.error = clip(message, MAX_MESSAGE) if message else type
         return self.ended("killed" if type == "worker_lost" else "failed")
 
-    def faulted(self, fault: Fault, at: datetime, content: bool) -> "SpanBuilder":
+    def faulted(self, fault: Fault, at: datetime, options: TraceOptions) -> "SpanBuilder":
         if fault.usage:
             self.add(_usage(fault.usage))
         if fault.provider:
@@ -57,12 +73,12 @@ class SpanBuilder:
         if fault.type == "cancelled":  # someone asked for it, so nothing went wrong
             return self.ended("cancelled")
         details: dict[str, Value] = {"exception.type": label(fault.type)}
-        if content:
-            details["exception.message"] = clip(fault.message, MAX_MESSAGE)
-            if fault.traceback:
-                details["exception.stacktrace"] = clip(fault.traceback)
+        if (message := options.shown(fault.message)) is not None:
+            details["exception.message"] = clip(message, MAX_MESSAGE)
+        if traceback := options.shown(fault.traceback):
+            details["exception.stacktrace"] = clip(traceback)
         self.events = (SpanEvent("exception", at, details),)
-        return self.failed(fault.type, fault.message if content else None)
+        return self.failed(fault.type, message)
 
     def judged(self, end: e.Finished) -> "SpanBuilder":
         """A check that blocks has done its job, so that is no error."""
@@ -77,6 +93,11 @@ class SpanBuilder:
 
 def label(text: str) -> str:
     return text[:MAX_NAME]
+
+
+def made_up(name: str, options: TraceOptions) -> str:
+    """A name that is not in the program is content: a model or a sender can write anything."""
+    return "unknown" if (shown := options.shown(name)) is None else label(shown)
 
 
 def _usage(usage: Usage) -> dict[str, Value | None]:
@@ -149,11 +170,11 @@ def identity(planned: e.Planned) -> dict[str, Value | None]:
     }
 
 
-def prompt(entry: e.Prompted, content: bool) -> SpanBuilder:
+def prompt(entry: e.Prompted, options: TraceOptions) -> SpanBuilder:
     builder = _chat(entry.model, "prompt").ended("ok")
     if entry.reply:
         builder.replied(entry.reply)
-    return builder.faulted(entry.fault, entry.ended_at, content) if entry.fault else builder
+    return builder.faulted(entry.fault, entry.ended_at, options) if entry.fault else builder
 
 
 def memory(entry: e.MemoryUsed) -> SpanBuilder:
@@ -168,13 +189,13 @@ def memory(entry: e.MemoryUsed) -> SpanBuilder:
     return SpanBuilder(_MEMORY[entry.op], "memory", attributes).ended("conflict" if entry.conflict else "ok")
 
 
-def call(entry: e.Called, content: bool) -> SpanBuilder:
+def call(entry: e.Called, options: TraceOptions) -> SpanBuilder:
     attributes: dict[str, Value | None] = {
         "threadline.call.name": label(entry.name),
         "threadline.call.number": entry.number,
         "threadline.call.idempotent": entry.idempotent,
     }
-    builder, message = SpanBuilder(f"once {label(entry.name)}", "call", attributes), entry.error if content else None
+    builder, message = SpanBuilder(f"once {label(entry.name)}", "call", attributes), options.shown(entry.error)
     if entry.has_result:
         return builder.ended("ok")
     if entry.outcome == "refused":
@@ -199,7 +220,8 @@ def pause(ask: OpenAsk, end: e.Decided, ended_at: datetime) -> SpanBuilder:
     else:
         outcome = "ok" if end.expired else end.verdict
     name = f"{'sleep' if ask.kind == 'sleep' else 'wait event'} {ask.tool}"
-    return SpanBuilder(name, ask.kind, attributes).add({} if end.expired else sender(end)).ended(outcome)
+    builder = SpanBuilder(name, ask.kind, attributes)
+    return (builder if end.expired else builder.sent(end)).ended(outcome)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...] | None:
@@ -208,14 +230,15 @@ def _names(names: Sequence[str]) -> tuple[str, ...] | None:
 
 def approvers(ask: OpenAsk, votes: Sequence[AskDecision], last: e.Decided | None = None) -> dict[str, Value | None]:
     """Who had to approve, and who did. Empty for an ask that any one person may decide."""
-    names = [vote.by for vote in votes]
+    approvals: list[AskDecision | e.Decided] = [*votes]
     if last and votes and last.verdict == votes[-1].verdict and last.value is not False and not last.expired:
-        names.append(last.by)
+        approvals.append(last)
     return {
         "threadline.ask.count": ask.count if ask.count > 1 else None,
         "threadline.ask.roles": _names(ask.roles),
         "threadline.ask.covers": _names(ask.covers),
-        "threadline.ask.approved_by": _names([name for name in names if name]),
+        "threadline.ask.approved_by": _names([vote.by for vote in approvals if vote.by]),
+        "threadline.ask.verified": _names([vote.by for vote in approvals if vote.by and vote.verified]),
         "threadline.decision.roles": _names(last.roles if last else votes[-1].roles),
     }
 
@@ -245,11 +268,22 @@ def wait(ask: OpenAsk, decision: e.Decided, decided_at: datetime) -> SpanBuilder
         "threadline.wait.seconds": (decided_at - ask.asked_at).total_seconds(),
     }
     builder = SpanBuilder(f"wait {ask.kind} {ask.tool}" if ask.tool else f"wait {ask.kind}", "wait", attributes)
-    return builder.add(sender(decision)).ended(decision.verdict)
+    return builder.sent(decision).ended(decision.verdict)
 
 
 def sender(entry: e.Entry) -> dict[str, Value | None]:
-    return {"threadline.by": entry.by and label(entry.by)} if isinstance(entry, e.Signalled) else {}
+    if not isinstance(entry, e.Signalled):
+        return {}
+    return {"threadline.by": entry.by and label(entry.by), "threadline.verified": entry.verified or None}
+
+
+def caller(entry: e.Entry) -> tuple[SpanLink, ...]:
+    """A link to the span that a signal was sent from. An id of zeros stands for none."""
+    if not isinstance(entry, e.Signalled) or not entry.traceparent:
+        return ()
+    _, trace_id, span_id, _ = entry.traceparent.split("-")
+    is_valid = trace_id.strip("0") and span_id.strip("0")
+    return (SpanLink(trace_id, span_id, {"threadline.link": "caller"}),) if is_valid else ()
 
 
 def received(entry: e.Received) -> SpanBuilder:
@@ -270,11 +304,11 @@ def handoff(entry: e.HandedOff, giver: str | None) -> SpanBuilder:
     return SpanBuilder(f"handoff to {entry.agent}", "mark", agents).add({"threadline.step": entry.step})
 
 
-def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
+def mark(entry: e.Entry, options: TraceOptions) -> SpanBuilder | None:
     """An instant, for an entry that a reader of the trace should see and that takes no time."""
     match entry:
         case e.Failed():
-            return SpanBuilder("failed", "mark").failed("session_failed", entry.error if content else None)
+            return SpanBuilder("failed", "mark").failed("session_failed", options.shown(entry.error))
         case e.Cancelled(interrupted=True):
             return SpanBuilder("interrupted", "mark")
         case e.Resumed() | e.Cancelled() | e.Aborted() | e.Edited():
@@ -282,8 +316,8 @@ def mark(entry: e.Entry, content: bool) -> SpanBuilder | None:
         case e.Notified():
             return SpanBuilder("event kept", "mark")
         case e.Ignored():
-            name = entry.name if content or entry.name in _SIGNALS else "unknown"  # a sender can write anything
-            return SpanBuilder("signal ignored", "mark", {"threadline.signal.name": label(name)})
+            name = entry.name if entry.name in _SIGNALS else made_up(entry.name, options)
+            return SpanBuilder("signal ignored", "mark", {"threadline.signal.name": name})
         case e.Late():
             about: dict[str, Value | None] = {"threadline.step": entry.step, "threadline.attempt": entry.attempt}
             return SpanBuilder(f"late result {entry.name}", "mark", about).ended("used" if entry.settles else "unused")

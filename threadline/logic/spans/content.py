@@ -1,16 +1,18 @@
 """Everything on a span that can carry users' text. Without the opt-in, none of this runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
-from threadline.journal.records import Message, Reply
+from threadline.journal.records import Call, Message, Reply
 from threadline.journal.values import as_text, dumps
 from threadline.logic.programs import files
+from threadline.logic.spans.span import TraceOptions
 from threadline.logic.state import State
 
 MAX_TEXT = 16_000  # characters of text in one attribute
+MAX_BYTES = 64 * 1024  # in one attribute, which is Cloud Trace's limit
 MAX_MESSAGES = 32
 MAX_CALLS = 32  # in one message
 MAX_MESSAGE = 1000  # characters in an error's message
@@ -21,8 +23,8 @@ Texts = dict[str, str | int]
 class Content:
     """Follows the session's state, to say what went into each step and what came out."""
 
-    def __init__(self) -> None:
-        self._state = State()
+    def __init__(self, options: TraceOptions) -> None:
+        self._state, self._show = State(), _Show(options)
         self._shown: dict[str, int] = {}  # for each thread, how many of its messages are on earlier spans
         self._replies: dict[str, Message] = {}  # for each thread, the last as the model wrote it
         self._instructions: dict[str, str] = {}  # for each thread, those last shown in this turn
@@ -38,13 +40,17 @@ class Content:
         state = self._state
         match entry:
             case e.TurnStarted() if state.inbox:
-                return {"gen_ai.input.messages": _messages([state.inbox[0].message])}
+                return {"gen_ai.input.messages": self._show.messages([state.inbox[0].message])}
             case e.Received() | e.ThreadOpened():
-                return {"gen_ai.input.messages": _messages([entry.message])}
+                return {"gen_ai.input.messages": self._show.messages([entry.message])}
             case e.Joined():
-                return {"gen_ai.input.messages": _messages([state.urgent[entry.message].message])}
+                return {"gen_ai.input.messages": self._show.messages([state.urgent[entry.message].message])}
             case e.Faulted() if entry.kept:
-                return {"gen_ai.output.messages": _messages([Message(role="assistant", content=entry.kept)], "error")}
+                return {
+                    "gen_ai.output.messages": self._show.messages(
+                        [Message(role="assistant", content=entry.kept)], "error"
+                    )
+                }
             case e.Attempted():
                 return self._input(entry.step)
             case e.Finished(reply=Reply() as reply):
@@ -52,37 +58,39 @@ class Content:
                 if step.traits.replies:
                     thread = step.planned.thread or e.MAIN
                     self._shown[thread], self._replies[thread] = len(state.threads[thread].messages), reply.message
-                return {"gen_ai.output.messages": _messages([reply.message], reply.finish)}
+                return {"gen_ai.output.messages": self._show.messages([reply.message], reply.finish)}
             case e.Finished() if state.steps[entry.step].traits.calls_tool:
-                return _texts({"gen_ai.tool.call.result": entry.value})
+                return self._show.texts({"gen_ai.tool.call.result": entry.value})
             case e.Finished():
                 question = entry.question.text if entry.question and entry.question.kind == "question" else None
                 result = tags.untagged(entry.value) if state.steps[entry.step].planned.map else entry.value
                 about = {"threadline.ask.question": question, "threadline.reason": entry.abort}
-                return _texts({"threadline.result": result} | about)
+                return self._show.texts({"threadline.result": result} | about)
             case e.FrameOpened():
                 return self._item(entry.step)
             case e.Decided() if not state.waits.ask(entry.ask).for_people:
-                return _texts({"threadline.event.value": entry.value, "threadline.reason": entry.reason})
+                return self._show.texts({"threadline.event.value": entry.value, "threadline.reason": entry.reason})
             case e.Settled():
                 for known in (self._shown, self._replies, self._instructions):
                     known.pop(entry.step, None)
                 if entry.cause in ("aborted", "failed"):
-                    return _texts({"threadline.reason": entry.value})
+                    return self._show.texts({"threadline.reason": entry.value})
                 if entry.cause == "graph":
-                    return _texts({"threadline.result": tags.untagged(state.frames[entry.step].values)})
+                    return self._show.texts({"threadline.result": tags.untagged(state.frames[entry.step].values)})
                 if state.steps[entry.step].planned.call_id is None:
-                    return _texts({"threadline.result": entry.value})
+                    return self._show.texts({"threadline.result": entry.value})
                 arguments = state.steps[entry.step].arguments
-                return _texts({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": entry.value})
+                return self._show.texts(
+                    {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": entry.value}
+                )
             case e.Prompted():
-                texts: Texts = {"gen_ai.input.messages": _messages(entry.messages)}
+                texts: Texts = {"gen_ai.input.messages": self._show.messages(entry.messages)}
                 if entry.instructions:
-                    texts["gen_ai.system_instructions"] = _instructions(entry.instructions)
+                    texts["gen_ai.system_instructions"] = self._show.instructions(entry.instructions)
                 if entry.reply:
-                    texts["gen_ai.output.messages"] = _messages([entry.reply.message], entry.reply.finish)
+                    texts["gen_ai.output.messages"] = self._show.messages([entry.reply.message], entry.reply.finish)
                 return texts
-        return _texts(_details(entry))
+        return self._show.texts(_details(entry))
 
     def _after(self, entry: e.Entry) -> Texts:
         match entry:
@@ -97,7 +105,7 @@ class Content:
                 self._shown.pop(e.MAIN, None)
             case e.TurnEnded() if self._state.reply is not None:
                 reply = Message(role="assistant", content=self._state.reply)
-                return {"gen_ai.output.messages": _messages([reply], "stop")}
+                return {"gen_ai.output.messages": self._show.messages([reply], "stop")}
         return {}
 
     def _item(self, id: str) -> Texts:
@@ -105,14 +113,14 @@ class Content:
         items = self._state.maps[planned.map].items if planned.map else None
         if not isinstance(items, list):  # or the sentence that stands for a lost value
             return {}
-        return _texts({"threadline.item.value": tags.untagged(items[planned.index or 0])})
+        return self._show.texts({"threadline.item.value": tags.untagged(items[planned.index or 0])})
 
     def _input(self, id: str) -> Texts:
         step = self._state.steps[id]
         if step.traits.calls_tool:
-            return _texts({"gen_ai.tool.call.arguments": step.arguments})
+            return self._show.texts({"gen_ai.tool.call.arguments": step.arguments})
         if step.traits.checks:
-            return _texts({"threadline.check.text": self._state.judged_by(step).message.content})
+            return self._show.texts({"threadline.check.text": self._state.judged_by(step).message.content})
         if not step.traits.replies:
             return self._item(id)
         # Only what is new: the whole conversation on every call would make a trace quadratic.
@@ -124,14 +132,14 @@ class Content:
             shown += 1
         offset = max(shown, len(thread.messages) - MAX_MESSAGES)
         texts: Texts = {
-            "gen_ai.input.messages": _messages(thread.messages[offset:]),
+            "gen_ai.input.messages": self._show.messages(thread.messages[offset:]),
             "threadline.input.offset": offset,
         }
         definition = self._state.agent_definition(thread.agent)
         instructions = thread.instructions or (definition and definition.instructions)
         if instructions and (step.attempts or instructions != self._instructions.get(name)):
             self._instructions[name] = instructions
-            texts["gen_ai.system_instructions"] = _instructions(instructions)
+            texts["gen_ai.system_instructions"] = self._show.instructions(instructions)
         return texts
 
 
@@ -180,28 +188,56 @@ def clip(text: str, limit: int = MAX_TEXT) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit} characters left out]"
 
 
-def _texts(values: dict[str, Any]) -> Texts:
-    return {key: clip(as_text(value)) for key, value in values.items() if value is not None}
+class _Show:
+    """Values as attributes. Each text is redacted first, then cut, then put in JSON."""
+
+    def __init__(self, options: TraceOptions) -> None:
+        self._options = options
+
+    def _text(self, text: str) -> str:
+        return self._options.shown(text) or ""
+
+    def texts(self, values: dict[str, Any]) -> Texts:
+        return {key: clip(self._text(as_text(value))) for key, value in values.items() if value is not None}
+
+    def instructions(self, text: str) -> str:
+        text = self._text(text)
+        return _fitted(lambda scale: [{"type": "text", "content": clip(text, MAX_TEXT // scale)}])
+
+    def messages(self, messages: Sequence[Message], finish: str | None = None) -> str:
+        """The conventions' `{role, parts}` list. Text is cut inside it, so that it stays valid JSON."""
+        shown = [self._message(message) for message in messages[-MAX_MESSAGES:]]
+        share = MAX_TEXT // max(len(shown), 1)
+        ending = {"finish_reason": "tool_call" if finish == "tool_calls" else finish} if finish else {}
+        return _fitted(
+            lambda scale: [
+                {"role": message.role, "parts": _parts(message, share // scale, MAX_CALLS // scale), **ending}
+                for message in shown
+            ]
+        )
+
+    def _message(self, message: Message) -> Message:
+        calls = [
+            Call(id=call.id, name=self._text(call.name), arguments=self._text(call.arguments))
+            for call in message.tool_calls[:MAX_CALLS]
+        ]
+        return message.model_copy(update={"content": self._text(files.in_words(message)), "tool_calls": calls})
 
 
-def _instructions(text: str) -> str:
-    return dumps([{"type": "text", "content": clip(text)}])
+def _fitted(make: Callable[[int], Any]) -> str:
+    """Escapes and ids take room too, so the limits are divided by more and more until the JSON fits."""
+    scale = 1
+    while len((text := dumps(make(scale))).encode(errors="replace")) > MAX_BYTES:
+        scale *= 2
+    return text
 
 
-def _messages(messages: Sequence[Message], finish: str | None = None) -> str:
-    """The conventions' `{role, parts}` list. Text is cut inside it, so that it stays valid JSON."""
-    messages = messages[-MAX_MESSAGES:]
-    share = MAX_TEXT // max(len(messages), 1)
-    ending = {"finish_reason": "tool_call" if finish == "tool_calls" else finish} if finish else {}
-    return dumps([{"role": message.role, "parts": _parts(message, share), **ending} for message in messages])
-
-
-def _parts(message: Message, limit: int) -> list[dict[str, Any]]:
-    text = files.in_words(message)
+def _parts(message: Message, limit: int, max_calls: int) -> list[dict[str, Any]]:
+    text = message.content
     if message.role == "tool":
         call_id = clip(message.tool_call_id or "", 64)
         return [{"type": "tool_call_response", "id": call_id, "response": clip(text, limit)}]
-    calls = message.tool_calls[:MAX_CALLS]
+    calls = message.tool_calls[:max_calls]
     limit //= max(len(calls) + bool(text), 1)
     parts: list[dict[str, Any]] = []
     if text:
@@ -211,4 +247,6 @@ def _parts(message: Message, limit: int) -> list[dict[str, Any]]:
     for call in calls:
         names = {"id": clip(call.id, 64), "name": clip(call.name, 64)}
         parts.append({"type": "tool_call", **names, "arguments": clip(call.arguments, limit)})
+    if more := len(message.tool_calls) - len(calls):
+        parts.append({"type": "text", "content": f"[tool calls left out: {more}]"})
     return parts

@@ -20,7 +20,13 @@ _MICROSECOND = timedelta(microseconds=1)
 class TraceOptions:
     content: bool = False  # put prompts, arguments, results and error messages on spans
     per_turn: bool = False  # one linked trace for each turn, with waits as instants
-    redact: Callable[[str], str] | None = None
+    redact: Callable[[str], str] | None = None  # gets each text whole. `settings.trace_options` wraps the user's.
+
+    def shown(self, text: str | None) -> str | None:
+        """Users' text as a span may have it. It must pass through here before it is cut."""
+        if not self.content or text is None:
+            return None
+        return self.redact(text) if self.redact and text else text
 
     def trace_id(self, session_trace_id: str, turn: int) -> str:
         """The trace that holds a turn's spans. The first turn is always in the session's own."""
@@ -73,6 +79,10 @@ class Span:
     @property
     def seconds(self) -> float:
         return (self.end - self.start).total_seconds()
+
+
+def label_attributes(labels: Mapping[str, str]) -> dict[str, Value]:
+    return {f"threadline.label.{key}": value for key, value in labels.items()}
 
 
 def root_span_id(trace_id: str) -> str:

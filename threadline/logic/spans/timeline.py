@@ -102,9 +102,11 @@ def outcome(span: Span) -> str:
     word = (PAST_TENSE | {"waiting": "paused", "ok": ""}).get(span.outcome, span.outcome)
     word = str(span.attributes.get("threadline.check.verdict", word))
     by = span.attributes.get("threadline.by") if span.role in (*WAIT_ROLES, "mark") else None
-    names = span.attributes.get("threadline.ask.approved_by")
+    if by and span.attributes.get("threadline.verified"):
+        by = f"{by} (verified)"
+    names, verified = (span.attributes.get(f"threadline.ask.{key}") for key in ("approved_by", "verified"))
     if span.role == "wait" and isinstance(names, tuple) and len(names) == span.attributes.get("threadline.ask.count"):
-        by = ", ".join(names)
+        by = ", ".join(f"{n} (verified)" if isinstance(verified, tuple) and n in verified else n for n in names)
     if word == "received" and by:
         return f"sent by {by}"
     return f"{word} by {by}".lstrip() if by else word

@@ -19,7 +19,7 @@ from threadline.logic.spans.builder import SpanBuilder
 from threadline.logic.spans.content import Content, Texts
 from threadline.logic.spans.dialogue import Dialogue
 from threadline.logic.spans.outline import Outline, Where
-from threadline.logic.spans.span import Span, SpanLink, TraceOptions, Value, root_span_id
+from threadline.logic.spans.span import Span, SpanLink, TraceOptions, Value, label_attributes, root_span_id
 from threadline.logic.waits import decision
 
 _DEFAULTS = TraceOptions()
@@ -67,10 +67,12 @@ class Tracer:
 
     def __init__(self, options: TraceOptions = _DEFAULTS) -> None:
         self._options = options
-        self._content = Content() if options.content else None
+        self._content = Content(options) if options.content else None
         self._session = _Session()
         self._program = self._kind = self._version = ""
         self._tools: set[str] = set()
+        self._labels: dict[str, Value] = {}
+        self._callers: list[SpanLink] = []  # of this checkpoint's signals, for the leg that they set going
         self._turn = 0
         self._active = False
         self._outline, self._dialogue = Outline(), Dialogue()
@@ -82,6 +84,8 @@ class Tracer:
         self._checkpoint, self._spans, self._count = checkpoint, [], 0
         for index, entry in enumerate(checkpoint.entries):
             texts = self._content.take(entry, checkpoint) if self._content else {}
+            if isinstance(entry, e.Decided | e.Resumed | e.Aborted | e.Forked):
+                self._callers += describe.caller(entry)
             self._follow_session(entry, index, texts)
             self._follow_waits(entry, texts)
             self._follow_steps(entry, texts)
@@ -89,13 +93,15 @@ class Tracer:
         if checkpoint.status != "running":
             self._close_leg(e.MAIN, checkpoint.status, resting=True)
         elif self._active:
-            self._leg(e.MAIN)
+            self._leg(e.MAIN).builder.link(self._callers)
+        self._callers = []
         return self._spans
 
     def _follow_session(self, entry: e.Entry, index: int, texts: Texts) -> None:
         match entry:
             case e.Opened():
                 self._program, self._kind = entry.program, entry.kind
+                self._labels = label_attributes(entry.labels)
                 self._begin(entry, ())
             case e.Forked():
                 source = {"threadline.link": "fork", "session.id": entry.source}
@@ -106,7 +112,7 @@ class Tracer:
                 self._close_leg(e.MAIN, "ok")
                 self._turn, self._active = self._turn + 1, True
                 self._session.rooted &= {self._session.trace_id}
-                self._leg(e.MAIN).builder.add(describe.sender(entry)).add(texts)
+                self._leg(e.MAIN).builder.sent(entry).link(self._dialogue.next_caller()).add(texts)
             case e.TurnEnded():
                 self._leg(e.MAIN).builder.add(texts)
                 self._close_leg(e.MAIN, "ok")
@@ -115,7 +121,9 @@ class Tracer:
             case e.Received() if self._active or entry.history:
                 self._mark(describe.received(entry), entry, {} if entry.history else texts)
             case e.Joined():
-                self._mark(describe.joined(entry).add(self._dialogue.senders[entry.message]), entry, texts)
+                queued = self._dialogue.queue[entry.message]
+                self._callers += queued.caller
+                self._mark(describe.joined(entry).add(queued.sender).link(queued.caller), entry, texts)
             case e.HandedOff():
                 giver = self._outline.steps[entry.step].planned.agent if entry.step else self._dialogue.agent
                 self._mark(describe.handoff(entry, giver), entry, texts)
@@ -123,7 +131,7 @@ class Tracer:
                 if entry.frame in self._outline.fitted:  # the first only records the state's shape
                     self._mark(SpanBuilder("state migrated", "mark", self._fields_after(index)), entry, texts)
                 self._outline.fitted.add(entry.frame)
-            case _ if mark := describe.mark(entry, self._options.content):
+            case _ if mark := describe.mark(entry, self._options):
                 if isinstance(entry, e.Edited):
                     mark.add(self._fields_after(index))
                 self._mark(mark, entry, texts)
@@ -186,7 +194,7 @@ class Tracer:
 
     def _begin(self, entry: e.Opened | e.Forked, links: tuple[SpanLink, ...]) -> None:
         self._session = _Session(entry.session, entry.trace_id, {entry.trace_id})
-        builder = SpanBuilder(f"session {self._program}", "session", describe.sender(entry), links=links)
+        builder = SpanBuilder(f"session {self._program}", "session", links=links).sent(entry)
         builder.add({"threadline.program.kind": self._kind})
         if isinstance(entry, e.Forked):
             builder.add({"threadline.fork.source": entry.source, "threadline.fork.at": entry.source_checkpoint})
@@ -226,6 +234,8 @@ class Tracer:
         inner = entry.thread if isinstance(entry, e.HandedOff) else inner
         leg = self._leg(inner) if inner else self._session.legs.get(e.MAIN)
         builder.add(self._outline.where(entry.step if isinstance(entry, e.Late | e.Rechecked | e.RetrySet) else inner))
+        if not isinstance(entry, e.Received):  # whose caller belongs to the turn that it begins or joins
+            builder.link(describe.caller(entry))
         self._emit(self._open(builder.add(describe.sender(entry)).add(texts), leg.id if leg else self._root()))
 
     def _wait(self, entry: e.Decided, texts: Texts) -> None:
@@ -271,6 +281,9 @@ class Tracer:
         del session.legs[holder], session.legs_by_id[leg.id]
         if outer := session.legs_by_id.get(leg.parent or ""):
             del outer.inner[holder]
+        if holder == e.MAIN:
+            leg.builder.link(self._callers)
+            self._callers = []
         step = outline.steps.get(holder)
         if resting and step and (step.items or step.traits.opens_map):
             # Items fail and wait each on its own, whatever the session's status, and may have paused long before it.
@@ -303,9 +316,8 @@ class Tracer:
     # Steps
 
     def _plan(self, entry: e.Planned) -> None:
-        if entry.traits.calls_tool and entry.name not in self._tools:  # the model made it up, so it is content
-            name = describe.label(entry.name) if self._options.content else "unknown"
-            entry = entry.model_copy(update={"name": name})
+        if entry.traits.calls_tool and entry.name not in self._tools:
+            entry = entry.model_copy(update={"name": describe.made_up(entry.name, self._options)})
         self._outline.plan(entry)
         if entry.traits.background and (wait := self._session.waits.get((entry.arguments or {}).get("id", ""))):
             self._outline.hooks[entry.step] = wait.where
@@ -335,15 +347,15 @@ class Tracer:
             self._session.tried.discard(entry.step)
         if (attempt := self._session.attempts.pop(entry.step, None)) is None:
             return  # a late result, which has a span already
-        builder, content = attempt.builder.add(texts).ended("ok"), self._options.content
+        builder = attempt.builder.add(texts).ended("ok")
         if isinstance(entry, e.Faulted):
-            builder.faulted(entry.fault, entry.ended_at, content)
+            builder.faulted(entry.fault, entry.ended_at, self._options)
         elif is_check:
             builder.judged(entry)
         elif entry.reply:
             builder.replied(entry.reply)
         elif entry.error:
-            builder.failed("ToolError", as_text(entry.value) if content else None)
+            builder.failed("ToolError", self._options.shown(as_text(entry.value)))
         elif entry.abort is not None:
             builder.ended("aborted")
         elif entry.goto is not None:
@@ -353,9 +365,9 @@ class Tracer:
 
     def _call(self, entry: e.Prompted | e.MemoryUsed | e.Called, texts: Texts) -> None:
         if isinstance(entry, e.Prompted):
-            builder, usage = describe.prompt(entry, self._options.content), _usage(entry)
+            builder, usage = describe.prompt(entry, self._options), _usage(entry)
         elif isinstance(entry, e.Called):
-            builder, usage = describe.call(entry, self._options.content), None
+            builder, usage = describe.call(entry, self._options), None
         else:
             builder, usage = describe.memory(entry), None
         builder.add(self._outline.where(entry.step))
@@ -374,7 +386,7 @@ class Tracer:
             return
         self._outline.fail(step.id)
         builder = SpanBuilder(f"gave up {step.name}", "mark", describe.identity(step.planned))
-        builder.add(self._outline.where(step.id)).failed("item_failed", entry.error if self._options.content else None)
+        builder.add(self._outline.where(step.id)).failed("item_failed", self._options.shown(entry.error))
         self._emit(self._open(builder, self._parent(step.planned)))
 
     def _settle(self, entry: e.Settled, texts: Texts) -> None:
@@ -393,7 +405,7 @@ class Tracer:
         elif not step.opened:
             builder = describe.step(planned, "settled").add(where).add(texts).add(self._dialogue.owner(planned))
             if entry.cause == "invalid":
-                builder.failed("invalid_call", as_text(entry.value) if self._options.content else None)
+                builder.failed("invalid_call", self._options.shown(as_text(entry.value)))
             self._emit(self._open(builder.ended(entry.cause), self._parent(planned)))
         tried.discard(entry.step)
         self._outline.end(entry.step, aborted=entry.cause == "aborted")
@@ -419,6 +431,7 @@ class Tracer:
             "threadline.role": builder.role,
             "threadline.program": self._program,
             "threadline.checkpoint": seq,
+            **self._labels,
         }
         if span.turn:
             attributes["threadline.turn"] = span.turn
