@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from threadline import lazy, old_names
+from threadline.api import extensions as _extensions
 
 if TYPE_CHECKING:
     from threadline.api.client import Client as Client, connect as connect
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from threadline.edges.memory.tools import memory_tools as memory_tools
     from threadline.edges.temporal.child import run_session as run_session
     from threadline.errors import Blocked as Blocked, ThreadlineError as ThreadlineError, ToolError as ToolError
+    from threadline.logic.alerts import Alert as Alert
     from threadline.logic.programs.agent import Agent as Agent
     from threadline.logic.programs.context import Context as Context
     from threadline.logic.programs.files import File as File
@@ -36,6 +38,7 @@ _HOMES = {
     "edges.memory.tools": "memory_tools",
     "edges.temporal.child": "run_session",
     "errors": "Blocked ThreadlineError ToolError",
+    "logic.alerts": "Alert",
     "logic.programs.agent": "Agent",
     "logic.programs.context": "Context",
     "logic.programs.files": "File",
@@ -49,4 +52,12 @@ _HOMES = {
 if not TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__ = lazy.exports(globals(), _HOMES)
 
+
+async def _search_patterns(client: "Client", stuck_after: float | None) -> dict[str, int]:
+    from threadline.diagnosis.patterns.scheduled import search
+
+    return await search(client, stuck_after)
+
+
+_extensions.search_patterns = _search_patterns  # here, where the layers are put together
 old_names.install()

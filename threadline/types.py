@@ -132,6 +132,7 @@ if TYPE_CHECKING:
         ToolSpec as ToolSpec,
         Usage as Usage,
     )
+    from threadline.logic.alerts import Alert as Alert, AlertHook as AlertHook
     from threadline.logic.programs.agent import Agent as Agent, Instructions as Instructions
     from threadline.logic.programs.context import (
         Context as Context,
@@ -237,6 +238,7 @@ _HOMES = {
         "Api Call Definition Difference Fault Message Native OpenAsk Reply Status StepSpec ToolSpec Usage "
         "Approvers AskDecision Attachment Failure IfBusy"
     ),
+    "logic.alerts": "Alert AlertHook",
     "logic.programs.agent": "Agent Instructions",
     "logic.programs.context": "Context Memory MemoryItem Namespace",
     "logic.programs.files": "File",

@@ -1,6 +1,7 @@
 """The client. Reading needs only the store; acting needs the Temporal server too."""
 
 import asyncio
+import dataclasses
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, get_args
@@ -18,11 +19,12 @@ from threadline.edges.memory.search import MemorySearch
 from threadline.edges.memory.stored import StoredMemory
 from threadline.edges.memory.values import as_namespace
 from threadline.edges.store import open_store
+from threadline.edges.store.alerts import Alerts
 from threadline.edges.temporal.connection import reaching
 from threadline.errors import Refused, ServerUnavailable
 from threadline.journal.records import Definition, Status
 from threadline.logic.programs.context import Namespace
-from threadline.logic.programs.options import Duration, seconds
+from threadline.logic.programs.options import Duration, optional_seconds, seconds
 from threadline.logic.programs.program import Program
 from threadline.logic.typed.hints import Dataclass
 from threadline.logic.views import SessionAsk, SessionView
@@ -174,14 +176,37 @@ class Client(Connection):
 
         policy = pruning.Policy.of(older_than, status, unexported)
         async with self._server("schedule_pruning") as temporal:
-            return await schedule.set_schedule(temporal, self.task_queue, policy, seconds("`every`", every))
+            options, interval = dataclasses.asdict(policy), seconds("`every`", every)
+            return await schedule.set_schedule(temporal, self.task_queue, schedule.PRUNE, options, interval)
 
     async def unschedule_pruning(self) -> bool:
         """False if there was no schedule."""
         from threadline.edges.housekeeping import schedule
 
         async with self._server("unschedule_pruning") as temporal:
-            return await schedule.remove_schedule(temporal, self.task_queue)
+            return await schedule.remove_schedule(temporal, self.task_queue, schedule.PRUNE)
+
+    async def schedule_patterns(self, *, every: Duration, stuck_after: Duration | None = None) -> str:
+        """Have this task queue's workers search for patterns, and tell `on_failure` of each finding from now on.
+
+        Returns the id of the Temporal schedule, which replaces any before. `stuck_after` is as in `find_patterns`.
+        """
+        from threadline.edges.housekeeping import schedule
+
+        options, interval = {"stuck_after": optional_seconds("stuck_after", stuck_after)}, seconds("`every`", every)
+        async with self._server("schedule_patterns") as temporal:
+            id = await schedule.set_schedule(temporal, self.task_queue, schedule.PATTERNS, options, interval)
+        await asyncio.to_thread(Alerts(self.store.db, self.task_queue).begin, "findings")
+        return id
+
+    async def unschedule_patterns(self) -> bool:
+        """False if there was no schedule."""
+        from threadline.edges.housekeeping import schedule
+
+        async with self._server("unschedule_patterns") as temporal:
+            removed = await schedule.remove_schedule(temporal, self.task_queue, schedule.PATTERNS)
+        await asyncio.to_thread(Alerts(self.store.db, self.task_queue).end, "findings", "searched")
+        return removed
 
     async def rebuild(self, id: str | None = None, *, replace: bool = False) -> Rebuilt:
         """Restore and repair one session, or all, from Temporal's history. `lost` says what history didn't have.

@@ -5,21 +5,25 @@ import dataclasses
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from datetime import timedelta
 from typing import Any
 
-from temporalio.client import WorkflowHistory
+from temporalio.client import Client as Temporal, WorkflowHistory
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig, WorkflowReplayResult
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from threadline.api import extensions
+from threadline.api.client import Client
 from threadline.edges.export import Exporter
 from threadline.edges.export.settings import check_redact, trace_options
-from threadline.edges.housekeeping.schedule import PruneWorkflow, VersionedPruneWorkflow, prune_activity
+from threadline.edges.housekeeping import schedule
 from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
+from threadline.edges.metrics.worker import Metrics
 from threadline.edges.models import Models
 from threadline.edges.models.providers import require_installed
+from threadline.edges.steps.alerting import Alerter, check_hook
 from threadline.edges.steps.calling import contain_exits
 from threadline.edges.steps.deps import OpenDeps, check_deps, open_deps
 from threadline.edges.steps.options import Options
@@ -28,14 +32,17 @@ from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Store, open_store
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.presence import Presence
+from threadline.edges.temporal import search_attributes as attributes
 from threadline.edges.temporal.activities import Activities
 from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.dead_workers import DeadWorkers, identity
 from threadline.edges.temporal.workflow import SessionWorkflow, VersionedSessionWorkflow
 from threadline.errors import DefinitionError, StoreUnavailable
+from threadline.logic.alerts import AlertHook
 from threadline.logic.programs.agent import agents_in, connect_toolsets
 from threadline.logic.programs.options import Duration, Model, seconds
 from threadline.logic.programs.program import Program
+from threadline.logic.spans import TraceOptions
 
 log = logging.getLogger("threadline")
 
@@ -51,6 +58,8 @@ class _Parts:
     exporter: Exporter | None
     activities: Activities
     dead_workers: DeadWorkers
+    metrics: Metrics
+    alerter: Alerter | None
     ordered: bool
     grace: float  # seconds
 
@@ -67,6 +76,8 @@ class Threadline(Plugin):
     max_parallel_steps: how many steps of one session run at once. At most 1,000.
     rule_timeout: how long an approval rule, reducer, migration or invariant may take.
     redact: a function from text to text, which all content goes through before it is exported.
+    on_failure: a function, async or not, that is given an `Alert` at least once for each failure and new finding.
+    search_attributes: keep `ThreadlineStatus` on workflows, by which Temporal lists waiting and failed sessions.
     """
 
     def __init__(
@@ -81,6 +92,8 @@ class Threadline(Plugin):
         max_parallel_steps: int = Options.max_parallel,
         rule_timeout: Duration = Options.rule_timeout,
         redact: Callable[[str], str] | None = None,
+        on_failure: AlertHook | None = None,
+        search_attributes: bool = False,
     ) -> None:
         self.programs: dict[str, Program] = {}
         for program in programs:
@@ -97,6 +110,9 @@ class Threadline(Plugin):
             raise DefinitionError("max_threads must be a whole number, at least 1.")
         if type(max_parallel_steps) is not int or not 1 <= max_parallel_steps <= 1000:
             raise DefinitionError("max_parallel_steps must be a whole number from 1 to 1,000.")
+        if type(search_attributes) is not bool:
+            raise DefinitionError("search_attributes must be True or False.")
+        self.on_failure = check_hook(on_failure)
         self.deps, self._store_url, self.redact = check_deps(deps), store, check_redact(redact)
         self.options = Options(
             max_events=max_history_events,
@@ -105,6 +121,7 @@ class Threadline(Plugin):
             max_threads=max_threads,
             max_parallel=max_parallel_steps,
             rule_timeout=seconds("rule_timeout", rule_timeout),
+            search_attributes=search_attributes,
         )
         self._parts: dict[str, list[_Parts]] = {}  # by task queue, for workers that are yet to run
 
@@ -120,6 +137,7 @@ class Threadline(Plugin):
         queue, options = config["task_queue"], dataclasses.replace(self.options, ordered=not _is_versioned(config))
         tracing = trace_options(self.redact)
         exporter = Exporter.from_env(store, tracing)
+        metrics = Metrics(store, queue, self.programs, exporting=exporter is not None)
         presence = Presence(store, temporal.namespace, queue, self.programs, exporting=exporter is not None)
         config["identity"] = identity(config.get("identity") or temporal.identity, presence.id)
         # Here, so that a store that can't be used stops the worker at once, and clients know the programs.
@@ -127,14 +145,17 @@ class Threadline(Plugin):
             presence.offer()
         except StoreUnavailable as error:
             log.warning("%s The worker starts, and sessions wait until it is back.", error)
-        recorder = Recorder(store, self.programs, exporter.nudge if exporter else lambda: None, options)
+        recorder = Recorder(
+            store, self.programs, exporter.nudge if exporter else lambda: None, options, metrics.committed
+        )
         models = Models(store.rates.book)
         runner = Runner(store, search, tracing, options.max_threads, models)
-        activities = Activities(recorder, runner, temporal, options)
+        activities = Activities(recorder, runner, temporal, options, metrics.held_up)
         config["activities"] = [
             *config.get("activities", ()),
             *activities.definitions(),
-            prune_activity(store, temporal),
+            schedule.prune_activity(store, temporal),
+            _patterns_activity(self._store_url, temporal, queue, tracing),
         ]
         _add_workflow(config, _is_versioned(config))
         # Only the SDK's own defaults are changed.
@@ -144,7 +165,10 @@ class Threadline(Plugin):
             config["graceful_shutdown_timeout"] = timedelta(seconds=25)  # so that a deploy cuts no step off
         dead = DeadWorkers(store, temporal, queue, presence, options.recover_within)
         grace = config["graceful_shutdown_timeout"].total_seconds()
-        parts = _Parts(store, models, runner, presence, exporter, activities, dead, options.ordered, grace)
+        alerter = Alerter(store, queue, self.on_failure, options.recover_within) if self.on_failure else None
+        parts = _Parts(
+            store, models, runner, presence, exporter, activities, dead, metrics, alerter, options.ordered, grace
+        )
         self._parts.setdefault(queue, []).append(parts)
         return config
 
@@ -153,8 +177,14 @@ class Threadline(Plugin):
         async with AsyncExitStack() as stack:
             stack.callback(parts.store.close)
             stack.callback(_mark_stopped, worker)
+            if self.options.search_attributes:
+                await attributes.require(worker.client)
+                stack.callback(asyncio.create_task(attributes.keep(worker.client)).cancel)
             parts.runner.deps = await open_for_steps(stack, self, parts.models)
             await stack.enter_async_context(parts.presence.kept_up(parts.ordered))
+            await stack.enter_async_context(parts.metrics.running(parts.presence.id))
+            if parts.alerter:
+                await stack.enter_async_context(parts.alerter.running())
             if parts.exporter:
                 await stack.enter_async_context(parts.exporter.running())
             stack.push_async_callback(parts.activities.close, parts.grace)
@@ -193,6 +223,16 @@ async def until_running(worker: Worker) -> None:
         await asyncio.sleep(0.01)
 
 
+def _patterns_activity(store: str | None, temporal: Temporal, queue: str, tracing: TraceOptions) -> Callable[..., Any]:
+    async def search(options: dict[str, Any]) -> dict[str, int]:
+        # With connections of its own, so that a long search takes none from sessions.
+        with closing(await asyncio.to_thread(Client, None, store, queue, temporal=temporal)) as client:
+            client.tracing = tracing
+            return await extensions.search_patterns(client, options.get("stuck_after"))
+
+    return schedule.job_activity(schedule.PATTERNS, search)
+
+
 def _mark_stopped(worker: Worker) -> None:
     """If a plugin fails before the worker runs, the SDK's `shutdown` and `async with` would wait for ever."""
     if stopped := getattr(worker, "_shutdown_complete_event", None):
@@ -216,9 +256,11 @@ def _add_workflow(config: WorkerConfig | ReplayerConfig, versioned: bool = False
             "A worker can have one dynamic workflow, and threadline's sessions are one. "
             "Give all programs to one Threadline plugin, and run other dynamic workflows on another task queue."
         )
-    config["workflows"] = workflows + (
-        [VersionedSessionWorkflow, VersionedPruneWorkflow] if versioned else [SessionWorkflow, PruneWorkflow]
-    )
+    config["workflows"] = [
+        *workflows,
+        VersionedSessionWorkflow if versioned else SessionWorkflow,
+        *schedule.workflows(versioned),
+    ]
     runner = config.get("workflow_runner")
     if isinstance(runner, SandboxedWorkflowRunner):  # for plain workflows that import `run_session`
         restrictions = runner.restrictions.with_passthrough_modules("threadline", "pydantic_core")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from threadline.cli import memory
+from threadline.cli import memory, watching
 from threadline.cli.common import Id, Json, emit, with_client
 from threadline.cli.memory import DryRun
 from threadline.cli.terminal import safe
@@ -20,6 +20,7 @@ _PANEL = "Housekeeping"
 
 def register(app: typer.Typer) -> None:
     app.add_typer(memory.app, name="memory", rich_help_panel=_PANEL)
+    app.command("schedule-patterns", rich_help_panel="Find what went wrong")(watching.schedule_patterns)
     for command in (prune, delete, rebuild, rebind, move, keygen, rekey):
         app.command(rich_help_panel=_PANEL)(command)
 

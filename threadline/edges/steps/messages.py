@@ -33,6 +33,10 @@ STOPPED = "stopped"
 HANDED_BACK = "handed_back"  # also the type of the error by which `advance` says that a newer worker is up to take it
 STORE_AWAY = "store_away"  # beside `waiting_for`, when that is the store
 
+STATUS_ATTRIBUTE = "ThreadlineStatus"  # the search attribute. It is absent unless it is one of these:
+LISTED_STATUSES, HELD_UP = ("waiting", "failed"), "held_up"
+LISTED = "listed"  # as a detail of an error from `advance`, it means what a plan's key of that name does
+
 
 def activity_name(kind: str) -> str:
     return f"threadline.{kind}"
@@ -184,6 +188,8 @@ class Plan(TypedDict):
     again: NotRequired[bool]  # the store was ahead, so this plan only catches history up
     most_events: NotRequired[int]  # the plugin's `max_history_events`
     refused: NotRequired[str]  # why the signal from a calling workflow was refused
+    # Keep the search attribute. `advance` runs on the workflow's own worker, so no release that ignores this gets it.
+    listed: NotRequired[bool]
     foreign: NotRequired[bool]  # the workflow's type is no program's
     result: NotRequired[dict[str, Any]]
 

@@ -13,4 +13,5 @@ class Options:
     max_threads: int = 200
     max_parallel: int = MAX_PARALLEL
     rule_timeout: float = 30.0
+    search_attributes: bool = False
     ordered: bool = True  # False under Worker Versioning, where Temporal decides which version gets a session

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from threadline.edges import clock
-from threadline.edges.steps import intake, messages as m, plans
+from threadline.edges.steps import alerting, intake, messages as m, plans
 from threadline.edges.steps.newer_workers import NewerDefinition, NewerWorkers
 from threadline.edges.steps.options import Options
 from threadline.edges.store import Store
@@ -89,12 +89,31 @@ class _Result:
     refusals: dict[str, str] = field(default_factory=dict)  # by signal id
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What an attempt was at. The state forgets that when its step ends."""
+
+    kind: str = ""
+    name: str = ""
+    model: str = ""
+
+
+Count = Callable[[str, Sequence[e.Entry], Mapping[str, Origin]], None]  # a program, new entries, and origins by step
+
+
 class Recorder:
     """One for each worker. `advance` serves the workflow, and `begin` and `finish` a step's activity."""
 
     def __init__(
-        self, store: Store, programs: Mapping[str, Program], on_commit: Callable[[], None], options: Options = _DEFAULTS
+        self,
+        store: Store,
+        programs: Mapping[str, Program],
+        on_commit: Callable[[], None],
+        options: Options = _DEFAULTS,
+        count: Count = lambda *_: None,
     ) -> None:
+        self._count = count
+        self.lists = False  # whether workflows are to keep the search attribute, as last known
         self.store, self._programs, self._on_commit, self._options = store, programs, on_commit, options
         # Its caller has a session's calls take turns, and leaves behind one that hangs.
         self._states, self.newer = States(store, take_turns=False), NewerWorkers(store, options)
@@ -120,7 +139,11 @@ class Recorder:
                 return self._open(run, state, request, known, now)
             return self._continue(run, state, request, known, now)
 
+        # A worker of release 1.0 couldn't replay a history that sets it.
+        self.lists = self._options.search_attributes and self.newer.common_format(run.task_queue) > 1
         plan = self._with_state(run, request, advance)
+        if self.lists:
+            plan["listed"] = True
         plan["store"], plan["most_events"] = self.store.identity.id(), self._options.max_events
         plan["bytes"] = len(dumps(plan["checkpoints"]).encode())
         return plan
@@ -304,6 +327,7 @@ class Recorder:
     def _commit(self, run: Run, state: State, facts: Sequence[Fact], moment: Moment) -> _Result:
         program = self._own_program(run, state, state.program or moment.program)
         self.newer.check_signals(run.task_queue, run.session, facts)
+        origins = _origins(state, facts)
         decision = decide(state, program, facts, moment)
         entries = decision.checkpoint.entries if decision.checkpoint else []
         if decision.refusals or decision.stopped_by or any(isinstance(entry, e.Ignored) for entry in entries):
@@ -312,9 +336,11 @@ class Recorder:
             return _Result(state, refusals=decision.refusals)
         encoded = encode_checkpoint(decision.checkpoint)
         state.close(decision.checkpoint, encoded.hash)
+        alerting.note_failure(self.store, run.task_queue, state, decision.checkpoint)
         if not self.store.append(state, decision.checkpoint, encoded, run.task_queue):
             raise _Overtaken
         self._on_commit()
+        self._count(state.program, entries, origins)
         for entry in entries:
             if isinstance(entry, e.Late) and not entry.settles:
                 log.warning('In session "%s", %s has returned too late to be used.', run.session, entry.name)
@@ -339,6 +365,15 @@ class Recorder:
         if request["result"] and state.status in (*m.AT_REST, "failed"):
             plan["result"] = plans.result(state, request.get("caller"), self.store.scan(run.session))
         return plan
+
+
+def _origins(state: State, facts: Sequence[Fact]) -> dict[str, Origin]:
+    """Of the attempts that a decision may end. A late result's is no longer under way."""
+    ended = (state.steps.get(fact.end.step) for fact in facts if isinstance(fact, Outcome))
+    return {
+        step.id: Origin(step.kind, step.name, (step.running and step.running.entry.model) or "")
+        for step in (*state.under_way.values(), *filter(None, ended))
+    }
 
 
 def _not_in_history(run: Run, latest: list[EncodedCheckpoint], checked: Checked | None) -> list[EncodedCheckpoint]:

@@ -107,6 +107,19 @@ _WORKERS = [
 
 _RATES = ["CREATE TABLE threadline_rates (model TEXT PRIMARY KEY, turn_at DOUBLE PRECISION NOT NULL)"]
 
+_ALERTS = [
+    # `due_at` is NULL once `on_failure` has been told. Only a finding has a `body`, and only until then.
+    """CREATE TABLE threadline_alerts (
+        session TEXT NOT NULL, id TEXT NOT NULL, task_queue TEXT NOT NULL, seq INTEGER NOT NULL DEFAULT 0,
+        seen INTEGER NOT NULL DEFAULT 0, due_at DOUBLE PRECISION, tries INTEGER NOT NULL DEFAULT 0, body {bytes},
+        PRIMARY KEY (session, id)
+    )""",
+    "CREATE INDEX threadline_alerts_due ON threadline_alerts (task_queue, due_at) WHERE due_at IS NOT NULL",
+    """CREATE TABLE threadline_alerts_since (
+        task_queue TEXT NOT NULL, what TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, PRIMARY KEY (task_queue, what)
+    )""",
+]
+
 # What pattern detection keeps between runs.
 _FINDINGS = [
     # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
@@ -153,6 +166,7 @@ MIGRATIONS: dict[Part, list[Migration]] = {
         Migration(_SESSIONS_AND_MEMORIES, usable_from=1),
         Migration(_WORKERS, usable_from=1),
         Migration(_RATES, usable_from=1),
+        Migration(_ALERTS, usable_from=1),
     ],
     "diagnosis": [Migration(_FINDINGS, usable_from=1)],
 }

@@ -46,7 +46,15 @@ _HANDS_BACK = (NewerFormat, WrongStore)
 
 
 class Activities:
-    def __init__(self, recorder: Recorder, runner: Runner, temporal: Client, options: Options) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        runner: Runner,
+        temporal: Client,
+        options: Options,
+        on_held_up: Callable[[Exception], None],
+    ) -> None:
+        self._on_held_up = on_held_up
         self._recorder, self._runner, self._temporal = recorder, runner, temporal
         self._calls = CheckedCalls(recorder, temporal, options)
         self._late = LateResults(recorder, self._calls, temporal)
@@ -88,10 +96,15 @@ class Activities:
             if self._recorder.is_foreign(request, run.workflow_type):
                 return plans.foreign()  # a failure would go into its history, which its own worker couldn't replay
             if isinstance(error, _HANDS_BACK):
-                raise await self._hand_back.session(run, error) from None
+                handed = await self._hand_back.session(run, error)
+                if handed.type != m.HANDED_BACK:  # no other worker is up to take it
+                    self._on_held_up(error)
+                raise handed from None
             report(run.session, error)
+            self._on_held_up(error)
             raise ApplicationError(
                 str(error),
+                *([m.LISTED] if self._recorder.lists else []),
                 type=type(error).__name__,
                 non_retryable=not isinstance(error, StoreUnavailable),
                 category=ApplicationErrorCategory.BENIGN,  # or the SDK would log a traceback each time

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy, VersioningBehavior
+from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, VersioningBehavior
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from threadline.edges.steps import messages as m
@@ -28,6 +28,7 @@ _ROOM_EVENTS, _ROOM_BYTES = 10_000, 24 * 1024 * 1024  # up to here, work goes on
 _TASK_BYTES = 1536 * 1024  # of checkpoints in one workflow task. Temporal ends a workflow whose task passes 4 MB.
 
 _MEMO_KEYS = (m.WAITING_FOR, m.STOPPED, m.HANDED_BACK, m.STORE_AWAY)
+_STATUS = SearchAttributeKey.for_keyword(m.STATUS_ATTRIBUTE)
 
 _End = Literal["close", "continue as new"]
 
@@ -57,6 +58,8 @@ class SessionWorkflow:
         self._store = ""  # its id
         self._follows = False  # its input says how the history of earlier runs ends
         self._task_bytes = 0
+        self._lists = False  # it keeps the search attribute
+        self._listed_as: str | None = None
 
     @workflow.signal(dynamic=True)
     def receive(self, name: str, arguments: Sequence[RawValue]) -> None:
@@ -82,6 +85,7 @@ class SessionWorkflow:
             self._inbox.append(m.SignalFact(type="signal", name="cancel", text="", key=key, at=workflow.time()))
             await serving
         if serving.result() == "continue as new":
+            self._list_as(None)  # or the session would be listed once for each of its runs
             workflow.continue_as_new(self._next_start())
         if self._cancelled:
             raise asyncio.CancelledError
@@ -273,6 +277,9 @@ class SessionWorkflow:
                 key, self._failures = m.HANDED_BACK, 0  # the next try may well reach the right worker
             away = isinstance(cause, ApplicationError) and cause.type == "StoreUnavailable"
             self._show(getattr(cause, "message", "the worker"), key, *([m.STORE_AWAY] if away else []))
+            if key != m.HANDED_BACK:
+                self._lists = self._lists or (isinstance(cause, ApplicationError) and m.LISTED in cause.details)
+                self._list_as(m.HELD_UP)
             self._stale = True
             return False
         _require_known(plan.get("threadline", 1))
@@ -284,6 +291,7 @@ class SessionWorkflow:
         self._plan, self._max_events = plan, plan.get("most_events", self._max_events)
         self._store, self._task_bytes = plan.get("store", self._store), self._task_bytes + plan.get("bytes", 0)
         self._stale = self._stale or plan.get("again", False)
+        self._lists = plan.get("listed", False)
         self._calls.note_adopted(self._not_begun())
         return True
 
@@ -297,6 +305,7 @@ class SessionWorkflow:
             if id not in self._attempts and "calls" not in attempt:
                 self._attempts[id] = asyncio.create_task(self._run(attempt))
         self._show(self._plan.get("waiting_for"), m.WAITING_FOR)
+        self._list_as(self._plan["status"] if self._plan["status"] in m.LISTED_STATUSES else None)
 
     async def _begin_call(self, attempt: m.Attempt) -> None:
         """One at a time, as with `advance`, so that a replay can't see local activities end in another order."""
@@ -387,6 +396,13 @@ class SessionWorkflow:
     def _lose(self, attempt: m.Attempt, cause: str) -> None:
         if attempt["id"] in self._attempts:
             self._inbox.append(facts.lost(attempt, cause))
+
+    def _list_as(self, status: str | None) -> None:
+        """Each change is a billed action. A run that no longer lists still clears a value that has become wrong."""
+        if status != self._listed_as and (self._lists or self._listed_as):
+            self._listed_as = status if self._lists else None
+            update = _STATUS.value_set(self._listed_as) if self._listed_as else _STATUS.value_unset()
+            workflow.upsert_search_attributes([update])
 
     def _show(self, text: str | None, key: str, *more_keys: str) -> None:
         """Details are easy to see but need a live worker. A memo needs none."""

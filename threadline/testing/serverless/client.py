@@ -15,6 +15,7 @@ from threadline.edges.memory.stored import StoredMemory
 from threadline.edges.steps.deps import OpenDeps
 from threadline.edges.steps.options import Options
 from threadline.errors import DefinitionError, Refused
+from threadline.logic.alerts import AlertHook
 from threadline.logic.programs.options import Duration, seconds
 from threadline.logic.programs.program import Program
 from threadline.logic.spans import TraceOptions
@@ -70,6 +71,7 @@ async def local(
     max_threads: int = Options.max_threads,
     max_parallel_steps: int = Options.max_parallel,
     rule_timeout: Duration = Options.rule_timeout,
+    on_failure: AlertHook | None = None,
 ) -> AsyncIterator[LocalClient]:
     """Run the programs with no server and a store in memory, and yield a client that can move their clock.
 
@@ -80,7 +82,12 @@ async def local(
     if now is not None and not (isinstance(now, datetime) and now.utcoffset() is not None and 1970 < now.year < 2200):
         raise Refused(f"`now` must be a datetime with a time zone, between the years 1970 and 2200, not {now!r}.")
     plugin = Threadline(
-        *programs, deps=deps, max_threads=max_threads, max_parallel_steps=max_parallel_steps, rule_timeout=rule_timeout
+        *programs,
+        deps=deps,
+        max_threads=max_threads,
+        max_parallel_steps=max_parallel_steps,
+        rule_timeout=rule_timeout,
+        on_failure=on_failure,
     )
     server = LocalServer(plugin, now.timestamp() if now else time.time())
     started, ended = asyncio.Event(), asyncio.Event()

@@ -16,11 +16,13 @@ from threadline.edges.memory.embeddings import Embedder
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import Models
 from threadline.edges.steps import messages as m
+from threadline.edges.steps.alerting import Alerter
 from threadline.edges.steps.calling import contain_exits
 from threadline.edges.steps.deciding import Deciding
 from threadline.edges.steps.recorder import Recorder, Run
 from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Head, Store
+from threadline.edges.store.alerts import Row
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.in_memory import InMemory
 from threadline.edges.store.presence import Presence
@@ -36,6 +38,7 @@ _NAMESPACE = "default"
 _SLOW = 0.25  # real seconds, after which a step that still runs no longer delays another's retry
 _GRACE = 1.0  # real seconds that running steps get at the end
 _LATE_GRACE = 5.0  # and then those with effects, which can't be interrupted
+_LEASE = 1e10  # no other worker could take an alert over, however far the clock moves
 _BLOCKED = 10.0  # real seconds that a call from another thread waits for the test's event loop
 
 
@@ -55,7 +58,11 @@ class LocalServer:
             Deciding(options.rule_timeout),
             States(store),
             self._spawn,
+            self._alert,
         )
+        self._alerter = Alerter(store, TASK_QUEUE, plugin.on_failure, _LEASE) if plugin.on_failure else None
+        self._alerts: set[asyncio.Task[None]] = set()  # among the tasks
+        self._alert_retry = math.inf
         self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
         self._workflows: dict[str, Workflow] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -69,6 +76,8 @@ class LocalServer:
             self._host.runner.deps = await open_for_steps(stack, self._plugin, self._models)
             self._context = contextvars.copy_context()  # as on a worker, steps see the variables that `deps` has set
             self._presence.offer()
+            if self._alerter:
+                self._alerter.alerts.begin("failures")
             contain_exits()
             stack.push_async_callback(self._stop, asyncio.create_task(self._skip_backoffs()))
             yield
@@ -153,6 +162,7 @@ class LocalServer:
 
         def end(task: "asyncio.Task[None]") -> None:
             self._tasks.remove(task)
+            self._alerts.discard(task)
             if not task.cancelled() and (error := task.exception()) and not self._failure:
                 # A server would try again for ever, and the test would hang.
                 self._failure = ThreadlineError(f'Session "{session}" can\'t go on. {explain(error)}')
@@ -162,6 +172,18 @@ class LocalServer:
         self._tasks.add(task := self._context.copy().run(begin))
         task.add_done_callback(end)
         return task
+
+    def _alert(self) -> None:
+        """Tell `on_failure` of what is due."""
+
+        async def tell(alerter: Alerter, row: Row) -> None:
+            await alerter.tell(row)
+            self._alert_retry = alerter.alerts.next_due() or math.inf
+
+        if alerter := self._alerter:
+            while rows := alerter.alerts.claim(100, _LEASE):
+                self._alerts.update(self._spawn(row.session, tell(alerter, row)) for row in rows)
+            self._alert_retry = alerter.alerts.next_due() or math.inf
 
     async def _change(self, seconds: float | None = None) -> None:
         self._changed.clear()
@@ -202,7 +224,7 @@ class LocalServer:
         """A session doesn't rest in a backoff, so the test that waits for it couldn't move the clock itself."""
         while not self._failure:
             attempts = [attempt for workflow in self._workflows.values() for attempt in workflow.attempts.values()]
-            deciding = len(self._tasks) > len(attempts)
+            deciding = len(self._tasks) > len(attempts) + len(self._alerts)
             patience = max((attempt.began + _SLOW - time.monotonic() for attempt in attempts), default=0)
             if deciding or not (self._is_overdue() or self._is_backing_off()):
                 await self._change()
@@ -218,12 +240,16 @@ class LocalServer:
         return self._next_wake() <= self.clock.peek()
 
     def _next_wake(self) -> float:
-        return min((workflow.wake or math.inf for workflow in self._workflows.values()), default=math.inf)
+        return min([self._alert_retry, *(workflow.wake or math.inf for workflow in self._workflows.values())])
 
     def _fire_next(self) -> None:
+        if self._alert_retry == self._next_wake():
+            self._move_to(self._alert_retry)
+            return self._alert()
         session, workflow = min(self._workflows.items(), key=lambda item: item[1].wake or math.inf)
         self._move_to(workflow.wake or 0)
         self._spawn(session, workflow.advance())
+        return None
 
     def _move_to(self, at: float) -> None:
         """With a sign of life, before any reader can take the worker for gone."""

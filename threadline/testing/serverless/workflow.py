@@ -30,6 +30,7 @@ class Host:
     deciding: Deciding
     states: States
     spawn: Callable[[str, Coroutine[Any, Any, None]], "asyncio.Task[None]"]  # given the session's id
+    on_failed: Callable[[], None]
     stopping: bool = False
 
 
@@ -76,6 +77,8 @@ class Workflow:
     async def _follow(self, plan: m.Plan) -> None:
         backs_off = plan["status"] == "running" and "wake" in plan and await self._call(self._retries, plan["wake"])
         self._plan, self.backs_off = plan, backs_off
+        if any(entry["type"] == "failed" for checkpoint in plan["checkpoints"] for entry in checkpoint["entries"]):
+            self._host.on_failed()
         wanted = {attempt["id"]: attempt for attempt in plan["attempts"]}
         if dropped := {
             id: attempt.idempotent

@@ -1,0 +1,1 @@
+"""A worker's OpenTelemetry metrics. Start at `worker.py`."""
