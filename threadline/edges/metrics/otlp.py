@@ -13,6 +13,7 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.resources import Resource
 
+from threadline.credentials import masked
 from threadline.edges.export.settings import resource_attributes
 from threadline.edges.metrics.settings import Wanted
 from threadline.errors import SettingError, explain
@@ -52,7 +53,7 @@ class _Quiet(MetricExporter):
             log.warning(
                 "Metrics can't be sent (%s). Sending goes on, and this is logged once. If the backend takes only "
                 "traces, set OTEL_METRICS_EXPORTER=none, or OTEL_EXPORTER_OTLP_METRICS_ENDPOINT to another.",
-                said[-1].rstrip("."),
+                masked(said[-1]).rstrip("."),
             )
         return result
 
