@@ -179,6 +179,7 @@ if TYPE_CHECKING:
         OpenWait as OpenWait,
     )
     from threadline.logic.prompts import ModelInput as ModelInput
+    from threadline.logic.sent import SentSignal as SentSignal
     from threadline.logic.spans.span import Span as Span, SpanEvent as SpanEvent, SpanLink as SpanLink
     from threadline.logic.state import State as State
     from threadline.logic.streaming import StreamEvent as StreamEvent
@@ -251,6 +252,7 @@ _HOMES = {
     "logic.programs.returns": "Abort Ask Goto Sleep Wait",
     "logic.progress": "KeptEvent MapProgress OpenWait",
     "logic.prompts": "ModelInput",
+    "logic.sent": "SentSignal",
     "logic.spans.span": "Span SpanEvent SpanLink",
     "logic.state": "State",
     "logic.streaming": "StreamEvent",

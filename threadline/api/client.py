@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from threadline.api.connection import Connection, offered_definition
 from threadline.api.gateway import TemporalGateway
+from threadline.api.pending import asks_with_pending
 from threadline.api.scheduling import check_schedule_name, checked_schedule
 from threadline.api.session import Session
 from threadline.edges import settings
@@ -23,6 +24,7 @@ from threadline.edges.store.alerts import Alerts
 from threadline.edges.temporal.connection import reaching
 from threadline.errors import Refused, ServerUnavailable
 from threadline.journal.records import Definition, Status
+from threadline.logic.labels import Labels, checked
 from threadline.logic.programs.context import Namespace
 from threadline.logic.programs.options import Duration, optional_seconds, seconds
 from threadline.logic.programs.program import Program
@@ -57,9 +59,12 @@ class Client(Connection):
         self._search.close()
         self.store.close()
 
-    def session(self, id: str, program: Program | str | None = None) -> Session:
-        """A handle on a session. `program` is needed only to start one."""
-        return Session(self, id, program)
+    def session(self, id: str, program: Program | str | None = None, *, labels: Labels | None = None) -> Session:
+        """A handle on a session. `program` is needed only to start one.
+
+        labels: a new session gets them for good. For one that lacks any of them, every call is refused.
+        """
+        return Session(self, id, program, labels=labels)
 
     async def sessions(
         self,
@@ -67,6 +72,7 @@ class Client(Connection):
         status: str | None = None,
         program: str | None = None,
         search: str | None = None,
+        labels: Labels | None = None,
         after: str | None = None,
         limit: int = 50,
     ) -> list[SessionView]:
@@ -75,13 +81,15 @@ class Client(Connection):
             raise Refused(f'There is no status "{status}". Use one of: {", ".join(get_args(Status))}.')
         if limit < 1:
             raise Refused("The limit must be at least 1.")
+        catalog = self.store.catalog.within(checked(labels))
         return await asyncio.to_thread(
-            self.store.catalog.page, status=status, program=program, search=search, after=after, limit=limit
+            catalog.page, status=status, program=program, search=search, after=after, limit=limit
         )
 
-    async def approvals(self) -> list[SessionAsk]:
-        """Every open ask, oldest first."""
-        return await asyncio.to_thread(self.store.catalog.asks)
+    async def approvals(self, *, labels: Labels | None = None) -> list[SessionAsk]:
+        """Every open ask, oldest first. With `labels`, only those of sessions that have them all."""
+        catalog = self.store.catalog.within(checked(labels))
+        return await asyncio.to_thread(lambda: asks_with_pending(self, catalog.asks()))
 
     async def definition(self, program: str) -> Definition:
         """A program, as a worker last offered it."""

@@ -1,7 +1,8 @@
 """A client's ways to the store and to the Temporal server, which all its sessions share."""
 
 import asyncio
-from typing import TYPE_CHECKING
+import copy
+from typing import TYPE_CHECKING, Self
 
 from threadline.api.gateway import Gateway
 from threadline.api.poller import Poller
@@ -10,6 +11,8 @@ from threadline.edges.store import Head, Store
 from threadline.edges.store.states import States
 from threadline.errors import NotFound
 from threadline.journal.records import Definition
+from threadline.logic.labels import Labels
+from threadline.logic.state import State
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
@@ -28,6 +31,19 @@ class Connection:
         self.task_queue = task_queue
         self.worker_timeout = worker_timeout
         self.tracing: TraceOptions | None = None  # in place of the environment's
+        self.verified = False  # whoever its calls name as `by` has signed in
+
+    def acting_for(self, scope: Labels, verified: bool) -> Self:
+        """A client for one visitor of the page or the API, on the same connections. It is not to be closed.
+
+        scope: the labels that it is confined to. Other sessions don't exist for it, and its new ones get these.
+        """
+        narrowed = copy.copy(self)
+        narrowed.verified = verified
+        if scope:
+            narrowed.store = self.store.within(scope)
+            narrowed.states = self.states.of(narrowed.store)
+        return narrowed
 
     @property
     def temporal(self) -> "Temporal":
@@ -43,12 +59,18 @@ async def stored_head(client: Connection, session: str) -> Head:
     """Raises NotFound for a session that the store lacks, without asking the server."""
     head = await asyncio.to_thread(client.store.head, session)
     if head is None:
-        raise not_found(client, session)
+        raise await asyncio.to_thread(not_found, client, session)
     return head
 
 
 def not_found(client: Connection, session: str) -> NotFound:
-    return NotFound(f'There is no session "{session}" in {client.store.db.name}. See: threadline list')
+    """It blocks. One who is confined learns neither where the store is, nor what others have sent."""
+    store = client.store
+    if store.scope:
+        return NotFound(f'There is no session "{session}".')
+    for sent in store.sent.of(session, State()).refused[-1:]:
+        return NotFound(f'There is no session "{session}", since its {sent.what} was refused. {sent.refusal}')
+    return NotFound(f'There is no session "{session}" in {store.db.name}. See: threadline list')
 
 
 async def offered_definition(client: Connection, program: str) -> Definition:

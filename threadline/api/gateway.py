@@ -15,6 +15,8 @@ from threadline.errors import ServerUnavailable
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal, WorkflowExecutionDescription
 
+    from threadline.edges.temporal.lost_signals import Given
+
 _AT_ONCE = 8
 
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
@@ -28,6 +30,9 @@ class Gateway(Protocol):
 
     async def describe(self, session: str) -> "WorkflowExecutionDescription | None":
         """The session's latest run, if Temporal has one."""
+
+    async def given_to(self, session: str) -> "Given":
+        """The signals that the session's latest run has."""
 
     async def reach(self, purpose: str) -> "Temporal":
         """The SDK's client, for all else. `purpose` is for a refusal to name."""
@@ -58,6 +63,12 @@ class TemporalGateway:
 
         async with self._slot() as temporal:
             return await history.describe(temporal, session)
+
+    async def given_to(self, session: str) -> "Given":
+        from threadline.edges.temporal import lost_signals
+
+        async with self._slot() as temporal:
+            return await lost_signals.given_to(temporal, session)
 
     async def reach(self, purpose: str = "") -> "Temporal":
         if self._temporal is None:

@@ -7,6 +7,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio.client import Client as Temporal, WorkflowHistory
@@ -32,7 +33,7 @@ from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Store, open_store
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.presence import Presence
-from threadline.edges.temporal import search_attributes as attributes
+from threadline.edges.temporal import lost_signals, search_attributes as attributes
 from threadline.edges.temporal.activities import Activities
 from threadline.edges.temporal.codec import client_with, converter_with
 from threadline.edges.temporal.dead_workers import DeadWorkers, identity
@@ -189,7 +190,11 @@ class Threadline(Plugin):
                 await stack.enter_async_context(parts.exporter.running())
             stack.push_async_callback(parts.activities.close, parts.grace)
             contain_exits()
-            for watch in (parts.dead_workers.watch, parts.activities.interrupts.watch):
+            for watch in (
+                parts.dead_workers.watch,
+                parts.activities.interrupts.watch,
+                partial(lost_signals.watch, parts.store, worker.client),
+            ):
                 stack.callback(asyncio.create_task(watch()).cancel)
             await next(worker)
 

@@ -1,7 +1,10 @@
 """Getting a signal to a session's workflow, and starting a run if it has none."""
 
 import asyncio
+import logging
+import sys
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -11,17 +14,20 @@ from threadline.edges import settings
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import reaching
-from threadline.errors import Refused
+from threadline.errors import Refused, ServerUnavailable, StoreError, StoreUnavailable, ThreadlineError
 from threadline.journal import formats, tags
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
-from threadline.journal.values import dumps, plain
+from threadline.journal.values import dumps, loads, plain
 from threadline.logic.engine.facts import SEALED, signal_id
+from threadline.logic.sent import SentSignal, check_decision, described
 from threadline.logic.typed import sent
 
 if TYPE_CHECKING:
     from temporalio.client import WorkflowExecutionDescription
 
+log = logging.getLogger("threadline")
 
+_LINK_FORMAT = 2
 _RECEIPTED = ("message", "start", "edit", "fork", "notify")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
 
@@ -41,6 +47,7 @@ class OutgoingSignal:
     large: dict[str, bytes]
     sent: Sent
     features: dict[str, int]  # those that it uses of formats after the first, each with its format
+    shown: SentSignal  # what readers are told of it until a worker takes it
     untyped: "OutgoingSignal | None" = None  # the same with its JSON alone, which is all that release 1.0 takes
 
     @classmethod
@@ -59,19 +66,21 @@ class OutgoingSignal:
             raise Refused(
                 f"The {name} is {size} bytes, and the limit is {MAX_VALUE_BYTES} (32 MiB). Send a reference to it."
             )
-        untyped = cls._packed(name, document)
-        return replace(cls._packed(name, document | {"exact": exact}), untyped=untyped) if exact else untyped
+        shown = described(name, document, seal)
+        untyped = cls._packed(name, document, shown)
+        return replace(cls._packed(name, document | {"exact": exact}, shown), untyped=untyped) if exact else untyped
 
     @classmethod
-    def _packed(cls, name: str, document: dict[str, Any]) -> "OutgoingSignal":
+    def _packed(cls, name: str, document: dict[str, Any], shown: SentSignal) -> "OutgoingSignal":
         packed, large = pack(document)
         if features := formats.newer_features(formats.signal_features(name, document)):
             packed = packed | {formats.SIGNAL_STAMP: max(features.values())}
-        return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]), features)
+        return cls(name, dumps(packed), large, Sent(signal_id(name, document, ""), document["id"]), features, shown)
 
 
 async def send(client: Connection, session: str, head: Head, signal: OutgoingSignal, new: bool) -> Sent:
     """new: history has just been found to hold no checkpoint of the session, so no worker need look."""
+    caller = _traceparent()
 
     def prepare(namespace: str) -> str:
         nonlocal signal
@@ -80,13 +89,63 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
             signal = signal.untyped
         if signal.features:
             _require_readers(client, head.task_queue, signal)
+        # A link is not worth a signal that an older worker would use up.
+        if caller and client.store.workers.reads(head.task_queue, _LINK_FORMAT):
+            stamp = {formats.SIGNAL_STAMP: max([_LINK_FORMAT, *signal.features.values()])}
+            signal = replace(signal, text=dumps(loads(signal.text) | {"traceparent": caller} | stamp))
         if signal.large:
             client.store.put_large(session, signal.large)
         return client.store.identity.id()
 
     start = m.Start(threadline=1, store=await asyncio.to_thread(prepare, await client.gateway.namespace()), new=new)
-    await client.gateway.signal(session, head, signal.name, signal.text, start)
+    await _announce(client, session, signal)
+    try:
+        await client.gateway.signal(session, head, signal.name, signal.text, start)
+    except BaseException as error:
+        unsure = isinstance(error, ServerUnavailable) or not isinstance(error, ThreadlineError)
+        with suppress(StoreError):
+            sent, id = client.store.sent, signal.sent.receipt
+            await asyncio.to_thread(lambda: sent.doubt(id) if unsure else sent.forget([id]))
+        if isinstance(error, ServerUnavailable):
+            raise ServerUnavailable(f"{error} The {signal.shown.what} may not have arrived.") from error
+        raise
     return signal.sent
+
+
+def _traceparent() -> str | None:
+    """The caller's current span. Where OpenTelemetry isn't loaded there is none, and commands needn't load it."""
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent")
+
+
+async def _announce(client: Connection, session: str, signal: OutgoingSignal) -> None:
+    """Tell every reader that the signal is on its way. Raises Refused for a decision that comes second."""
+    shown, sent = signal.shown, client.store.sent
+
+    def add() -> None:
+        if signal.name == "fork":
+            return sent.add(shown.values["source"], signal.sent.id, shown.model_copy(update={"fork": session}))
+        with client.states.hold(session) as state:
+            if (ask := state.asks.get(shown.ask or "")) and ask.seal == shown.seal:
+                sent.add_decision(state, shown, lambda pending: check_decision(ask, pending, shown))
+            elif signal.sent.id not in state.signals:
+                sent.add(session, signal.sent.id, shown)
+        return None
+
+    try:
+        await asyncio.to_thread(add)
+    except Refused:  # unless the first has been lost
+        from threadline.edges.temporal.lost_signals import settle
+
+        await settle(client.store, client.states, session, client.gateway.given_to)
+        await asyncio.to_thread(add)
+    except StoreUnavailable as error:  # it is full, say. Temporal keeps the signal until a worker can write.
+        log.warning("%s The %s is sent, though it won't show as pending.", error, shown.what)
 
 
 def _require_readers(client: Connection, task_queue: str, signal: OutgoingSignal) -> None:
@@ -112,7 +171,7 @@ async def recover(client: Connection, session: str, program: str | None) -> Head
         return await asyncio.to_thread(client.store.head, session)
     await asyncio.to_thread(client.store.identity.require_namespace, client.temporal.namespace)
     with reaching(client.temporal.service_client.config.target_host):
-        await restore(client.store, client.temporal, session, found.task_queue)
+        await restore(client.store.whole, client.temporal, session, found.task_queue)
     head = await asyncio.to_thread(client.store.head, session)
     if head is None and found.close_time is None and program not in (None, found.workflow_type):
         served = await asyncio.to_thread(client.store.programs.served, found.task_queue)

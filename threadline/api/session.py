@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel
 
-from threadline.api import sending, stream, waiting
-from threadline.api.connection import Connection, not_found, offered_definition, stored_head
+from threadline.api import opening, sending, stream, waiting
+from threadline.api.connection import Connection, not_found, stored_head
+from threadline.api.pending import with_outstanding
 from threadline.api.sending import OutgoingSignal, Sent
 from threadline.edges.store import Head
 from threadline.errors import ForkWarning, NotFound, Refused
@@ -19,6 +20,7 @@ from threadline.journal.values import plain
 from threadline.logic import forks, views
 from threadline.logic.chat_form import read_conversation
 from threadline.logic.engine import asks, events, signals
+from threadline.logic.labels import Labels, checked, require
 from threadline.logic.programs.program import Program
 from threadline.logic.prompts import ModelInput, model_inputs
 from threadline.logic.state import State, fold
@@ -43,13 +45,19 @@ class Session:
     `by` is recorded in the journal, and defaults to the name of the user who runs this process.
     """
 
-    def __init__(self, client: Connection, id: str, program: Program | str | None = None) -> None:
+    def __init__(
+        self, client: Connection, id: str, program: Program | str | None = None, *, labels: Labels | None = None
+    ) -> None:
         if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID_LENGTH or not id.isprintable() or id != id.strip():
             raise Refused(
                 f"{str(id)[:60]!r} can't be a session's id. "
                 f"Use 1 to {_MAX_ID_LENGTH} printable characters, with no space at either end."
             )
         self.id, self.client, self._program = id, client, program
+        self._labels, scope = checked(labels), client.store.scope
+        if others := [key for key, value in scope.items() if self._labels.get(key, value) != value]:
+            raise Refused(f"You are confined to the sessions with the label {others[0]}={scope[others[0]]}.")
+        self._labels = checked({**self._labels, **scope})
         self.last_sent: Sent | None = None  # the signal that `wait` and `stream` follow
         self._own: str | None = None  # its id, until this handle has been told how its turn ended
 
@@ -86,7 +94,7 @@ class Session:
             raise Refused("`images` is a list of https: or data: URLs.")
         if if_busy not in get_args(IfBusy):
             raise Refused(f'`if_busy` is "queue", "steer" or "interrupt", not {str(if_busy)[:40]!r}.')
-        signal = OutgoingSignal.of(
+        signal = self._signal(
             "message",
             by,
             text=text,
@@ -114,9 +122,7 @@ class Session:
         A start whose `message_id` the session has seen is dropped.
         """
         given = _object("The input", {} if input is None else as_input(input))
-        signal = OutgoingSignal.of(
-            "start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after)
-        )
+        signal = self._signal("start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after))
         return await self._deliver(await self._open("graph"), signal, wait)
 
     # Deciding
@@ -192,7 +198,7 @@ class Session:
 
         fields["roles"] = ([roles] if isinstance(roles, str) else roles) or None
         head, chosen = await self._known(), await self._read(choose)
-        return await self._deliver(head, OutgoingSignal.of(name, by, chosen.seal, ask=chosen.id, **fields), wait)
+        return await self._deliver(head, self._signal(name, by, chosen.seal, ask=chosen.id, **fields), wait)
 
     async def notify(
         self, event: str, value: Any = None, *, message_id: str | None = None, by: str | None = None, wait: bool = True
@@ -201,7 +207,7 @@ class Session:
 
         An event of this name whose `message_id` the session has seen is dropped.
         """
-        signal = OutgoingSignal.of("notify", by, event=events.check_name(event), value=value, message_id=message_id)
+        signal = self._signal("notify", by, event=events.check_name(event), value=value, message_id=message_id)
         return await self._deliver(await (self._open(None) if self._program else self._known()), signal, wait)
 
     # Intervening
@@ -210,7 +216,7 @@ class Session:
         """Set fields of the state, with no reducer. An agent's fields are `messages`, `context` and `agent`."""
         if not _object("An edit", set):
             raise Refused("An edit needs at least one field to set.")
-        return await self._deliver(await self._known(), OutgoingSignal.of("edit", by, set=set), wait)
+        return await self._deliver(await self._known(), self._signal("edit", by, set=set), wait)
 
     async def resume(
         self,
@@ -225,12 +231,12 @@ class Session:
 
         skip: give up the items and undos that have failed, instead of trying them again.
         """
-        signal = OutgoingSignal.of("resume", by, skip=skip or None, **_pauses(pause_before, pause_after))
+        signal = self._signal("resume", by, skip=skip or None, **_pauses(pause_before, pause_after))
         return await self._deliver(await self._known(), signal, wait)
 
     async def cancel(self, reason: str | None = None, *, by: str | None = None, wait: bool = True) -> SessionView:
         """End the turn. The session can be sent a new message, or started again."""
-        return await self._deliver(await self._known(), OutgoingSignal.of("cancel", by, reason=reason), wait)
+        return await self._deliver(await self._known(), self._signal("cancel", by, reason=reason), wait)
 
     async def fork(
         self,
@@ -250,7 +256,7 @@ class Session:
         fork, head = Session(self.client, id), await self._known()
         seq = self._seq(head, at)
         changes = None if set is None else _object("An edit", set)
-        signal = OutgoingSignal.of(
+        signal = self._signal(
             "fork", by, source=self.id, checkpoint=seq, set=changes, **_pauses(pause_before, pause_after)
         )
         in_use = Refused(f'Session "{id}" exists already. A fork needs an id that is not in use.')
@@ -258,7 +264,8 @@ class Session:
             raise in_use
         if warning := forks.warning(self.id, await self.checkpoints(), seq):
             warnings.warn(warning, ForkWarning, stacklevel=2)
-        if not await asyncio.to_thread(self.client.store.reserve, id, head.program, head.task_queue):
+        labels = await asyncio.to_thread(self.client.store.labels.of, self.id)
+        if not await asyncio.to_thread(self.client.store.reserve, id, head.program, head.task_queue, labels):
             raise in_use
         await fork._deliver(await stored_head(self.client, id), signal, wait)
         return fork
@@ -266,9 +273,16 @@ class Session:
     # Reading, which needs neither a worker nor the server
 
     async def view(self) -> SessionView:
-        if (await stored_head(self.client, self.id)).seq:
-            return await self._read(views.view)
-        return await asyncio.to_thread(self.client.store.catalog.get, self.id) or await self.view()
+        store = self.client.store
+
+        def read(state: State) -> SessionView | None:
+            shown = views.view(state) if state.seq else store.catalog.get(self.id)
+            if shown is None or (shown.checkpoint and not state.seq):  # deleted or opened just now
+                return None
+            return with_outstanding(shown, store.sent.of(self.id, state))
+
+        await self._stored()
+        return await self._read(read) or await self.view()
 
     async def wait(self, timeout: float | None = None) -> SessionView:
         """Until the session rests. Raises TimeoutError after `timeout` seconds.
@@ -276,7 +290,7 @@ class Session:
         After a `send` or `start` whose turn this handle hasn't seen end, the view is of that turn.
         """
         if self.last_sent is None:
-            await stored_head(self.client, self.id)
+            await self._stored()
         own = self._own
         async with asyncio.timeout(timeout):
             try:
@@ -292,7 +306,7 @@ class Session:
 
     async def state(self, at: At | None = None) -> dict[str, Any]:
         """The state as plain JSON, now or at a checkpoint."""
-        head = await stored_head(self.client, self.id)
+        head = await self._stored()
         if at is None:
             return await self._read(views.values)
         past = self.client.store.scan(self.id, until=self._seq(head, at))
@@ -313,7 +327,7 @@ class Session:
 
     async def checkpoints(self) -> list[Checkpoint]:
         """The journal itself, with every value written out."""
-        await stored_head(self.client, self.id)
+        await self._stored()
         return await asyncio.to_thread(expanded, self.client.store.scan(self.id))
 
     async def prompts(self) -> list[ModelInput]:
@@ -333,11 +347,27 @@ class Session:
         with `wait=False`, it leaves out other senders' turns, unless it follows.
         """
         if self.last_sent is None and not follow:
-            await stored_head(self.client, self.id)
-        async for event in stream.events(self.client, self.id, cursor, self.last_sent, self._own, follow):
+            await self._stored()
+        elif self._labels:
+            await self._require_labels(await asyncio.to_thread(self.client.store.head, self.id))
+        client = self.client.acting_for(self._labels, self.client.verified)  # another may yet open it
+        async for event in stream.events(client, self.id, cursor, self.last_sent, self._own, follow):
             yield event
 
     # Plumbing
+
+    def _signal(self, name: str, by: str | None, seal: str | None = None, /, **fields: Any) -> OutgoingSignal:
+        verified = self.client.verified or None
+        return OutgoingSignal.of(name, by, seal, labels=self._labels or None, verified=verified, **fields)
+
+    async def _require_labels(self, head: Head | None) -> None:
+        if head and self._labels:
+            require(self.id, await asyncio.to_thread(self.client.store.labels.of, self.id), self._labels)
+
+    async def _stored(self) -> Head:
+        head = await stored_head(self.client, self.id)
+        await self._require_labels(head)
+        return head
 
     async def _read(self, reader: Callable[[State], T]) -> T:
         def read() -> T:
@@ -348,12 +378,15 @@ class Session:
 
     async def _head(self, program: str | None = None) -> Head | None:
         head = await asyncio.to_thread(self.client.store.head, self.id)
-        return head if head and (head.seq or self.last_sent) else await sending.recover(self.client, self.id, program)
+        if not (head and (head.seq or self.last_sent)):
+            head = await sending.recover(self.client, self.id, program)
+        await self._require_labels(head)
+        return head
 
     async def _known(self) -> Head:
         head = await self._head()
         if head is None:
-            raise not_found(self.client, self.id)
+            raise await asyncio.to_thread(not_found, self.client, self.id)
         return head
 
     def _seq(self, head: Head, at: At | None) -> int:
@@ -365,35 +398,15 @@ class Session:
 
     async def _open(self, kind: str | None) -> Head:
         """The session's head, after claiming its id if it is new."""
-        client, program = self.client, self._program
+        program = self._program
         name = program.name if isinstance(program, Program) else program
         head = await self._head(name)
         if head is None:
-            name = await self._choose(kind, name)
-            await asyncio.to_thread(client.store.reserve, self.id, name, client.task_queue)
-            head = await stored_head(client, self.id)
+            head = await opening.claim(self.client, self.id, program, kind, self._labels)
+            await self._require_labels(head)
         if name not in (None, head.program):
             raise Refused(f'Session "{self.id}" runs "{head.program}", not "{name}". Choose another id.')
         return head
-
-    async def _choose(self, kind: str | None, name: str | None) -> str:
-        client = self.client
-        served = await asyncio.to_thread(client.store.programs.served, client.task_queue)
-        if name is None:
-            known = f" Known programs: {', '.join(served)}." if served else ""
-            raise NotFound(f'Session "{self.id}" is new, so it needs a program: give one with --program NAME.{known}')
-        if isinstance(self._program, Program):
-            found: str | None = self._program.kind
-        elif served:
-            found = (await offered_definition(client, name)).kind
-        else:  # no worker has ever been up, so there is nothing to check the name against
-            found = kind
-        if kind not in (found, None):
-            way = (
-                f"send {self.id} TEXT --program {name}" if found == "agent" else f"start {self.id} {name} --input JSON"
-            )
-            raise Refused(f'"{name}" is {"an agent" if found == "agent" else "a graph"}. Use: threadline {way}')
-        return name
 
     async def _deliver(self, head: Head, signal: OutgoingSignal, wait: bool) -> SessionView:
         sent, starts = self.last_sent, signal.name in ("message", "start")

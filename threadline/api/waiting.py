@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from threadline.api.connection import Connection
+from threadline.api.pending import with_outstanding
 from threadline.api.sending import Sent, describe
 from threadline.api.stalls import StallWatch, has_worker, no_worker
 from threadline.edges.store import Head
@@ -48,7 +49,10 @@ async def until_rest(client: Connection, session: str, sent: Sent | None, own: s
             return head, None
         with client.states.hold(session) as state:
             rests = is_taken(client, session, state, sent) and state.status != "running"
-            return head, senders_view(state, own, client.store.scan(session)) if rests else None
+            if not rests:
+                return head, None
+            shown = senders_view(state, own, client.store.scan(session))
+            return head, with_outstanding(shown, client.store.sent.of(session, state))
 
     watch, began = StallWatch(client, session), time.monotonic()
     while True:

@@ -3,12 +3,12 @@
 import logging
 import sys
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from threadline.cli.common import Id, Json, emit, read_json, read_text, with_client
+from threadline.cli.common import Id, Json, Label, emit, read_json, read_text, with_client
 from threadline.errors import Refused
 
 if TYPE_CHECKING:
@@ -32,15 +32,17 @@ def _act(
     json: bool,
     no_wait: bool,
     program: str | None = None,
+    labels: Sequence[str] = (),
 ) -> None:
     """`action` sends without waiting. If it returns a session, that is the one to follow."""
     from threadline.api import stalls
     from threadline.api.session import Session
     from threadline.cli import render
+    from threadline.logic.labels import parsed
     from threadline.logic.views import SessionView
 
     async def run(client: "Client") -> None:
-        session = client.session(id, program)
+        session = client.session(id, program, labels=parsed(labels))
         sent = await action(session)
         session = sent if isinstance(sent, Session) else session
         streamed = False
@@ -62,6 +64,7 @@ def send(
     id: Id,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - for standard input.")],
     program: Annotated[str | None, typer.Option(metavar="NAME", help="The agent, for a new session.")] = None,
+    labels: Label = [],
     message_id: MessageId = None,
     image: Annotated[list[str], typer.Option(metavar="FILE|URL", help="Attach an image.")] = [],
     context: Annotated[str | None, typer.Option(metavar="JSON", help="For tools, as ctx.context.")] = None,
@@ -94,6 +97,7 @@ def send(
         json,
         no_wait,
         program,
+        labels,
     )
 
 
@@ -117,6 +121,7 @@ def start(
     id: Id,
     program: Annotated[str, typer.Argument(metavar="PROGRAM", help="The graph's name.")],
     input: Annotated[str, typer.Option(metavar="JSON", help=f"Fields of the state: {_JSON}")] = "{}",
+    labels: Label = [],
     message_id: MessageId = None,
     pause_before: Before = None,
     pause_after: After = None,
@@ -134,6 +139,7 @@ def start(
         json,
         no_wait,
         program,
+        labels,
     )
 
 
@@ -184,6 +190,7 @@ def notify(
     id: Id,
     event: Annotated[str, typer.Argument(metavar="EVENT", help="The name that a step gave to Wait.")],
     value: Annotated[str, typer.Option(metavar="JSON", help=_JSON)] = "null",
+    labels: Label = [],
     message_id: MessageId = None,
     program: Annotated[str | None, typer.Option(metavar="NAME", help="For a session that doesn't exist yet.")] = None,
     by: By = None,
@@ -198,6 +205,7 @@ def notify(
         json,
         no_wait,
         program,
+        labels,
     )
 
 

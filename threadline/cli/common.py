@@ -18,6 +18,8 @@ T = TypeVar("T")
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
 
+Label = Annotated[list[str], typer.Option("--label", metavar="KEY=VALUE", help="Repeat for more.")]
+
 _PATIENCE = 8.0  # seconds with no worker: enough to outlast a restart
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from threadline.cli.common import Id, Json, emit, with_client
+from threadline.cli.common import Id, Json, Label, emit, with_client
 from threadline.errors import NotFound
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def list_(
     status: Annotated[str | None, typer.Option(metavar="STATUS")] = None,
     program: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     search: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of an id.")] = None,
+    labels: Label = [],
     after: Annotated[str | None, typer.Option(metavar="ID", help="The last id of the page before.")] = None,
     limit: Annotated[int, typer.Option(metavar="N", max=10**9, help="Sessions a page.")] = 100,
     json: Json = False,
@@ -44,12 +45,14 @@ def list_(
     import sys
 
     from threadline.cli import render
+    from threadline.logic.labels import parsed
 
     views = with_client(
         lambda client: client.sessions(
             status=status,
             program=program,
             search=search,
+            labels=parsed(labels),
             after=after,
             limit=limit + 1 if limit > 0 else limit,
         )
@@ -59,11 +62,12 @@ def list_(
         print(f"There are more. Add: --after {views[limit - 1].id}", file=sys.stderr)
 
 
-def approvals(everything: All = False, json: Json = False) -> None:
+def approvals(labels: Label = [], everything: All = False, json: Json = False) -> None:
     """List open asks, oldest first."""
     from threadline.cli import render
+    from threadline.logic.labels import parsed
 
-    asks = with_client(lambda client: client.approvals())
+    asks = with_client(lambda client: client.approvals(labels=parsed(labels)))
     emit(asks) if json else render.approvals(asks, everything)
 
 

@@ -19,6 +19,7 @@ from threadline.cli.waiting import age as age
 from threadline.journal.kinds import TRAITS
 from threadline.journal.records import Message, Usage
 from threadline.journal.values import brief, dumps
+from threadline.logic.labels import written
 from threadline.logic.narrate import placed
 from threadline.logic.programs import files
 from threadline.logic.prompts import ModelInput
@@ -68,6 +69,8 @@ def session(view: SessionView, reply: bool = True, everything: bool = False, can
     facts += [f"{view.queued} queued"] if view.queued else []
     status = (view.status, "bold " + _COLOURS.get(view.status, "green"))
     line((view.id, "bold"), f"  {view.program}  ", status, (f"  {' · '.join(facts)}", "dim"))
+    if view.labels:
+        line(("  labels: ", "dim"), written(view.labels))
     if view.kind == "graph":
         for name, value in (view.state or {}).items():
             line((f"  {name} = ", "dim"), brief(dumps(value), 400))
@@ -91,11 +94,21 @@ def session(view: SessionView, reply: bool = True, everything: bool = False, can
 
 
 def sessions(views: Sequence[SessionView]) -> None:
-    rows = (
-        (v.id, v.program, Text(v.status, _COLOURS.get(v.status, "green")), age(v.updated_at), waiting.in_short(v))
-        for v in views
-    )
-    table(("session", "program", "status", "updated", "latest"), rows, "No sessions.")
+    columns: dict[str, Sequence[str | Text]] = {
+        "session": [view.id for view in views],
+        "program": [view.program for view in views],
+        "status": [Text(view.status, _COLOURS.get(view.status, "green")) for view in views],
+        "updated": [age(view.updated_at) for view in views],
+        "labels": [written(view.labels) for view in views],
+        "latest": [waiting.in_short(view) for view in views],
+    }
+    _columns(columns, ["labels"], "No sessions.")
+
+
+def _columns(columns: Mapping[str, Sequence[str | Text]], optional: Sequence[str], empty: str) -> None:
+    """An optional column is left out where it has nothing to show."""
+    used = {name: cells for name, cells in columns.items() if any(cells) or name not in optional}
+    table(list(used), zip(*used.values(), strict=True), empty)
 
 
 def approvals(asks: Sequence[SessionAsk], everything: bool = False) -> None:
@@ -112,10 +125,11 @@ def approvals(asks: Sequence[SessionAsk], everything: bool = False) -> None:
         "asked": [age(ask.asked_at) for ask in shown],
         "deadline": [age(ask.deadline) for ask in shown],
         "approvals": [waiting.approvals(ask) for ask in shown],
+        "pending": ["; ".join(sent.what for sent in ask.pending) for ask in shown],
+        "labels": [written(ask.labels) for ask in shown],
         "question": [ask.question for ask in shown],
     }
-    used = {name: cells for name, cells in columns.items() if any(cells) or name not in ("place", "approvals")}
-    table(list(used), zip(*used.values(), strict=True), "No open asks.")
+    _columns(columns, ["place", "approvals", "pending", "labels"], "No open asks.")
     for id, count in counts.items():
         if count > _MAX_ROWS and not everything:
             print(safe(f'Session "{id}" has {plural(count - _MAX_ROWS, "more ask")}. Add: --all'), file=sys.stderr)

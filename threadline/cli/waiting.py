@@ -1,13 +1,15 @@
 """What a session waits for, in lines for a terminal, each with the command that moves it on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from shlex import quote
 from typing import TypeVar
 
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait
+from threadline.logic.sent import SentSignal, settling
 from threadline.logic.views import SessionView
 from threadline.logic.words import approvers_needed, from_now, items_done, plural
 
@@ -15,6 +17,7 @@ T = TypeVar("T")
 Line = list[str | tuple[str, str]]  # texts, some with a style
 
 MAX_SHOWN = 10  # of a session's asks, of its other waits, and of its kept events
+_RECENT = timedelta(hours=1)
 
 
 def age(at: datetime | None) -> str:
@@ -31,11 +34,17 @@ def lines(view: SessionView, everything: bool) -> Iterator[Line]:
             more = plural(len(found) - MAX_SHOWN, f"more {noun}")
             yield [(f"and {more}", "bold yellow"), (f"  threadline show {id} --all", "dim")]
 
-    yield from some(view.asks, "ask", _ask)
+    yield from some(view.asks, "ask", partial(_ask, pending=view.pending))
     yield from some(view.waits, "wait", _wait)
     yield from some(view.events, "kept event", _kept)
     if view.events and view.kind == "graph" and view.status == "idle":
         yield _command(f"threadline start {id} {view.program} --input JSON")
+    yield from some(view.pending, "pending signal", _sent)
+    # Older refusals stay with --all, so that every later command doesn't print them.
+    news = [
+        sent for sent in view.refused if everything or view.updated_at is None or sent.at > view.updated_at - _RECENT
+    ]
+    yield from some(news[::-1], "refused signal", _sent)
 
 
 def progress(map: MapProgress) -> str:
@@ -68,7 +77,17 @@ def _in(place: str | None) -> str:
     return f"  in {place}" if place else ""
 
 
-def _ask(session: str, ask: OpenAsk) -> Iterator[Line]:
+def _sent(session: str, sent: SentSignal) -> Iterator[Line]:
+    word = ("refused ", "bold red") if sent.refusal else ("pending ", "bold cyan")
+    doubt = "" if sent.confirmed else ", and may not have arrived"
+    yield [word, sent.what, (f"  sent {age(sent.at)}{doubt}", "dim")]
+    if sent.values:
+        yield [f"  {brief(dumps(sent.values), 2000)}"]
+    if sent.refusal:
+        yield [(f"  {sent.refusal}", "red")]
+
+
+def _ask(session: str, ask: OpenAsk, pending: Sequence[SentSignal]) -> Iterator[Line]:
     times = ""
     if ask.deadline:
         overdue = ask.deadline <= datetime.now(UTC)
@@ -88,7 +107,10 @@ def _ask(session: str, ask: OpenAsk) -> Iterator[Line]:
         yield [(f"    now {brief(found.after, 2000)}", "green")]
     if said := approvals(ask):
         yield [f"  {said}"]
-    yield _command(_next_command(session, ask))
+    if first := settling(ask, pending):
+        yield [(f"  waits for a worker to take the {first.what}", "cyan")]
+    else:
+        yield _command(_next_command(session, ask))
 
 
 def _next_command(session: str, ask: OpenAsk) -> str:

@@ -11,6 +11,7 @@ from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
 from threadline.journal.values import brief
 from threadline.logic.narrate import narrate, place_of, placed, step_label
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait, as_wait, kept_events, open_maps
+from threadline.logic.sent import SentSignal
 from threadline.logic.state import State
 from threadline.logic.step import Step
 
@@ -38,6 +39,8 @@ class SessionView(Record):
     usage: Usage = Usage()
     next: list[str] = []
     queued: int = 0  # messages that wait for a turn
+    pending: list[SentSignal] = []  # what clients have sent and no worker has taken yet. Empty in listings.
+    refused: list[SentSignal] = []  # the latest 20 of theirs that changed nothing. Empty in listings.
     forked_from: str | None = None
     forked_at: str | None = None
     created_at: datetime | None = None
@@ -50,6 +53,7 @@ class SessionAsk(OpenAsk):
     session: str
     program: str
     labels: dict[str, str] = {}
+    pending: list[SentSignal] = []  # the decisions on it that no worker has taken yet
 
 
 class Change(Record):
@@ -97,6 +101,10 @@ def summary(state: State) -> SessionView:
         created_at=state.created_at,
         updated_at=state.updated_at,
     )
+
+
+def listed_ask(session: SessionView, ask: OpenAsk) -> SessionAsk:
+    return SessionAsk(session=session.id, program=session.program, labels=session.labels, **dict(ask))
 
 
 def view(state: State) -> SessionView:

@@ -61,15 +61,8 @@ async def make_app(
 def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stopping, mounted: bool) -> Guard:
     app = Starlette(
         routes=[
-            Route("/", lists.sessions),
-            Route("/approvals", lists.Inbox(site).page),
-            Route("/outcome", lists.outcome),
-            Route("/session", session.show),
-            Route("/session/inside", session.inside),
-            Route("/session/state", session.state),
-            Route("/session/message", session.message),
-            Route("/session/fork", session.fork),
-            Route("/session/edit", session.edit),
+            *lists.routes(site),
+            *session.ROUTES,
             Route("/patterns", patterns.page),
             Route("/compare", Comparisons(site).page),
             Route("/act/{name}", actions.act, methods=["POST"]),

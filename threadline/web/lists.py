@@ -6,6 +6,7 @@ from typing import get_args
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from threadline.errors import DamagedJournal, NewerFormat, NotFound
 from threadline.journal.records import Status
@@ -78,3 +79,7 @@ def outcome(request: Request) -> Response:
             return JSONResponse({"outcome": story.decisions.get(id, "No longer open")})
     except NotFound:
         return JSONResponse({"outcome": "The session was deleted"})
+
+
+def routes(site: Site) -> list[Route]:
+    return [Route("/", sessions), Route("/approvals", Inbox(site).page), Route("/outcome", outcome)]

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
 
 from threadline.api.stalls import has_worker
 from threadline.errors import NotFound, Refused
@@ -226,3 +227,9 @@ def edit(request: Request) -> Response:
     with hold_at(site, {"id": request.query_params.get("id", "")}) as (reading, page):
         story = reading.story
         return site.page("change", action="edit", id=story.state.session, page=page, fields=_editable(story, page))
+
+
+ROUTES = [
+    Route("/session", show),
+    *(Route(f"/session/{page.__name__}", page) for page in (inside, state, message, fork, edit)),
+]

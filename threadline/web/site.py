@@ -22,6 +22,7 @@ from threadline.logic.words import duration, plural
 from threadline.web import text
 from threadline.web.access import is_loopback
 from threadline.web.readings import Readings
+from threadline.web.visitor import Visitor
 
 
 class Site:
@@ -29,6 +30,7 @@ class Site:
         """shared: a token lets others in, so the name of whoever runs the server is nobody's default."""
         self.client, self.store, self.readings = client, client.store, Readings(client.store)
         self.user = None if shared else settings.user_name()
+        self.visitor = Visitor()
         self._temporal_ui = _temporal_ui(temporal_ui)
         self._templates = Environment(
             loader=PackageLoader("threadline.web"),
@@ -47,7 +49,7 @@ class Site:
         open_asks = 0
         with suppress(StoreError):  # the page that says what is wrong with the store must still open
             open_asks = self.store.catalog.count_open_asks()
-        return self.bare_page(name, status, open_asks=open_asks, user=self.user, **values)
+        return self.bare_page(name, status, open_asks=open_asks, user=self.user, visitor=self.visitor, **values)
 
     def bare_page(self, name: str, status: int, /, **values: Any) -> HTMLResponse:
         return HTMLResponse(self._templates.get_template(f"{name}.html").render(values), status)

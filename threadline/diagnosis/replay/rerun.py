@@ -291,8 +291,13 @@ class Rerun:
             self._signal("notify", {"event": ask.event, **value}, ask.asked_at)
         else:
             extra = {"approve": {"arguments": entry.arguments, "exact": entry.exact}, "answer": value}
-            who = {"ask": ask.id, "by": entry.by, "roles": entry.roles, "reason": entry.reason}
-            who["verified"] = entry.verified
+            who = {
+                "ask": ask.id,
+                "by": entry.by,
+                "roles": entry.roles,
+                "reason": entry.reason,
+                "verified": entry.verified,
+            }
             self._signal(entry.verdict, who | extra.get(entry.verdict, {}), _sent_at(ask, answer))
 
     def _give_result(self, step: Step) -> None:

@@ -6,7 +6,7 @@ A call that raises NewerFormat or WrongStore has written nothing, so that anothe
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -283,6 +283,7 @@ class Recorder:
         given = request["facts"][:1]
         facts = intake.read_facts(self.store, run.session, blank, given, origins)
         moment = self._moment(run, program, request, now, request["drained"])
+        moment = replace(moment, labels=self.store.labels.of(run.session) if head else {})
         if facts and isinstance(facts[0], Signal) and (origin := _fork_origin(facts[0])):
             result = self._fork(run, facts[0], *origin, moment)
         else:
@@ -360,6 +361,7 @@ class Recorder:
         for signal in (fact for fact in facts if isinstance(fact, Signal)):
             if signal.id in result.refusals:
                 self.store.scratch.refuse(run.session, signal.receipt or signal.id, result.refusals[signal.id])
+                self.store.sent.refuse(signal.receipt or signal.id, result.refusals[signal.id])
             if signal.id.startswith(m.CALLER) and (reason := state.signals.get(signal.id)):
                 plan["refused"] = reason
         if request["result"] and state.status in (*m.AT_REST, "failed"):

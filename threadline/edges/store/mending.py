@@ -135,6 +135,7 @@ def _write(
             ),
         ):
             return False
+        store.labels.put(transaction, session, state.labels)
         if head is None and state.forked:
             shared = int(state.forked.source_checkpoint)
             sql = "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?"
@@ -152,8 +153,7 @@ def _write(
                 "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
                 (session, encoded.seq, encoded.hash, store.cipher.encrypt(encoded.text.encode())),
             )
-            store.scratch.tidy(transaction, session, checkpoint)
-            store.memory.index(transaction, session, encoded.seq, checkpoint.entries)
+            store.follow(transaction, session, checkpoint)
     return True
 
 

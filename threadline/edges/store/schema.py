@@ -120,6 +120,25 @@ _ALERTS = [
     )""",
 ]
 
+_LABELS_AND_SENT = [
+    "CREATE TABLE threadline_secrets (name TEXT PRIMARY KEY, body {bytes} NOT NULL)",
+    # `label` and `value` are keyed hashes: of the key with its value, and of the value alone.
+    """CREATE TABLE threadline_labels (
+        label TEXT NOT NULL, session {text} NOT NULL, value TEXT NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (label, session)
+    )""",
+    "CREATE INDEX threadline_labels_by_value ON threadline_labels (value, session)",
+    "CREATE INDEX threadline_labels_by_session ON threadline_labels (session)",
+    # A fork's signal goes to its `target`, and shows on the `session` that it is made from.
+    """CREATE TABLE threadline_sent (
+        id TEXT PRIMARY KEY, session {text} NOT NULL, target TEXT NOT NULL, signal TEXT NOT NULL,
+        at DOUBLE PRECISION NOT NULL, confirmed INTEGER NOT NULL DEFAULT 1, body {bytes} NOT NULL, refusal {bytes}
+    )""",
+    "CREATE INDEX threadline_sent_by_session ON threadline_sent (session)",
+    "CREATE INDEX threadline_sent_by_target ON threadline_sent (target)",
+    "CREATE INDEX threadline_sent_open ON threadline_sent (at, session) WHERE refusal IS NULL",
+]
+
 # What pattern detection keeps between runs.
 _FINDINGS = [
     # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
@@ -167,6 +186,7 @@ MIGRATIONS: dict[Part, list[Migration]] = {
         Migration(_WORKERS, usable_from=1),
         Migration(_RATES, usable_from=1),
         Migration(_ALERTS, usable_from=1),
+        Migration(_LABELS_AND_SENT, usable_from=1),
     ],
     "diagnosis": [Migration(_FINDINGS, usable_from=1)],
 }

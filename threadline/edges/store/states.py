@@ -1,5 +1,6 @@
 """Folded states of recent sessions, so that a step reads only the checkpoints that are new."""
 
+import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -17,6 +18,12 @@ class States:
         self._cached: OrderedDict[str, State] = OrderedDict()
         self._guard = threading.Lock()
         self._locks = [threading.Lock() if take_turns else nullcontext() for _ in range(127)]
+
+    def of(self, store: Store) -> "States":
+        """The same cache for a narrower view of the store, whose heads say what it may be given."""
+        narrowed = copy.copy(self)
+        narrowed._store = store
+        return narrowed
 
     @contextmanager
     def hold(self, session: str) -> Iterator[State]:

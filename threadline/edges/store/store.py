@@ -1,5 +1,6 @@
 """Journals in a database."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,15 +9,18 @@ from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction
 from threadline.edges.store.identity import Identity
+from threadline.edges.store.labels import LabelIndex
 from threadline.edges.store.memories import Memories
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.rates import Rates
 from threadline.edges.store.scratch import Scratch
+from threadline.edges.store.sent import SentSignals
 from threadline.edges.store.versions import Versions
 from threadline.edges.store.workers import Workers
 from threadline.errors import DamagedJournal
 from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
 from threadline.journal.records import Status
+from threadline.logic.labels import Labels
 from threadline.logic.state import State, fold
 
 _PAGE = 200
@@ -38,36 +42,50 @@ class Head:
 class Store:
     def __init__(self, db: Database, cipher: Cipher) -> None:
         self.db, self.cipher = db, cipher
-        self.catalog = Catalog(db, cipher, lambda session: fold(self.scan(session)))
+        self.labels = LabelIndex(db, cipher)
+        self.catalog = Catalog(db, cipher, self.labels, lambda session: fold(self.scan(session)))
         self.programs = Programs(db, cipher)
         self.workers = Workers(db)
         self.versions = Versions(db)
         self.rates = Rates(db)
         self.identity = Identity(db)
         self.scratch = Scratch(db, cipher)
+        self.sent = SentSignals(db, cipher, self.scratch)
         self.memory = Memories(db, cipher)
+        self.scope: Labels = {}
+        self.whole = self
+
+    def within(self, labels: Labels) -> "Store":
+        """The store as one who is confined to some labels sees it: no other session has a head or is in a listing."""
+        narrowed = copy.copy(self.whole)
+        narrowed.scope, narrowed.catalog = labels, self.whole.catalog.within(labels)
+        return narrowed
 
     def close(self) -> None:
         self.db.close()
 
     def head(self, session: str) -> Head | None:
+        scope, tokens = self.labels.checking(self.scope.items())
         rows = self.db.query(
-            "SELECT program, task_queue, status, seq, hash, source, source_seq FROM sessions WHERE id = ?",
-            (session,),
+            f"SELECT program, task_queue, status, seq, hash, source, source_seq FROM sessions WHERE id = ? AND {scope}",
+            (session, *tokens),
         )
         return Head(*rows[0]) if rows else None
 
-    def reserve(self, session: str, program: str, task_queue: str) -> bool:
+    def reserve(self, session: str, program: str, task_queue: str, labels: Labels | None = None) -> bool:
         """Make a session known before any worker has seen it. False if the id is in use."""
         now = self.db.now()
         with self.db.transaction() as transaction:
-            return reserve_in(transaction, session, program, task_queue, now)
+            if claimed := reserve_in(transaction, session, program, task_queue, now):
+                self.labels.put(transaction, session, labels or {})
+            return claimed
 
     def release(self, session: str) -> None:
         """Free an id that never got a checkpoint."""
         with self.db.transaction() as transaction:
             if transaction.execute("DELETE FROM sessions WHERE id = ? AND seq = 0", (session,)):
                 transaction.execute("DELETE FROM large_values WHERE session = ?", (session,))
+                self.labels.put(transaction, session, {})
 
     def append(self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str) -> bool:
         """Write a checkpoint that `state` has taken in. The first write wins: False if another came first."""
@@ -90,6 +108,8 @@ class Store:
                 ),
             ):
                 return False
+            if first:
+                self.labels.put(transaction, session, state.labels)
             if fork:
                 transaction.execute(
                     "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?",
@@ -100,9 +120,14 @@ class Store:
                 (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
             )
             self._put_large(transaction, session, encoded.large)
-            self.scratch.tidy(transaction, session, checkpoint)
-            self.memory.index(transaction, session, encoded.seq, checkpoint.entries)
+            self.follow(transaction, session, checkpoint)
         return True
+
+    def follow(self, transaction: Transaction, session: str, checkpoint: Checkpoint) -> None:
+        """Bring what is kept beside a journal into line with a checkpoint that is being written."""
+        self.scratch.tidy(transaction, session, checkpoint)
+        self.sent.take(transaction, session, checkpoint.entries)
+        self.memory.index(transaction, session, checkpoint.seq, checkpoint.entries)
 
     def summarise(self, state: State) -> None:
         """Make the session's row say what its journal says, unless the journal has grown since."""
@@ -176,10 +201,11 @@ class Store:
 
 
 def reserve_in(transaction: Transaction, session: str, program: str, task_queue: str, at: float) -> bool:
-    return bool(
-        transaction.execute(
-            "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "
-            "VALUES (?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING",
-            (session, program, task_queue, at, at),
-        )
+    claimed = transaction.execute(
+        "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "
+        "VALUES (?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING",
+        (session, program, task_queue, at, at),
     )
+    if claimed:  # what was refused under this id was another's
+        transaction.execute("DELETE FROM threadline_sent WHERE session = ?", (session,))
+    return bool(claimed)

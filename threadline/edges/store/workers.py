@@ -67,6 +67,16 @@ class Workers:
                 found[id] = WorkerInfo(id, name, format, json.loads(definitions))
         return list(found.values())
 
+    def reads(self, task_queue: str, format: int) -> bool:
+        """Whether every live worker does, or with none alive, the last that was seen is known to."""
+        if live := self.live(task_queue):
+            return all(worker.format >= format for worker in live)
+        sql = (
+            "SELECT 1 FROM threadline_workers WHERE task_queue = ? AND format >= ? "
+            "AND seen_at = (SELECT MAX(seen_at) FROM programs WHERE task_queue = ?)"
+        )
+        return bool(self._db.query(sql, (task_queue, format, task_queue)))
+
     def unlocked(self, task_queue: str, silent_since: float) -> list[Unlocked]:
         sql = "SELECT id, seen_at, swept_at FROM threadline_workers WHERE task_queue = ? AND seen_at < ? AND id <> ?"
         silent = [Unlocked(*row) for row in self._db.query(sql, (task_queue, silent_since, FIRST_RELEASE.id))]

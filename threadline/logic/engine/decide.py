@@ -31,6 +31,7 @@ from threadline.logic.engine import (
 )
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
 from threadline.logic.engine.facts import Fact, Outcome, Payload, Signal
+from threadline.logic.labels import Labels
 from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
@@ -54,6 +55,7 @@ class Moment:
     max_parallel: int = MAX_PARALLEL
     plans_items: bool = True  # False for a replay, which begins each item of a map when its record did
     scheduled: bool = False  # a schedule has fired, so a first fact that is refused fails the session, to be seen
+    labels: Labels = field(default_factory=dict)  # those that a new session's id was claimed with
 
 
 @dataclass
@@ -152,9 +154,8 @@ def _open(draft: Draft, first: Fact, moment: Moment) -> None:
         )
     else:
         kind = draft.found.kind if draft.found else "graph" if first.name == "start" else "agent"
-        draft.emit(
-            e.Opened(session=moment.session, program=moment.program, kind=kind, trace_id=trace, labels=given.labels)
-        )
+        own = dict(moment.labels or given.labels)
+        draft.emit(e.Opened(session=moment.session, program=moment.program, kind=kind, trace_id=trace, labels=own))
 
 
 def _first_payload(first: Signal) -> Payload:

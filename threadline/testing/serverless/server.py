@@ -27,6 +27,7 @@ from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.in_memory import InMemory
 from threadline.edges.store.presence import Presence
 from threadline.edges.store.states import States
+from threadline.edges.temporal.lost_signals import Given
 from threadline.errors import Refused, ThreadlineError, explain
 from threadline.logic.spans import TraceOptions
 from threadline.testing.serverless.clock import MovedClock
@@ -112,6 +113,9 @@ class LocalServer:
     async def describe(self, session: str) -> None:
         """A wait that makes no progress asks this, and so hears of a failure."""
         self._check()
+
+    async def given_to(self, session: str) -> Given:
+        return Given(is_open=True, text="")
 
     async def reach(self, purpose: str) -> NoReturn:
         raise _needs_temporal(purpose)

@@ -11,13 +11,13 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from threadline.api import stream
 from threadline.api.client import Client
+from threadline.api.pending import asks_with_pending
 from threadline.api.stalls import explained
 from threadline.edges.export.settings import resource_attributes
-from threadline.edges.store.inbox import asking_from
 from threadline.errors import NotFound, ThreadlineError, explain
 from threadline.journal.records import Status
 from threadline.logic.spans import to_otlp_json
-from threadline.logic.views import SUMMARY_WAITS, CheckpointView, SessionAsk, SessionView
+from threadline.logic.views import SUMMARY_WAITS, CheckpointView, SessionAsk, SessionView, listed_ask
 from threadline.web.api import errors
 from threadline.web.api.dependencies import ClientDep, SessionDep
 from threadline.web.api.sse import event_response
@@ -88,13 +88,14 @@ async def list_approvals(
 ) -> list[SessionAsk]:
     """Open asks, oldest session first."""
     found = await asyncio.to_thread(list, islice(_asks_after(client, after), limit + 1))
-    return [ask for _, ask in _page(request, response, found, limit, lambda pair: pair[0])]
+    shown = [ask for _, ask in _page(request, response, found, limit, lambda pair: pair[0])]
+    return await asyncio.to_thread(asks_with_pending, client, shown)
 
 
 def _asks_after(client: Client, after: str) -> Iterator[tuple[str, SessionAsk]]:
     """Each with its place, which is `time:ask:session`."""
     time, number, first = after.split(":", 2)
-    for created_at, id in asking_from(client.store.db, float(time), first):
+    for created_at, id in client.store.catalog.asking_from(float(time), first):
         if (view := client.store.catalog.get(id)) is None:
             continue
         asks = view.asks
@@ -103,7 +104,7 @@ def _asks_after(client: Client, after: str) -> Iterator[tuple[str, SessionAsk]]:
                 asks = list(state.asks.values())
         for own, ask in sorted((int(ask.id.removeprefix("a")), ask) for ask in asks):
             if id != first or own > int(number):
-                yield f"{created_at}:{own}:{id}", SessionAsk(session=id, program=view.program, **dict(ask))
+                yield f"{created_at}:{own}:{id}", listed_ask(view, ask)
 
 
 @router.get("/sessions/{id}")

@@ -1,0 +1,32 @@
+"""Who a request comes from, and what that person may do."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from threadline.logic.labels import Labels
+
+Rank = Literal["viewer", "approver", "operator"]
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """The default is whoever has the shared token, or is on this machine: they may do all, under any name."""
+
+    name: str | None = None  # from a sign-in, as `roles` then are
+    roles: list[str] = field(default_factory=list)
+    rank: Rank = "operator"
+    labels: Labels = field(default_factory=dict)  # only sessions that have these exist for them
+
+    @property
+    def verified(self) -> bool:
+        return self.name is not None
+
+    @property
+    def may_decide(self) -> bool:
+        """Approve, reject and answer."""
+        return self.rank != "viewer"
+
+    @property
+    def may_operate(self) -> bool:
+        """Every other action."""
+        return self.rank == "operator"
