@@ -7,6 +7,8 @@ from temporalio.client import WorkflowExecutionStatus as Status
 from tests.support import is_open, note, open_gate, ran, serving, until
 from threadline import Ask, Graph, Retry
 
+MAX_EVENTS = 50
+
 
 class Order(BaseModel):
     ok: bool = False
@@ -23,14 +25,24 @@ order.step(name="hold", undo=release, retry=Retry(3, delay=0.01))(lambda state: 
 order.step(name="confirm", after="hold")(lambda state: Ask("Go on?", into="ok"))
 
 
-@pytest.mark.parametrize(("max_events", "end"), [(2000, Status.CANCELED), (50, Status.COMPLETED)])
-async def test_the_workflow_stays_open_until_its_undos_have_run(max_events, end, env, sid):
-    async with serving(order, max_history_events=max_events) as client:
+async def _is_another_run(handle, run):
+    return (await handle.describe()).run_id != run
+
+
+@pytest.mark.parametrize(("continues", "end"), [(False, Status.CANCELED), (True, Status.COMPLETED)])
+async def test_the_workflow_stays_open_until_its_undos_have_run(continues, end, env, sid):
+    """Only the run that was cancelled can close as cancelled."""
+    async with serving(order, max_history_events=MAX_EVENTS if continues else 2000) as client:
         session, handle = client.session(sid, "order"), client.temporal.get_workflow_handle(sid)
         await session.start()
         await handle.cancel()
         await until(lambda: client.sessions(status="failed"), timeout=20)
-        assert (await handle.describe()).status == Status.RUNNING
+        cancelled = await handle.describe()
+        assert cancelled.status == Status.RUNNING
+        if continues:
+            for _ in range(MAX_EVENTS):
+                await handle.signal("padding")
+            await until(lambda: _is_another_run(handle, cancelled.run_id), timeout=20)
         open_gate("bank")
         assert (await session.resume()).status == "cancelled" and ran() == ["release"]
 
