@@ -9,6 +9,7 @@ from tests.diagnosis.support import alter, looping, places
 from tests.support import cli, cli_json
 from tests.tracing.journals import Journal
 from threadline.diagnosis.patterns import find_patterns, group, reporting
+from threadline.edges.export import redactor, settings
 from threadline.errors import DefinitionError, NotFound
 from threadline.testing import Collector
 
@@ -115,6 +116,16 @@ async def test_a_finding_becomes_one_span_in_its_trace_with_content_only_on_opt_
     assert (
         len(collector.spans) == 2 and "lost in the post" in collector.spans[1].attributes["threadline.pattern.summary"]
     )
+
+    redactor.require_redaction(offline.store)
+    looping(Journal("bare", store=offline.store).signal("message", text="Hi", labels={"tenant": "acme"}).say("Hi"))
+    await find_patterns(offline)
+    offline.tracing = settings.trace_options(lambda text: text.replace("post", "####"))
+    looping(Journal("masked", store=offline.store))
+    await find_patterns(offline)
+    bare, masked = (span.attributes for span in collector.spans[2:])
+    assert bare["threadline.label.tenant"] == "acme" and "threadline.pattern.summary" not in bare
+    assert "lost in the ####" in masked["threadline.pattern.summary"] and "the post" not in str(masked)
 
 
 @pytest.mark.both_stores

@@ -54,6 +54,21 @@ def test_a_caller_is_linked_from_the_turn_that_it_began_joined_or_woke():
     assert linked(graph.spans()) == [("invoke_workflow jokes", 1, [8])]
 
 
+def test_an_events_caller_is_linked_from_what_it_wakes_even_if_it_came_early():
+    run = stories.waiting()
+    run.notify("settled:SECRET-slow", **caller(1))
+    run.notify("settled:SECRET-a", **caller(2))
+    run.later(hours=2)
+    leg, wait = "invoke_workflow payables", "wait event wire"
+    assert [(name, links) for name, _, links in linked(trace(run.journal))] == [
+        ("event kept", [1]),
+        (wait, [2]),
+        (leg, [2]),
+        (wait, [1]),
+        (leg, [1]),
+    ]
+
+
 def test_the_trace_knows_which_messages_are_queued_whatever_happens():
     for seed in range(25):
         state, dialogue = State(), Dialogue()

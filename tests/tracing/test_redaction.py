@@ -18,6 +18,7 @@ from tests.tracing.test_exporter import drain
 from threadline import Agent
 from threadline.edges.export import redactor, settings
 from threadline.edges.export.protobuf import to_protobuf
+from threadline.edges.steps.failures import fault_of
 from threadline.edges.store import open_store
 from threadline.journal import entries as e
 from threadline.journal.records import Attachment, Fault, Message
@@ -116,6 +117,12 @@ def test_no_part_of_a_secret_that_lies_across_a_cut_gets_out(cut):
     for back in (8, 17, 26):
         secret = f"{'x' * (cut - back)} {CARD} {'x' * 20}"
         assert [key for key, text in texts(trace(planted(secret, [secret]), options)) if "x 49" in text] == []
+
+
+def test_nor_of_one_that_an_errors_record_has_cut():
+    for text in (f"{'x' * 3975} {CARD}", f"{CARD} {'x' * 3988}"):
+        fault = fault_of(ValueError(text))
+        assert "49" not in redacted(fault.message, mask) + redacted(fault.traceback, mask)
 
 
 def test_what_redact_is_shown():

@@ -102,10 +102,14 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
+def cut(text: str, width: int) -> str:
+    """At most `width` characters. Redaction knows a cut by its mark."""
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
 def brief(value: Any, width: int = 80) -> str:
     """A plain value on one line of at most `width` characters."""
-    text = " ".join(as_text(value)[: width * 4].split())
-    return text if len(text) <= width else text[: width - 1] + "…"
+    return cut(" ".join(cut(as_text(value), width * 4).split()), width)
 
 
 def fingerprint(*parts: Any) -> str:

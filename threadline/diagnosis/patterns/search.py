@@ -64,7 +64,7 @@ async def find_patterns(
         return sorted(found, key=lambda item: (item.at, item.session, int(item.checkpoint), item.id))
 
     findings = await asyncio.to_thread(gather)
-    await report(client.store, findings, session)
+    await report(client.store, findings, session, client.tracing)
     return findings
 
 

@@ -1,14 +1,17 @@
 """A finding as a span in its session's trace."""
 
+from collections.abc import Mapping
+
 from threadline.diagnosis.findings import Finding
 from threadline.journal import ids
 from threadline.journal.values import dumps
-from threadline.logic.spans import Span, root_span_id
+from threadline.logic.spans import Span, TraceOptions, root_span_id
 from threadline.logic.spans.builder import label
 from threadline.logic.spans.content import clip
+from threadline.logic.spans.span import label_attributes
 
 
-def finding_span(finding: Finding, trace_id: str, content: bool) -> Span:
+def finding_span(finding: Finding, trace_id: str, labels: Mapping[str, str], options: TraceOptions) -> Span:
     """The summary and the evidence quote arguments and results, so they need the opt-in."""
     attributes = {
         "session.id": finding.session,
@@ -19,10 +22,10 @@ def finding_span(finding: Finding, trace_id: str, content: bool) -> Span:
         "threadline.pattern.kind": label(finding.kind),
         "threadline.pattern.checkpoint": finding.checkpoint,
         "threadline.pattern.step": label(finding.step or ""),
+        "threadline.pattern.summary": clip(options.shown(finding.summary) or ""),
+        "threadline.pattern.evidence": clip(options.shown(dumps(finding.evidence)) or ""),
+        **label_attributes(labels),
     }
-    if content:
-        attributes["threadline.pattern.summary"] = clip(finding.summary)
-        attributes["threadline.pattern.evidence"] = clip(dumps(finding.evidence))
     return Span(
         trace_id=trace_id,
         span_id=ids.span_id(trace_id, "pattern", finding.id),

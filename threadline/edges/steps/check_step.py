@@ -12,7 +12,7 @@ from threadline.edges.steps.services import AttemptServices
 from threadline.errors import Blocked, DefinitionError, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Attachment, Fault
-from threadline.journal.values import clean, dumps
+from threadline.journal.values import clean, cut, dumps
 from threadline.logic.conversation import Queued
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.faults import TOOL_FAILED
@@ -86,7 +86,7 @@ async def worded(error: Exception, handler: Guard, context: Context) -> Fault:
     try:
         told = await _ask(handler, error, context)
     except Exception as own:  # the tool's error may be what it was there to hide
-        also = "" if own is error else clean(f" (on_tool_error failed too: {explain(own)})")[:1000]
+        also = "" if own is error else cut(clean(f" (on_tool_error failed too: {explain(own)})"), 1000)
         return fault.model_copy(update={"told": TOOL_FAILED, "message": fault.message + also})
     return fault.model_copy(update={"told": f"Error: {fault.message}" if told is None else told})
 

@@ -7,7 +7,7 @@ from threadline.credentials import masked
 from threadline.edges.models import ModelFailure
 from threadline.errors import DefinitionError, ToolError, explain
 from threadline.journal.records import Fault
-from threadline.journal.values import clean
+from threadline.journal.values import clean, cut
 from threadline.logic.programs.shape import Misfit
 
 
@@ -22,12 +22,13 @@ def _read_fault(error: BaseException) -> Fault:
     if isinstance(error, ModelFailure):
         return error.fault
     if isinstance(error, Misfit | DefinitionError | ToolError):
-        return Fault(type=type(error).__name__, message=clean(masked(str(error)))[:4000], remedy="none")
+        return Fault(type=type(error).__name__, message=cut(clean(masked(str(error))), 4000), remedy="none")
     delay = getattr(error, "next_retry_delay", None)  # Temporal's ApplicationError says whether to retry, and when
+    stack = clean(masked("".join(traceback.format_exception(error, limit=-8))))
     return Fault(
         type=type(error).__name__,
         remedy="none" if getattr(error, "non_retryable", None) is True else "retry",
         retry_after=max(delay.total_seconds(), 0) if isinstance(delay, timedelta) else None,
-        message=clean(explain(error))[:4000],
-        traceback=clean(masked("".join(traceback.format_exception(error, limit=-8))))[-4000:],
+        message=cut(clean(explain(error)), 4000),
+        traceback=stack if len(stack) <= 4000 else f"…{stack[-3999:]}",
     )

@@ -13,7 +13,7 @@ from threadline.edges.steps.notebook import Notebook
 from threadline.errors import DefinitionError, ToolError, explain
 from threadline.journal import entries as e
 from threadline.journal.packing import MAX_VALUE_BYTES
-from threadline.journal.values import clean, dumps, plain
+from threadline.journal.values import clean, cut, dumps, plain
 from threadline.logic.programs import functions
 from threadline.logic.programs.options import check_name
 from threadline.logic.typed import loose
@@ -79,7 +79,7 @@ async def _recorded(
         ended = _saved(await run(), function)
     except Exception as error:
         outcome = "refused" if entry.idempotent or isinstance(error, ToolError) else "unknown"
-        update = {"outcome": outcome, "error": clean(masked(explain(error)))[:4000], "ended_at": clock.now()}
+        update = {"outcome": outcome, "error": cut(clean(masked(explain(error))), 4000), "ended_at": clock.now()}
         await notebook.keep(note, entry.model_copy(update=update), replaces=entry)
         raise
     await notebook.keep(note, done := entry.model_copy(update=ended | {"ended_at": clock.now()}), replaces=entry)

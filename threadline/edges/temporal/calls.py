@@ -103,7 +103,9 @@ class Calls:
                 returned["inner"] = True
             elif returned["error"] == m.CHILD_GONE:
                 return m.LostFact(type="lost", attempt=id, message=text, at=workflow.time())
-        return m.OutcomeFact(type="outcome", text=text[:4000] if error else text, returned=returned)
+        return m.OutcomeFact(
+            type="outcome", text=f"{text[:3999]}…" if error and len(text) > 4000 else text, returned=returned
+        )
 
 
 def _duration(seconds: float | None) -> timedelta | None:

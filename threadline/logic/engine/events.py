@@ -1,5 +1,7 @@
 """Events from outside. One answers the oldest wait for its name, or is kept until there is one."""
 
+from typing import Any
+
 from threadline.errors import Refused
 from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk
@@ -67,4 +69,5 @@ def _as_answer(
     draft: Draft, ask: OpenAsk, event: e.Notified, signal: str | None = None, number: int | None = None
 ) -> e.Decided:
     value = asks.checked_answer(draft, ask, event.value, event.exact)
-    return e.Decided(ask=ask.id, verdict="answer", value=value, event=number, signal=signal, **event.sender)
+    sender: dict[str, Any] = {**event.sender, "traceparent": event.traceparent}
+    return e.Decided(ask=ask.id, verdict="answer", value=value, event=number, signal=signal, **sender)
