@@ -16,6 +16,7 @@ from starlette.websockets import WebSocketClose
 from threadline.errors import Refused, SettingError
 from threadline.web.api.errors import error_response
 from threadline.web.paths import is_api, is_static, mounted_at, own_path, prefix
+from threadline.web.visitor import Visitor, admit
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -92,6 +93,7 @@ class Guard:
         answer = (
             self._check_local(request, strict) or _check_origin(request, strict) or await self._check_token(request)
         )
+        admit(scope, Visitor())
         return await (answer or self._app)(scope, receive, send_with_headers)
 
     def _check_local(self, request: Request, strict: bool) -> Response | None:

@@ -1,5 +1,6 @@
 """The sessions that were looked at lately, so that a page reads only the checkpoints that are new."""
 
+import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ class Reading:
     def refresh(self, store: Store, session: str) -> None:
         self.head = head = store.head(session)
         if head is None:
-            raise NotFound(f'There is no session "{session}".')
+            raise _missing(session)
         state = self.story.state
         if head.hash == state.hash:
             return
@@ -64,9 +65,17 @@ class Readings:
         self._kept: OrderedDict[str, Reading] = OrderedDict()
         self._guard = threading.Lock()
 
+    def of(self, store: Store) -> "Readings":
+        """The same cache for a narrower view of the store, whose heads say what it may be given."""
+        narrowed = copy.copy(self)
+        narrowed._store = store
+        return narrowed
+
     @contextmanager
     def hold(self, session: str) -> Iterator[Reading]:
         """The session up to its last checkpoint, for this thread alone."""
+        if self._store.scope and self._store.head(session) is None:  # without waiting for its owner, or evicting it
+            raise _missing(session)
         with self._guard:
             reading = self._kept.setdefault(session, Reading())
             self._kept.move_to_end(session)
@@ -80,3 +89,7 @@ class Readings:
                 reading.clear()
                 raise
             yield reading
+
+
+def _missing(session: str) -> NotFound:
+    return NotFound(f'There is no session "{session}".')

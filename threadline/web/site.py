@@ -1,5 +1,6 @@
 """What every route shares: the client, the cache, the templates and the settings."""
 
+import copy
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +23,7 @@ from threadline.logic.words import duration, plural
 from threadline.web import text
 from threadline.web.access import is_loopback
 from threadline.web.readings import Readings
-from threadline.web.visitor import Visitor
+from threadline.web.visitor import Visitor, visitor_of
 
 
 class Site:
@@ -44,6 +45,14 @@ class Site:
         filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
         self._templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief, untagged)})
         self._templates.globals.update(link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take)
+
+    def seen_by(self, visitor: Visitor) -> "Site":
+        """The same site, where only the visitor's sessions exist."""
+        site = copy.copy(self)
+        site.visitor, site.user = visitor, visitor.name or self.user
+        site.client = self.client.acting_for(visitor.labels, visitor.verified)
+        site.store, site.readings = site.client.store, self.readings.of(site.client.store)
+        return site
 
     def page(self, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
         open_asks = 0
@@ -86,8 +95,9 @@ def ask_seal(session: str, ask: OpenAsk) -> str:
 
 
 def site_of(request: Request) -> Site:
+    """As the request's visitor sees it."""
     site: Site = request.app.state.site
-    return site
+    return site.seen_by(visitor_of(request))
 
 
 def whole(values: Mapping[str, str], name: str, default: int) -> int:

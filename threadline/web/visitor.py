@@ -3,9 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from starlette.requests import Request
+from starlette.types import Scope
+
 from threadline.logic.labels import Labels
 
 Rank = Literal["viewer", "approver", "operator"]
+
+_KEY = "threadline.visitor"
 
 
 @dataclass(frozen=True)
@@ -30,3 +35,13 @@ class Visitor:
     def may_operate(self) -> bool:
         """Every other action."""
         return self.rank == "operator"
+
+
+def admit(scope: Scope, visitor: Visitor) -> None:
+    scope[_KEY] = visitor
+
+
+def visitor_of(request: Request) -> Visitor:
+    """It has no default, so a request that nobody admitted gets nothing."""
+    visitor: Visitor = request.scope[_KEY]
+    return visitor
