@@ -1,5 +1,6 @@
 """One real Temporal server for the run. Each test has its own task queue, store and scripted model."""
 
+import gc
 import os
 import textwrap
 import uuid
@@ -10,6 +11,7 @@ import pytest
 from tests.postgres import Postgres
 from tests.support import ROOT
 from threadline import connect
+from threadline.cli import collect_less
 from threadline.edges.models import Models
 from threadline.testing import ScriptedModel, Server, WorkerProcess
 
@@ -38,7 +40,12 @@ def model():
         yield scripted
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every test and every library again
+
+
 def pytest_configure(config):
+    collect_less()
     config.addinivalue_line("markers", "fleet: a slow test of several workers side by side, for `make test-fleet`")
     config.addinivalue_line("markers", "both_stores: run the test on SQLite and on PostgreSQL")
     config.addinivalue_line("markers", "store(kind): run the test on this store, whatever THREADLINE_TEST_STORE says")

@@ -12,7 +12,9 @@ from threadline.testing import Server
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNER = """
-import ast, asyncio, sys
+import ast, asyncio, atexit, gc, sys
+gc.set_threshold(20_000)
+atexit.register(gc.freeze)
 code = compile(open("example.py").read(), "example.py", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 if (running := eval(code, vars(sys.modules["__main__"]))) is not None:
     asyncio.run(running)

@@ -1,5 +1,7 @@
 """The `threadline` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -42,7 +44,14 @@ for _module in (schedules, web, diagnose, housekeeping):
     _module.register(app)
 
 
+def collect_less() -> None:
+    """By default the collector walks all that imports make, again and again and at exit: a third of a short command."""
+    gc.set_threshold(20_000, 5, 5)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that isn't UTF-8 must still show any reply
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
