@@ -46,7 +46,9 @@ class Asker:
     async def run(self, id: str) -> str | None:
         with pytest.raises(ApplicationError, match="not both"):
             await run_session(id, "clerk", "Refund it", input={"order": 7})
-        return (await run_session(id, "clerk", "Refund it", on_failure="raise")).reply
+        with pytest.raises(ApplicationError, match="must be text"):
+            await run_session(id, "clerk", "Refund it", labels={"tenant": 7})
+        return (await run_session(id, "clerk", "Refund it", on_failure="raise", labels={"tenant": "acme"})).reply
 
 
 async def fire(client, name):
@@ -200,7 +202,7 @@ async def test_a_caller_gets_its_own_turns_result_whatever_was_queued_behind_it(
     clerk = Agent("clerk", model="scripted", tools=[refund], retry=1)
     async with worker(clerk, workflows=[Asker], workflow_runner=UnsandboxedWorkflowRunner()) as client:
         asker = await client.temporal.start_workflow(Asker.run, sid, id=f"{sid}-asker", task_queue=client.task_queue)
-        await until(client.approvals)
+        await until(lambda: client.approvals(labels={"tenant": "acme"}))
         await client.session(sid).send("Another question", wait=False)
         await client.session(sid).approve(wait=False)
         assert await asker.result() == "Refunded."

@@ -10,7 +10,9 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError, ChildWorkflowError
 
 from threadline.edges.steps import messages as m
+from threadline.errors import Refused
 from threadline.journal.values import plain
+from threadline.logic.labels import checked
 from threadline.logic.typed.sent import exact_form
 
 
@@ -33,6 +35,7 @@ async def run_session(
     context: Mapping[str, Any] | None = None,
     task_queue: str | None = None,
     on_failure: Literal["wait", "raise"] = "wait",
+    labels: Mapping[str, str] | None = None,
 ) -> SessionResult:
     """In a workflow, run one turn of an agent (`text`) or one run of a graph (`input`) as a child workflow.
 
@@ -41,6 +44,7 @@ async def run_session(
 
     on_failure: "wait" until someone resumes the session, or "raise" an ApplicationError of the type
         "SessionFailed". The session can be resumed either way.
+    labels: as for `client.session`.
     """
     if on_failure not in ("wait", "raise"):
         raise _refused(id, f'`on_failure` is "wait" or "raise", not {on_failure!r}')
@@ -51,6 +55,10 @@ async def run_session(
     name, payload = ("start", {"input": input or {}}) if text is None else ("message", {"text": text})
     if context is not None:
         payload |= {"context": context}
+    try:
+        payload |= {"labels": checked(labels)} if labels else {}
+    except Refused as error:
+        raise _refused(id, str(error).rstrip(".")) from None
     signal = m.SignalFact(
         type="signal",
         name=name,
