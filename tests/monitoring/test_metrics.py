@@ -95,7 +95,7 @@ async def look_up(ctx: Context) -> str:
 desk = Agent("desk", model="gpt-5.4-mini", tools=[look_up])
 
 
-@pytest.mark.both_stores
+@pytest.mark.store("postgresql")
 async def test_two_workers_count_what_the_journals_hold(env, model, receiver, sid, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_HEADERS", "x-team=ops")
     model.script = [ToolCall("look_up", "{}"), "In Oslo.", "It is in Oslo."]

@@ -95,8 +95,9 @@ class Activities:
         except StoreError as error:
             if self._recorder.is_foreign(request, run.workflow_type):
                 return plans.foreign()  # a failure would go into its history, which its own worker couldn't replay
+            details = [m.LISTED] if self._recorder.lists else []
             if isinstance(error, _HANDS_BACK):
-                handed = await self._hand_back.session(run, error)
+                handed = await self._hand_back.session(run, error, *details)
                 if handed.type != m.HANDED_BACK:  # no other worker is up to take it
                     self._on_held_up(error)
                 raise handed from None
@@ -104,7 +105,7 @@ class Activities:
             self._on_held_up(error)
             raise ApplicationError(
                 str(error),
-                *([m.LISTED] if self._recorder.lists else []),
+                *details,
                 type=type(error).__name__,
                 non_retryable=not isinstance(error, StoreUnavailable),
                 category=ApplicationErrorCategory.BENIGN,  # or the SDK would log a traceback each time

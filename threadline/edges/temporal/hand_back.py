@@ -37,7 +37,7 @@ class HandBack:
         self._log_once = lru_cache(_REMEMBERED)(log.log)
         self._returns = lru_cache(_REMEMBERED)(lambda run, attempt: count())
 
-    async def session(self, run: Run, cause: StoreError) -> ApplicationError:
+    async def session(self, run: Run, cause: StoreError, *details: str) -> ApplicationError:
         """Let go of a session, and return the error for its `advance` to raise."""
         self._log(run, cause)
         taken_soon = isinstance(cause, NewerDefinition) and cause.is_up
@@ -48,6 +48,7 @@ class HandBack:
         task.add_done_callback(self._tasks.discard)
         return ApplicationError(
             f"Worker {process_name()} can't take it. {cause}",
+            *details,
             type=m.HANDED_BACK if taken_soon else type(cause).__name__,
             non_retryable=not taken_soon,
             category=ApplicationErrorCategory.BENIGN,  # or the SDK would log a traceback each time
