@@ -70,9 +70,7 @@ async def test_a_rule_that_raises_is_told_with_the_labels(model, monkeypatch):
     model.script, told = [ToolCall("refund", '{"amount": 1}')], []
     agent = Agent("desk", model="gpt-5.4-mini", tools=[refund])
     async with local(agent, on_failure=told.append) as client:
-        client.store.reserve("chat", "desk", client.task_queue)
-        message = json.dumps({"text": "Refund me.", "labels": {"tenant": "acme"}})
-        await client.gateway.signal("chat", client.store.head("chat"), "message", message, {})
+        await client.session("chat", agent, labels={"tenant": "acme"}).send("Refund me.")
         await client.advance(0)
     assert [(alert.labels, "boom" in alert.cause) for alert in told] == [({"tenant": "acme"}, True)]
 
