@@ -54,15 +54,18 @@ class WorkerProcess(Restartable):
 
 @asynccontextmanager
 async def worker(*programs: Program, **worker_options: Any) -> AsyncIterator["Client"]:
-    """Run the programs in this process, and yield a client. Options but `deps` go to Temporal's `Worker`."""
+    """Run the programs in this process, and yield a client.
+
+    Options but `deps`, `on_failure` and `redact` go to Temporal's `Worker`.
+    """
     from temporalio.worker import Worker
 
     from threadline.api.client import connect
     from threadline.api.plugin import Threadline, until_running
 
     queue = worker_options.pop("task_queue", None) or settings.task_queue()
-    deps = worker_options.pop("deps", None)
-    plugins = [Threadline(*programs, deps=deps, rollback_after=0), *worker_options.pop("plugins", ())]
+    own = {name: worker_options.pop(name, None) for name in ("deps", "on_failure", "redact")}
+    plugins = [Threadline(*programs, **own, rollback_after=0), *worker_options.pop("plugins", ())]
     client = await connect(task_queue=queue)
     async with Worker(client.temporal, task_queue=queue, plugins=plugins, **worker_options) as running:
         await until_running(running)
