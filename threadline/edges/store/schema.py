@@ -139,6 +139,8 @@ _LABELS_AND_SENT = [
     "CREATE INDEX threadline_sent_open ON threadline_sent (at, session) WHERE refusal IS NULL",
 ]
 
+_LATEST = ["CREATE INDEX threadline_sessions_by_update ON sessions (updated_at, id)"]
+
 # What pattern detection keeps between runs.
 _FINDINGS = [
     # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
@@ -187,6 +189,7 @@ MIGRATIONS: dict[Part, list[Migration]] = {
         Migration(_RATES, usable_from=1),
         Migration(_ALERTS, usable_from=1),
         Migration(_LABELS_AND_SENT, usable_from=1),
+        Migration(_LATEST, usable_from=1),
     ],
     "diagnosis": [Migration(_FINDINGS, usable_from=1)],
 }
