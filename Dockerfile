@@ -2,7 +2,7 @@
 FROM python:3.12.12-slim-bookworm AS build
 RUN python -m venv /opt/venv
 COPY . /source
-RUN /opt/venv/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[postgres,encryption,search]"
+RUN /opt/venv/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[postgres,encryption,search,oidc]"
 
 FROM python:3.12.12-slim-bookworm
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 THREADLINE_HOME=/data

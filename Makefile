@@ -6,6 +6,7 @@ ARGS ?=
 BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
+export THREADLINE_TEST_VENV := $(abspath $(VENV))
 
 .PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
 
@@ -15,12 +16,13 @@ demo: $(VENV)/.has-base
 test: MARKS = not fleet
 test-fleet: MARKS = fleet
 test test-fleet: $(VENV)/.has-dev
-	@scripts/test-tools $(VENV)/tools
+	@scripts/test-tools $(VENV)
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	@$(BIN)/python -m compileall -q threadline  # once, and not in each of the processes that the tests start
 	$(BIN)/pytest -n 2 --dist loadfile -m "$(MARKS)" $(ARGS)
 
 test-oldest: $(VENV)/oldest/.installed
+	@scripts/test-tools $(VENV)
 	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing tests/web/test_api_*.py tests/front_ends $(ARGS)
 
 lint: $(VENV)/.has-dev
@@ -60,7 +62,7 @@ $(VENV)/oldest/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 	@scripts/new-venv $(@D)
 	@grep -vE '^(opentelemetry|fastapi|protobuf|googleapis)' constraints.txt >$(@D)/constraints.txt
 	@grep -oE '(opentelemetry-[a-z-]+|fastapi)>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >>$(@D)/constraints.txt
-	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption,ag-ui]" \
+	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption,ag-ui,oidc]" \
 		playwright pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
 

@@ -93,7 +93,8 @@ async def test_mounted_under_a_prefix_the_api_and_every_link_of_the_page_work(cl
             assert page.status_code == (405 if "/act/" in path else 200), path
             for target in re.findall(r'(?:href|src|action|data-outcome)="(/[^"#]*)', page.text):
                 assert target.startswith(f"{prefix}/"), (path, target)
-                if target not in seen and target != f"{prefix}/session":  # a form's, which adds the id
+                # These two are forms', of which one adds the id and the other posts.
+                if target not in seen and target.removeprefix(prefix) not in ("/session", "/auth/sign-out"):
                     seen.add(target)
                     due.append(html.unescape(target))
         assert {f"{prefix}/act/approve", f"{prefix}/static/live.js", f"{prefix}/patterns"} <= seen

@@ -1,22 +1,26 @@
 """Who may use the page and the API, and what a browser may do with them."""
 
-import hashlib
-import hmac
-import ipaddress
-import os
-from collections.abc import Callable
-from urllib.parse import parse_qs, quote, urlencode, urlsplit
+import logging
+import re
+from urllib.parse import quote, urlsplit
 
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from threadline.errors import Refused, SettingError
+from threadline.errors import StoreError, explain
+from threadline.web.api.callers import callers_span
 from threadline.web.api.errors import error_response
-from threadline.web.paths import is_api, is_static, mounted_at, own_path, prefix
-from threadline.web.visitor import Visitor, admit
+from threadline.web.api.limits import read_body as read_body
+from threadline.web.paths import API, READING, is_api, is_static, mounted_at, own_path, prefix
+from threadline.web.sign_in.gate import Gate
+from threadline.web.sign_in.settings import is_loopback
+from threadline.web.visitor import Admission, Visitor, admit
+
+log = logging.getLogger("threadline")
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -29,53 +33,22 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",  # with no-referrer, a form's own Origin would be "null"
 }
-_MAX_SIGN_IN = 4096  # bytes
-_READING = ("GET", "HEAD")
 _FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def token_or_setting(given: str | None) -> str | None:
-    return given or os.environ.get("THREADLINE_WEB_TOKEN") or None
-
-
-def check_token(host: str, token: str | None) -> None:
-    if token is None and not is_loopback(host):
-        raise SettingError(
-            f'Whoever reaches the web page can read every session and approve any call, so on "{host}" it needs '
-            "a token. Set THREADLINE_WEB_TOKEN or give --token, or leave --host out to serve this machine alone."
-        )
-
-
-async def read_body(request: Request, most: int) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most:
-            raise Refused(f"The request is over the limit of {most:,} bytes.")
-    return bytes(body)
+# What an approver may post to. AG-UI's one route does everything, so it looks at each run's input too.
+_DECIDING = re.compile(f"(/act|{API}/sessions/.+/asks/.+)/(approve|reject|answer)")
+_AG_UI = f"{API}/ag-ui/"
 
 
 class Guard:
     """Stands before every route.
 
-    sign_in: makes the token's form, given its target and whether one was wrong.
+    gate: None where nobody signs in, and only this machine is answered.
     mounted: another application may listen on any address and allow any origin by CORS, so in one the page is held
         to the API's strict rules. On our own server it answers a local proxy, and any origin's reads.
     """
 
-    def __init__(
-        self, app: ASGIApp, token: str | None, sign_in: Callable[[str, bool], Response], mounted: bool
-    ) -> None:
-        self._app, self._sign_in, self._mounted = app, sign_in, mounted
-        self._pass = _digest(token) if token else ""
-        self._cookie = f"threadline-{_digest(self._pass)[:8]}"  # ports share their cookies, so each token has its own
+    def __init__(self, app: ASGIApp, gate: Gate | None, mounted: bool) -> None:
+        self._app, self._gate, self._mounted = app, gate, mounted
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -90,14 +63,12 @@ class Guard:
         request = Request(scope, receive)
         mounted_at.set(quote(prefix(scope)))
         strict = self._mounted or is_api(scope)
-        answer = (
-            self._check_local(request, strict) or _check_origin(request, strict) or await self._check_token(request)
-        )
-        admit(scope, Visitor())
-        return await (answer or self._app)(scope, receive, send_with_headers)
+        answer = self._check_local(request, strict) or _check_origin(request, strict) or await self._admit(request)
+        with callers_span(request.headers):
+            return await (answer or self._app)(scope, receive, send_with_headers)
 
     def _check_local(self, request: Request, strict: bool) -> Response | None:
-        if self._pass or (_names_loopback(request) and (not strict or _comes_from_here(request))):
+        if self._gate or (_names_loopback(request) and (not strict or _comes_from_here(request))):
             return None
         how = "localhost, from this machine and through no proxy" if strict else "localhost"
         message = (
@@ -105,39 +76,31 @@ class Guard:
         )
         return error_response(403, message) if is_api(request.scope) else PlainTextResponse(message, 403)
 
-    async def _check_token(self, request: Request) -> Response | None:
-        if not self._pass or is_static(request.scope):
+    async def _admit(self, request: Request) -> Response | None:
+        if is_static(request.scope):
             return None
-        if is_api(request.scope):
-            if self._has_pass(request):
-                return None
-            message = "This needs the token, as `Authorization: Bearer TOKEN`."
-            return error_response(401, message, {"WWW-Authenticate": "Bearer"})
-        here = "?" + urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        given = request.query_params.get("token")
-        if request.method == "POST":
-            given = None if own_path(request.scope).startswith("/act/") else await _posted_token(request)
-        if given is not None:
-            if not hmac.compare_digest(_digest(given), self._pass):
-                return self._sign_in(here, True)
-            response = RedirectResponse(here, 303)
-            secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
-            path = mounted_at.get() or "/"
-            response.set_cookie(self._cookie, self._pass, path=path, httponly=True, samesite="lax", secure=secure)
-            return response
-        if self._has_pass(request):
+        if self._gate is None:
+            admit(request.scope, Admission(Visitor()))
             return None
-        if request.method == "POST":
-            return error_response(401, "This needs the token. Open the page again to give it.")
-        return self._sign_in(here, False)
+        try:
+            if answer := await self._gate.answer(request):
+                return answer
+            admission = await self._gate.admission(request)
+            _check_rank(request, admission.visitor)
+        except HTTPException as refusal:
+            return self._gate.refusal(request, refusal.status_code, refusal.detail)
+        except StoreError as error:
+            log.warning("A sign-in could not be checked: %s", explain(error))
+            return self._gate.refusal(request, 503, "The store can't be used just now. The server's log says why.")
+        admit(request.scope, admission)
+        return None
 
-    def _has_pass(self, request: Request) -> bool:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(_digest(bearer), self._pass):
-            return True
-        # A browser adds the cookie for any site, so it changes nothing without an Origin, which has been checked.
-        counts = request.method in _READING or "origin" in request.headers
-        return counts and hmac.compare_digest(request.cookies.get(self._cookie, "").encode(), self._pass.encode())
+
+def _check_rank(request: Request, visitor: Visitor) -> None:
+    """What isn't named here is an operator's, so a new route is closed to the others."""
+    path = own_path(request.scope)
+    if request.method not in READING and not path.startswith(_AG_UI):
+        visitor.require("approver" if _DECIDING.fullmatch(path) else "operator")
 
 
 def _comes_from_here(request: Request) -> bool:
@@ -155,7 +118,7 @@ def _names_loopback(request: Request) -> bool:
 
 
 def _check_origin(request: Request, strict: bool) -> Response | None:
-    if request.method in _READING and not strict:
+    if request.method in READING and not strict:
         return None
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     site = request.headers.get("sec-fetch-site")
@@ -164,19 +127,7 @@ def _check_origin(request: Request, strict: bool) -> Response | None:
     elif is_api(request.scope):  # a program, or an address that somebody typed
         allowed = site in (None, "same-origin", "none")
     else:
-        allowed = request.method in _READING
+        allowed = request.method in READING
     if allowed or is_static(request.scope):
         return None
     return error_response(403, "Refused: the request's Origin is not this page. Nothing was changed.")
-
-
-async def _posted_token(request: Request) -> str:
-    try:
-        form = parse_qs((await read_body(request, _MAX_SIGN_IN)).decode(errors="replace"))
-    except Refused:
-        return ""
-    return form.get("token", [""])[0]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(b"threadline web\0" + text.encode(errors="replace")).hexdigest()

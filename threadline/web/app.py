@@ -16,12 +16,14 @@ from starlette.types import ASGIApp
 from threadline.api.client import Client
 from threadline.errors import NotFound, NoWorker, Refused, ServerUnavailable, StoreUnavailable, ThreadlineError
 from threadline.web import actions, lists, session
-from threadline.web.access import Guard, token_or_setting
+from threadline.web.access import Guard
 from threadline.web.api.app import make_api
-from threadline.web.api.errors import NO_ROUTE, error_response
+from threadline.web.api.errors import NO_ROUTE, error_response, told
 from threadline.web.api.stopping import Stopping
 from threadline.web.diagnose import Comparisons, Patterns
 from threadline.web.paths import API, WholeSegments, is_static
+from threadline.web.sign_in.gate import Gate
+from threadline.web.sign_in.settings import Oidc, oidc_or_setting, token_or_setting
 from threadline.web.site import Site, site_of
 
 log = logging.getLogger("threadline")
@@ -29,36 +31,42 @@ log = logging.getLogger("threadline")
 _STATUSES = ((NotFound, 404), (Refused, 400), ((ServerUnavailable, NoWorker, StoreUnavailable), 503))
 
 
-def create_app(*, token: str | None = None, temporal_ui: str | None = None, client: Client | None = None) -> ASGIApp:
+def create_app(
+    *, token: str | None = None, oidc: Oidc | None = None, temporal_ui: str | None = None, client: Client | None = None
+) -> ASGIApp:
     """The page and the API as an ASGI application, to mount under any prefix. It needs no lifespan.
 
-    token: what callers must give. Default: THREADLINE_WEB_TOKEN. With none, only this machine is answered.
+    token: what callers must give. Default: THREADLINE_WEB_TOKEN.
+    oidc: sign-in with OpenID Connect. Default: THREADLINE_OIDC_*. With neither, only this machine is answered.
     temporal_ui: where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
     client: one of your own, in place of the one that the environment names.
     """
-    if (token := token_or_setting(token)) is None:
+    token, oidc = token_or_setting(token), oidc_or_setting(oidc)
+    if not (token or oidc):
         log.warning(
             "threadline's page and API have no token, so they answer only requests that seem to come from this "
             "machine. A proxy here that adds no X-Forwarded-For makes every request seem so. Set THREADLINE_WEB_TOKEN."
         )
-    site = Site(client or Client(), token is not None, temporal_ui)
-    return _guarded(site, token, Patterns(site), Stopping(), mounted=True)
+    site = Site(client or Client(), bool(token or oidc), temporal_ui)
+    return _guarded(site, token, oidc, Patterns(site), Stopping(), mounted=True)
 
 
 @asynccontextmanager
 async def make_app(
-    client: Client, token: str | None, temporal_ui: str | None, stopping: Stopping | None = None
+    client: Client, token: str | None, oidc: Oidc | None, temporal_ui: str | None, stopping: Stopping | None = None
 ) -> AsyncIterator[ASGIApp]:
     """For a server in a loop that outlives it."""
-    site = Site(client, token is not None, temporal_ui)
+    site = Site(client, bool(token or oidc), temporal_ui)
     patterns = Patterns(site)
     try:
-        yield _guarded(site, token, patterns, stopping or Stopping(), mounted=False)
+        yield _guarded(site, token, oidc, patterns, stopping or Stopping(), mounted=False)
     finally:
         await patterns.stop()
 
 
-def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stopping, mounted: bool) -> Guard:
+def _guarded(
+    site: Site, token: str | None, oidc: Oidc | None, patterns: Patterns, stopping: Stopping, mounted: bool
+) -> Guard:
     app = Starlette(
         routes=[
             *lists.routes(site),
@@ -66,7 +74,7 @@ def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stoppi
             Route("/patterns", patterns.page),
             Route("/compare", Comparisons(site).page),
             Route("/act/{name}", actions.act, methods=["POST"]),
-            Mount(API, make_api(site.client, stopping)),
+            Mount(API, make_api(site, stopping)),
             Route(API, error_response(404, NO_ROUTE)),
             Mount("/static", StaticFiles(packages=[("threadline.web", "static")])),
         ],
@@ -75,14 +83,15 @@ def _guarded(site: Site, token: str | None, patterns: Patterns, stopping: Stoppi
     )
     app.router.redirect_slashes = False
     app.state.site = site
-    return Guard(app, token, lambda action, wrong: site.bare_page("sign_in", 401, action=action, wrong=wrong), mounted)
+    return Guard(app, Gate(site, token, oidc) if token or oidc else None, mounted)
 
 
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, "There is no such page."
     else:
-        status, message = next((code for kind, code in _STATUSES if isinstance(error, kind)), 500), str(error)
+        status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 500)
+        message = told(site_of(request).store, error)
     if request.method == "POST":
         return JSONResponse({"message": message}, status)
     if is_static(request.scope):  # these are open to all, and a page tells how many asks wait

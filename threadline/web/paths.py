@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote, unquote_to_bytes
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 API = "/api/v1"
+READING = ("GET", "HEAD")
 
 mounted_at = ContextVar("mounted_at", default="")  # the prefix of this request's links
 

@@ -21,14 +21,14 @@ from threadline.journal.tags import untagged
 from threadline.journal.values import brief, fingerprint
 from threadline.logic.words import duration, plural
 from threadline.web import text
-from threadline.web.access import is_loopback
 from threadline.web.readings import Readings
+from threadline.web.sign_in.settings import is_loopback
 from threadline.web.visitor import Visitor, visitor_of
 
 
 class Site:
     def __init__(self, client: Client, shared: bool, temporal_ui: str | None) -> None:
-        """shared: a token lets others in, so the name of whoever runs the server is nobody's default."""
+        """shared: people sign in, and so can sign out."""
         self.client, self.store, self.readings = client, client.store, Readings(client.store)
         self.user = None if shared else settings.user_name()
         self.visitor = Visitor()
@@ -44,7 +44,9 @@ class Site:
         )
         filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
         self._templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief, untagged)})
-        self._templates.globals.update(link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take)
+        self._templates.globals.update(
+            shared=shared, link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take
+        )
 
     def seen_by(self, visitor: Visitor) -> "Site":
         """The same site, where only the visitor's sessions exist."""

@@ -1,8 +1,10 @@
 """Who a request comes from, and what that person may do."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Scope
 
@@ -36,12 +38,27 @@ class Visitor:
         """Every other action."""
         return self.rank == "operator"
 
+    def require(self, rank: Literal["approver", "operator"]) -> None:
+        if not (self.may_decide if rank == "approver" else self.may_operate):
+            raise HTTPException(403, f"Only an {rank} may do this, and your rank is {self.rank}. Nothing was changed.")
 
-def admit(scope: Scope, visitor: Visitor) -> None:
-    scope[_KEY] = visitor
+
+@dataclass(frozen=True)
+class Admission:
+    visitor: Visitor
+    lapse: Callable[[], Awaitable[None]] | None = None  # returns once their token has expired, or they have signed out
+
+
+def admit(scope: Scope, admission: Admission) -> None:
+    scope[_KEY] = admission
+
+
+def admission_of(request: Request) -> Admission | None:
+    """None on a route of somebody else's application."""
+    return request.scope.get(_KEY)
 
 
 def visitor_of(request: Request) -> Visitor:
     """It has no default, so a request that nobody admitted gets nothing."""
-    visitor: Visitor = request.scope[_KEY]
-    return visitor
+    admission: Admission = request.scope[_KEY]
+    return admission.visitor

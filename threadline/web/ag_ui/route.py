@@ -10,8 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.api.client import Client
 from threadline.errors import DefinitionError
-from threadline.web.api.dependencies import ClientDep, actor
+from threadline.logic.labels import Labels
+from threadline.web.api.callers import callers_span
+from threadline.web.api.dependencies import ClientDep, LabelsDep
 from threadline.web.api.errors import Problem, documented, error_response
+from threadline.web.visitor import visitor_of
 
 router = APIRouter(tags=["AG-UI"])
 
@@ -65,10 +68,18 @@ class AgUiRunInput(BaseModel):
         503: {"model": Problem, "description": "The store or the Temporal server is away, or the extra is missing."},
     },
 )
-async def ag_ui(program: str, body: AgUiRunInput, request: Request, client: ClientDep) -> Response:
-    who = actor(request)
+async def ag_ui(program: str, body: AgUiRunInput, request: Request, client: ClientDep, labels: LabelsDep) -> Response:
+    who = visitor_of(request)
+    roles = who.roles if who.may_decide else []
     return await ag_ui_response(
-        request, client, unquote(program), by=who.by, roles=who.roles, decides=True, writes_history=True
+        request,
+        client,
+        unquote(program),
+        by=who.name,
+        roles=roles,
+        decides=who.may_decide,
+        writes_history=True,
+        labels=labels,
     )
 
 
@@ -83,6 +94,7 @@ async def ag_ui_response(
     decides: bool = False,
     writes_history: bool = False,
     context: Mapping[str, Any] | None = None,
+    labels: Labels | None = None,
 ) -> Response:
     """Answer an AG-UI request, in a Starlette or FastAPI route that has checked who sent it.
 
@@ -95,6 +107,7 @@ async def ag_ui_response(
         writes_history: whether a new thread opens with the earlier messages that the browser sends. No check sees
             the agent's or the tools' among them.
         context: an agent's trusted `context`, sent with each message.
+        labels: a new thread's session gets them, and one that lacks them can be neither read nor changed.
 
     Returns:
         The run's events, or an error as JSON.
@@ -110,4 +123,5 @@ async def ag_ui_response(
     from threadline.web.ag_ui.serving import Caller, serve
 
     rights = Rights([roles] if isinstance(roles, str) else roles, decides, writes_history)
-    return await serve(request, client, program, Caller(prefix, by or "ag-ui", rights, context))
+    with callers_span(request.headers):
+        return await serve(request, client, program, Caller(prefix, by or "ag-ui", rights, context, labels or {}))

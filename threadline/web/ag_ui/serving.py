@@ -19,13 +19,15 @@ from threadline.api.sending import Sent
 from threadline.api.session import Session
 from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal.values import brief
+from threadline.logic.labels import Labels
 from threadline.web.ag_ui.interrupts import Decision, Rights, interrupt_id
 from threadline.web.ag_ui.messages import images_of, text_of
 from threadline.web.ag_ui.plan import Plan
 from threadline.web.ag_ui.run import Run
 from threadline.web.ag_ui.transcript import Transcript
-from threadline.web.api.errors import error_response, status_of
-from threadline.web.api.sse import event_response
+from threadline.web.api.errors import error_response, status_of, told
+from threadline.web.api.sse import LAPSED, event_response
+from threadline.web.visitor import Visitor, admission_of
 
 log = logging.getLogger("threadline")
 
@@ -42,6 +44,7 @@ class Caller:
     by: str
     rights: Rights
     context: Mapping[str, Any] | None
+    labels: Labels
 
     def session_id(self, thread: str) -> str:
         """The last "/" parts the two, so that no thread id reaches under another prefix."""
@@ -58,18 +61,27 @@ async def serve(request: Request, client: Client, program: str, caller: Caller) 
         given = await asyncio.to_thread(ag.RunAgentInput.model_validate_json, await request.body(), by_name=False)
     except ValidationError as error:
         return error_response(422, f"The body is not an AG-UI RunAgentInput: {brief(explain(error), 1000)}")
+    # An application's own route has checked its caller itself.
+    visitor = admission.visitor if (admission := admission_of(request)) else Visitor()
+    if given.resume:
+        visitor.require("approver")
     try:
-        session = client.session(caller.session_id(given.thread_id), program)
+        id = client.session(caller.session_id(given.thread_id), labels=caller.labels).id  # which checks the labels
+        client = client.acting_for({**client.store.scope, **caller.labels}, client.verified)
+        session = client.session(id, program)
         transcript = Transcript(session.id)
         await _read(session, transcript)
         run = await asyncio.to_thread(Run, given, transcript, await _kind(session, transcript, program), caller.rights)
+        if run.plan.messages or run.plan.start:
+            visitor.require("operator")
         sent = await _deliver(session, run.plan, caller)
     except Refused as refusal:
-        return error_response(status_of(refusal), explain(refusal))
+        return error_response(status_of(refusal), told(client.store, refusal))
     except ThreadlineError as error:
         log.warning("An AG-UI run of %r could not begin: %s", program, explain(error))
         return error_response(status_of(error), _UNAVAILABLE)
-    return event_response(request, _encoded(_events(client.session(session.id), transcript, run, sent)))
+    events = (_encoded(event) async for event in _events(client.session(session.id), transcript, run, sent))
+    return event_response(request, events, _encoded(ag.RunErrorEvent(message=LAPSED, code="unauthorized")))
 
 
 async def _read(session: Session, transcript: Transcript, until: int | None = None) -> None:
@@ -157,6 +169,5 @@ async def _events(session: Session, transcript: Transcript, run: Run, sent: Sent
         yield last
 
 
-async def _encoded(events: AsyncIterator[ag.BaseEvent]) -> AsyncIterator[ServerSentEvent]:
-    async for event in events:
-        yield ServerSentEvent(event.model_dump_json(by_alias=True), sep="\n")
+def _encoded(event: ag.BaseEvent) -> ServerSentEvent:
+    return ServerSentEvent(event.model_dump_json(by_alias=True), sep="\n")

@@ -47,7 +47,7 @@ async def send_message(
     request: Request, session: SessionDep, body: bodies.MessageBody, outcome: OutcomeDep, key: Key = None
 ) -> SessionView:
     """Talk to an agent. The first message opens the session."""
-    session = Session(session.client, session.id, body.program)
+    session = Session(session.client, session.id, body.program, labels=body.labels)
     shown = await session.send(
         body.text,
         message_id=_message_id(key, body.message_id),
@@ -67,7 +67,10 @@ async def start(
     request: Request, session: SessionDep, body: bodies.StartBody, outcome: OutcomeDep, key: Key = None
 ) -> SessionView:
     """Run a graph. One that has finished keeps its state, and takes the input as an update."""
-    session, id = Session(session.client, session.id, body.program), _message_id(key, body.message_id)
+    session, id = (
+        Session(session.client, session.id, body.program, labels=body.labels),
+        _message_id(key, body.message_id),
+    )
     shown = await session.start(body.input, message_id=id, **_pauses(body), by=actor(request, body.by).name, wait=False)
     return await outcome.of(session, shown)
 
@@ -77,7 +80,10 @@ async def notify(
     request: Request, session: SessionDep, body: bodies.NotifyBody, outcome: OutcomeDep, key: Key = None
 ) -> SessionView:
     """Answer the oldest wait for an event. If there is none yet, the session keeps it until there is."""
-    session, id = Session(session.client, session.id, body.program), _message_id(key, body.message_id)
+    session, id = (
+        Session(session.client, session.id, body.program, labels=body.labels),
+        _message_id(key, body.message_id),
+    )
     shown = await session.notify(body.event, body.value, message_id=id, by=actor(request, body.by).name, wait=False)
     return await outcome.of(session, shown)
 

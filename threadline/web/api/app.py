@@ -8,7 +8,6 @@ from fastapi.security import HTTPBearer
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
-from threadline.api.client import Client
 from threadline.errors import ThreadlineError
 from threadline.logic.streaming import StreamEvent
 from threadline.web.ag_ui import route as ag_ui
@@ -16,9 +15,14 @@ from threadline.web.api import acting, errors, reading
 from threadline.web.api.dependencies import check_query
 from threadline.web.api.limits import BodyLimits
 from threadline.web.api.stopping import Stopping
+from threadline.web.site import Site
 
 # For the document alone: `Guard` checks the token, before any route.
-_TOKEN = HTTPBearer(scheme_name="token", description="THREADLINE_WEB_TOKEN, if the server has one.", auto_error=False)
+_TOKEN = HTTPBearer(
+    scheme_name="token",
+    description="THREADLINE_WEB_TOKEN, or an access token from the sign-in provider.",
+    auto_error=False,
+)
 
 
 class _Api(FastAPI):
@@ -33,7 +37,7 @@ class _Api(FastAPI):
         return document
 
 
-def make_api(client: Client, stopping: Stopping) -> FastAPI:
+def make_api(site: Site, stopping: Stopping) -> FastAPI:
     api = _Api(
         title="threadline",
         version="1",
@@ -48,7 +52,7 @@ def make_api(client: Client, stopping: Stopping) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"auto_configure": False},  # the OTEL_ variables are set for the sessions' traces
     )
-    api.state.client, api.state.stopping = client, stopping
+    api.state.site, api.state.stopping = site, stopping
     api.add_middleware(BodyLimits)
     api.include_router(reading.router, dependencies=[Depends(check_query)])
     api.include_router(acting.router, dependencies=[Depends(check_query)])

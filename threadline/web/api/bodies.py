@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import HTTPException
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
 from threadline.errors import Refused
 from threadline.journal import tags
 from threadline.journal.records import IfBusy
 from threadline.journal.values import MAX_DEPTH, dumps
+from threadline.logic import labels
 from threadline.logic.chat_form import read_conversation
 from threadline.logic.engine import events
 
@@ -38,7 +39,7 @@ def _check_shape(given: dict[str, Any]) -> None:
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
-    by: str | None = Field(default=None, max_length=200, description='Who acts, for the journal. Default: "http".')
+    by: str | None = Field(default=None, max_length=200, description='Default: who signed in, else "http".')
 
     @model_validator(mode="before")
     @classmethod
@@ -76,6 +77,12 @@ Program = Annotated[
 MessageId = Annotated[
     str | None, Field(min_length=1, max_length=255, description="One that the session has seen is dropped.")
 ]
+Labels = Annotated[
+    dict[str, Any],  # or each of a million wrong values would get an error
+    _checked(labels.checked),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": "string"}, "maxProperties": labels.MAX_LABELS}),
+    Field(description="A new session gets them. One that exists must have them."),
+]
 
 
 class Breakpoints(Body):
@@ -86,6 +93,7 @@ class Breakpoints(Body):
 class MessageBody(Breakpoints):
     text: str
     program: Program = None
+    labels: Labels = {}
     message_id: MessageId = None
     images: Annotated[list[Annotated[str, Field(pattern="^(https?://|data:)")]], Field(fail_fast=True)] = []
     context: dict[str, Any] | None = Field(default=None, description="What tools read as `ctx.context`.")
@@ -104,6 +112,7 @@ class MessageBody(Breakpoints):
 class StartBody(Breakpoints):
     input: dict[str, Any] = {}
     program: Program = None
+    labels: Labels = {}
     message_id: MessageId = None
 
 
@@ -111,6 +120,7 @@ class NotifyBody(Body):
     event: Annotated[str, Field(min_length=1, max_length=events.MAX_NAME), _checked(events.check_name)]
     value: Any = None
     program: Program = None
+    labels: Labels = {}
     message_id: MessageId = None
 
 

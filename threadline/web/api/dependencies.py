@@ -13,6 +13,10 @@ from threadline.api.session import Session
 from threadline.errors import Refused
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
+from threadline.logic.engine.votes import person
+from threadline.logic.labels import Labels, parsed
+from threadline.web.site import site_of
+from threadline.web.visitor import visitor_of
 
 
 async def check_query(request: Request) -> None:
@@ -25,7 +29,7 @@ async def check_query(request: Request) -> None:
     for name, values in given.items():
         if name not in known:
             raise HTTPException(422, f'This route has no parameter "{brief(name, 40)}". It takes: {", ".join(known)}.')
-        if len(values) > 1:
+        if len(values) > 1 and name != "label":
             raise HTTPException(422, f'The parameter "{name}" takes one value, and was given {len(values)}.')
 
 
@@ -36,11 +40,22 @@ def _query_names(dependant: Dependant) -> Iterator[str]:
 
 
 async def _client(request: Request) -> Client:
-    client: Client = request.app.state.client
-    return client
+    return site_of(request).client
 
 
 ClientDep = Annotated[Client, Depends(_client)]
+
+
+async def _labels(
+    label: Annotated[list[str] | None, Query(description="A label of the session's, as KEY=VALUE. Repeatable.")] = None,
+) -> Labels:
+    try:
+        return parsed(label or ())
+    except Refused as error:
+        raise HTTPException(422, str(error)) from None
+
+
+LabelsDep = Annotated[Labels, Depends(_labels)]
 
 
 def checked_session(client: Client, id: str) -> Session:
@@ -79,11 +94,17 @@ class Actor:
 def actor(
     request: Request, by: str | None = None, roles: list[str] | None = None, approving: OpenAsk | None = None
 ) -> Actor:
-    """Who the journal will say acted. Every route asks here. What the caller claims is taken as given.
+    """Who the journal will say acted. Every route asks here. A claim counts only from one who has not signed in.
 
     approving: the ask that the caller approves or answers.
     """
-    name = " ".join((by or "").split())
+    name, visitor = " ".join((by or "").split()), visitor_of(request)
+    if visitor.verified:
+        if name and person(name) != person(visitor.name):
+            raise HTTPException(403, f"You act as {visitor.name}, and can't as {brief(name, 60)}. Leave `by` out.")
+        if lacking := [role for role in roles or () if role not in visitor.roles]:
+            raise HTTPException(403, f'{visitor.name} lacks the role "{brief(lacking[0], 60)}". Leave `roles` out.')
+        return Actor(visitor.name, visitor.roles)
     if approving and approving.count > 1 and not name:  # or one person could count with a name, and again with none
         raise Refused(f"Ask {approving.id} needs {approving.count} different approvers, so say who decides, with `by`.")
     return Actor(name or None, roles or [])

@@ -1,5 +1,6 @@
 """Every error of the API, in one shape."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from threadline.edges.store import Store
 from threadline.errors import (
     NotFound,
     NoWorker,
@@ -19,14 +21,17 @@ from threadline.errors import (
     explain,
 )
 from threadline.journal.values import brief, clean
+from threadline.web.site import site_of
+
+log = logging.getLogger("threadline")
 
 NO_ROUTE = "There is no such route. openapi.json lists them. Percent-encode an id that has a slash."
 
 _KINDS = ((NotFound, 404), (Refused, 409), ((ServerUnavailable, NoWorker, StoreUnavailable), 503))
 _STATUSES = {
     400: ("malformed", "The body is not JSON."),
-    401: ("unauthorized", "The token is missing or wrong."),
-    403: ("forbidden", "The request is from another site's page, or from another machine while no token is set."),
+    401: ("unauthorized", "The token is missing, wrong or expired."),
+    403: ("forbidden", "The person may not do this, or the request is from another site's page or the wrong machine."),
     404: ("not_found", "There is no such session, program, ask, checkpoint or route."),
     405: ("method_not_allowed", "The route takes another method, which `Allow` names."),
     409: ("refused", "The session or its worker refused the request, and nothing was changed."),
@@ -34,7 +39,7 @@ _STATUSES = {
     415: ("unsupported_media_type", "The body must be sent as `Content-Type: application/json`."),
     422: ("invalid", "A parameter or the body doesn't fit the route."),
     500: ("internal", "The server failed, and its log says why."),
-    503: ("unavailable", "The store or the Temporal server can't be reached."),
+    503: ("unavailable", "The store, the Temporal server or the sign-in provider can't be reached."),
 }
 
 
@@ -62,10 +67,20 @@ def status_of(error: ThreadlineError) -> int:
     return next((status for kind, status in _KINDS if isinstance(error, kind)), 500)
 
 
+def told(store: Store, error: Exception) -> str:
+    """An error's text for a caller, who sees this much of the store."""
+    if isinstance(error, Refused):
+        return explain(error).replace(f" in {store.db.name}.", ".")
+    if not store.scope:
+        return explain(error)
+    log.warning("A request failed: %s", explain(error))  # it names hosts and files, which are no tenant's business
+    return "The service can't do this just now. The server's log says why."
+
+
 async def handle(request: Request, error: Exception) -> Response:
     """A route raises one of threadline's errors, or an HTTPException with a message of its own."""
     if isinstance(error, ThreadlineError):
-        return error_response(status_of(error), explain(error))
+        return error_response(status_of(error), told(site_of(request).store, error))
     if isinstance(error, RequestValidationError):
         return _invalid(error)
     if not isinstance(error, HTTPException):

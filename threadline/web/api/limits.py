@@ -2,12 +2,23 @@
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from threadline.errors import Refused
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.web.api.errors import error_response
 
 _TOO_LARGE = f"The body is over the limit of {MAX_VALUE_BYTES:,} bytes (32 MiB). Send a reference to what is large."
+
+
+async def read_body(request: Request, most: int) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > most:
+            raise Refused(f"The request is over the limit of {most:,} bytes.")
+    return bytes(body)
 
 
 class BodyLimits:

@@ -14,13 +14,14 @@ from threadline.api.client import Client
 from threadline.api.pending import asks_with_pending
 from threadline.api.stalls import explained
 from threadline.edges.export.settings import resource_attributes
-from threadline.errors import NotFound, ThreadlineError, explain
+from threadline.errors import NotFound, ThreadlineError
 from threadline.journal.records import Status
+from threadline.logic.labels import Labels
 from threadline.logic.spans import to_otlp_json
 from threadline.logic.views import SUMMARY_WAITS, CheckpointView, SessionAsk, SessionView, listed_ask
 from threadline.web.api import errors
-from threadline.web.api.dependencies import ClientDep, SessionDep
-from threadline.web.api.sse import event_response
+from threadline.web.api.dependencies import ClientDep, LabelsDep, SessionDep
+from threadline.web.api.sse import LAPSED, event_response
 
 T = TypeVar("T")
 
@@ -53,7 +54,8 @@ _PAGED: dict[int | str, dict[str, Any]] = {
 def _page(request: Request, response: Response, items: list[T], limit: int, after: Callable[[T], object]) -> list[T]:
     """The first `limit` items. If there are more, the reply links to them."""
     if len(items) > limit:
-        query = urlencode({**request.query_params, "after": after(items[limit - 1])})
+        kept = [pair for pair in request.query_params.multi_items() if pair[0] != "after"]
+        query = urlencode([*kept, ("after", after(items[limit - 1]))])
         response.headers["Link"] = f'<{quote(request.scope["path"], safe="/%")}?{query}>; rel="next"'
     return items[:limit]
 
@@ -63,6 +65,7 @@ async def list_sessions(
     request: Request,
     response: Response,
     client: ClientDep,
+    labels: LabelsDep,
     status: Status | None = None,
     program: Name = None,
     search: Annotated[Name, Query(description="Part of an id.")] = None,
@@ -70,9 +73,9 @@ async def list_sessions(
     limit: Limit = 50,
 ) -> list[SessionView]:
     """Newest first, without their state."""
-    found = await client.sessions(status=status, program=program, search=search, after=after, limit=limit + 1)
-    if after and not found and await asyncio.to_thread(client.store.head, after) is None:  # or it would seem the end
-        raise NotFound(f'`after` names session "{after}", which is not in the store. Give an earlier id of that page.')
+    found = await client.sessions(
+        status=status, program=program, labels=labels, search=search, after=after, limit=limit + 1
+    )
     return _page(request, response, found, limit, lambda view: view.id)
 
 
@@ -81,22 +84,24 @@ async def list_approvals(
     request: Request,
     response: Response,
     client: ClientDep,
+    labels: LabelsDep,
     after: Annotated[
         str, Query(pattern=r"^[0-9]{1,12}(\.[0-9]{1,20})?:[0-9]{1,12}:", max_length=250, description="From `Link`.")
     ] = "0:0:",
     limit: Limit = 50,
 ) -> list[SessionAsk]:
     """Open asks, oldest session first."""
-    found = await asyncio.to_thread(list, islice(_asks_after(client, after), limit + 1))
+    found = await asyncio.to_thread(list, islice(_asks_after(client, labels, after), limit + 1))
     shown = [ask for _, ask in _page(request, response, found, limit, lambda pair: pair[0])]
     return await asyncio.to_thread(asks_with_pending, client, shown)
 
 
-def _asks_after(client: Client, after: str) -> Iterator[tuple[str, SessionAsk]]:
+def _asks_after(client: Client, labels: Labels, after: str) -> Iterator[tuple[str, SessionAsk]]:
     """Each with its place, which is `time:ask:session`."""
     time, number, first = after.split(":", 2)
-    for created_at, id in client.store.catalog.asking_from(float(time), first):
-        if (view := client.store.catalog.get(id)) is None:
+    catalog = client.store.catalog.within(labels)
+    for created_at, id in catalog.asking_from(float(time), first):
+        if (view := catalog.get(id)) is None:
             continue
         asks = view.asks
         if len(asks) == SUMMARY_WAITS:
@@ -173,9 +178,12 @@ async def get_events(
             async for event in session.stream(last or cursor, follow=follow):
                 yield ServerSentEvent(event.model_dump_json(), id=event.cursor, sep="\n")
         except ThreadlineError as error:
-            told = errors.problem(errors.status_of(error), explain(error))
             # An empty id makes an EventSource forget its cursor, which would mean nothing in a new session.
             id = "" if isinstance(error, NotFound) else None
-            yield ServerSentEvent(told.model_dump_json(), event="problem", id=id, sep="\n")
+            yield _problem(errors.status_of(error), errors.told(session.client.store, error), id)
 
-    return event_response(request, events())
+    return event_response(request, events(), _problem(401, LAPSED))
+
+
+def _problem(status: int, message: str, id: str | None = None) -> ServerSentEvent:
+    return ServerSentEvent(errors.problem(status, message).model_dump_json(), event="problem", id=id, sep="\n")

@@ -1,0 +1,1 @@
+"""Finding out who a request comes from: by the shared token, or by OpenID Connect."""
