@@ -75,7 +75,11 @@ async def test_refused_edits_and_forks_name_the_cause_and_change_nothing(sid):
             await session.fork(sid, 1)
         with pytest.raises(Refused, match='no field "colour"'):
             await session.fork(f"{sid}-1", 1, {"colour": "red"})
-        assert await session.view() == before and [view.id for view in await client.sessions()] == [sid]
+        after = await session.view()
+        assert [sent.signal for sent in after.refused] == ["edit", "edit", "fork"]
+        assert after.model_copy(update={"refused": []}) == before and [view.id for view in await client.sessions()] == [
+            sid
+        ]
         assert (await (await session.fork(f"{sid}-1", 1)).view()).status == "waiting"
 
 

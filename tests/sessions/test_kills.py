@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from tests.support import entries, notes, open_gate, ran, results, until
 from threadline import connect
-from threadline.errors import NoWorker
+from threadline.errors import NoWorker, Refused
 from threadline.testing import Server, call
 
 APP = """
@@ -77,17 +77,18 @@ async def test_approving_twice_with_no_worker_runs_the_tool_once(deploy, client,
     worker, session = deploy(APP), client.session(sid, "agent")
     await session.send("Pay")
     worker.kill()
-    await client.session(sid).approve("a1", by="dana", wait=False)
-    await client.session(sid).approve("a1", by="eli", wait=False)
     client.worker_timeout = 0
     with pytest.raises(NoWorker, match="threadline worker"):
-        await session.approve("a1")
+        await session.approve("a1", by="dana")
+    with pytest.raises(Refused, match="by dana"):
+        await client.session(sid).approve("a1", by="eli", wait=False)
+    await client.temporal.get_workflow_handle(sid).signal("approve", {"ask": "a1", "by": "eli"})
     client.worker_timeout = 60
     worker.start()
     assert (await client.session(sid).wait()).reply == "Paid."
     assert ran() == ["pay", "paid"]
     assert [entry.by for entry in await entries(session, "decided")] == ["dana"]
-    assert len(await entries(session, "ignored")) == 2
+    assert len(await entries(session, "ignored")) == 1
 
 
 async def test_a_payment_that_was_cut_off_is_never_retried_unasked(deploy, client, model, sid):

@@ -38,6 +38,8 @@ class Connection:
 
         scope: the labels that it is confined to. Other sessions don't exist for it, and its new ones get these.
         """
+        if not scope and verified == self.verified:
+            return self
         narrowed = copy.copy(self)
         narrowed.verified = verified
         if scope:

@@ -20,6 +20,7 @@ from threadline.api.session import Session
 from threadline.errors import Refused, ThreadlineError, explain
 from threadline.journal.values import brief
 from threadline.logic.labels import Labels
+from threadline.logic.sent import settling
 from threadline.web.ag_ui.interrupts import Decision, Rights, interrupt_id
 from threadline.web.ag_ui.messages import images_of, text_of
 from threadline.web.ag_ui.plan import Plan
@@ -107,8 +108,12 @@ async def _deliver(session: Session, plan: Plan, caller: Caller) -> Sent | None:
             await _decide(session, decision, caller)
             sent = await _verdict(session)
         except Refused:  # unless somebody else, or the same request sent twice, has just decided it
-            if any(ask.seal == decision.ask.seal for ask in (await session.view()).asks):
-                raise
+            view = await session.view()
+            if ask := next((ask for ask in view.asks if ask.seal == decision.ask.seal), None):
+                if (first := settling(ask, view.pending)) is None:
+                    raise
+                session.last_sent = Sent(first.id, first.id)
+                sent = await _verdict(session)
             plan.stale.append(interrupt_id(decision.ask))
     for index, message in enumerate(plan.messages):
         await session.send(
