@@ -9,13 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 import pytest
+import requests
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as service, metrics_service_pb2_grpc as rpc
 
 from tests.monitoring.programs import asking, fragile
 from tests.support import serving, until
+from tests.tracing.test_backends import providers  # noqa: F401
 from tests.web import stores
 from threadline import Agent, Context, tool
-from threadline.edges.metrics import gauges, settings
+from threadline.edges.export.settings import destination
+from threadline.edges.metrics import gauges
 from threadline.edges.metrics.worker import Metrics
 from threadline.edges.store import Store, open_store
 from threadline.errors import SettingError, StoreUnavailable
@@ -137,6 +140,20 @@ async def test_a_backend_that_takes_only_traces_costs_one_line(store, receiver, 
     assert "404" in record.message and "OTEL_METRICS_EXPORTER=none" in record.message
 
 
+async def test_metrics_wait_for_their_own_credential_provider(store, receiver, providers, monkeypatch, caplog):  # noqa: F811
+    monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER", "for_another_signal")
+    monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_METRICS_CREDENTIAL_PROVIDER", "gcp_http_credentials")
+    sessions, signed = {}, requests.Session()
+    signed.headers["authorization"] = "Bearer t"
+    providers.http = lambda: sessions["ready"]
+    async with Metrics(store, "queue", ["desk"], exporting=False).running("one"):
+        await until(lambda: "KeyError: 'ready'" in caplog.text)
+        assert receiver.requests == []
+        sessions["ready"] = signed
+        await until(lambda: receiver.requests)
+    assert receiver.headers["authorization"] == "Bearer t"
+
+
 async def test_lost_attempts_go_over_grpc_as_deltas_when_the_worker_stops(store, monkeypatch):
     got, server = Receiver(), grpc.server(ThreadPoolExecutor(1))
     rpc.add_MetricsServiceServicer_to_server(got, server)
@@ -193,10 +210,10 @@ def test_the_oldest_ask_is_found_without_reading_every_summary(store, monkeypatc
     ],
 )
 def test_settings_that_send_nothing(receiver, monkeypatch, name, value, refused):
-    assert settings.wanted()
+    assert destination("METRICS")
     monkeypatch.setenv(name, value)
     if refused:
         with pytest.raises(SettingError, match=name):
-            settings.wanted()
+            destination("METRICS")
     else:
-        assert settings.wanted() is None
+        assert destination("METRICS") is None

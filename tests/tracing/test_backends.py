@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import grpc
 import pytest
+import requests
 
 from tests.support import ROOT, until
 from tests.tracing.journals import Journal, named, refunded
@@ -18,7 +19,7 @@ from threadline.edges.export.protobuf import to_protobuf
 from threadline.edges.store import open_store
 from threadline.errors import SettingError
 from threadline.logic.spans import trace
-from threadline.testing.collector import decode
+from threadline.testing.collector import Collector, decode
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
 
@@ -119,12 +120,27 @@ def test_a_provider_that_cannot_work_stops_the_worker_at_its_start(store, provid
         return str(raised.value)
 
     monkeypatch.setenv(ENDPOINT, "http://127.0.0.1:9/v1/traces")
-    providers.http, providers.grpc = lambda: {}["no key"], grpc.ssl_channel_credentials
+    providers.grpc = grpc.ssl_channel_credentials
     assert re.search('"gcp" is not installed .*gcp_http_credentials', refusal("gcp"))
-    assert "failed. KeyError: 'no key'" in refusal("gcp_http_credentials")
+    assert "can't be imported" in refusal("gcp_http_credentials")
     assert "gave a ChannelCredentials, and this protocol needs a Session" in refusal("gcp_grpc_credentials")
     monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER", "own")
     assert settings.destination().credential_provider == "own"
+
+
+async def test_spans_wait_for_a_provider_that_fails_at_first(store, providers, follow, monkeypatch, caplog):
+    sessions, journal = {}, refunded(store=store)
+    providers.http = lambda: sessions["ready"]
+    with Collector() as collector:
+        monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER", "gcp_http_credentials")
+        for name, value in collector.env.items():
+            monkeypatch.setenv(name, value)
+        async with Exporter.from_env(store).running():
+            await until(lambda: re.search("Spans can't be sent .*KeyError: 'ready'", caplog.text))
+            assert collector.requests == []
+            sessions["ready"] = requests.Session()
+            await until(lambda: not unsent(store))
+    assert copies(collector.spans) == expected(journal)
 
 
 async def test_langsmith_gets_a_session_that_is_longer_than_a_trace_may_be(store, follow, caplog):

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from threadline.edges.export.backlog import Backlog
 from threadline.edges.export.bisection import Bisection, halves
+from threadline.edges.export.credentials import NoCredentials
 from threadline.edges.export.settings import Destination
 from threadline.edges.export.transport import Answer, Transport
+from threadline.errors import SettingError
 from threadline.journal.values import dumps
 from threadline.logic.spans import Span, to_otlp_json
 from threadline.logic.spans.span import Attributes
@@ -29,12 +31,17 @@ class Sender:
 
     def __init__(self, destination: Destination, resource: Attributes) -> None:
         self._destination, self._resource = destination, resource
-        self._transport = open_transport(destination)
+        self._transport: Transport | None = None
+        try:
+            self._transport = open_transport(destination)
+        except NoCredentials as error:
+            log.warning("%s It is tried again, and spans stay in the store until it works.", error)
         self.accepted = 0  # requests, ever
         self.problem = ""  # the latest reply that was not an acceptance
 
     def close(self) -> None:
-        self._transport.close()
+        if self._transport:
+            self._transport.close()
 
     def send(self, spans: Sequence[Span]) -> bool:
         """One request. False if it was refused for what it holds. Raises Unavailable."""
@@ -91,7 +98,11 @@ class Sender:
         if len(body) > _MAX_REQUEST_BYTES and len(spans) > 1:
             self.problem = "too large for one request"
             return Answer("refused")
-        answer = self._transport.send(body)
+        try:
+            self._transport = self._transport or open_transport(self._destination)
+            answer = self._transport.send(body)
+        except (NoCredentials, SettingError) as error:
+            answer = Answer("unavailable", str(error))
         if answer.verdict == "accepted":
             self.accepted += 1
             if answer.detail:

@@ -1,4 +1,4 @@
-"""Tracing's settings, read as the OpenTelemetry specification says. This imports none of its packages."""
+"""Settings for spans and metrics, as the OpenTelemetry specification has them. This imports none of its packages."""
 
 import inspect
 import os
@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from threadline.edges.export.redactor import Redactor
@@ -17,10 +18,12 @@ _HEADER_NAME = re.compile(r"[0-9a-z!#$%&'*+.^_`|~-]+")
 _GRPC_HEADER_NAME = re.compile(r"[0-9a-z._-]+(?<!-bin)")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
+Signal = Literal["TRACES", "METRICS"]
+
 
 @dataclass(frozen=True)
 class Destination:
-    """Where spans go, and how."""
+    """Where spans or metrics go, and how."""
 
     protocol: str
     endpoint: str = field(repr=False)  # a URL for HTTP, host and port for gRPC
@@ -66,34 +69,36 @@ def schedule_delay() -> float:
     return _seconds("OTEL_BSP_SCHEDULE_DELAY", 0.5)
 
 
-def credential_provider(protocol: str, signal: str = "TRACES") -> str | None:
+def _credential_provider(protocol: str, signal: Signal) -> str | None:
     """The name to give `credentials.provided`, if one is set."""
     prefix = f"OTEL_PYTHON_EXPORTER_OTLP_{'GRPC' if protocol == 'grpc' else 'HTTP'}"
     return _get(f"{prefix}_{signal}_CREDENTIAL_PROVIDER") or _get(f"{prefix}_CREDENTIAL_PROVIDER") or None
 
 
-def destination() -> Destination | None:
+def destination(signal: Signal = "TRACES") -> Destination | None:
     """None when no endpoint is set, or export is switched off."""
-    exporters = [name.strip() for name in (_get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(",")]
-    name = _otlp("ENDPOINT")
+    exporters = [name.strip() for name in (_get(f"OTEL_{signal}_EXPORTER") or "otlp").lower().split(",")]
+    name = _otlp("ENDPOINT", signal)
     if not _get(name) or "otlp" not in exporters or _get("OTEL_SDK_DISABLED").lower() == "true":
         return None
-    protocol = _choice(_otlp("PROTOCOL"), "http/protobuf", "http/json", "grpc")
-    endpoint, secure = _endpoint(name, protocol)
+    protocol = _choice(_otlp("PROTOCOL", signal), "http/protobuf", "http/json", "grpc")
+    endpoint, secure = _endpoint(name, protocol, signal)
     found = Destination(
         protocol=protocol,
         endpoint=endpoint,
         secure=secure,
-        headers=_headers(_otlp("HEADERS"), protocol),
-        timeout=_timeout(_otlp("TIMEOUT")) or None,
-        gzip=_choice(_otlp("COMPRESSION"), "none", "gzip") == "gzip",
-        certificate=_file(_otlp("CERTIFICATE")),
-        client_certificate=_file(_otlp("CLIENT_CERTIFICATE")),
-        client_key=_file(_otlp("CLIENT_KEY")),
-        credential_provider=credential_provider(protocol),
+        headers=_headers(_otlp("HEADERS", signal), protocol),
+        timeout=_timeout(_otlp("TIMEOUT", signal)) or None,
+        gzip=_choice(_otlp("COMPRESSION", signal), "none", "gzip") == "gzip",
+        certificate=_file(_otlp("CERTIFICATE", signal)),
+        client_certificate=_file(_otlp("CLIENT_CERTIFICATE", signal)),
+        client_key=_file(_otlp("CLIENT_KEY", signal)),
+        credential_provider=_credential_provider(protocol, signal),
     )
     if bool(found.client_key) != bool(found.client_certificate):
-        raise SettingError(f"Set both {_otlp('CLIENT_KEY')} and {_otlp('CLIENT_CERTIFICATE')}, or neither.")
+        raise SettingError(
+            f"Set both {_otlp('CLIENT_KEY', signal)} and {_otlp('CLIENT_CERTIFICATE', signal)}, or neither."
+        )
     return found
 
 
@@ -101,9 +106,9 @@ def _get(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _otlp(option: str) -> str:
-    """The name of the variable that decides an option: the one for traces, if it is set."""
-    specific = f"OTEL_EXPORTER_OTLP_TRACES_{option}"
+def _otlp(option: str, signal: Signal) -> str:
+    """The name of the variable that decides an option: the signal's own, if it is set."""
+    specific = f"OTEL_EXPORTER_OTLP_{signal}_{option}"
     return specific if _get(specific) else f"OTEL_EXPORTER_OTLP_{option}"
 
 
@@ -156,10 +161,10 @@ def _headers(name: str, protocol: str) -> dict[str, str]:
     return headers
 
 
-def _endpoint(name: str, protocol: str) -> tuple[str, bool]:
+def _endpoint(name: str, protocol: str, signal: Signal) -> tuple[str, bool]:
     value = _get(name)
     if protocol == "grpc" and "://" not in value:
-        insecure = _choice(_otlp("INSECURE"), "false", "true") == "true"
+        insecure = _choice(_otlp("INSECURE", signal), "false", "true") == "true"
         value = f"{'http' if insecure else 'https'}://{value}"
     try:
         url = urlsplit(value)
@@ -172,6 +177,6 @@ def _endpoint(name: str, protocol: str) -> tuple[str, bool]:
     secure = url.scheme == "https"
     if protocol == "grpc":
         return url.netloc.rpartition("@")[2], secure
-    if "_TRACES_" not in name:
-        url = url._replace(path=f"{url.path.rstrip('/')}/v1/traces")
+    if f"_{signal}_" not in name:
+        url = url._replace(path=f"{url.path.rstrip('/')}/v1/{signal.lower()}")
     return url.geturl(), secure

@@ -14,8 +14,8 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import Resource
 
 from threadline.credentials import masked
-from threadline.edges.export.settings import resource_attributes
-from threadline.edges.metrics.settings import Wanted
+from threadline.edges.export.credentials import NoCredentials, provided
+from threadline.edges.export.settings import Destination, resource_attributes
 from threadline.errors import SettingError, explain
 
 log = logging.getLogger("threadline.metrics")
@@ -30,9 +30,13 @@ _SDK_LOGGERS = (
 class _Quiet(MetricExporter):
     """The SDK's exporter logs each request that fails, which is every one if the backend takes only traces."""
 
-    def __init__(self, inner: MetricExporter) -> None:
+    def __init__(self, to: Destination) -> None:
+        try:
+            inner, self._lacks_credentials = _exporter(to, to.credential_provider), False
+        except NoCredentials:  # this one only says what to collect, and sends nothing
+            inner, self._lacks_credentials = _exporter(to, None), True
         super().__init__(inner._preferred_temporality, inner._preferred_aggregation)
-        self._inner = inner
+        self._to, self._inner = to, inner
         self.failing = self.stopping = False
         for name in _SDK_LOGGERS:
             logging.getLogger(name).addFilter(_unless_ours)
@@ -43,6 +47,10 @@ class _Quiet(MetricExporter):
         said = ["no answer"]
         token = _SAID.set(said)
         try:
+            if self._lacks_credentials:
+                unused, self._inner = self._inner, _exporter(self._to, self._to.credential_provider)
+                self._lacks_credentials = False
+                unused.shutdown()
             result = self._inner.export(metrics_data, timeout_millis)
         except Exception as error:
             result, said = MetricExportResult.FAILURE, [explain(error)]
@@ -76,10 +84,10 @@ def _unless_ours(record: logging.LogRecord) -> bool:
 
 
 class Sending:
-    def __init__(self, wanted: Wanted, instance: str) -> None:
+    def __init__(self, to: Destination, instance: str) -> None:
         """`instance` keeps this worker's counters apart from another's."""
         try:
-            self._exporter = _Quiet(_exporter(wanted))
+            self._exporter = _Quiet(to)
             reader = PeriodicExportingMetricReader(self._exporter)
         except Exception as error:
             raise SettingError(
@@ -95,11 +103,19 @@ class Sending:
         self.provider.shutdown(patience * 1000)
 
 
-def _exporter(wanted: Wanted) -> MetricExporter:
-    if wanted.grpc:
+def _exporter(to: Destination, provider: str | None) -> MetricExporter:
+    """Given no credentials, the SDK would call a provider itself, and let the general variable win."""
+    timeout = to.timeout or 10.0
+    if to.protocol == "grpc":
+        import grpc  # type: ignore[import-untyped, unused-ignore]
         from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
 
-        return over_grpc.OTLPMetricExporter(timeout=wanted.timeout)
+        credentials = None
+        if to.credential_provider and to.secure:
+            credentials = provided(provider, grpc.ChannelCredentials) if provider else grpc.ssl_channel_credentials()
+        return over_grpc.OTLPMetricExporter(timeout=timeout, credentials=credentials)
+    import requests
     from opentelemetry.exporter.otlp.proto.http import metric_exporter as over_http
 
-    return over_http.OTLPMetricExporter(timeout=wanted.timeout)
+    session = provided(provider, requests.Session) if provider else requests.Session()
+    return over_http.OTLPMetricExporter(timeout=timeout, session=session)  # protobuf, which receivers of JSON take too

@@ -7,7 +7,7 @@ from functools import cache
 
 from opentelemetry import metrics
 
-from threadline.edges.metrics import settings
+from threadline.edges.export.settings import destination
 from threadline.edges.metrics.gauges import PROGRAM, TASK_QUEUE, Gauges
 from threadline.edges.metrics.instruments import Instruments
 from threadline.edges.steps.calling import call
@@ -35,7 +35,7 @@ def _application_has_provider() -> bool:
 class Metrics:
     def __init__(self, store: Store, task_queue: str, programs: Collection[str], exporting: bool) -> None:
         """Raises SettingError."""
-        self._wanted, self._queue, self._programs = settings.wanted(), task_queue, programs
+        self._wanted, self._queue, self._programs = destination("METRICS"), task_queue, programs
         self._gauges = Gauges(store, task_queue, programs, exporting)
         self._to = _global_instruments()
 
