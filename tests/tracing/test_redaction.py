@@ -134,11 +134,13 @@ def test_what_redact_is_shown():
     assert "4929" in mask(str(raised.value)) and "4929" not in redacted(str(raised.value), mask)
 
     def hide(text):
-        return re.sub(r'(?<="pin":")\d+|Zoë|12\n34', "#", text)
+        return re.sub(r'(?<="pin":")\d+|"cvc":\d+|Zoë|12\n34', "#", text)
 
     for before, after in {
         '{"pin":"1234", "a":"Zo\\u00eb", "a":1.50}': '{"pin":"#", "a":"#", "a":1.50}',
         '{"file":{"$bytes":"Wm/Dqw=="}}': '{"file":{"$bytes":"[left out]"}}',
+        '{"cvc":123,"a":1}': '{#,"a":1}',
+        f"Token {'eyJ' * 150}…": "Token ***…",
         "KeyError: '12\\n34'": "KeyError: '#'",
         "C:\\new is fine": "C:\\new is fine",
         'Run pay with {"card":"4929 49…?': 'Run pay with {"card":"***…?',

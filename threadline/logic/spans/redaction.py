@@ -16,12 +16,12 @@ _ABRIDGED = re.compile(r"(?<=input_value=).{1,60}?\.\.\..{1,60}?(?=, input_type=
 
 _CUT = "…"
 _LETTER = r"[!#-~\u00c0-\u052f]"
-_FRAGMENT = re.compile(rf"{_LETTER}*(?:\s(?={_LETTER}*[0-9]){_LETTER}+)*")  # a word, and more while they have digits
-_MAX_FRAGMENT = 200
+# A word of any length, as a token may be, and more while they have digits.
+_FRAGMENT = re.compile(rf"{_LETTER}*(?:\s(?={_LETTER}*[0-9]){_LETTER}+){{0,40}}")
 
 
 def redacted(text: str, redact: Redact) -> str:
-    """JSON stays valid: each key, string and number in it is redacted on its own."""
+    """Each key, string and number of JSON is redacted on its own, and then the whole."""
     return _redacted(_BYTES.sub(r"\1[left out]", text), redact)
 
 
@@ -33,9 +33,8 @@ def _redacted(text: str, redact: Redact) -> str:
         before = json.loads(found[0]) if found[0].startswith('"') else found[0]
         return found[0] if (after := _redacted(before, redact)) == before else dumps(after)
 
-    text = _TOKEN.sub(token, text)
-    whole = redact(text)  # for a rule that knows a value by its key
-    return whole if _is_json(whole) else text
+    # The whole is for a rule that knows a value by its key. If that breaks the JSON, it has still found a secret.
+    return redact(_TOKEN.sub(token, text))
 
 
 def _is_json(text: str) -> bool:
@@ -71,5 +70,5 @@ def _without_fragments(text: str) -> str:
 
 
 def _masked_start(text: str) -> str:
-    found = _FRAGMENT.match(text, 0, _MAX_FRAGMENT)
+    found = _FRAGMENT.match(text)
     return f"***{text[found.end() :]}" if found and any(map(str.isalnum, found[0])) else text
