@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from tests.support import note
-from threadline import Agent, Approval, Ask, Context, Graph, tool
+from threadline import Agent, Approval, Ask, Context, Graph, Wait, tool
 
 
 class Payment(BaseModel):
@@ -24,6 +24,19 @@ def confirm(state: Payment):
 @payment.step(after=confirm)
 def pay(state: Payment, ctx: Context):
     return {"verified": [decision.verified for decision in ctx.decisions]}
+
+
+counting = Graph("counting", Payment)
+
+
+@counting.step(start=True)
+def count(state: Payment):
+    return Ask("How much?", into="amount")
+
+
+@counting.step(after=count)
+def recount(state: Payment):
+    return Wait("counted", into="amount")
 
 
 @tool(approval=True)

@@ -1,12 +1,13 @@
 """What was sent and not yet taken, and what was refused, are facts that every reader has."""
 
 import asyncio
+import sqlite3
 from contextlib import closing
 
 import pytest
 
 from tests.support import cli, notes, serving, until
-from tests.teams.programs import desk, payment
+from tests.teams.programs import counting, desk, payment
 from threadline import Client
 from threadline.edges.store.sent import MAX_REFUSED, SentSignals
 from threadline.edges.temporal import lost_signals
@@ -136,6 +137,88 @@ async def test_a_worker_finds_a_signal_whose_sender_died_before_sending_it(clien
 
     async with serving(payment):
         assert "did not reach" in (await until(refused))[0].refusal
+
+
+async def test_a_decision_that_looks_wrong_keeps_nobody_out(model, monkeypatch):
+    model.script = [call("refund", amount=200)]
+    for name, value in model.env.items():
+        monkeypatch.setenv(name, value)
+    async with local(desk, counting, payment) as client:
+        await client.session("tool", desk).send("Refund me")
+        await client.session("int", counting).start()
+        await client.session("two", payment).start({"four_eyes": True})
+        monkeypatch.setattr(client.gateway, "signal", lambda *_: asyncio.sleep(0))  # as with no worker
+        tool, number, two = map(client.session, ("tool", "int", "two"))
+
+        await tool.answer(value=False, wait=False)
+        for arguments in ({"amout": 60}, {"amount": "6o"}, {"amount": "60"}):
+            await tool.approve(arguments=arguments, wait=False)
+        await number.approve(wait=False)
+        for value in ("many", None, 5):
+            await number.answer(value=value, wait=False)
+        for session in (tool, number):
+            assert [sent.looks_wrong for sent in (await session.view()).pending] == [True, True, True, False]
+            with pytest.raises(Refused, match="has a decision already"):
+                await session.reject(wait=False)
+        await two.approve(by="dana", roles=["finance"], arguments={"amount": 1}, wait=False)
+        view = await two.approve(by="lee", roles=["finance"], wait=False)
+        assert [sent.looks_wrong for sent in view.pending] == [True, False]
+
+
+async def test_an_event_that_fits_no_wait_is_refused_whenever_that_turns_out():
+    async with local(counting) as client:
+        session = client.session("s", counting)
+        await session.start(message_id="once")
+        await session.notify("counted", "early", message_id="m1", by="bank")
+        await session.answer(value=1)
+        with pytest.raises(Refused):
+            await session.notify("counted", "late")
+        refused = (await session.view()).refused
+        assert [(sent.values["value"], "integer" in sent.refusal) for sent in refused] == [
+            ("early", True),
+            ("late", True),
+        ]
+        assert (await session.start(message_id="once", wait=False)).refused == refused
+        assert (await (await session.fork("f")).view()).refused == []
+        assert (await session.notify("counted", 7, message_id="m1")).refused == refused
+
+
+async def test_a_refused_first_signal_is_its_own_tenants_and_can_be_erased(client, sid):
+    acme, never = {"tenant": "acme"}, f"{sid}-never"
+    for id, amount in ((never, "x"), (sid, "x"), (sid, 1)):
+        await client.session(id, payment, labels=acme).start({"amount": amount}, by="dana", wait=False)
+    async with serving(payment):
+        await until(lambda: client.store.head(never) is None and (head := client.store.head(sid)) and head.seq)
+    assert [sent.values["input"] for sent in (await client.session(sid).view()).refused] == [{"amount": "x"}]
+    for labels, told in ((acme, True), (None, True), ({"tenant": "globex"}, False)):
+        with pytest.raises(NotFound) as raised:
+            await client.session(never, labels=labels).view()
+        assert ("dana" in str(raised.value)) == told
+    await client.delete(never)
+    assert not client.store.sent.has_any(never)
+
+
+@pytest.mark.store("sqlite")
+async def test_a_restored_store_calls_nothing_lost_that_a_worker_took(client, sid, store_url, monkeypatch):
+    session = await waiting(client, sid)
+    await session.edit({"amount": "lots"}, wait=False)
+    await client.session(sid).approve(wait=False)
+    with closing(sqlite3.connect(store_url.removeprefix("sqlite:///"))) as db, closing(sqlite3.connect("")) as backup:
+        db.backup(backup)
+        async with serving(payment):
+            await client.temporal.get_workflow_handle(sid).result()
+        backup.backup(db)
+    monkeypatch.setattr(lost_signals, "ON_ITS_WAY", 0)
+
+    async def settled():
+        await lost_signals.settle(client.store, client.states, sid, client.gateway.given_to)
+        return await client.session(sid).view()
+
+    assert [sent.signal for sent in (await settled()).pending] == ["edit", "approve"]
+    await client.rebuild(sid)
+    view = await settled()
+    assert (view.status, view.pending, [sent.signal for sent in view.refused]) == ("done", [], ["edit"])
+    assert "A worker refused it" in view.refused[0].refusal
 
 
 async def test_only_the_latest_refusals_are_kept_and_long_values_are_cut():

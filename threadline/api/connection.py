@@ -11,7 +11,7 @@ from threadline.edges.store import Head, Store
 from threadline.edges.store.states import States
 from threadline.errors import NotFound
 from threadline.journal.records import Definition
-from threadline.logic.labels import Labels
+from threadline.logic.labels import Labels, has_all
 from threadline.logic.state import State
 
 if TYPE_CHECKING:
@@ -57,20 +57,24 @@ class Connection:
         return await self.gateway.reach("Reading Temporal's history")
 
 
-async def stored_head(client: Connection, session: str) -> Head:
+async def stored_head(client: Connection, session: str, labels: Labels | None = None) -> Head:
     """Raises NotFound for a session that the store lacks, without asking the server."""
     head = await asyncio.to_thread(client.store.head, session)
     if head is None:
-        raise await asyncio.to_thread(not_found, client, session)
+        raise await asyncio.to_thread(not_found, client, session, labels)
     return head
 
 
-def not_found(client: Connection, session: str) -> NotFound:
-    """It blocks. One who is confined learns neither where the store is, nor what others have sent."""
+def not_found(client: Connection, session: str, labels: Labels | None = None) -> NotFound:
+    """It blocks. One who is confined learns neither where the store is, nor what others have sent.
+
+    labels: those of the handle that asks. It is told only of a signal that had them all.
+    """
     store = client.store
     if store.scope:
         return NotFound(f'There is no session "{session}".')
-    for sent in store.sent.of(session, State()).refused[-1:]:
+    refused = store.sent.of(session, State()).refused
+    for sent in [sent for sent in refused if has_all(sent.labels, labels or {})][-1:]:
         return NotFound(f'There is no session "{session}", since its {sent.what} was refused. {sent.refusal}')
     return NotFound(f'There is no session "{session}" in {store.db.name}. See: threadline list')
 

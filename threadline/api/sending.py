@@ -19,6 +19,7 @@ from threadline.journal import formats, tags
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, loads, plain
 from threadline.logic.engine.facts import SEALED, signal_id
+from threadline.logic.misfits import looks_wrong
 from threadline.logic.sent import SentSignal, check_decision, described
 from threadline.logic.typed import sent
 
@@ -127,12 +128,13 @@ async def _announce(client: Connection, session: str, signal: OutgoingSignal) ->
     """Tell every reader that the signal is on its way. Raises Refused for a decision that comes second."""
     shown, sent = signal.shown, client.store.sent
 
-    def add() -> None:
+    def add(checked: bool = True) -> None:
         if signal.name == "fork":
             return sent.add(shown.values["source"], signal.sent.id, shown.model_copy(update={"fork": session}))
         with client.states.hold(session) as state:
-            if (ask := state.asks.get(shown.ask or "")) and ask.seal == shown.seal:
-                sent.add_decision(state, shown, lambda pending: check_decision(ask, pending, shown))
+            if checked and (ask := state.asks.get(shown.ask or "")) and ask.seal == shown.seal:
+                judged = shown.model_copy(update={"looks_wrong": looks_wrong(state, ask, shown)})
+                sent.add_decision(state, judged, lambda pending: check_decision(ask, pending, shown))
             elif signal.sent.id not in state.signals:
                 sent.add(session, signal.sent.id, shown)
         return None
@@ -142,8 +144,8 @@ async def _announce(client: Connection, session: str, signal: OutgoingSignal) ->
     except Refused:  # unless the first has been lost
         from threadline.edges.temporal.lost_signals import settle
 
-        await settle(client.store, client.states, session, client.gateway.given_to)
-        await asyncio.to_thread(add)
+        # A store that is behind history can't say what is pending. This signal has a worker mend it.
+        await asyncio.to_thread(add, await settle(client.store, client.states, session, client.gateway.given_to))
     except StoreUnavailable as error:  # it is full, say. Temporal keeps the signal until a worker can write.
         log.warning("%s The %s is sent, though it won't show as pending.", error, shown.what)
 

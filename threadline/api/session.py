@@ -365,7 +365,7 @@ class Session:
             require(self.id, await asyncio.to_thread(self.client.store.labels.of, self.id), self._labels)
 
     async def _stored(self) -> Head:
-        head = await stored_head(self.client, self.id)
+        head = await stored_head(self.client, self.id, self._labels)
         await self._require_labels(head)
         return head
 
@@ -386,7 +386,7 @@ class Session:
     async def _known(self) -> Head:
         head = await self._head()
         if head is None:
-            raise await asyncio.to_thread(not_found, self.client, self.id)
+            raise await asyncio.to_thread(not_found, self.client, self.id, self._labels)
         return head
 
     def _seq(self, head: Head, at: At | None) -> int:
@@ -437,9 +437,13 @@ class Session:
         if not starts:
             return shown
         id, journal = signal.sent.id, self.client.store.scan(self.id)
-        if own := await self._read(
-            lambda state: views.senders_view(state, id, journal) if id in state.signals else None
-        ):
+
+        def if_taken(state: State) -> SessionView | None:
+            if id not in state.signals:
+                return None
+            return with_outstanding(views.senders_view(state, id, journal), self.client.store.sent.of(self.id, state))
+
+        if own := await self._read(if_taken):
             return own
         status = "running" if shown.status in _ENDED else shown.status
         return shown.model_copy(update={"status": status, "reply": None, "output": None, "blocked": False})

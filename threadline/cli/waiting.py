@@ -80,6 +80,7 @@ def _in(place: str | None) -> str:
 def _sent(session: str, sent: SentSignal) -> Iterator[Line]:
     word = ("refused ", "bold red") if sent.refusal else ("pending ", "bold cyan")
     doubt = "" if sent.confirmed else ", and may not have arrived"
+    doubt += ", and is likely to be refused" if sent.looks_wrong and not sent.refusal else ""
     yield [word, sent.what, (f"  sent {age(sent.at)}{doubt}", "dim")]
     if sent.values:
         yield [f"  {brief(dumps(sent.values), 2000)}"]

@@ -178,7 +178,7 @@ class Process(Frame, StepTree):
 
     def _event_refused(self, entry: e.EventRefused, at: datetime, run: str) -> None:
         """Its message id is free for an event that fits."""
-        event = self.mailbox.take(entry.number)
+        event = self.mailbox.refuse(entry.number, entry.reason)
         if event.signal in self.signals:
             del self.signals[event.signal]
             self.signals |= {event.receipt: entry.reason} if event.receipt else {}

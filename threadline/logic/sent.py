@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from threadline.errors import Refused
+from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk, Record
 from threadline.journal.values import brief, dumps, same
 from threadline.logic.engine.votes import person
@@ -23,6 +24,7 @@ class SentSignal(Record):
     by: str
     verified: bool = False  # `by` and `roles` come from a sign-in
     roles: list[str] = []
+    labels: dict[str, str] = {}  # those of its sender's handle
     at: datetime
     ask: str | None = None  # the one that it decides
     seal: str | None = None  # and that ask's
@@ -30,6 +32,7 @@ class SentSignal(Record):
     values: dict[str, Any] = {}  # the rest of it, such as `text`, `arguments` or `set`
     cut: list[str] = []  # those of the values that were long, and so are the start of their JSON
     confirmed: bool = True  # False where the server never answered its sender, so it may not have arrived
+    looks_wrong: bool = False  # a decision that a worker is likely to refuse, which therefore keeps no other out
     refusal: str | None = None  # why it changed nothing
 
     @property
@@ -55,12 +58,20 @@ def described(name: str, document: Mapping[str, Any], seal: str | None) -> SentS
         by=str(document["by"]),
         verified=document.get("verified", False),
         roles=list(map(str, roles)) if isinstance(roles, list) else [],
+        labels=document.get("labels", {}),
         at=document["at"],
         ask=document.get("ask"),
         seal=seal,
         values=values | long,
         cut=list(long),
     )
+
+
+def refused_event(event: e.Notified, reason: str) -> SentSignal:
+    """One that didn't fit the wait that it was for."""
+    stamp = {"id": event.receipt or event.signal, "by": event.by or "unknown", "at": event.sent_at}
+    document = {**stamp, "verified": event.verified, "event": event.event, "value": event.value}
+    return described("notify", document, None).model_copy(update={"refusal": reason})
 
 
 def deciding(ask: OpenAsk, pending: Sequence[SentSignal]) -> list[SentSignal]:
@@ -73,7 +84,7 @@ def settling(ask: OpenAsk, pending: Sequence[SentSignal]) -> SentSignal | None:
     people = {person(made.by) for made in ask.approvals}
     given = [(str(made.verdict), made.value) for made in ask.approvals]
     for sent in _counting(ask, pending):
-        if sent.signal == "reject" or _is_no(sent) or "arguments" in sent.values:
+        if sent.signal == "reject" or _is_no(sent) or _amends(ask, sent):
             return sent
         value = sent.values.get("value")
         if sent.signal == "answer" and any(verdict == "answer" and not same(value, other) for verdict, other in given):
@@ -88,7 +99,7 @@ def settling(ask: OpenAsk, pending: Sequence[SentSignal]) -> SentSignal | None:
 def check_decision(ask: OpenAsk, pending: Sequence[SentSignal], new: SentSignal) -> None:
     """Raise Refused where a decision that was sent before leaves nothing for this one to decide."""
     first = settling(ask, pending)
-    if first is None and new.signal != "reject" and not _is_no(new) and "arguments" not in new.values:
+    if first is None and new.signal != "reject" and not _is_no(new) and not _amends(ask, new):
         own = (sent for sent in _counting(ask, pending) if person(sent.by) == person(new.by))
         first = next((sent for sent in own if same(sent.values.get("value"), new.values.get("value"))), None)
     if first:
@@ -100,14 +111,18 @@ def check_decision(ask: OpenAsk, pending: Sequence[SentSignal], new: SentSignal)
 
 
 def _counting(ask: OpenAsk, pending: Sequence[SentSignal]) -> list[SentSignal]:
-    """An approval from someone without the role will be refused, and must not keep out one from someone with it."""
+    """One that will be refused, as for lack of a role, must not keep out another: the deadline may come first."""
 
     def counts(sent: SentSignal) -> bool:
         escalated = ask.escalate_at is not None and ask.escalate_at <= sent.at
         allowed = {*ask.roles, *(ask.escalate_to if escalated else ())}
         return sent.signal == "reject" or _is_no(sent) or not ask.roles or not allowed.isdisjoint(sent.roles)
 
-    return list(filter(counts, deciding(ask, pending)))
+    return [sent for sent in deciding(ask, pending) if not sent.looks_wrong and counts(sent)]
+
+
+def _amends(ask: OpenAsk, sent: SentSignal) -> bool:
+    return "arguments" in sent.values and not same(sent.values["arguments"], ask.arguments)
 
 
 def _is_no(sent: SentSignal) -> bool:

@@ -121,6 +121,7 @@ class State(Conversation):
         self.error, self.halted, self.usage, self.broken = None, False, Usage(), set()
         self.signals = {id: None for id in self.signals if id.startswith(e.EVENT_ID)}  # it has those events too
         self.senders.by_signal.clear()
+        self.mailbox.refused = []
         for thread in self.threads.values():
             thread.instructions, thread.corrections = None, 0
         for wait in self.waits.open.values():

@@ -11,6 +11,8 @@ from threadline.journal.records import AskDecision, OpenAsk
 from threadline.journal.values import dumps
 from threadline.logic.programs.spelling import Fields
 
+MAX_REFUSED = 20  # signals that are kept of one session
+
 
 @dataclass
 class Wait:
@@ -111,12 +113,18 @@ class Mailbox:
     names: dict[int, str] = field(default_factory=dict)
     received: int = 0
     size: int = 0  # characters of those that are kept
+    refused: list[tuple[e.Notified, str]] = field(default_factory=list)  # the latest that fitted no wait, and why
 
     def add(self, entry: e.Notified) -> None:
         self.received += 1
         self.by_name.setdefault(entry.event, {})[self.received] = entry
         self.names[self.received] = entry.event
         self.size += len(dumps(entry.value))
+
+    def refuse(self, number: int, reason: str) -> e.Notified:
+        event = self.take(number)
+        self.refused = [*self.refused, (event, reason)][-MAX_REFUSED:]
+        return event
 
     def take(self, number: int) -> e.Notified:
         name = self.names.pop(number)

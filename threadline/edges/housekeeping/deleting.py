@@ -12,7 +12,11 @@ from threadline.errors import NotFound
 
 
 async def delete(store: Store, temporal: Client, session: str, memories: bool) -> Deleted:
-    if not await asyncio.to_thread(store.head, session) and not (await read_trail(temporal, session)).chain:
+    def is_stored() -> bool:
+        """One whose first signal was refused never opened, but what it was sent is kept."""
+        return bool(store.head(session) or (not store.scope and store.sent.has_any(session)))
+
+    if not await asyncio.to_thread(is_stored) and not (await read_trail(temporal, session)).chain:
         raise NotFound(f'There is no session "{session}" in {store.db.name}. See: threadline list')
     await _from_temporal(temporal, [session])
     removed = await asyncio.to_thread(removal.remove, store, session, memories=memories)

@@ -10,10 +10,10 @@ from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Row, Transaction
 from threadline.edges.store.scratch import Scratch
 from threadline.journal import entries as e
-from threadline.logic.sent import SentSignal
+from threadline.logic.labels import has_all
+from threadline.logic.sent import SentSignal, refused_event
 from threadline.logic.state import State
-
-MAX_REFUSED = 20  # that are kept of one session
+from threadline.logic.waits import MAX_REFUSED
 
 _SELECT = "SELECT id, target, signal, confirmed, body, refusal FROM threadline_sent WHERE session = ? ORDER BY at, id"
 
@@ -59,16 +59,20 @@ class SentSignals:
 
     def _sorted(self, state: State, rows: Sequence[Row]) -> Outstanding:
         """A worker of release 1.0 leaves these rows alone, so the journal and its refusals have the last word."""
-        found = Outstanding([], [])
+        events = {sent.id: sent for sent in (refused_event(*refused) for refused in state.mailbox.refused)}
+        found = Outstanding([], list(events.values()))
         for row in rows:
             id, target, signal, *_ = row
             sent, known = self._signal(row), id if id in state.signals else signal
+            if id in events or (state.seq and not has_all(state.labels, sent.labels)):  # or it was for another's id
+                continue
             if known in state.signals and state.signals[known] is None and not self._scratch.refusal(target, id):
                 continue
             if reason := state.signals.get(known) or sent.refusal or self._scratch.refusal(target, id):
                 found.refused.append(sent.model_copy(update={"refusal": reason}))
             elif not (sent.fork and self._db.query("SELECT 1 FROM sessions WHERE id = ? AND seq > 0", (target,))):
                 found.pending.append(sent)
+        found.refused.sort(key=lambda sent: sent.at)
         del found.refused[:-MAX_REFUSED]
         return found
 
@@ -106,11 +110,15 @@ class SentSignals:
             for id in ids:
                 transaction.execute("DELETE FROM threadline_sent WHERE id = ?", (id,))
 
+    def has_any(self, session: str) -> bool:
+        return bool(self._db.query("SELECT 1 FROM threadline_sent WHERE session = ? LIMIT 1", (session,)))
+
     def forget_orphans(self, seconds: float) -> None:
         """A session whose first signal was refused never opened, so nobody would think to delete it."""
         owner, before = "SELECT 1 FROM sessions WHERE sessions.id = session", self._db.now() - seconds
         with self._db.transaction() as transaction:
-            transaction.execute(f"DELETE FROM threadline_sent WHERE at < ? AND NOT EXISTS ({owner})", (before,))
+            for table in ("threadline_sent", "refusals"):
+                transaction.execute(f"DELETE FROM {table} WHERE at < ? AND NOT EXISTS ({owner})", (before,))
 
     def refuse(self, id: str, reason: str) -> None:
         with self._db.transaction() as transaction:

@@ -78,6 +78,7 @@ class Store:
         with self.db.transaction() as transaction:
             if claimed := reserve_in(transaction, session, program, task_queue, now):
                 self.labels.put(transaction, session, labels or {})
+                transaction.execute("DELETE FROM threadline_sent WHERE session = ?", (session,))  # they were another's
             return claimed
 
     def release(self, session: str) -> None:
@@ -201,11 +202,10 @@ class Store:
 
 
 def reserve_in(transaction: Transaction, session: str, program: str, task_queue: str, at: float) -> bool:
-    claimed = transaction.execute(
-        "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "
-        "VALUES (?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING",
-        (session, program, task_queue, at, at),
+    return bool(
+        transaction.execute(
+            "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "
+            "VALUES (?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING",
+            (session, program, task_queue, at, at),
+        )
     )
-    if claimed:  # what was refused under this id was another's
-        transaction.execute("DELETE FROM threadline_sent WHERE session = ?", (session,))
-    return bool(claimed)

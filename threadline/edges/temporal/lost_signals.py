@@ -7,14 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from threadline.edges.store import Store
 from threadline.edges.store.sent import Outstanding
 from threadline.edges.store.states import States
 from threadline.edges.temporal import history
+from threadline.edges.temporal.connection import holds_facts
+from threadline.edges.temporal.trail import read_trail
 from threadline.errors import ThreadlineError
+from threadline.journal.checkpoint import EncodedCheckpoint
 
 ON_ITS_WAY = 60.0  # seconds that a sender may take between the store and the server
 
@@ -29,6 +32,8 @@ class Given:
 
     is_open: bool
     text: str  # in which to look for a signal's id
+    all_taken: bool = False  # workers have taken whatever it was sent
+    last: EncodedCheckpoint | None = None  # of those in its history
 
 
 async def given_to(temporal: Client, session: str) -> Given:
@@ -43,11 +48,17 @@ async def given_to(temporal: Client, session: str) -> Given:
         for payload in (*started.input.payloads, *signal.input.payloads):
             with suppress(ValueError):  # a raw signal that isn't JSON
                 parts += await history.decode(temporal, context, [payload])
-    return Given(found.close_time is None, json.dumps(parts))
+    unbroken = found.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED)
+    chain = (await read_trail(temporal, session, found.run_id)).chain
+    last = chain[-1] if chain else None
+    return Given(found.close_time is None, json.dumps(parts), unbroken and not holds_facts(found), last)
 
 
-async def settle(store: Store, states: States, session: str, given: Callable[[str], Awaitable[Given]]) -> None:
-    """Bring a session's pending signals into line with Temporal's history."""
+async def settle(store: Store, states: States, session: str, given: Callable[[str], Awaitable[Given]]) -> bool:
+    """Bring a session's pending signals into line with Temporal's history.
+
+    False, with nothing changed, if the store is behind that: it may only have lost the verdicts.
+    """
 
     def outstanding() -> Outstanding:
         with states.hold(session) as state:
@@ -56,12 +67,17 @@ async def settle(store: Store, states: States, session: str, given: Callable[[st
     old = await asyncio.to_thread(store.sent.older_than, session, ON_ITS_WAY)
     before = (await asyncio.to_thread(outstanding)).pending
     runs = {target: await given(target) for target in {sent.fork or session for sent in before}}
+    for target, run in runs.items():
+        if run.last and await asyncio.to_thread(store.hash_at, target, run.last.seq) != run.last.hash:
+            return False
     now = await asyncio.to_thread(outstanding)  # a run may have taken one, and closed, meanwhile
 
     def write() -> None:
         for sent in (sent for sent in now.pending if sent in before):
             run = runs[sent.fork or session]
-            if sent.id in run.text and not run.is_open:
+            if sent.id in run.text and run.all_taken and (sent.id in old or not run.is_open):
+                store.sent.refuse(sent.id, "A worker refused it. The cause was lost, as in a restore of the store.")
+            elif sent.id in run.text and not run.is_open:
                 store.sent.refuse(sent.id, "The session's workflow was ended before a worker took it. Send it again.")
             elif sent.id in run.text and not sent.confirmed:
                 store.sent.confirm(sent.id)
@@ -74,6 +90,7 @@ async def settle(store: Store, states: States, session: str, given: Callable[[st
             store.sent.forget(taken)
 
     await asyncio.to_thread(write)
+    return True
 
 
 async def watch(store: Store, temporal: Client) -> None:
