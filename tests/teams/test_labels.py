@@ -177,3 +177,12 @@ async def test_a_signal_names_its_callers_span_once_the_workers_are_known_to_rea
     (started,) = await entries(client.session(sid), "turn_started")
     assert started.traceparent.startswith(f"00-{own.trace_id:032x}-{own.span_id:016x}-")
     assert [entry.traceparent for entry in await entries(early, "turn_started")] == [None]
+
+
+@pytest.mark.both_stores
+async def test_what_the_first_release_deletes_leaves_nothing_to_the_next_session_of_that_id(client, sid):
+    await client.session(sid, payment, labels=ACME).start(wait=False)
+    with client.store.db.transaction() as transaction:
+        transaction.execute("UPDATE sessions SET seq = 1")
+        assert transaction.execute("DELETE FROM sessions") == 1  # it knows none of the newer tables
+    assert (client.store.labels.of(sid), client.store.sent.has_any(sid)) == ({}, False)

@@ -43,7 +43,8 @@ def migrate(transaction: Transaction, dialect: str, name: str) -> None:
     # The first release ran the first migration of both parts, and kept no log.
     existed = _usable_from(transaction, "journal") > 0
     for part, version, migration in _pending(transaction):
-        for statement in [] if existed and version == 1 else migration.statements:
+        statements = (dialect == "postgresql" and migration.postgresql) or migration.statements
+        for statement in [] if existed and version == 1 else statements:
             transaction.execute(statement.format(**_TYPES[dialect]))
         transaction.execute(
             f"INSERT INTO {LOG_TABLE} (part, version, usable_from, statements) VALUES (?, ?, ?, ?)",

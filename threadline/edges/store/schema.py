@@ -24,6 +24,7 @@ class Migration:
 
     statements: list[str]
     usable_from: int
+    postgresql: list[str] | None = None  # in place of `statements`, where its dialect differs
 
 
 _SESSIONS_AND_MEMORIES = [
@@ -141,6 +142,20 @@ _LABELS_AND_SENT = [
 
 _LATEST = ["CREATE INDEX threadline_sessions_by_update ON sessions (updated_at, id)"]
 
+# Release 1.0 deletes a session only from the tables that it knows, and the next with its id would get its labels.
+# One that never opened keeps the refusal that says why.
+_FORGET = (
+    "DELETE FROM threadline_labels WHERE session = OLD.id; DELETE FROM threadline_alerts WHERE session = OLD.id; "
+    "DELETE FROM threadline_sent WHERE session = OLD.id AND OLD.seq > 0;"
+)
+_ON_DELETE = "CREATE TRIGGER threadline_forget AFTER DELETE ON sessions FOR EACH ROW"
+_FORGETTING = [f"{_ON_DELETE} BEGIN {_FORGET} END"]
+_FORGETTING_POSTGRESQL = [
+    "CREATE OR REPLACE FUNCTION threadline_forget() RETURNS trigger LANGUAGE plpgsql "
+    f"AS $$ BEGIN {_FORGET} RETURN NULL; END $$",
+    f"{_ON_DELETE} EXECUTE FUNCTION threadline_forget()",
+]
+
 # What pattern detection keeps between runs.
 _FINDINGS = [
     # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
@@ -190,6 +205,7 @@ MIGRATIONS: dict[Part, list[Migration]] = {
         Migration(_ALERTS, usable_from=1),
         Migration(_LABELS_AND_SENT, usable_from=1),
         Migration(_LATEST, usable_from=1),
+        Migration(_FORGETTING, usable_from=1, postgresql=_FORGETTING_POSTGRESQL),
     ],
     "diagnosis": [Migration(_FINDINGS, usable_from=1)],
 }

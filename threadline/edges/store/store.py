@@ -86,7 +86,6 @@ class Store:
         with self.db.transaction() as transaction:
             if transaction.execute("DELETE FROM sessions WHERE id = ? AND seq = 0", (session,)):
                 transaction.execute("DELETE FROM large_values WHERE session = ?", (session,))
-                self.labels.put(transaction, session, {})
 
     def append(self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str) -> bool:
         """Write a checkpoint that `state` has taken in. The first write wins: False if another came first."""
