@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -163,6 +164,28 @@ async def test_a_decision_that_looks_wrong_keeps_nobody_out(model, monkeypatch):
         await two.approve(by="dana", roles=["finance"], arguments={"amount": 1}, wait=False)
         view = await two.approve(by="lee", roles=["finance"], wait=False)
         assert [sent.looks_wrong for sent in view.pending] == [True, False]
+
+
+async def test_a_decision_that_is_cancelled_before_it_is_sent_is_not_pending(monkeypatch):
+    began, cancelled, ended, add = threading.Event(), threading.Event(), threading.Event(), SentSignals.add_decision
+
+    def slowly(*given):
+        began.set()
+        cancelled.wait(60)
+        add(*given)
+        ended.set()
+
+    async with local(payment) as client:
+        await client.session("s", payment).start()
+        monkeypatch.setattr(SentSignals, "add_decision", slowly)
+        approving = asyncio.create_task(client.session("s").approve())
+        await until(began.is_set)
+        approving.cancel()
+        cancelled.set()
+        with pytest.raises(asyncio.CancelledError):
+            await approving
+        await until(ended.is_set)
+        assert (await client.session("s").view()).pending == []
 
 
 async def test_an_event_that_fits_no_wait_is_refused_whenever_that_turns_out():

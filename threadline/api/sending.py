@@ -99,7 +99,14 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
         return client.store.identity.id()
 
     start = m.Start(threadline=1, store=await asyncio.to_thread(prepare, await client.gateway.namespace()), new=new)
-    await _announce(client, session, signal)
+    announcing = asyncio.ensure_future(_announce(client, session, signal))
+    try:
+        await asyncio.shield(announcing)
+    except asyncio.CancelledError:  # its thread writes all the same, and what was never sent must not show as pending
+        with suppress(ThreadlineError):
+            await announcing
+            await asyncio.to_thread(client.store.sent.forget, [signal.sent.receipt])
+        raise
     try:
         await client.gateway.signal(session, head, signal.name, signal.text, start)
     except BaseException as error:

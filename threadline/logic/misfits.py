@@ -65,8 +65,9 @@ def _fits(value: Any, schema: Any) -> bool:
     if not isinstance(kind, str) or kind not in _JSON_TYPES:
         return True
     limits = {name: schema[key] for key, name in _LIMITS.items() if key in schema}
+    hint: Any = Annotated[_JSON_TYPES[kind], Field(**limits)]
     try:
-        TypeAdapter(Annotated[_JSON_TYPES[kind], Field(**limits)]).validate_python(value)
+        TypeAdapter(hint).validate_python(value)
     except ValidationError:
         return False
     except TypeError:  # a limit that doesn't go with the type, in a schema that was written by hand
