@@ -166,6 +166,20 @@ async def test_a_decision_that_looks_wrong_keeps_nobody_out(model, monkeypatch):
         assert [sent.looks_wrong for sent in view.pending] == [True, False]
 
 
+async def test_a_view_takes_no_more_queries_for_more_pending_signals(monkeypatch):
+    async with local(payment) as client:
+        session, counts, query = client.session("s", payment), [], client.store.db.query
+        await session.start()
+        monkeypatch.setattr(client.gateway, "signal", lambda *_: asyncio.sleep(0))
+        for _ in range(3):
+            await session.notify("e", wait=False)
+            with monkeypatch.context() as patch, client.states.hold("s") as state:
+                asked = []
+                patch.setattr(client.store.db, "query", lambda *sql, asked=asked: asked.append(sql) or query(*sql))
+                counts.append((len(client.store.sent.of("s", state).pending), len(asked)))
+        assert counts == [(1, 1), (2, 1), (3, 1)]
+
+
 async def test_a_decision_that_is_cancelled_before_it_is_sent_is_not_pending(monkeypatch):
     began, cancelled, ended, add = threading.Event(), threading.Event(), threading.Event(), SentSignals.add_decision
 
@@ -211,7 +225,7 @@ async def test_a_refused_first_signal_is_its_own_tenants_and_can_be_erased(clien
     for id, amount in ((never, "x"), (sid, "x"), (sid, 1)):
         await client.session(id, payment, labels=acme).start({"amount": amount}, by="dana", wait=False)
     async with serving(payment):
-        await until(lambda: client.store.head(never) is None and (head := client.store.head(sid)) and head.seq)
+        await until(lambda: not client.store.sent.open_in({never, sid}))
     assert [sent.values["input"] for sent in (await client.session(sid).view()).refused] == [{"amount": "x"}]
     for labels, told in ((acme, True), (None, True), ({"tenant": "globex"}, False)):
         with pytest.raises(NotFound) as raised:

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Row, Transaction
-from threadline.edges.store.scratch import Scratch
 from threadline.journal import entries as e
 from threadline.logic.labels import has_all
 from threadline.logic.sent import SentSignal, refused_event
 from threadline.logic.state import State
 from threadline.logic.waits import MAX_REFUSED
 
-_SELECT = "SELECT id, target, signal, confirmed, body, refusal FROM threadline_sent WHERE session = ? ORDER BY at, id"
+# A worker of release 1.0 writes a refusal only in `refusals`.
+_SELECT = (
+    "SELECT s.id, s.target, s.signal, s.confirmed, s.body, COALESCE(s.refusal, r.body) FROM threadline_sent s "
+    "LEFT JOIN refusals r ON r.session = s.target AND r.signal = s.id WHERE s.session = ? ORDER BY s.at, s.id"
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,8 @@ class Outstanding:
 
 
 class SentSignals:
-    def __init__(self, db: Database, cipher: Cipher, scratch: Scratch) -> None:
-        self._db, self._cipher, self._scratch = db, cipher, scratch
+    def __init__(self, db: Database, cipher: Cipher) -> None:
+        self._db, self._cipher = db, cipher
 
     def add(self, session: str, signal: str, sent: SentSignal) -> None:
         """signal: its id as the journal will know it."""
@@ -66,15 +69,19 @@ class SentSignals:
             sent, known = self._signal(row), id if id in state.signals else signal
             if id in events or (state.seq and not has_all(state.labels, sent.labels)):  # or it was for another's id
                 continue
-            if known in state.signals and state.signals[known] is None and not self._scratch.refusal(target, id):
+            if known in state.signals and state.signals[known] is None and not self._was_told(target, id):
                 continue
-            if reason := state.signals.get(known) or sent.refusal or self._scratch.refusal(target, id):
+            if reason := state.signals.get(known) or sent.refusal:
                 found.refused.append(sent.model_copy(update={"refusal": reason}))
             elif not (sent.fork and self._db.query("SELECT 1 FROM sessions WHERE id = ? AND seq > 0", (target,))):
                 found.pending.append(sent)
         found.refused.sort(key=lambda sent: sent.at)
         del found.refused[:-MAX_REFUSED]
         return found
+
+    def _was_told(self, target: str, id: str) -> bool:
+        """Whether a worker refused it. One that was only taken for lost may have arrived since."""
+        return bool(self._db.query("SELECT 1 FROM refusals WHERE session = ? AND signal = ?", (target, id)))
 
     def _signal(self, row: Row) -> SentSignal:
         *_, confirmed, body, refusal = row

@@ -50,7 +50,7 @@ class Store:
         self.rates = Rates(db)
         self.identity = Identity(db)
         self.scratch = Scratch(db, cipher)
-        self.sent = SentSignals(db, cipher, self.scratch)
+        self.sent = SentSignals(db, cipher)
         self.memory = Memories(db, cipher)
         self.scope: Labels = {}
         self.whole = self
