@@ -1,6 +1,7 @@
 """Commands that find what went wrong."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,6 +12,8 @@ from threadline.logic.words import parse_duration
 
 if TYPE_CHECKING:
     from threadline.api.client import Client
+    from threadline.diagnosis.findings import Finding
+    from threadline.diagnosis.lineage import SharedPast
     from threadline.diagnosis.replay import Replay
 
 FOUND = 3  # the exit status for damage or a divergence. 1 is an error, and 2 a wrong command line.
@@ -38,6 +41,7 @@ def patterns(
     """Find stale reads, drift, corruption, loops and other faults, across sessions or in one."""
     from threadline.api.app import load_app
     from threadline.cli import findings as render
+    from threadline.diagnosis.lineage import SharedPast, shared_past
     from threadline.diagnosis.patterns import find_patterns, group
     from threadline.diagnosis.patterns.detectors import KINDS, declared
 
@@ -48,19 +52,48 @@ def patterns(
             raise NotFound(f"{app} has no detectors. Put @detector, from threadline.diagnosis.patterns, on a function.")
     elif unknown := [name for name in kind or () if name not in KINDS]:
         raise Refused(f'There is no kind "{unknown[0]}". Use one of: {", ".join(KINDS)}. For your own, add --app.')
-    with render.progress("Reading journals") as advance:
-        found = with_client(
-            lambda client: find_patterns(
-                client, id, detectors=declared(), rescan=rescan, stuck_after=limit, on_progress=advance
+
+    def chosen(found: "list[Finding]") -> "list[Finding]":
+        return [item for item in found if item.kind in (kind or [item.kind]) and program in (None, item.program)]
+
+    async def run(client: "Client") -> "tuple[list[Finding], list[Finding], SharedPast]":
+        with render.progress("Reading journals") as advance:
+            find = partial(
+                find_patterns, client, detectors=declared(), rescan=rescan, stuck_after=limit, on_progress=advance
             )
-        )
-    found = [item for item in found if item.kind in (kind or [item.kind]) and program in (None, item.program)]
+            own = await find(id)
+            past = SharedPast() if json or id is None else shared_past(client.store, id)
+            theirs = [item for source in past.sources for item in await find(source)]
+        return chosen(own), chosen(past.inherited(theirs, own)), past
+
+    found, inherited, past = with_client(run)
     if json:
         emit(group(found) if groups else found)
-    elif groups or id is None:
-        render.groups(group(found))
     else:
-        render.findings(found)
+        _show_findings(found, inherited, past, groups or id is None)
+
+
+def _show_findings(own: "list[Finding]", inherited: "list[Finding]", past: "SharedPast", in_groups: bool) -> None:
+    from threadline.cli import findings as render
+    from threadline.cli.render import line
+    from threadline.diagnosis.findings import group
+
+    def show(found: "list[Finding]") -> None:
+        if in_groups:
+            render.groups(group(found))
+        else:
+            render.findings(found)
+
+    if own or not inherited:
+        show(own)
+    else:
+        line("No findings of its own.")
+    for source, last in past.sources.items():
+        if theirs := [item for item in inherited if item.session == source]:
+            line((f"In the past that it shares with {source}, up to checkpoint {last}:", "bold"))
+            show(theirs)
+    if past.has_gap:
+        line(("Part of this fork's past was made by a session that is deleted, and isn't searched.", "yellow"))
 
 
 def verify(id: Id, json: Json = False) -> None:
@@ -77,15 +110,15 @@ def verify(id: Id, json: Json = False) -> None:
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="A session's id.")],
     b: Annotated[str, typer.Argument(metavar="B", help="Another's, such as a fork of A.")],
-    all: Annotated[bool, typer.Option("--all", help="Show every row, not only those near a difference.")] = False,
+    all: Annotated[bool, typer.Option("--all", help="Show every row, and all of a text that differs.")] = False,
     json: Json = False,
 ) -> None:
-    """Align two sessions: the first divergence, then state, calls, tokens and cost."""
-    from threadline.cli import findings as render
+    """Align two sessions: the first divergence, then state, calls, labels, tokens and cost."""
+    from threadline.cli.comparison import Printer
     from threadline.diagnosis import compare as api
 
     comparison = with_client(lambda client: api.compare(client, a, b))
-    emit(comparison) if json else render.comparison(comparison, all)
+    emit(comparison) if json else Printer(comparison, all).print()
 
 
 def replay(

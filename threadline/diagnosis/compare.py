@@ -3,27 +3,31 @@
 import asyncio
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from difflib import SequenceMatcher
 from itertools import pairwise, zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from threadline.diagnosis.excerpts import texts
 from threadline.diagnosis.transcript import Kind, Line, Transcript
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Record, Status, Usage
 from threadline.journal.values import as_text, fingerprint
 from threadline.logic import views
-from threadline.logic.state import fold
+from threadline.logic.programs import files
+from threadline.logic.state import State
 
 if TYPE_CHECKING:  # a workflow may import this module's types, and its sandbox refuses the client
     from threadline.api.client import Client
 
 __all__ = ["Comparison", "Item", "compare"]
 
-_MAX_TEXT = 4000
+_MAX_TEXT = 4000  # characters, where there is no difference to be seen
 _MAX_WORK = 2_000_000  # pairs of equal lines. Past it, the commonest lines don't anchor an alignment.
 _COUNTED = {"call": "{}", "step": "{}", "once": "{}", "item": "items of {}", "undo": "undo {}"}
 
 Pair = tuple[int | None, int | None]
+Replaced = dict[tuple[int, str], Any]  # what edits replaced, by checkpoint and field
 
 
 class Item(Record):
@@ -31,9 +35,10 @@ class Item(Record):
 
     kind: Kind
     name: str
-    text: str  # its start, if it is long
+    text: str  # whole in a row that differs. Elsewhere its start, if it is long.
     checkpoint: str
     place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
+    replaces: str | None = None  # for an edit, the value before it
 
 
 class Row(Record):
@@ -43,6 +48,11 @@ class Row(Record):
     right: Item | None
     same: bool
 
+    @property
+    def is_pair(self) -> bool:
+        """Whether both sides did the same kind of thing, so that their texts can be held against each other."""
+        return bool(self.left and self.right and self.left.kind == self.right.kind)
+
 
 class StateDifference(Record):
     """A field whose last value differs between the two sessions."""
@@ -50,6 +60,15 @@ class StateDifference(Record):
     field: str
     left: Any  # None where that side has no such field
     right: Any
+    absent: Literal["left", "right"] | None = None  # that side, which tells it from one whose value is None
+
+    def texts(self) -> tuple[str, str]:
+        """Both values as a reader is shown them."""
+        left, right = texts(self.left, self.right)
+        return (
+            "(no such field)" if self.absent == "left" else left,
+            "(no such field)" if self.absent == "right" else right,
+        )
 
 
 class Side(Record):
@@ -62,6 +81,7 @@ class Side(Record):
     calls: dict[str, int]  # by tool, graph step or `ctx.once` call, and as "items of NAME" and "undo NAME"
     usage: Usage  # a fork's shared past included
     cost: float | None
+    labels: dict[str, str] = {}
 
 
 class Comparison(Record):
@@ -86,23 +106,28 @@ def compare_journals(a: str, left: Sequence[Checkpoint], b: str, right: Sequence
     """The same for two journals that have been read already."""
     lines = Transcript(left).lines(), Transcript(right).lines()
     keys = [[((line.place, line.kind), line.name, fingerprint(line.value)) for line in side] for side in lines]
+    replaced: tuple[Replaced, Replaced] = {}, {}
+    first, first_state = _side(a, _fold(left, lines[0], replaced[0]), left, lines[0])
+    second, second_state = _side(b, _fold(right, lines[1], replaced[1]), right, lines[1])
     rows = [
-        Row(
-            left=None if i is None else item(lines[0][i]),
-            right=None if j is None else item(lines[1][j]),
-            same=i is not None and j is not None and keys[0][i] == keys[1][j],
-        )
+        Row(left=_short_item(lines[0][i], replaced[0]), right=_short_item(lines[1][j], replaced[1]), same=True)
+        if i is not None and j is not None and keys[0][i] == keys[1][j]
+        else _difference(None if i is None else lines[0][i], None if j is None else lines[1][j], replaced)
         for (start, other), (end, other_end) in pairwise(_anchors(*lines))
         for i, j in _moved(_align(keys[0][start:end], keys[1][other:other_end]), start, other)
     ]
-    (first, first_state), (second, second_state) = _side(a, left, lines[0]), _side(b, right, lines[1])
     return Comparison(
         a=a,
         b=b,
         rows=rows,
         divergence=next((index for index, row in enumerate(rows) if not row.same), None),
         state=[
-            StateDifference(field=name, left=first_state.get(name), right=second_state.get(name))
+            StateDifference(
+                field=name,
+                left=first_state.get(name),
+                right=second_state.get(name),
+                absent="left" if name not in first_state else "right" if name not in second_state else None,
+            )
             for name in first_state | second_state
             if fingerprint(first_state.get(name, ())) != fingerprint(second_state.get(name, ()))
             or (name in first_state) != (name in second_state)
@@ -114,18 +139,66 @@ def compare_journals(a: str, left: Sequence[Checkpoint], b: str, right: Sequence
 
 def item(line: Line) -> Item:
     """A transcript's line as a reader is shown it."""
+    return _short_item(line, {})
+
+
+def _short_item(line: Line, replaced: Replaced) -> Item:
+    op, value = _content(line)
+    before = _before(line, replaced)
+    return _item(line, _cut(op + as_text(value)), before and _cut(before))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}… [{len(text) - _MAX_TEXT} more characters]"
+
+
+def _item(line: Line, text: str, replaces: str | None) -> Item:
+    seq = str(line.checkpoint)
+    return Item(kind=line.kind, name=line.name, text=text, checkpoint=seq, place=line.place, replaces=replaces)
+
+
+def _before(line: Line, replaced: Replaced) -> str | None:
+    """What an edit replaced, written as the edit is."""
+    if line.kind != "edit" or "set" not in line.value or (key := (line.checkpoint, line.name)) not in replaced:
+        return None
+    return f"set {texts(line.value['set'], replaced[key])[1]}"
+
+
+def _content(line: Line) -> tuple[str, Any]:
+    """For a change, how it was made. Then the value."""
     if line.kind in ("change", "edit"):
         ((op, value),) = line.value.items()
-        text = f"{op} {as_text(value)}"
-    else:
-        text = "" if line.value is None and line.kind == "call" else as_text(line.value)
-    if len(text) > _MAX_TEXT:
-        text = f"{text[:_MAX_TEXT]}… [{len(text) - _MAX_TEXT} more characters]"
-    return Item(kind=line.kind, name=line.name, text=text, checkpoint=str(line.checkpoint), place=line.place)
+        return f"{op} ", value
+    return "", "" if line.value is None and line.kind == "call" else line.value
 
 
-def _side(id: str, checkpoints: Sequence[Checkpoint], lines: Sequence[Line]) -> tuple[Side, dict[str, Any]]:
-    state = fold(checkpoints)
+def _difference(left: Line | None, right: Line | None, replaced: tuple[Replaced, Replaced]) -> Row:
+    (first_op, first), (second_op, second) = (_content(line) if line else ("", "") for line in (left, right))
+    first, second = texts(first, second)
+    return Row(
+        left=_item(left, first_op + first, _before(left, replaced[0])) if left else None,
+        right=_item(right, second_op + second, _before(right, replaced[1])) if right else None,
+        same=False,
+    )
+
+
+def _fold(checkpoints: Sequence[Checkpoint], lines: Sequence[Line], replaced: Replaced) -> State:
+    """The last state. On the way it notes what each edit replaced."""
+    state, edited = State(), defaultdict[int, list[str]](list)
+    for line in (line for line in lines if line.kind == "edit" and not line.place):
+        edited[line.checkpoint].append(line.name)
+    for checkpoint in checkpoints:
+        if names := edited.get(checkpoint.seq):
+            values = state.values if state.kind == "graph" else views.values(state) | {"agent": state.agent}
+            for name in values.keys() & set(names):
+                replaced[checkpoint.seq, name] = deepcopy(files.abridged(values[name]))
+        state.add(checkpoint)
+    return state
+
+
+def _side(
+    id: str, state: State, checkpoints: Sequence[Checkpoint], lines: Sequence[Line]
+) -> tuple[Side, dict[str, Any]]:
     usage = Usage()
     for entry in (entry for checkpoint in checkpoints for entry in checkpoint.entries):
         if spent := getattr(getattr(entry, "reply", None) or getattr(entry, "fault", None), "usage", None):
@@ -143,6 +216,7 @@ def _side(id: str, checkpoints: Sequence[Checkpoint], lines: Sequence[Line]) -> 
         calls=calls,
         usage=usage,
         cost=usage.cost,
+        labels=state.labels,
     )
     return side, values
 

@@ -2,13 +2,13 @@
 
 A step's ask, result, sub-agent, inner graph and items stand under the step, whichever of several parallel steps ended
 first. Attempts that were retried leave no line, nor does a check that passes. An event stands under its wait however
-early it came, and a message where it took effect.
+early it came, and a message where it took effect. An edit stands before all that came after it.
 """
 
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import accumulate, count, takewhile
 from typing import Any, Literal
 
 from threadline.journal import entries as e, tags
@@ -27,6 +27,7 @@ Kind = Literal[
 ]  # fmt: skip
 
 _NOT_RUN = ("invalid", "cancelled", "failed", "aborted")
+_clock = count()
 
 
 @dataclass(eq=False)
@@ -41,6 +42,11 @@ class Line:
     place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
     worded: bool = False  # its value may come from what a model wrote
     under: list["Line"] = field(default_factory=list)
+    written: int = field(default_factory=_clock.__next__, repr=False)  # orders the lines by when each got its value
+
+    def revise(self, value: Any) -> None:
+        if value != self.value:
+            self.value, self.written = value, next(_clock)
 
 
 @dataclass(eq=False)
@@ -124,7 +130,8 @@ class Transcript:
 
     def lines(self) -> list[Line]:
         events = sorted(self._events.values(), key=lambda line: line.name)
-        return [line for turn in (*self.turns, self._queue.values(), events) for line in flatten(turn)]
+        turns = (*self.turns, self._queue.values(), events)
+        return [line for turn in turns for line in _edits_first(list(flatten(turn)))]
 
     def under(self, step: str) -> list[Line]:
         """For MAIN, the latest turn."""
@@ -229,15 +236,15 @@ class Transcript:
                 node = self._nodes[entry.step]
                 node.lines.clear()
                 if node.line and node.line.kind == "step":  # a map's count
-                    node.line.value = ""
+                    node.line.revise("")
             case e.MapOpened():
                 node = self._nodes[entry.step]
                 assert node.line
-                node.line.value = plural(entry.count, "item")
+                node.line.revise(plural(entry.count, "item"))
                 if entry.items is not None:
                     node.items = entry.items
                     for index, line in enumerate(line for line in node.lines if line.kind == "item"):
-                        line.value = _item(node, index)
+                        line.revise(_item(node, index))
 
     def _follow_steps(self, entry: e.Entry, seq: int) -> None:
         match entry:
@@ -250,7 +257,7 @@ class Transcript:
                 if entry.id not in node.calls:
                     node.calls[entry.id] = node.add("once", entry.name, None, seq)
                 outcome = {"result": tags.untagged(entry.value)} if entry.has_result else {"error": entry.error}
-                node.calls[entry.id].value = value | outcome
+                node.calls[entry.id].revise(value | outcome)
             case e.Finished() if entry.question and entry.question.is_result:
                 self._nodes[entry.step].pause, self._nodes[entry.step].attempted = entry.question, False
             case e.Finished() | e.Settled():
@@ -388,8 +395,19 @@ def flatten(lines: Iterable[Line], order: Callable[[Line], Any] | None = None) -
         yield from flatten(line.under, order)
 
 
+def _edits_first(lines: list[Line]) -> list[Line]:
+    """A step that was planned before an edit has its result under it, and that must not come before its cause."""
+    latest = list(accumulate((line.written for line in lines), max))
+    places = {
+        line: (min(bisect(latest, line.written), index), 0, line.written) if line.kind == "edit" else (index, 1, 0)
+        for index, line in enumerate(lines)
+    }
+    return sorted(lines, key=places.__getitem__)
+
+
 def _said(message: Message) -> Any:
-    return {"text": message.content, "images": message.images} if message.images else message.content
+    text = files.in_words(message)
+    return {"text": text, "images": message.images} if message.images else text
 
 
 def _mark_final(lines: list[Line]) -> None:
