@@ -1,4 +1,4 @@
-"""What a fork may do a second time, and what it may undo of the original's."""
+"""What a fork does at first, what it may do a second time, and what it may undo of the original's."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,8 +6,27 @@ from itertools import takewhile
 
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.entries import Attempted, Called
+from threadline.journal.records import Status
 from threadline.logic.state import State, fold
 from threadline.logic.step import Step
+
+
+def stands_still(kind: str, status: Status) -> bool:
+    """Whether a fork from a checkpoint with this status runs nothing, whatever is set in it."""
+    return status == "cancelled" or (kind == "graph" and status == "done")
+
+
+def outlook(kind: str, status: Status) -> str:
+    """What a fork from a checkpoint with this status does at first."""
+    if kind == "graph" and stands_still(kind, status):
+        ended = "had finished" if status == "done" else "had been cancelled"
+        return f"The graph {ended} there, so the fork runs no step until you run it again."
+    return {
+        "cancelled": "The turn had been cancelled there, so the fork waits for a message or a resume.",
+        "idle": "The agent had answered there, so the fork waits for a message, unless you leave it one to answer.",
+        "waiting": "It runs on from there, and waits again for any approval, answer or event that was missing.",
+        "failed": "It tries again what had failed there, and runs on.",
+    }.get(status, "It runs on from there.")
 
 
 def warning(session: str, checkpoints: Sequence[Checkpoint], at: int) -> str | None:

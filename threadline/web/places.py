@@ -30,6 +30,7 @@ class Line:
     speaker: str = ""
     label: str = ""  # how the message came, or what became of it
     is_left_out: bool = False  # it isn't in the conversation, and the model wasn't given it
+    verified: bool | None = None  # whether the name in a note came from a sign-in. None if it names nobody.
 
 
 @dataclass(eq=False, slots=True)

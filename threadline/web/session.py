@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import count
+from itertools import count, dropwhile, takewhile
 from typing import Any
 from urllib.parse import quote
 
@@ -20,23 +20,24 @@ from threadline.journal.entries import MAIN
 from threadline.journal.ids import attempt_id
 from threadline.journal.records import Attachment
 from threadline.journal.values import brief
-from threadline.logic import views
+from threadline.logic import forks, views
 from threadline.logic.engine import signals
-from threadline.logic.forks import inherited_undos, repeated_effects
 from threadline.logic.programs import files
 from threadline.logic.state import State
 from threadline.logic.thread import Thread
 from threadline.web.inside import Inside, address
+from threadline.web.paging import Paged
 from threadline.web.paths import own_path
 from threadline.web.places import Line, Place
 from threadline.web.readings import Reading
 from threadline.web.site import Site, site_of, whole
 from threadline.web.story import Page, Story
-from threadline.web.talk import pending, speaker
+from threadline.web.talk import kept_by_edit, pending, speaker
 from threadline.web.text import exact
 from threadline.web.waterfall import Waterfall
 
 _LINES = 60  # of a conversation or a story, on one page
+_FORKS = 5
 _PICTURE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,")  # not SVG, which can hold a script
 
 
@@ -76,18 +77,22 @@ def show(request: Request) -> Response:
         if not story.pages:
             return site.page("unseen", **common)
         state, page = story.state, _page(story, query)
-        writes = story.writes(page)
+        writes, queued = story.writes(page), pending(state)
         return site.page(
             "session",
             **common,
-            **_about(reading, story.places.session, request, page.seq),
+            **_about(site, reading, story.places.session, request, page.seq),
             **_lines(page.lines, page.line_count, query),
             view=views.summary(state),
-            can={name: _takes(state, name) for name in ("resume", "cancel")},
+            can={name: site.visitor.may_operate and _takes(state, name) for name in ("resume", "cancel")},
             page=page,
             pinned=page.seq if query.get("at") else None,
+            is_latest=not any(query.get(name) for name in ("at", "until", "spans")),
+            forks=Paged(_forks(site, id), whole(query, "forks", 1), _FORKS),
+            is_unrun=_is_unrun(story),
             added=_added(story, page),
-            pending=[(message, speaker(state, message), why) for message, why in pending(state)[:_LINES]],
+            pending=[(message, speaker(state, message), why) for message, why in queued[-_LINES:]],
+            more_pending=max(len(queued) - _LINES, 0),
             typing=_typing(site, state),
             values=_shown(story, page.seq),
             writes=writes,
@@ -105,7 +110,7 @@ def inside(request: Request) -> Response:
         id, place = reading.story.state.session, _place(reading.story, query)
         if place.kind in ("session", "map"):
             return RedirectResponse(address(id, place), 303)
-        about, lines = _about(reading, place, request, page.seq), _lines(place.lines, len(place.lines), query)
+        about, lines = _about(site, reading, place, request, page.seq), _lines(place.lines, len(place.lines), query)
         return site.page("inside", id=id, pinned=None, **about, **lines)
 
 
@@ -115,7 +120,7 @@ def _place(story: Story, query: Mapping[str, str]) -> Place:
     return place
 
 
-def _about(reading: Reading, place: Place, request: Request, seq: int) -> dict[str, Any]:
+def _about(site: Site, reading: Reading, place: Place, request: Request, seq: int) -> dict[str, Any]:
     story, query = reading.story, request.query_params
     shown = Inside(story, place, own_path(request.scope), query)
     return {
@@ -125,8 +130,40 @@ def _about(reading: Reading, place: Place, request: Request, seq: int) -> dict[s
         "state": story.state,
         "places": story.places,
         "last": story.state.seq,
+        "origin": _origin(site, reading),
         "waterfall": Waterfall(reading.traces(), place, shown.standing, seq, whole(query, "spans", 0)),
     }
+
+
+def _origin(site: Site, reading: Reading) -> dict[str, Any] | None:
+    """Where a fork comes from. A source that was deleted gets no link, since its id may be another session's now."""
+    if (forked := reading.story.state.forked) is None:
+        return None
+    is_there = reading.head and reading.head.source == forked.source and site.store.head(forked.source)
+    return {"id": forked.source, "at": int(forked.source_checkpoint), "is_there": bool(is_there)}
+
+
+def _forks(site: Site, id: str) -> list[tuple[Any, ...]]:
+    """Each one's id, status and last shared checkpoint, newest first."""
+    order = "ORDER BY created_at DESC, id"
+    return site.store.catalog._select("SELECT id, status, source_seq FROM sessions", "source = ?", order, (id,))
+
+
+def _is_unrun(story: Story) -> bool:
+    """Whether it is a fork of a graph that had ended, and has run nothing since."""
+    if story.state.forked is None or story.state.kind != "graph":
+        return False
+    since = range(int(story.state.forked.source_checkpoint) - 1, len(story.pages))
+    return all(forks.stands_still("graph", story.pages[index].status) for index in since)
+
+
+def _last_start(story: Story, page: Page) -> int | None:
+    """For a checkpoint at which a graph has ended, the one at which that run began."""
+    if story.state.kind != "graph" or not forks.stands_still("graph", page.status):
+        return None
+    earlier = dropwhile(lambda page: forks.stands_still("graph", page.status), reversed(story.pages[: page.seq]))
+    run = takewhile(lambda page: not forks.stands_still("graph", page.status), earlier)
+    return min((page.seq for page in run), default=None)
 
 
 def _lines(lines: list[Line], total: int, query: Mapping[str, str]) -> dict[str, Any]:
@@ -156,9 +193,13 @@ def _added(story: Story, page: Page) -> dict[str, Any]:
     """How a checkpoint changed an agent's messages."""
     before = story.pages[page.seq - 2] if page.seq > 1 else None
     if before and before.messages is not page.messages:
-        return {"replaced": before.message_count, "messages": []}
+        old, new = before.messages[: before.message_count], page.messages[: page.message_count]
+        kept = kept_by_edit(old, new)
+        removed = [old[index] for index in sorted(set(range(len(old))) - set(kept.values()))]
+        written = [message for index, message in enumerate(new) if index not in kept]
+        return {"replaced": len(old), "removed": removed[:_LINES], "messages": written[:_LINES]}
     known = before.message_count if before else 0
-    return {"replaced": None, "messages": page.messages[known : page.message_count][:_LINES]}
+    return {"replaced": None, "removed": [], "messages": page.messages[known : page.message_count][:_LINES]}
 
 
 def _typing(site: Site, state: State) -> str:
@@ -216,8 +257,10 @@ def fork(request: Request) -> Response:
             id=id,
             page=page,
             fields=_editable(reading.story, page),
-            repeated=repeated_effects(reading.checkpoints, page.seq),
-            inherited=inherited_undos(reading.checkpoints, page.seq),
+            repeated=forks.repeated_effects(reading.checkpoints, page.seq),
+            inherited=forks.inherited_undos(reading.checkpoints, page.seq),
+            outlook=forks.outlook(reading.story.state.kind, page.status),
+            last_start=_last_start(reading.story, page),
             name=next(name for name in names if site.store.head(name) is None),
         )
 

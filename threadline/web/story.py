@@ -57,8 +57,10 @@ class Page:
     status: Status
     events: list[str]
     next: list[str]
+    senders: list[tuple[str, bool]]  # who acted, and whether that name came from a sign-in
     lines: list[Line]
     line_count: int
+    lines_since: int  # the first checkpoint that has this list, and so each line in the same position
     messages: list[Message]
     message_count: int
     first_write: int
@@ -80,10 +82,13 @@ class Story:
     def add(self, checkpoint: Checkpoint) -> None:
         state, seq, first_write = self.state, checkpoint.seq, len(self._writes)
         events: list[str] = []
+        senders: dict[tuple[str, bool], None] = {}
         inner_writes: dict[Place, list[e.Changed]] = {}
         for stored in checkpoint.entries:
             entry = state.whole(stored)
-            place, told = self.places.of(entry), narrate(state, entry)
+            place, told = self.places.of(entry), narrate(state, _unmarked(entry))
+            if isinstance(entry, e.Signalled) and entry.by:
+                senders[entry.by, entry.verified] = None
             if isinstance(entry, e.Ignored):
                 place = self._refuse(entry) or place
             events += filter(None, [told, self._finished(entry)])
@@ -103,8 +108,10 @@ class Story:
                 status=checkpoint.status,
                 events=events,
                 next=upcoming(state),
+                senders=list(senders),
                 lines=lines,
                 line_count=len(lines),
+                lines_since=self.pages[-1].lines_since if self.pages and self.pages[-1].lines is lines else seq,
                 messages=self._talk.messages,
                 message_count=self._talk.told,
                 first_write=first_write,
@@ -139,10 +146,13 @@ class Story:
         """Before the state takes the entry in."""
         state, seq = self.state, checkpoint.seq
         note = notes.note(state, entry, checkpoint.at, told.removeprefix(f"{place.label}: "))
+        verified = (
+            entry.verified if note and isinstance(entry, e.Signalled) and entry.by and entry.by in note[0] else None
+        )
         if note and place.kind != "item" and getattr(entry, "step", None) == place.id and place.parent:
             place.parent.lines.append(Line(seq, None, *note, opens=place))
         elif note:
-            place.home.lines.append(Line(seq, None, *note))
+            place.home.lines.append(Line(seq, None, *note, verified=verified))
         match entry:
             case e.Changed():
                 if not entry.frame and (state.kind == "graph" or entry.field != "messages"):
@@ -178,6 +188,11 @@ class Story:
             said=last.content if last and last.role == "assistant" else None,
             results=self._results[place],
         )
+
+
+def _unmarked(entry: e.Entry) -> e.Entry:
+    """The page says "verified" beside a line and not in it, where anybody's name could say so too."""
+    return entry.model_copy(update={"verified": False}) if isinstance(entry, e.Signalled) and entry.verified else entry
 
 
 def _note_write(place: Place, entry: e.Changed, seq: int) -> None:

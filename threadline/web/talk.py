@@ -1,6 +1,7 @@
 """The lines of a session's conversation: its messages, and those that came or were written and never joined it."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from difflib import SequenceMatcher
 
 from threadline.journal import entries as e
 from threadline.journal.records import Message
@@ -8,6 +9,7 @@ from threadline.logic.conversation import Queued
 from threadline.logic.narrate import purpose, verdict
 from threadline.logic.state import State
 from threadline.logic.step import Step
+from threadline.logic.words import plural
 from threadline.web.places import Line, Place
 
 
@@ -16,6 +18,7 @@ class Talk:
         self._state, self._session = state, session
         self.messages: list[Message] = []
         self.told = 0  # how many of the messages have a line
+        self._spoken: list[Line] = []  # those lines
         self._tools: dict[str | None, str] = {}  # by call id
         self._imported: dict[int, Message] = {}  # those that have no line yet, by identity
         self._label = ""  # for the first message that the entry adds
@@ -66,20 +69,36 @@ class Talk:
                 if id(message) not in stay:
                     self._add(seq, message, "dropped unchecked", is_left_out=True)
         for message in new:
-            session.lines.append(self._line(seq, message, self._label))
+            self._spoken.append(self._line(seq, message, self._label))
+            session.lines.append(self._spoken[-1])
             self._label = ""
         self.told = len(self.messages)
 
     def _begin_again(self, messages: list[Message], seq: int) -> None:
-        """After an edit. A reply that it left as it was is still the same agent's."""
-        old = self._session.lines
-        speakers = {line.message.model_dump_json(): line.speaker for line in old if line.message}
-        lines = (self._line(seq, message) for message in messages)
-        self._session.lines = [
-            replace(line, speaker=speakers.get(message.model_dump_json(), line.speaker))
-            for line, message in zip(lines, messages, strict=True)
-        ] + [line for line in old if line.seq == seq and not line.message]
-        self.messages, self.told = messages, len(messages)
+        """After an edit. The messages that it left keep their lines, and every note stays where it was."""
+        old, kept = self._spoken, kept_by_edit(self.messages[: self.told], messages)
+        fresh = [self._line(seq, message, "edited") for message in messages]
+        self._spoken = [old[kept[j]] if j in kept else line for j, line in enumerate(fresh)]
+        becomes: dict[int, list[Line]] = {}  # by the identity of an old line. `id(None)` is before the first.
+        i = j = 0
+        for next_j, next_i in [*kept.items(), (len(messages), len(old))]:
+            gone, written = old[i:next_i], fresh[j:next_j]
+            becomes |= {id(line): written[n : n + 1] for n, line in enumerate(gone)}
+            if (removed := len(gone) - len(written)) > 0:
+                becomes[id(gone[-removed])] = [Line(seq, None, f"An edit removed {plural(removed, 'message')} here")]
+            elif removed:
+                before = old[next_i - 1] if next_i else None
+                becomes.setdefault(id(before), [before] if before else []).extend(written[len(gone) :])
+            i, j = next_i + 1, next_j + 1
+        lines, stays = becomes.pop(id(None), []), True
+        left, spoken = {id(old[i]) for i in kept.values()}, set(map(id, old))
+        for line in self._session.lines:
+            if id(line) in spoken:
+                stays = id(line) in left
+                lines += becomes.get(id(line), [line])
+            elif stays or not line.message:  # one that never joined the conversation goes with the message before it
+                lines.append(line)
+        self._session.lines, self.messages, self.told = lines, messages, len(messages)
 
     def _add(self, seq: int, message: Message, label: str, is_left_out: bool = False) -> None:
         line = Line(seq, message, speaker=speaker(self._state, message), label=label, is_left_out=is_left_out)
@@ -92,6 +111,21 @@ class Talk:
         if self._imported.pop(id(message), None):
             who, label = message.role.capitalize(), "imported"
         return Line(seq, message, self._tools.get(message.tool_call_id, ""), speaker=who, label=label)
+
+
+def kept_by_edit(old: Sequence[Message], new: Sequence[Message]) -> dict[int, int]:
+    """For each new message that an edit left as it was, its old position."""
+    a, b = ([message.model_dump_json() for message in side] for side in (old, new))
+    most = min(len(a), len(b))
+    start = next((n for n in range(most) if a[n] != b[n]), most)
+    end = next((n for n in range(most - start) if a[-1 - n] != b[-1 - n]), most - start)
+    between = SequenceMatcher(None, a[start : len(a) - end], b[start : len(b) - end]).get_matching_blocks()
+    blocks = [
+        (0, 0, start),
+        *((start + i, start + j, size) for i, j, size in between),
+        (len(a) - end, len(b) - end, end),
+    ]
+    return {j + n: i + n for i, j, size in blocks for n in range(size)}
 
 
 def speaker(state: State, message: Message) -> str:

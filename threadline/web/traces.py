@@ -15,6 +15,7 @@ class Traces:
         self._places = places
         self.spans: defaultdict[Place, list[Span]] = defaultdict(list)  # in the order of their checkpoints
         self.by_id: dict[str, Span] = {}
+        self.killed: defaultdict[Place, list[Span]] = defaultdict(list)  # at any depth, in items too
         self.stretches: dict[Place, list[tuple[datetime, datetime]]] = {}  # in which each map was at work
         self._positions: dict[tuple[Place, Place], int] = {}  # of each map's span, in each list
         self._holds_more: dict[str | None, bool] = {}  # by a leg that is still to come: than maps?
@@ -23,6 +24,8 @@ class Traces:
         """A leg comes after all that it holds."""
         self.by_id[span.span_id] = span
         place = self.place_of(span)
+        for around in place.outwards() if span.outcome == "killed" else ():
+            self.killed[around].append(span)
         # Each decision on an item makes new legs around its map, which say nothing more.
         is_bare = span.role in timeline.LEG_ROLES and not self._holds_more.pop(span.span_id, True)
         is_shown = span.role != "map" and not is_bare

@@ -56,7 +56,11 @@ class Waterfall:
         ]
         self._axis = timeline.Timeline(own + at_work)
         self.pauses = self._axis.pauses
-        self.killed = sum(span.outcome == "killed" for span in own)
+        kills = traces.killed[place]
+        self.killed = len(kills)
+        # The count leads from each kill to the one before, and from the first to the last.
+        self.kill = kills[bisect_left(kills, seq, key=lambda span: span.checkpoint) - 1] if kills else None
+        self.killed_in_items = sum(traces.place_of(span).item is not place.item for span in kills)
         shown = {span.span_id: span for span in own}
         for span in own:
             while (parent := traces.by_id.get(span.parent_id or "")) and parent.span_id not in shown:
@@ -133,4 +137,6 @@ def _note(span: Span) -> str:
         return "killed" if span.outcome == "killed" else span.error
     if tokens := timeline.tokens(span):
         return plural(tokens, "token")
-    return "" if span.role == "leg" and span.outcome == "waiting" else timeline.outcome(span)
+    note = "" if span.role == "leg" and span.outcome == "waiting" else timeline.outcome(span)
+    by, is_verified = span.attributes.get("threadline.by"), span.attributes.get("threadline.verified")
+    return f"{note} (unverified)" if by and not is_verified and note.endswith(str(by)) else note
