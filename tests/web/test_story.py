@@ -1,10 +1,15 @@
-"""The lines of a conversation through edits, with no browser."""
+"""What a session's page is made from, with no browser."""
 
 import random
 
+from tests.diagnosis.processes import mapping
+from tests.processes.rig import Run
 from tests.tracing.journals import refunded
 from threadline.logic import views
+from threadline.web.places import Standing
+from threadline.web.readings import Reading
 from threadline.web.story import Story
+from threadline.web.waterfall import Waterfall
 
 
 def lines(journal):
@@ -29,3 +34,18 @@ def test_after_any_edit_the_lines_are_the_new_messages_and_all_the_old_notes():
         told = lines(journal.signal("edit", set={"messages": messages}))
         assert [line.message.content for line in told if line.message] == [said["content"] for said in messages]
         assert [line.text for line in told if line.text in notes and not line.message] == notes
+
+
+def test_the_count_of_kills_covers_a_maps_items():
+    run = Run(mapping(lambda n: n), auto=False).start({"rows": [1, 2]})
+    run.kill(run.attempt("all"))
+    reading = Reading()
+    for checkpoint in run.journal:
+        reading.story.add(checkpoint)
+        reading.checkpoints.append(checkpoint)
+    places = reading.story.places
+    drawn = [
+        Waterfall(reading.traces(), place, Standing(reading.story.state, places), len(run.journal), 0)
+        for place in (places.session, *places.session.inner[0].inner)
+    ]
+    assert [(shown.killed, shown.killed_in_items) for shown in drawn] == [(1, 1), (1, 0), (0, 0)]
