@@ -20,6 +20,7 @@ OLD_NAMES = {
     "api.verify": "diagnosis.verify",
     "api.waiting:has_worker": "api.stalls:has_worker",
     "api.waiting:no_worker": "api.stalls:no_worker",
+    "cli.findings:comparison": "cli.comparison:comparison",
     "cli.memory:counted": "logic.words:plural",
     "cli.memory:duration": "logic.words:parse_duration",
     "edges.devserver:DevServer": "edges.devserver.server:DevServer",

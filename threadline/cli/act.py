@@ -232,7 +232,7 @@ def fork(
     no_wait: NoWait = False,
     json: Json = False,
 ) -> None:
-    """Branch from a checkpoint into a new session, and run on from there."""
+    """Branch from a checkpoint into a new session, and run on from there. A finished graph waits for `start`."""
     given = None if set is None else read_json("--set", set)
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     _act(

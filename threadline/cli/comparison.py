@@ -16,7 +16,11 @@ _AROUND = 40  # equal characters on each side of that
 _MAX_STRETCHES = 8
 
 
-class Printer:
+def comparison(compared: Comparison, everything: bool) -> None:
+    _Printer(compared, everything).print()
+
+
+class _Printer:
     """With `everything`, every row and the whole of each text that differs."""
 
     def __init__(self, compared: Comparison, everything: bool) -> None:

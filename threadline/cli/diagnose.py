@@ -114,11 +114,11 @@ def compare(
     json: Json = False,
 ) -> None:
     """Align two sessions: the first divergence, then state, calls, labels, tokens and cost."""
-    from threadline.cli.comparison import Printer
+    from threadline.cli.comparison import comparison
     from threadline.diagnosis import compare as api
 
-    comparison = with_client(lambda client: api.compare(client, a, b))
-    emit(comparison) if json else Printer(comparison, all).print()
+    compared = with_client(lambda client: api.compare(client, a, b))
+    emit(compared) if json else comparison(compared, all)
 
 
 def replay(

@@ -1,4 +1,4 @@
-"""Findings, comparisons and replays, for a person at a terminal."""
+"""Findings and replays, for a person at a terminal."""
 
 import sys
 from collections import Counter
@@ -10,19 +10,15 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from threadline.cli.render import age, console, line, table, usage
+from threadline.cli.render import age, console, line, usage
 from threadline.journal.records import Usage
-from threadline.journal.values import brief, dumps
 from threadline.logic.words import plural
 
 if TYPE_CHECKING:
-    from threadline.diagnosis.compare import Comparison, Item
     from threadline.diagnosis.findings import Finding, Group
     from threadline.diagnosis.replay.rerun import Replay
     from threadline.diagnosis.verify import Verdict
 
-_CONTEXT = 2  # equal rows on each side of a difference
-_MAX_ROWS = 40
 _MAX_ALIKE = 20  # findings of one kind and step, since each item of a map may have one
 _OUTCOMES = {"same": "green", "diverged": "yellow", "error": "red"}
 
@@ -81,57 +77,6 @@ def verdict(checked: "Verdict") -> None:
         line((f"Checked against the {checked.in_history:,} that Temporal's history holds.", "dim"))
     else:
         line(("History was not checked: Temporal holds none for this session, as happens after retention.", "yellow"))
-
-
-def comparison(compared: "Comparison", everything: bool) -> None:
-    rows, first = compared.rows, compared.divergence
-    if first is None:
-        line(f"{compared.a} and {compared.b} did the same, in {plural(len(rows), 'row')}.")
-    else:
-        sides = ((compared.a, rows[first].left), (compared.b, rows[first].right))
-        where = " and ".join(f"checkpoint {item.checkpoint} of {id}" for id, item in sides if item)
-        where += next((f", in {item.place}" for _, item in sides if item and item.place), "")
-        line((f"First divergence, after {plural(first, 'equal row')}: ", "bold"), where)
-        line((f"- {compared.a}", "red"), "  ", (f"+ {compared.b}", "green"))
-    near = {i + step for i, row in enumerate(rows) if not row.same for step in range(-_CONTEXT, _CONTEXT + 1)}
-    wanted = [index for index in range(len(rows)) if everything or index in near]
-    shown = wanted if everything else wanted[:_MAX_ROWS]
-    for index in shown:
-        row = rows[index]
-        if index and not everything and index - 1 not in near:
-            line(("  ⋮", "dim"))
-        if row.same:
-            _item(" ", row.left, "dim")
-        else:
-            skip = _shared_start(row.left, row.right)
-            _item("-", row.left, "red", skip)
-            _item("+", row.right, "green", skip)
-    if len(shown) < len(wanted):
-        line((f"  {plural(len(wanted) - len(shown), 'more row')}: add --all", "dim"))
-    left, right = compared.left, compared.right
-    totals = [(f"state: {d.field}", brief(dumps(d.left), 60), brief(dumps(d.right), 60)) for d in compared.state]
-    totals += [
-        (f"calls: {brief(name)}", str(left.calls.get(name, 0)), str(right.calls.get(name, 0)))
-        for name in left.calls | right.calls
-    ]
-    totals += [("status", left.status, right.status), ("version", left.version, right.version)]
-    line()
-    table(("", compared.a, compared.b), [*totals, ("usage", usage(left.usage), usage(right.usage))], "")
-
-
-def _shared_start(left: "Item | None", right: "Item | None") -> int:
-    """How much of two long texts to leave out, so that what is shown of them differs."""
-    pairs = zip(left.text, right.text, strict=False) if left and right else ()
-    first = next((index for index, (a, b) in enumerate(pairs) if a != b), 0)
-    return first - 40 if first > 100 else 0
-
-
-def _item(sign: str, item: "Item | None", style: str, skip: int = 0) -> None:
-    if item:
-        name = "" if item.kind == "user" else f" {brief(item.name)}"
-        text = ("…" if skip else "") + brief(item.text[skip:], 160)
-        place = item.place and f"{item.place}  "
-        line((f"{sign} {item.checkpoint:>3}  {place}{item.kind}{name}  {text}".rstrip(), style))
 
 
 def replayed(result: "Replay") -> None:
