@@ -51,6 +51,7 @@ async def make_sessions():
 def make_acceptable(body, unique):
     """Mend what a schema can't tell a generator. A value of the wrong type stays wrong."""
     body.pop("program", None)
+    body.pop("labels", None)  # which a session that exists must have already
     for key in ("text", "new_id", "threadId"):
         if isinstance(body.get(key), str):
             body[key] += unique
@@ -79,6 +80,7 @@ def aim(client):
             path["ask"] = next((ask.id for ask in client.store.catalog.get(path["id"]).asks), "a1")
         if "program" in path:
             path["program"] = "clerk"
+            case.query.pop("label", None)
         if isinstance(case.body, dict):
             make_acceptable(case.body, str(next(names)))
 
