@@ -27,6 +27,7 @@ async def hosting(app):
     """A user's own application, on a server of their own. Yields its URL."""
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         running = asyncio.create_task(server.serve([listener]))
         try:
             await until(lambda: server.started)

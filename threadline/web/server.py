@@ -76,8 +76,11 @@ async def serving(
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError, TypeError) as error:
         taken = getattr(error, "errno", None) == errno.EADDRINUSE
         cause = "the port is taken. Choose another with --port, or 0 for any" if taken else str(error).rstrip(".")
         raise SettingError(f"The web page can't listen on {host}, port {port}: {cause}.") from None
+    # asyncio doesn't know this socket for TCP, and without this each reply's body waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
