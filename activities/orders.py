@@ -1,6 +1,5 @@
 """The support agent's tools. The model sees each one's name, docstring and parameters."""
 
-from datetime import timedelta
 from decimal import Decimal
 
 from activities import shop
@@ -9,9 +8,9 @@ from threadline import Context, ToolError, tool
 APPROVAL_ABOVE = Decimal(50)
 
 
-# An approval can come days later. If this result is over an hour old by then, the order is read again,
-# and a refund that rests on an order that has changed goes back to the approver.
-@tool(fresh_for=timedelta(hours=1))
+# Another ticket may refund the order while this one waits for approval, however short the wait. So the order is
+# always read again first, and a refund that rests on an order that has changed goes back to the approver.
+@tool(fresh_for=0)
 def look_up_order(order_id: str) -> shop.Order:
     """Return an order's item and status, what was paid and what has been refunded."""
     try:
