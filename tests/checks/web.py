@@ -23,7 +23,7 @@ from activities import shop, stand_in
 from tests.support import ROOT, until
 from tests.web import stores
 from tests.web.browser import launch
-from threadline import Client, connect
+from threadline import Client, Session, connect
 from threadline.edges.devserver.processes import Child
 from threadline.edges.store import open_store
 from threadline.testing import ModelRequest, ScriptedModel, Server, WorkerProcess
@@ -116,8 +116,12 @@ def unhurried(request: ModelRequest) -> object:
 
 
 async def tickets(client: Client, worker: WorkerProcess) -> None:
-    """One ticket whose worker is killed and whose refund is approved, and two that still wait."""
-    session = client.session("ticket-4812", "support")
+    """One ticket whose worker is killed and whose refund is approved, and others that still wait."""
+
+    def ticket(number: int, customer: str) -> Session:
+        return client.session(f"ticket-{number}", "support", labels={"customer": customer})
+
+    session = ticket(4812, "Noor Haddad")
 
     async def looking_up() -> bool:
         return "look_up_order" in (await session.view()).next
@@ -129,8 +133,13 @@ async def tickets(client: Client, worker: WorkerProcess) -> None:
         worker.kill()
     worker.start()
     await session.wait()
-    await client.session("ticket-4813", "support").send("The kettle in order A-1003 leaks. I'd like a refund.")
-    await client.session("ticket-4815", "support").send("Please refund $80 of order A-1001: a part was missing.")
+    kettle = ticket(4813, "Ines Moreau")
+    await kettle.send("Where is order A-1003?")
+    await kettle.send("The kettle in order A-1003 leaks. I'd like a refund.")
+    await ticket(4815, "Noor Haddad").send("Please refund $80 of order A-1001: a part was missing.")
+    await ticket(4816, "Ines Moreau").send("I wrote earlier. Please refund order A-1003.")
+    await ticket(4821, "Tomas Berg").send("Refund $55 of order A-1001, please.")
+    await kettle.send("Wait, don't refund it. The lid was just loose.", wait=False)
     await asyncio.sleep(3)
     await session.approve(by="dana")
 
@@ -140,17 +149,22 @@ async def take_pictures(home: Path, worker: WorkerProcess, out: Path) -> None:
         await tickets(client, worker)
         history = await client.session("ticket-4812").history()
     refunded = next(item.id for item in history if "issue_refund" in item.writers)
-    shots = [("web", f"/session?id=ticket-4812&at={refunded}", "light"), ("web-approvals", "/approvals", "dark")]
+    desk, phone = {"width": 1280, "height": 880}, {"width": 390, "height": 800}
+    shots = [
+        ("web", f"/session?id=ticket-4812&at={refunded}", "light", desk),
+        ("web-approvals", "/approvals", "dark", desk | {"height": 640}),
+        ("web-phone-list", "/approvals", "light", phone),
+        ("web-phone-card", "/approvals?id=ticket-4813&ask=a1", "light", phone),
+    ]
     with web_process(home) as url:
         async with async_playwright() as playwright, await launch(playwright) as browser:
-            for name, path, scheme in shots:
-                page = await browser.new_page(
-                    viewport={"width": 1280, "height": 880}, device_scale_factor=1.5, color_scheme=scheme
-                )
+            for name, path, scheme, size in shots:
+                page = await browser.new_page(viewport=size, device_scale_factor=1.5, color_scheme=scheme)
                 await page.goto(url + path)
                 await page.fill("#who", "dana")
                 await page.locator("#who").blur()
                 await page.screenshot(path=out / f"{name}.png")
+                await page.close()
                 print(out / f"{name}.png")
 
 

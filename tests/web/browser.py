@@ -14,6 +14,11 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
+def row(page, session):
+    """That of a session's ask in the inbox's list."""
+    return page.locator(".ask-row").filter(has=page.get_by_text(session, exact=True))
+
+
 def card(page, session):
-    """The open ask of a session in the inbox."""
+    """The inbox's card, while it shows an open ask of this session."""
     return page.locator(".ask:not(.settled)").filter(has=page.get_by_role("link", name=session, exact=True))

@@ -42,6 +42,8 @@ async def page(browser, url):
     problems = []
     async with await browser.new_context(base_url=url) as context:
         context.set_default_timeout(60_000)
+        # As for someone who has used the page before, since acting needs a name.
+        await context.add_init_script(f"if (location.origin === '{url}') localStorage['threadline.who'] ??= 'dana'")
         opened = await context.new_page()
         opened.on("pageerror", lambda error: problems.append(str(error)))
         opened.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))

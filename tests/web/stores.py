@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tests.tracing.journals import Journal, jokes
+from threadline.journal.entries import Question
 from threadline.logic.state import State
 
 
@@ -12,19 +13,22 @@ def begin(store, id, hours_ago=0.5, **options):
     return journal
 
 
-def waiting(store, id, text="Please refund my order.", result="paid", **options):
-    journal = begin(store, id, **options).send(text).say("", "look_up")
+def waiting(store, id, text="Please refund my order.", result="paid", labels=None, **options):
+    journal = begin(store, id, **options).signal("message", text=text, labels=labels or {}).say("", "look_up")
     return journal.finish("look_up", value=result).say("", "refund")
 
 
-def crowd(store, count):
+def crowd(store, count, labels=lambda number: {}):
     """Sessions, of which one in five waits for an approval."""
     for number in range(count):
-        id, hours_ago = f"ticket-{number:05}", 0.5 - number / 1e6
+        id, hours_ago = f"ticket-{number:05}", 0.5 + (count - number) / 3600
         if number % 5:
-            begin(store, id, hours_ago).send(f"Where is order {number}?").say("It is on its way.")
+            journal = begin(store, id, hours_ago).signal(
+                "message", text=f"Where is order {number}?", labels=labels(number)
+            )
+            journal.say("It is on its way.")
         else:
-            waiting(store, id, hours_ago=hours_ago)
+            waiting(store, id, labels=labels(number), hours_ago=hours_ago)
 
 
 def long_chat(store, id, steps):
@@ -43,6 +47,11 @@ def save(store, chat):
     for checkpoint, encoded in zip(chat.journal, chat.session.stored, strict=True):
         state.add(checkpoint)
         assert store.append(state, checkpoint, encoded, "queue")
+
+
+def asking_joke(store, id):
+    journal = begin(store, id, hours_ago=1, program=jokes).signal("start", input={})
+    return journal.finish(value={}, question=Question(text="Is it funny?", into="verdict"))
 
 
 def joke(store, id, text):

@@ -10,7 +10,7 @@ from playwright.async_api import expect
 from pydantic import BaseModel
 
 from tests.support import entries, is_open, note, notes, open_gate, results, until
-from tests.web.browser import button, card
+from tests.web.browser import button, card, row
 from threadline import Agent, Ask, Graph, tool
 from threadline.testing import Answer, HttpError, call, worker
 from threadline.web.text import link
@@ -77,7 +77,7 @@ async def test_an_approval_from_the_inbox_runs_the_call_and_records_who_gave_it(
     await session.send("I was charged twice")
     await page.goto("/approvals")
     ask = page.locator(".ask")
-    assert json.loads(await ask.locator(".arguments").inner_text()) == {"amount": 120}
+    assert (await ask.locator(".arguments").inner_text()).split() == ["Amount", "120"]
     for fact in ("I was charged twice", "look_up", '"paid"', "expired"):
         await expect(ask.locator(".facts")).to_contain_text(fact)
 
@@ -89,28 +89,6 @@ async def test_an_approval_from_the_inbox_runs_the_call_and_records_who_gave_it(
     await expect(page.locator(".span.wait")).to_contain_text("approved by dana")
     assert paid() == [120]
     assert [decision.by for decision in await entries(session, "decided")] == ["dana"]
-
-
-async def test_changed_arguments_are_what_runs_and_a_refusal_keeps_what_was_typed(page, client, model, sid):
-    session = await paused(client, model, sid)
-    await page.goto("/approvals")
-    await button(page, "Change…").click()
-    await expect(button(page, "Approve")).to_have_count(0)
-    field = page.get_by_label("Arguments to run with")
-    for text, refusal in [("{", "not JSON"), ("null", "must be a JSON object"), ('{"amount": "x"}', "don't fit")]:
-        await field.fill(text)
-        await expect(page.locator("[aria-busy]")).to_have_count(0)
-        await button(page, "Approve with these").click()
-        await expect(page.get_by_role("alert")).to_contain_text(refusal)
-        await expect(field).to_have_value(text)
-    assert paid() == []
-
-    await field.fill('{"amount": 45}')
-    await expect(page.locator("[aria-busy]")).to_have_count(0)
-    await button(page, "Approve with these").click()
-    await expect(page.locator(".outcome")).to_contain_text('{"amount":45}')
-    await session.wait()
-    assert paid() == [45]
 
 
 async def test_a_rejection_by_keyboard_gives_the_model_its_reason(page, client, model, sid):
@@ -130,34 +108,14 @@ async def test_a_late_approval_that_is_held_back_leads_to_the_new_ask_and_its_di
     open_gate("refunded")
     await page.goto("/approvals")
     await button(page, "Approve").click()
+    await expect(page.locator(".result")).to_contain_text("It has not run")
+    await page.locator(".onward").click()
     await expect(card(page, sid).locator("del")).to_contain_text('"paid"')
     await expect(card(page, sid).locator("ins")).to_contain_text('"refunded"')
-    await expect(card(page, sid)).to_have_count(1)  # the first card settles once its outcome has been fetched
-    await expect(page.locator(".outcome a")).to_have_attribute("href", f"#{await card(page, sid).get_attribute('id')}")
     assert paid() == []
 
 
-async def test_updates_keep_what_is_typed_and_put_no_other_button_under_the_pointer(page, client, model, sid):
-    first, second = [await paused(client, model, f"{sid}-{amount}", amount) for amount in (1, 2)]
-    await page.set_viewport_size({"width": 1280, "height": 1200})
-    await page.goto("/approvals")
-    aimed = await button(card(page, first.id), "Approve").bounding_box()
-    await button(card(page, second.id), "Reject…").click()
-    await page.keyboard.type("Half a")
-    place = await card(page, second.id).bounding_box()
-
-    await first.reject(by="lee")
-    await paused(client, model, f"{sid}-3", 3)
-    await expect(page.locator(".outcome")).to_contain_text("Rejected by lee")
-    await expect(card(page, f"{sid}-3")).to_be_visible()
-    await page.keyboard.type(" thought")
-    await expect(card(page, second.id).get_by_label("Reason")).to_have_value("Half a thought")
-    assert await card(page, second.id).bounding_box() == place
-    under = "({x, y}) => document.elementFromPoint(x + 10, y + 10).closest('button')"
-    assert await page.evaluate(under, aimed) is None
-
-
-async def test_a_button_that_has_only_just_appeared_ignores_a_press(page, client, model, sid):
+async def test_updates_keep_what_is_typed_and_a_button_that_has_just_appeared_ignores_a_press(page, client, model, sid):
     await page.goto("/approvals")
     await page.evaluate(
         """new MutationObserver((_, observer) => {
@@ -165,15 +123,25 @@ async def test_a_button_that_has_only_just_appeared_ignores_a_press(page, client
             const approve = document.querySelector(".ask button");
             approve.click();
             window.sent = approve.form.hasAttribute("aria-busy");
-        }).observe(document.getElementById("asks"), {childList: true})"""
+        }).observe(document.getElementById("chosen"), {childList: true})"""
     )
-    session = await paused(client, model, sid)
-    await expect(card(page, sid)).to_be_visible()
+    first = await paused(client, model, f"{sid}-1", 1)
+    await expect(card(page, first.id)).to_be_visible()
     assert await page.evaluate("window.sent") is False
-    await button(page, "Approve").click()
-    await expect(page.locator(".outcome")).to_be_visible()
-    await session.wait()
-    assert paid() == [120]
+    await button(page, "Reject…").click()
+    await page.keyboard.type("Half a")
+    second = await paused(client, model, f"{sid}-2", 2)
+    await expect(row(page, second.id)).to_be_visible()
+    await page.keyboard.type(" thought")
+    await expect(page.get_by_label("Reason")).to_have_value("Half a thought")
+
+    await first.reject(by="lee")
+    await expect(page.locator(".outcome")).to_contain_text("Rejected by lee")
+    await expect(page.locator(".ask button")).to_have_count(0)
+    await page.get_by_role("link", name="Next ask").click()
+    await button(card(page, second.id), "Approve").click()
+    await expect(page.locator(".result")).to_contain_text("refunded 2")
+    assert paid() == [2]
 
 
 async def test_a_fork_warns_before_it_repeats_a_side_effect_and_compares_with_its_source(page, client, model, sid):
@@ -248,7 +216,7 @@ async def test_an_edit_does_not_undo_what_happened_since_its_form_was_opened(pag
 
 
 async def test_a_reply_streams_in_while_a_draft_stays_and_a_failure_resumes_and_a_turn_cancels(
-    page, client, model, sid
+    page, url, client, model, sid
 ):
     def slowly():
         yield "The first half, "
@@ -262,10 +230,13 @@ async def test_a_reply_streams_in_while_a_draft_stays_and_a_failure_resumes_and_
     await expect(page.locator("#error")).to_contain_text("No such model")
     draft = page.get_by_label("Message", exact=True)
     await draft.fill("Refund me")
+    drawn = await page.locator("#resume input").evaluate_all("all => all.map(one => [one.dataset.name, one.value])")
     await button(page, "Resume").click()
     await expect(page.locator("#typing")).to_contain_text("The first half")
     open_gate("rest")
     await expect(page.locator("h1 .status")).to_have_text("idle")
+    again = await page.request.post("/act/resume", data=dict(drawn, by="lee"), headers={"Origin": url})
+    assert "has been resumed or stopped since" in await again.text()
     await page.get_by_role("link", name="Previous checkpoint").click()
     await expect(page.locator("#lines")).not_to_contain_text("and the second.")
     await expect(draft).to_have_value("Refund me")
@@ -278,21 +249,6 @@ async def test_a_reply_streams_in_while_a_draft_stays_and_a_failure_resumes_and_
     await button(page, "Cancel the turn").click()
     await expect(page.locator("h1 .status")).to_have_text("cancelled")
     await expect(page.locator(".outcome")).to_contain_text("Withdrawn")
-
-
-async def test_an_approval_with_no_worker_is_kept_and_says_so(page, model, sid, env):
-    async with worker(support) as client:
-        await paused(client, model, sid)
-    with client.store.db.transaction() as transaction:  # as if the worker's last sign of life were long past
-        transaction.execute("UPDATE programs SET seen_at = 0")
-    await page.goto(link("/session", id=sid))
-    await expect(page.locator("#no-worker")).to_be_visible()
-    await button(page, "Approve").click()
-    await expect(page.get_by_role("alert")).to_contain_text("kept until a worker takes it")
-    async with worker(support):
-        await expect(page.locator("#lines")).to_contain_text("Done.")
-    await expect(page.get_by_role("alert")).to_have_count(0)
-    assert paid() == [120]
 
 
 async def test_a_page_on_another_origin_can_neither_approve_nor_frame(page, url, client, model, sid, other_site):

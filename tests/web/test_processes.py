@@ -123,7 +123,7 @@ async def test_pages_stay_small_when_each_of_a_thousand_items_asks(page, store):
     await do(process, "answer", ask="a1", value=1)
     for path in ("/approvals", *(link("/session", id="batch", open="s1", at=at) for at in (1, 2, None))):
         assert len(await (await page.goto(path)).body()) < 80_000, path
-        await expect(page.locator(".ask")).to_have_count(10)
+        await expect(page.locator(".ask-row" if path == "/approvals" else ".ask")).to_have_count(10)
     await expect(page.locator(".span")).to_have_count(2)
     await page.locator("#pages-asks").get_by_label("Last").click()
     await expect(page.locator(".question").last).to_have_text("Take 999?")
@@ -154,7 +154,7 @@ async def test_two_people_approve_and_neither_a_click_nor_a_person_counts_twice(
         await session.start({"rows": invoices(50_000)})
         await page.goto("/approvals")
         ask, alert = page.locator(".ask"), page.get_by_role("alert")
-        for shown in ("pay_all[0]", '"amount": 50000', "0 of 2 approvals", "role finance", "Escalates to cfo"):
+        for shown in ("pay_all[0]", "Amount50000", "0 of 2 approvals", "role finance", "Escalates to cfo"):
             await expect(ask).to_contain_text(shown)
         for who, roles, refusal in [("", "finance", "Put your name"), ("dana", "sales", "finance, and you gave sales")]:
             await press(page, "Yes", who, roles)
@@ -186,7 +186,7 @@ async def test_changed_arguments_open_a_new_card_and_a_tools_sleep_is_a_wait(pag
         await session.approve(by="dana", roles=["finance"])
         await page.goto(link("/session", id=sid))
         await button(page, "Change…").click()
-        await page.get_by_label("Arguments to run with").fill('{"amount": 90}')
+        await page.get_by_label("Amount").fill("90")
         await press(page, "Approve with these", "lee", "finance")
         fresh = page.locator(".ask:not(.settled)", has_text="Arguments changed")
         await expect(fresh.locator(".approvers li")).to_contain_text(["lee", "Needs 1 more"])

@@ -3,6 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,13 +12,17 @@ from starlette.responses import JSONResponse, Response
 
 from threadline.api import waiting
 from threadline.api.session import Session
-from threadline.errors import ForkWarning, NotFound, Refused
+from threadline.errors import ForkWarning, NotFound, Refused, ServerUnavailable, StoreUnavailable
+from threadline.journal import entries as e
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps, loads
 from threadline.logic.engine import asks, votes
 from threadline.logic.forks import repeated_effects
+from threadline.logic.sent import DECISIONS, settling
+from threadline.web import arguments
 from threadline.web.access import read_body
+from threadline.web.cards import call_schema
 from threadline.web.session import hold_at, state_at
 from threadline.web.site import Site, ask_seal, site_of
 from threadline.web.text import link
@@ -25,6 +30,7 @@ from threadline.web.text import link
 Form = dict[str, str]
 
 _PATIENCE = 15.0  # seconds for a worker to take a signal in
+_PROBE = 3.0  # seconds for the Temporal server to show that it is back
 _FIELD = "field:"
 
 warnings.filterwarnings("ignore", category=ForkWarning, module=__name__)  # the person has acknowledged it
@@ -39,24 +45,74 @@ class _Unacknowledged(Refused):
         self.repeated = repeated
 
 
+@dataclass(frozen=True)
+class _Action:
+    site: Site
+    session: Session
+    form: Form
+    by: str
+    roles: list[str]
+
+
 async def act(request: Request) -> Response:
     site, name = site_of(request), request.path_params["name"]
     if name not in _ACTIONS:
         raise NotFound(f"There is no such action. The actions are: {', '.join(_ACTIONS)}.")
+    if not (site.visitor.may_decide if name in DECISIONS else site.visitor.may_operate):
+        needed = "an approver or an operator" if name in DECISIONS else "an operator"
+        return JSONResponse({"message": f"Nothing was sent: only {needed} may {name}."}, 403)
     form = _json("The request", await read_body(request, 2 * MAX_VALUE_BYTES))
     if not isinstance(form, dict) or not all(isinstance(value, str) for value in form.values()):
         raise Refused("The request must be a JSON object of text fields.")
-    by = " ".join(form.get("by", "").split())[:200] or site.user
-    if by is None:
-        raise Refused("Put your name in the field at the top of the page first. The journal records who acted.")
-    session = site.client.session(form.get("id", ""))
+    action = _Action(site, site.client.session(form.get("id", "")), form, *_who(site, form))
+    target = action.session
     try:
-        target = await _ACTIONS[name](site, session, form, by) or session
+        target = await _ACTIONS[name](action) or target
+        pending = await waiting.until_taken(site.client, target.id, target.last_sent, _PATIENCE)
     except _Unacknowledged as warning:
         return JSONResponse({"message": str(warning), "fields": {"repeats": ",".join(warning.repeated)}}, 409)
-    pending = await waiting.until_taken(site.client, target.id, target.last_sent, _PATIENCE)
-    go = link("/session", id=target.id) if name == "fork" or (name == "edit" and not pending) else None
+    except (ServerUnavailable, StoreUnavailable) as error:
+        return _outage(error, name, target)
+    except Refused:
+        if name in DECISIONS and (first := await asyncio.to_thread(_decided_first, action)):
+            return JSONResponse({"message": f"Your decision did not count. {first}", "lasting": True}, 400)
+        raise
+    # A fork that is pending, or is refused later, shows on its source.
+    go = link("/session", id=action.session.id if pending else target.id) if name in ("fork", "edit") else None
     return JSONResponse({"message": pending, "go": go}, 202 if pending else 200)
+
+
+def _who(site: Site, form: Form) -> tuple[str, list[str]]:
+    """A sign-in says who acts, whatever the form does."""
+    if site.visitor.name is not None:
+        return site.visitor.name, site.visitor.roles
+    if (by := " ".join(form.get("by", "").split())[:200] or site.user) is None:
+        raise Refused("Put your name in the field at the top of the page first. The journal records who acted.")
+    return by, list(dict.fromkeys(filter(None, map(str.strip, form.get("roles", "").split(",")))))
+
+
+def _outage(error: Exception, name: str, session: Session) -> Response:
+    """Says whether the action went. A fork has no handle until it is both sent and read back."""
+    unsure = "may not have arrived" in str(error) or (name == "fork" and isinstance(error, StoreUnavailable))
+    sent = True if session.last_sent else None if unsure else False
+    said = {
+        True: "It was sent, but what came of it can't be read yet.",
+        None: "It may or may not have been sent.",
+        False: "Nothing was sent.",
+    }
+    return JSONResponse({"message": f"{said[sent]} {error}", "outage": True, "sent": sent}, 503)
+
+
+async def reachable(request: Request) -> Response:
+    """Whether an action on a session could be sent now. A page asks while it shows an outage."""
+    client = site_of(request).client
+    id = client.session(request.query_params.get("id", "")).id
+    try:
+        if await asyncio.to_thread(client.store.head, id):
+            await asyncio.wait_for(client.gateway.describe(id), _PROBE)
+    except (ServerUnavailable, StoreUnavailable, TimeoutError):
+        return JSONResponse({"reachable": False})
+    return JSONResponse({"reachable": True})
 
 
 def _json(what: str, text: str | bytes) -> Any:
@@ -66,69 +122,103 @@ def _json(what: str, text: str | bytes) -> Any:
         raise Refused(f"{what} is not JSON: {error}.") from None
 
 
-async def _shown_ask(site: Site, session: Session, form: Form, agrees: bool) -> dict[str, Any]:
-    """The ask's id and seal, if it is still the very ask that the person saw, and the person's roles."""
-    roles = list(dict.fromkeys(filter(None, map(str.strip, form.get("roles", "").split(",")))))
+def _decided_first(action: _Action) -> str | None:
+    """For a decision that was refused: the one that took its place, if there is one."""
+    session, id = action.session.id, action.form.get("ask", "")
+    with hold_at(action.site, {"id": session}) as (reading, _):
+        story = reading.story
+        if id in story.decisions:
+            return f"Ask {id} is settled already. {story.decisions[id].rstrip('.')}."
+        ask = story.state.asks.get(id)
+        first = ask and settling(ask, action.site.store.sent.of(session, story.state).pending)
+        return f"The {first.what} was sent before it." if first else None
 
-    def check() -> dict[str, Any]:
-        with hold_at(site, {"id": session.id}) as (reading, _):
-            story, id = reading.story, form.get("ask", "")
-            if id in story.decisions:
-                raise Refused(f"Ask {id} is settled already. {story.decisions[id]}.")
-            if ask_seal(session.id, ask := asks.find(story.state, id)) != form.get("seal"):
+
+async def _shown_ask(action: _Action, agrees: bool) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """What every decision is sent with, if it is still the very ask that the person saw, and the changed arguments."""
+    session, form = action.session.id, action.form
+
+    def check() -> tuple[dict[str, Any], dict[str, Any] | None]:
+        with hold_at(action.site, {"id": session}) as (reading, _):
+            state, id = reading.story.state, form.get("ask", "")
+            if ask_seal(session, ask := asks.find(state, id)) != form.get("seal"):
                 raise Refused(f"Ask {id} is not the one that this page showed. Load the page again.")
             if agrees:
-                _check_approver(ask, form.get("by", ""), roles)
-            return {"ask": id, "seal": ask.seal, "roles": roles}
+                _check_approver(ask, action)
+            changed = arguments.changed(call_schema(state, ask) or {}, ask.arguments or {}, form)
+            return {"ask": id, "seal": ask.seal, "by": action.by, "roles": action.roles, "wait": False}, changed
 
     return await asyncio.to_thread(check)
 
 
-def _check_approver(ask: OpenAsk, name: str, roles: list[str]) -> None:
+def _check_approver(ask: OpenAsk, action: _Action) -> None:
     """The worker has the last word. This says what to do in the page's terms, and with no worker too."""
-    # With the server's user for a default, whoever approved and then typed their name would be two people.
-    if ask.count > 1 and not votes.person(name):
+    verified = action.site.visitor.verified
+    if ask.count > 1 and not (verified or votes.person(action.form.get("by"))):
         raise Refused(
             f"Ask {ask.id} needs {ask.count} different approvers. Put your name in the field at the top of the page."
         )
     escalated = ask.escalate_at is not None and ask.escalate_at <= datetime.now(UTC)
     allowed = dict.fromkeys(ask.roles + ask.escalate_to if escalated else ask.roles)
-    if ask.roles and allowed.keys().isdisjoint(roles):
-        raise Refused(
-            f"Ask {ask.id} needs an approver with the role {' or '.join(allowed)}, and you gave "
-            f"{brief(', '.join(roles)) or 'none'}. Your roles go in the field at the top of the page."
-        )
+    if ask.roles and allowed.keys().isdisjoint(action.roles):
+        own = brief(", ".join(action.roles)) or "none"
+        had = f"your sign-in gives you {own}." if verified else f"you gave {own}. Roles go at the top of the page."
+        raise Refused(f"Ask {ask.id} needs an approver with the role {' or '.join(allowed)}, and {had}")
 
 
-async def _approve(site: Site, session: Session, form: Form, by: str) -> None:
-    arguments = None
-    if "arguments" in form and not isinstance(arguments := _json("The text", form["arguments"]), dict):
+async def _approve(action: _Action) -> None:
+    whole = None
+    if "arguments" in action.form and not isinstance(whole := _json("The text", action.form["arguments"]), dict):
         raise Refused('The arguments must be a JSON object, such as {"name": "value"}.')
-    await session.approve(**await _shown_ask(site, session, form, True), by=by, arguments=arguments, wait=False)
+    decision, changed = await _shown_ask(action, True)
+    await action.session.approve(**decision, arguments=changed if whole is None else whole)
 
 
-async def _reject(site: Site, session: Session, form: Form, by: str) -> None:
-    reason = form.get("reason", "").strip() or None
-    await session.reject(**await _shown_ask(site, session, form, False), reason=reason, by=by, wait=False)
+async def _reject(action: _Action) -> None:
+    decision, _ = await _shown_ask(action, False)
+    await action.session.reject(**decision, reason=action.form.get("reason", "").strip() or None)
 
 
-async def _answer(site: Site, session: Session, form: Form, by: str) -> None:
-    text = form.get("value", "")
-    value = text if form.get("as") == "text" else _json("The answer", text)
-    await session.answer(**await _shown_ask(site, session, form, value is not False), value=value, by=by, wait=False)
+async def _answer(action: _Action) -> None:
+    text, form = action.form.get("value", ""), action.form
+    if not text.strip() and "otherwise" in form:
+        value = _json("The answer", form["otherwise"])
+    else:
+        value = text if form.get("as") == "text" else _json("The answer", text)
+    decision, _ = await _shown_ask(action, value is not False)
+    await action.session.answer(**decision, value=value)
 
 
-async def _send(site: Site, session: Session, form: Form, by: str) -> None:
-    await session.view()  # the page starts no session
-    await session.send(form.get("text", ""), by=by, wait=False)
+async def _send(action: _Action) -> None:
+    await action.session.view()  # the page starts no session
+    await action.session.send(action.form.get("text", ""), by=action.by, wait=False)
 
 
-async def _resume(site: Site, session: Session, form: Form, by: str) -> None:
-    await session.resume(by=by, wait=False)
+def _check_drawn(action: _Action, name: str) -> None:
+    """Refuse a Cancel or a Resume whose turn or failure is over, or will be once a worker takes what is pending."""
+    form = action.form
+    if "turn" not in form:
+        return
+    with hold_at(action.site, form) as (reading, page):
+        state = reading.story.state
+        if (form.get("trace"), form["turn"]) != (state.trace_id, str(state.turns)):
+            raise Refused(f"Nothing was sent: the turn that you meant to {name} is over, and another has begun.")
+        since = (entry for checkpoint in reading.checkpoints[page.seq :] for entry in checkpoint.entries)
+        if name == "resume" and any(isinstance(entry, e.Resumed | e.Cancelled | e.Aborted) for entry in since):
+            raise Refused("Nothing was sent: the session has been resumed or stopped since. Look at it again first.")
+        for sent in action.site.store.sent.of(state.session, state).pending:
+            if sent.signal in ("cancel", name) and sent.confirmed:
+                raise Refused(f"Nothing was sent: the {sent.what} came before yours.")
 
 
-async def _cancel(site: Site, session: Session, form: Form, by: str) -> None:
-    await session.cancel(form.get("reason", "").strip() or None, by=by, wait=False)
+async def _resume(action: _Action) -> None:
+    await asyncio.to_thread(_check_drawn, action, "resume")
+    await action.session.resume(by=action.by, wait=False)
+
+
+async def _cancel(action: _Action) -> None:
+    await asyncio.to_thread(_check_drawn, action, "cancel")
+    await action.session.cancel(action.form.get("reason", "").strip() or None, by=action.by, wait=False)
 
 
 def _changes(form: Form, shown: dict[str, Any]) -> dict[str, Any]:
@@ -138,7 +228,9 @@ def _changes(form: Form, shown: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in shown or dumps(value) != dumps(shown[name])}
 
 
-async def _edit(site: Site, session: Session, form: Form, by: str) -> None:
+async def _edit(action: _Action) -> None:
+    site, form = action.site, action.form
+
     def changes() -> dict[str, Any]:
         with hold_at(site, form) as (reading, page):
             shown, now = (state_at(reading.story, at) for at in (page, reading.story.pages[-1]))
@@ -150,10 +242,12 @@ async def _edit(site: Site, session: Session, form: Form, by: str) -> None:
             )
         return found
 
-    await session.edit(await asyncio.to_thread(changes), by=by, wait=False)
+    await action.session.edit(await asyncio.to_thread(changes), by=action.by, wait=False)
 
 
-async def _fork(site: Site, session: Session, form: Form, by: str) -> Session:
+async def _fork(action: _Action) -> Session:
+    site, form = action.site, action.form
+
     def changes() -> tuple[int, dict[str, Any]]:
         with hold_at(site, form) as (reading, page):
             repeated = repeated_effects(reading.checkpoints, page.seq)
@@ -162,10 +256,10 @@ async def _fork(site: Site, session: Session, form: Form, by: str) -> Session:
             return page.seq, _changes(form, state_at(reading.story, page))
 
     seq, changed = await asyncio.to_thread(changes)
-    return await session.fork(form.get("name", "").strip(), seq, changed or None, by=by, wait=False)
+    return await action.session.fork(form.get("name", "").strip(), seq, changed or None, by=action.by, wait=False)
 
 
-_ACTIONS: dict[str, Callable[[Site, Session, Form, str], Awaitable[Session | None]]] = {
+_ACTIONS: dict[str, Callable[[_Action], Awaitable[Session | None]]] = {
     "approve": _approve,
     "reject": _reject,
     "answer": _answer,

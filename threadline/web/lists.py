@@ -1,85 +1,60 @@
-"""The pages across sessions: all of them, and the inbox."""
+"""The list of sessions, and the routes of all that shows asks."""
 
-from functools import lru_cache
-from itertools import islice
+from contextlib import suppress
+from math import isfinite
 from typing import get_args
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
-from threadline.errors import DamagedJournal, NewerFormat, NotFound
+from threadline.errors import NotFound
 from threadline.journal.records import Status
-from threadline.web.cards import CARDS, Card, cards
-from threadline.web.site import Site, ask_seal, site_of, whole
+from threadline.journal.values import brief
+from threadline.web import actions, inbox, session
+from threadline.web.filters import Filters, given
+from threadline.web.inside import with_cards
+from threadline.web.site import Site, site_of
 
-_SESSIONS, _ASKING = 50, 20  # on one page
+_SESSIONS = 50  # on one page
 
 
 def sessions(request: Request) -> Response:
-    site, query = site_of(request), request.query_params
-    wanted = {name: query.get(name, "").replace("\0", "").strip() for name in ("search", "status", "program", "after")}
-    found = site.store.catalog.page(**wanted, limit=_SESSIONS + 1)
-    return site.page(
+    filters, after = Filters(request, "/", "status"), given(request, "after")
+    status, program, search = filters.kept["status"], filters.program, filters.id_part
+    found = filters.catalog.latest(
+        status=status, program=program, search=search, after=after, at=_time(request), limit=_SESSIONS + 1
+    )
+    shown = [view for view, _ in found[:_SESSIONS]]
+    return site_of(request).page(
         "sessions",
-        **wanted,
-        sessions=found[:_SESSIONS],
-        more=len(found) > _SESSIONS,
+        filters=filters,
+        programs=filters.programs(view.program for view in shown),
+        status=status,
+        sessions=shown,
+        newest=after and filters.here(),
+        older=len(found) > _SESSIONS and filters.here(after=shown[-1].id, at=found[_SESSIONS - 1][1]),
         statuses=get_args(Status),
-        counts=site.store.catalog.count_by_status(),
+        counts=filters.catalog.count_by_status(program=program, search=search),
     )
 
 
-class Inbox:
-    """Cards are kept apart from their journals, since one page's sessions may be too long to keep together."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._cards_at = lru_cache(10 * _ASKING)(self._read)
-
-    def page(self, request: Request) -> Response:
-        page = max(whole(request.query_params, "page", 1), 1)
-        ids = self._site.store.catalog.asking((page - 1) * _ASKING, _ASKING + 1)
-        found = {id: self._cards(id, digest) for id, digest in ids[:_ASKING]}
-        return self._site.page(
-            "approvals",
-            cards=[one for shown, _ in found.values() for one in shown],
-            unshown={id: count - len(shown) for id, (shown, count) in found.items() if count > len(shown)},
-            page=page,
-            more=len(ids) > _ASKING,
-        )
-
-    def _read(self, session: str, digest: str) -> tuple[list[Card], int]:
-        """A session's oldest cards, and how many asks it has."""
-        with self._site.readings.hold(session) as reading:
-            asks = reading.story.state.asks
-            return cards(reading.story, islice(asks, CARDS)), len(asks)
-
-    def _cards(self, session: str, digest: str) -> tuple[list[Card], int]:
-        """One session that is damaged, is in a newer format, or was deleted just now, must not hide the others."""
-        try:
-            return self._cards_at(session, digest)
-        except (NotFound, NewerFormat):
-            return [], 0
-        except DamagedJournal as error:
-            if (view := self._site.store.catalog.get(session)) is None:
-                return [], 0
-            return [Card(session, view.program, ask, damage=str(error)) for ask in view.asks[:CARDS]], len(view.asks)
-
-
-def outcome(request: Request) -> Response:
-    """What became of an ask that has left a page. It may only have moved to another."""
-    site, query = site_of(request), request.query_params
-    session, id = site.client.session(query.get("id", "")).id, query.get("ask", "")
-    try:
-        with site.readings.hold(session) as reading:
-            story = reading.story
-            if id in story.state.asks and ask_seal(session, story.state.asks[id]) == query.get("seal"):
-                return JSONResponse({"outcome": None})
-            return JSONResponse({"outcome": story.decisions.get(id, "No longer open")})
-    except NotFound:
-        return JSONResponse({"outcome": "The session was deleted"})
+def _time(request: Request) -> float | None:
+    if not (text := given(request, "at")):
+        return None
+    with suppress(ValueError):
+        if isfinite(at := float(text)):
+            return at
+    raise NotFound(f'"at" must be a number of seconds, not "{brief(text, 40)}".')
 
 
 def routes(site: Site) -> list[Route]:
-    return [Route("/", sessions), Route("/approvals", Inbox(site).page), Route("/outcome", outcome)]
+    return [
+        Route("/", sessions),
+        Route("/approvals", inbox.page),
+        Route("/approvals/image", inbox.image),
+        Route("/outcome", inbox.outcome),
+        Route("/reachable", actions.reachable),
+        Route("/session", with_cards(session.show)),
+        Route("/session/inside", with_cards(session.inside)),
+    ]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from threadline.edges.store.catalog import MoreThan
 from threadline.journal.records import Usage
 from threadline.journal.values import dumps, loads
 from threadline.logic.words import from_now
@@ -51,9 +52,9 @@ def readable(value: Any) -> str:
 
 def link(path: str, /, **query: object) -> str:
     """Ids go in the query, where no browser or proxy takes their slashes and dots for a path."""
-    given = {name: value for name, value in query.items() if value not in (None, "")}
+    given = {name: value for name, value in query.items() if value not in (None, "", [])}
     path = mounted_at.get() + path if path.startswith("/") else path
-    return f"{path}?{urlencode(given)}" if given else path
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
 
 
 def relative(at: datetime) -> str:
@@ -65,7 +66,7 @@ def moment(at: datetime) -> str:
 
 
 def number(count: int) -> str:
-    return f"{count:,}"
+    return f"{count:,}{'+' if isinstance(count, MoreThan) else ''}"
 
 
 def cost(usage: Usage) -> str:

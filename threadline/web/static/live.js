@@ -3,7 +3,7 @@
 const main = document.getElementById("main");
 const offline = document.getElementById("offline");
 const SETTLING = 1000; // ms for which a button that has just appeared or moved ignores presses
-const GUARDED = "#asks form button, #resume button";
+const GUARDED = ".ask form button, #resume button";
 const MAX_SETTLED = 40; // cards, since a map's thousands of asks may be decided while the page is open
 const settling = new WeakMap();
 
@@ -23,13 +23,29 @@ export async function refresh() {
     return say("The page's server doesn't answer. Trying again…");
   }
   if (mine !== latest) return;
-  if (response.ok && text === shown) return say("");
+  if (text === shown) return caughtUp();
   const page = new DOMParser().parseFromString(text, "text/html");
-  if (response.status === 401) return say("The token has changed. Load the page again to give the new one.");
-  if (!response.ok) return say(page.getElementById("problem")?.textContent ?? `Updates fail (${response.status}).`);
-  say("");
+  if (response.status === 401) return say("You are no longer signed in. Load the page again.");
+  if (!page.querySelector("#main[data-live]")) {
+    return say(page.getElementById("problem")?.textContent ?? `Updates fail (${response.status}).`);
+  }
   shown = text;
   update(page);
+  caughtUp();
+}
+
+function caughtUp() {
+  say("");
+  if (main.querySelector("[data-pending]")) return;
+  for (const notice of main.querySelectorAll(".kept[data-message]")) notice.remove();
+}
+
+// The inbox opens on its first ask. Its address then names that one, so that no update puts another in its place.
+function pin() {
+  const pane = main.querySelector("[data-pin]");
+  if (!pane?.offsetParent) return;
+  history.replaceState(null, "", pane.dataset.pin);
+  pane.removeAttribute("data-pin");
 }
 
 function say(message) {
@@ -41,13 +57,11 @@ function update(page) {
   const following = [...main.querySelectorAll("[data-follow]")].filter(isAtEnd);
   const known = new Set(main.querySelectorAll("[data-follow]"));
   guarding(() => {
-    if (main.dataset.checkpoint !== page.getElementById("main").dataset.checkpoint) {
-      for (const waiting of main.querySelectorAll(".warn[data-message]")) waiting.remove(); // a worker is back
-    }
     document.title = page.title;
     patch(document.getElementById("sections"), page.getElementById("sections"));
     patch(main, page.getElementById("main"));
   });
+  pin();
   for (const box of main.querySelectorAll("[data-follow]")) {
     if (following.includes(box) || !known.has(box)) box.scrollTop = box.scrollHeight;
   }
@@ -58,7 +72,9 @@ const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 8
 /** Make a change to the page, and disarm for a moment each deciding button that it adds or moves. */
 export function guarding(change) {
   const before = new Map([...main.querySelectorAll(GUARDED)].map((button) => [button, button.getBoundingClientRect()]));
+  const focused = document.activeElement?.closest(".ask");
   change();
+  if (focused && !focused.contains(document.activeElement)) focused.querySelector(".outcome")?.focus({ preventScroll: true });
   for (const button of main.querySelectorAll(GUARDED)) {
     const [was, now] = [before.get(button), button.getBoundingClientRect()];
     const stayed = was && Math.abs(was.top - now.top) < 4 && Math.abs(was.left - now.left) < 4;
@@ -82,8 +98,9 @@ function patch(node, fresh) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return;
   }
+  if (node.matches("[data-filters]")) addOptions(node, fresh);
   if (node.matches("form, [data-keep]")) return;
-  const theirs = (name) => name === "open" || name === "aria-expanded"; // what the person has toggled
+  const theirs = (name) => ["open", "aria-expanded", "style"].includes(name); // what the person or a script has set
   for (const { name } of [...node.attributes]) {
     if (!fresh.hasAttribute(name) && !theirs(name)) node.removeAttribute(name);
   }
@@ -91,6 +108,12 @@ function patch(node, fresh) {
     if (node.getAttribute(name) !== value && !theirs(name)) node.setAttribute(name, value);
   }
   (node.id === "asks" ? patchAsks : patchChildren)(node, fresh);
+}
+
+// A program may first be offered while the page is open.
+function addOptions(form, fresh) {
+  const known = new Set([...form.program.options].map((option) => option.value));
+  form.program.append(...[...fresh.program.options].filter((option) => !known.has(option.value)));
 }
 
 const key = (node) => node.getAttribute?.("id") ?? "";
@@ -127,55 +150,37 @@ function patchAsks(node, fresh) {
   const open = new Map([...fresh.children].map((card) => [card.id, card]));
   for (const card of node.children) {
     if (open.has(card.id)) patch(card, open.get(card.id));
-    else if (!card.classList.contains("settled")) settle(card);
+    else if (!card.hasAttribute("data-final")) follow(card);
     open.delete(card.id);
   }
   for (const card of [...node.querySelectorAll(".settled")].slice(0, -MAX_SETTLED)) card.remove();
   node.append(...open.values());
-  pointOnwards();
 }
 
-// An approval can be held back and asked again, and whoever gave it must not take it for done.
-function pointOnwards() {
-  const open = [...main.querySelectorAll(".ask:not(.settled)")];
-  for (const line of main.querySelectorAll(".settled .outcome")) {
-    const next = open.find((card) => card.dataset.session === line.closest(".ask").dataset.session);
-    const link = line.querySelector("a");
-    if (link?.hash === `#${next?.id}`) continue;
-    link?.remove();
-    const textContent = "This session has an open ask";
-    if (next) line.append(Object.assign(document.createElement("a"), { href: `#${next.id}`, textContent }));
-  }
-}
-
-async function settle(card) {
-  let outcome;
+// A session's page has only its open asks, so one that has left it is fetched until its call has an outcome.
+async function follow(card) {
+  const mine = (card.followed = (card.followed ?? 0) + 1);
+  let answer;
   try {
-    ({ outcome } = await (await fetch(card.dataset.outcome)).json());
+    answer = await (await fetch(card.dataset.outcome)).json();
   } catch {
     shown = null; // so that the next update tries again
   }
-  if (!outcome || card.classList.contains("settled")) return;
+  if (!answer || mine !== card.followed) return;
   guarding(() => {
-    const area = card.querySelector(".decide");
-    area.style.minHeight = `${area.offsetHeight}px`;
-    const hadFocus = area.contains(document.activeElement);
-    area.querySelector("[data-message]")?.remove();
-    for (const part of area.querySelectorAll(".buttons")) part.remove();
-    for (const field of area.querySelectorAll("textarea")) field.readOnly = true;
-    const line = Object.assign(document.createElement("p"), { className: "outcome text", tabIndex: -1 });
-    line.setAttribute("role", "status");
-    line.textContent = outcome;
-    area.append(line);
+    card.style.minHeight = `${card.offsetHeight}px`;
+    if (answer.card) return patch(card, new DOMParser().parseFromString(answer.card, "text/html").querySelector(".ask"));
+    const line = Object.assign(document.createElement("p"), { className: "outcome text", textContent: answer.outcome });
+    card.querySelector(".decide")?.replaceWith(line);
     card.classList.add("settled");
-    pointOnwards();
-    if (hadFocus) line.focus({ preventScroll: true });
+    card.dataset.final = "";
   });
 }
 
 // Choosing a checkpoint is an update too, so that a half-written message stays.
-async function go(url) {
-  if (url) history.pushState(null, "", url);
+export async function go(url, replace = false) {
+  if (url) history[replace ? "replaceState" : "pushState"](null, "", url);
+  shown = null;
   await refresh();
   showSelection();
 }
@@ -192,11 +197,13 @@ function showSelection() {
   }
 }
 
-document.addEventListener("click", (event) => {
+document.addEventListener("click", async (event) => {
   const link = event.target.closest("a[data-stay][href]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  go(link.href);
+  const opensCard = link.matches(".ask-row, .ask a");
+  await go(link.href);
+  if (opensCard) scrollTo(0, 0);
 });
 
 document.addEventListener("submit", (event) => {
@@ -220,6 +227,7 @@ async function keepUp() {
 }
 
 showSelection();
+pin();
 if (main.dataset.live) {
   addEventListener("popstate", () => go());
   setTimeout(keepUp, Number(main.dataset.live));
