@@ -117,6 +117,14 @@ def look(state: Draft) -> Ask:
     return Ask("Is it right?", into="verdict")
 
 
+@tool(approval=True)
+def refund(order_id: str, amount: int) -> str:
+    return "Refunded."
+
+
+refunds = Agent("refunds", model="scripted", tools=[refund])
+
+
 class Squares(BaseModel):
     numbers: list[int]
     squares: list[int] = []

@@ -3,6 +3,7 @@
 from benchmarks.measures import (
     billed,
     busy,
+    customer,
     endurance,
     graph,
     imports,
@@ -18,5 +19,8 @@ from benchmarks.measures import (
 
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (speed, long, graph, kill, busy, billed, wide, maps, streams, waiting, reads, imports, endurance)
+    for module in (
+        *(speed, long, graph, kill, busy, billed, wide, maps, streams),
+        *(waiting, reads, customer, imports, endurance),
+    )
 }
