@@ -13,7 +13,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from threadline.api.client import Client
-from threadline.edges import settings
 from threadline.edges.temporal.connection import address
 from threadline.errors import NotFound, SettingError, StoreError
 from threadline.journal.records import OpenAsk
@@ -30,7 +29,7 @@ class Site:
     def __init__(self, client: Client, shared: bool, temporal_ui: str | None) -> None:
         """shared: people sign in, and so can sign out."""
         self.client, self.store, self.readings = client, client.store, Readings(client.store)
-        self.user = None if shared else settings.user_name()
+        self.user: str | None = None  # never whoever runs the server, who may have had no part in it
         self.visitor = Visitor()
         self._temporal_ui = _temporal_ui(temporal_ui)
         self._templates = Environment(
@@ -51,7 +50,7 @@ class Site:
     def seen_by(self, visitor: Visitor) -> "Site":
         """The same site, where only the visitor's sessions exist."""
         site = copy.copy(self)
-        site.visitor, site.user = visitor, visitor.name or self.user
+        site.visitor, site.user = visitor, visitor.name
         site.client = self.client.acting_for(visitor.labels, visitor.verified)
         site.store, site.readings = site.client.store, self.readings.of(site.client.store)
         return site
