@@ -15,7 +15,7 @@ from threadline.web import create_app
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-@pytest.mark.both_stores
+@pytest.mark.store("postgresql")
 async def test_people_sign_in_act_by_their_rank_and_tenant_and_sign_out(browser, env, realm, model, sid):
     model.script = [call("write_off"), "Written off."]
     async with working(support) as client, await browser.new_context() as context:

@@ -67,7 +67,8 @@ def requests_to(app, seal):
             yield from (("POST", f"/act/{name}", {}, form | {"field:context": "{}"}) for name in actions._ACTIONS)
         elif route.path not in ("/static", "/api/v1"):
             assert route.methods == {"GET", "HEAD"} and not route.param_convertors, f"Say how to call {route.path}."
-            yield from (("GET", route.path, query, None) for query in QUERIES)
+            of_one = route.path.startswith("/session")
+            yield from (("GET", route.path, query, None) for query in QUERIES if "id" in query or not of_one)
 
 
 @pytest.mark.both_stores

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -32,20 +33,7 @@ class Site:
         self.user: str | None = None  # never whoever runs the server, who may have had no part in it
         self.visitor = Visitor()
         self._temporal_ui = _temporal_ui(temporal_ui)
-        self._templates = Environment(
-            loader=PackageLoader("threadline.web"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            finalize=text.reveal,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            auto_reload=False,
-        )
-        filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
-        self._templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief, untagged)})
-        self._templates.globals.update(
-            shared=shared, link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take
-        )
+        self._shared = shared
 
     def seen_by(self, visitor: Visitor) -> "Site":
         """The same site, where only the visitor's sessions exist."""
@@ -62,7 +50,7 @@ class Site:
         return self.bare_page(name, status, open_asks=open_asks, user=self.user, visitor=self.visitor, **values)
 
     def bare_page(self, name: str, status: int, /, **values: Any) -> HTMLResponse:
-        return HTMLResponse(self._templates.get_template(f"{name}.html").render(values), status)
+        return HTMLResponse(_templates().get_template(f"{name}.html").render(values, shared=self._shared), status)
 
     def temporal_link(self, session: str) -> str | None:
         if self._temporal_ui is None:
@@ -72,6 +60,24 @@ class Site:
         if session in (".", ".."):  # a browser resolves these in a path, however they are quoted
             return text.link(workflows, query=f'WorkflowId="{session}"')
         return f"{workflows}/{quote(session, safe='')}"
+
+
+@cache
+def _templates() -> Environment:
+    """One for the process, so that each is compiled once."""
+    templates = Environment(
+        loader=PackageLoader("threadline.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=text.reveal,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
+    templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief, untagged)})
+    templates.globals.update(link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take)
+    return templates
 
 
 def _temporal_ui(given: str | None) -> str | None:
