@@ -46,7 +46,6 @@ async def test_people_sign_in_act_by_their_rank_and_tenant_and_sign_out(browser,
             await expect(page.get_by_role("alert")).to_contain_text("nobody@example.com has no role")
             await sign_in("gil")
             await expect(page.locator("#visitor")).to_have_text("gil@example.com · operator · globex")
-            await page.goto(wanted)
             await expect(page.locator("#problem")).to_contain_text("There is no session")
             await sign_out()
 

@@ -101,10 +101,10 @@ class Gate:
             return "This needs the token, as `Authorization: Bearer TOKEN`."
         return "This server takes no bearer token, since neither THREADLINE_OIDC_AUDIENCE nor a token is set."
 
-    def _form(self, request: Request, status: int, problem: str | None) -> Response:
+    def _form(self, request: Request, status: int, problem: str | None, page: str | None = None) -> Response:
         here = quote(own_path(request.scope)) + _query(request).rstrip("?")
         # Whoever was turned away needs the chance to come as someone else.
-        provider = self._oidc and link(SIGN_IN, next=_own_page(here), afresh="1" if status == 403 else None)
+        provider = self._oidc and link(SIGN_IN, next=page or _own_page(here), afresh="1" if status == 403 else None)
         action = self._token and (link("/") if here.startswith("/auth/") else _query(request))
         return self._site.bare_page("sign_in", status, action=action, provider=provider, problem=problem)
 
@@ -139,7 +139,7 @@ class Gate:
             self._cookies.write(request, response, "in", oidc.hours * 3600, id=secrets.token_hex(16), **who)
             self._cookies.write(request, response, "out", 0)
         except HTTPException as error:
-            response = self.refusal(request, error.status_code, error.detail)
+            response = self._form(request, error.status_code, error.detail, begun["page"])
         self._cookies.write(request, response, kind, 0)
         return response
 
