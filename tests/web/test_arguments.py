@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.tracing.journals import Journal
+from tests.web.processes import Batch, Process
+from threadline import Ask, Graph
 from threadline.errors import Refused
 from threadline.web import arguments
 from threadline.web.ask_history import AskHistory
@@ -84,3 +86,19 @@ def test_a_key_argument_is_named_like_an_id_or_is_the_first_free_text():
 def test_an_approved_call_that_is_cancelled_as_it_runs_may_have_taken_effect():
     journal = Journal().send().say("", "refund").signal("approve", ask="a1", by="dana").signal("cancel")
     assert "may or may not" in AskHistory(journal.checkpoints).records["a1"].outcome_once_dropped().text
+
+
+def test_an_items_unknown_outcome_names_whoever_approved_in_the_graph_around_it():
+    graph = Graph("paying", Batch)
+
+    @graph.step()
+    def confirm(state):
+        return Ask("Pay them?")
+
+    def pay(row):
+        raise OSError("The bank hung up")
+
+    graph.map(pay, over=lambda state: state.rows, after=confirm, idempotent=False)
+    process = Process(None, graph).do("start", input={"rows": [1]}).do("approve", ask="a1", by="dana")
+    record = AskHistory(process.checkpoints).records["a2"]
+    assert ([made.by for made in record.approved_by], record.cause) == (["dana"], "OSError: The bank hung up")

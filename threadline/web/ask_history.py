@@ -86,8 +86,8 @@ class AskHistory:
         self.received: list[tuple[e.Received, datetime]] = []
         self._trace = ""
         self._by_step: dict[str, AskRecord] = {}  # the latest of each
-        self._approved: dict[tuple[str, str], list[AskDecision]] = {}  # in this turn, by what was approved
-        self._frames: dict[str, str] = {}  # of the steps of graphs
+        self._approved: dict[str, list[AskDecision]] = {}  # the latest of this turn, by step or frame
+        self._parents: dict[str, str] = {}  # of each step
         self._faults: dict[str, e.Faulted] = {}
         self._calls: dict[tuple[str, str], e.Called] = {}
         self.extend(checkpoints)
@@ -111,8 +111,8 @@ class AskHistory:
                 self._approved = {}
             case e.Received():
                 self.received.append((entry, entry.sent_at or checkpoint.at))
-            case e.Planned() if entry.thread is None:
-                self._frames[entry.step] = entry.frame
+            case e.Planned():
+                self._parents[entry.step] = entry.parent
             case e.Asked() if entry.ask.for_people:
                 self._asked(entry, checkpoint.seq)
             case e.Voted() if entry.ask in self.records:
@@ -141,8 +141,10 @@ class AskHistory:
         if ask.kind == "unknown_outcome":
             record.key = idempotency_key(self._trace, ask.step)
             record.attempt = self._calls.get((ask.step, ask.call or "")) or self._faults.get(ask.step)
-            in_graph = self._approved.get(("frame", self._frames[ask.step]), []) if ask.step in self._frames else []
-            record.approved_by = self._approved.get(("step", ask.step), in_graph)
+            around = ask.step  # a graph's step is approved by an ask in its graph, or in one that holds that
+            while around and around not in self._approved:
+                around = self._parents.get(around, e.MAIN)
+            record.approved_by = self._approved.get(around, [])
 
     def _decided(self, record: AskRecord, entry: e.Decided, checkpoint: Checkpoint) -> None:
         ask = record.ask
@@ -154,7 +156,7 @@ class AskHistory:
             return
         record.approvals.append(waits.decision(ask, entry, checkpoint.at))
         if ask.cause not in ("breakpoint", "limit") and (entry.verdict == "approve" or entry.value is True):
-            self._approved[("step", ask.step) if ask.step else ("frame", record.frame)] = record.approvals
+            self._approved[ask.step or record.frame] = record.approvals
         if ask.step and entry.verdict == "approve" and ask.cause != "step":
             record.outcome = _DUE
 
