@@ -132,13 +132,15 @@ async def test_a_card_tells_everyone_what_was_sent_what_counted_and_what_came_of
 
 
 @pytest.mark.both_stores
-async def test_a_customer_or_a_program_is_found_in_both_lists_and_on_a_phone(page, store):
+async def test_a_customer_or_a_program_is_found_in_both_lists_and_on_a_phone(page, store, monkeypatch):
+    monkeypatch.setattr("threadline.edges.store.catalog._COUNTED", 21)
     stores.crowd(store, 105, labels=lambda n: {"customer": f"Åsa {n}", "tenant": "acme" if n < 50 else "zen"})
     old = stores.waiting(store, "old", hours_ago=9)
     stores.asking_joke(store, "joke")
     await page.goto("/approvals")
     rows, search = page.locator(".ask-row strong"), page.get_by_label("Search by id or label")
     await expect(rows).to_have_count(20)
+    await expect(page.locator("#sections .count")).to_have_text("21+")
     for typed, found in [("asa 10", [10]), ("customer=Åsa 100", [100]), ("t-0002", [20, 25]), ("Åsa 11", [])]:
         await search.fill(typed)
         await expect(rows).to_have_text([f"ticket-{number:05}" for number in found])

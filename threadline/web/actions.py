@@ -86,7 +86,7 @@ def _who(site: Site, form: Form) -> tuple[str, list[str]]:
     """A sign-in says who acts, whatever the form does."""
     if site.visitor.name is not None:
         return site.visitor.name, site.visitor.roles
-    if (by := " ".join(form.get("by", "").split())[:200] or site.user) is None:
+    if not votes.person(by := " ".join(form.get("by", "").split())[:200]):
         raise Refused("Put your name in the field at the top of the page first. The journal records who acted.")
     return by, list(dict.fromkeys(filter(None, map(str.strip, form.get("roles", "").split(",")))))
 
@@ -154,10 +154,6 @@ async def _shown_ask(action: _Action, agrees: bool) -> tuple[dict[str, Any], dic
 def _check_approver(ask: OpenAsk, action: _Action) -> None:
     """The worker has the last word. This says what to do in the page's terms, and with no worker too."""
     verified = action.site.visitor.verified
-    if ask.count > 1 and not (verified or votes.person(action.form.get("by"))):
-        raise Refused(
-            f"Ask {ask.id} needs {ask.count} different approvers. Put your name in the field at the top of the page."
-        )
     escalated = ask.escalate_at is not None and ask.escalate_at <= datetime.now(UTC)
     allowed = dict.fromkeys(ask.roles + ask.escalate_to if escalated else ask.roles)
     if ask.roles and allowed.keys().isdisjoint(action.roles):
