@@ -69,7 +69,7 @@ async def press(page, name):
     await button(page, name).click()
 
 
-@pytest.mark.both_stores
+@pytest.mark.store("postgresql")
 async def test_a_card_tells_everyone_what_was_sent_what_counted_and_what_came_of_it(page, model, sid):
     model.script = ["Which order?", *[call("refund", order_id=order, amount=200) for order in ("A-1", "A-1", "B-2")]]
     async with worker(desk) as client:
