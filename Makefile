@@ -23,7 +23,8 @@ test test-fleet: $(VENV)/.has-dev
 
 test-oldest: $(VENV)/oldest/.installed
 	@scripts/test-tools $(VENV)
-	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing tests/web/test_api_*.py tests/front_ends $(ARGS)
+	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing tests/monitoring/test_metrics.py \
+		tests/web/test_api_*.py tests/front_ends $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

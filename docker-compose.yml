@@ -123,6 +123,7 @@ services:
       THREADLINE_STORE: postgresql://threadline@store/threadline
       PGPASSWORD: ${STORE_PASSWORD:-threadline}
       OTEL_EXPORTER_OTLP_ENDPOINT: http://phoenix:6006
+      OTEL_METRICS_EXPORTER: none  # Phoenix takes only traces
       OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT:
       THREADLINE_ENCRYPTION_KEY:
       THREADLINE_EMBEDDING_MODEL:

@@ -139,7 +139,8 @@ async def test_bad_input_gets_one_clear_message(url, store):
     ]:
         response = await ask(url, f"/act/{action}", body.replace('{"id"', '{"by": "dana", "id"'), Origin=url)
         assert response.status in (400, 404) and message in json.loads(response.text)["message"], action
-    assert "Put your name" in (await ask(url, "/act/cancel", '{"id": "ticket"}', Origin=url)).text
+    assert "Put your name" in (await ask(url, "/act/cancel", '{"id": "ticket", "by": ""}', Origin=url)).text
+    assert "no session" in (await ask(url, "/act/cancel", '{"id": "none"}', Origin=url)).text
 
 
 async def test_a_damaged_journal_or_store_is_named_and_hides_no_other_ask(url, store, tmp_path):

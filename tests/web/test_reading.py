@@ -130,6 +130,7 @@ async def test_with_no_server_reading_works_and_acting_says_what_is_missing(page
     stores.waiting(store, "ticket")
     async with serving("127.0.0.1", 0, client=Client(f"127.0.0.1:{free_port()}")) as url:
         await page.goto(f"{url}/approvals")
+        await page.get_by_label("Acting as").fill("dana")
         await button(page, "Approve").click()
         await expect(page.get_by_role("alert")).to_contain_text("No Temporal server answers")
     await expect(page.locator("#offline")).to_contain_text("doesn't answer")

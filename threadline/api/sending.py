@@ -33,6 +33,10 @@ _RECEIPTED = ("message", "start", "edit", "fork", "notify")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
 
 
+class Unconfirmed(ServerUnavailable):
+    """The server gave no answer to a signal, which it may have all the same."""
+
+
 @dataclass(frozen=True)
 class Sent:
     id: str  # as the journal will know it
@@ -115,7 +119,7 @@ async def send(client: Connection, session: str, head: Head, signal: OutgoingSig
             sent, id = client.store.sent, signal.sent.receipt
             await asyncio.to_thread(lambda: sent.doubt(id) if unsure else sent.forget([id]))
         if isinstance(error, ServerUnavailable):
-            raise ServerUnavailable(f"{error} The {signal.shown.what} may not have arrived.") from error
+            raise Unconfirmed(f"{error} The {signal.shown.what} may not have arrived.") from error
         raise
     return signal.sent
 
@@ -185,5 +189,6 @@ async def recover(client: Connection, session: str, program: str | None) -> Head
     if head is None and found.close_time is None and program not in (None, found.workflow_type):
         served = await asyncio.to_thread(client.store.programs.served, found.task_queue)
         if found.workflow_type not in served:
-            raise Refused(f'The id "{session}" is in use by a running {found.workflow_type} workflow. Choose another.')
+            user = "" if client.store.scope else f" by a running {found.workflow_type} workflow"
+            raise Refused(f'The id "{session}" is in use{user}. Choose another.')
     return head

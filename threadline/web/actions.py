@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from threadline.api import waiting
+from threadline.api.sending import Unconfirmed
 from threadline.api.session import Session
 from threadline.errors import ForkWarning, NotFound, Refused, ServerUnavailable, StoreUnavailable
 from threadline.journal import entries as e
@@ -22,6 +23,7 @@ from threadline.logic.forks import repeated_effects
 from threadline.logic.sent import DECISIONS, settling
 from threadline.web import arguments
 from threadline.web.access import read_body
+from threadline.web.api.errors import told
 from threadline.web.cards import call_schema
 from threadline.web.session import hold_at, state_at
 from threadline.web.site import Site, ask_seal, site_of
@@ -72,7 +74,7 @@ async def act(request: Request) -> Response:
     except _Unacknowledged as warning:
         return JSONResponse({"message": str(warning), "fields": {"repeats": ",".join(warning.repeated)}}, 409)
     except (ServerUnavailable, StoreUnavailable) as error:
-        return _outage(error, name, target)
+        return _outage(site, error, name, target)
     except Refused:
         if name in DECISIONS and (first := await asyncio.to_thread(_decided_first, action)):
             return JSONResponse({"message": f"Your decision did not count. {first}", "lasting": True}, 400)
@@ -86,21 +88,22 @@ def _who(site: Site, form: Form) -> tuple[str, list[str]]:
     """A sign-in says who acts, whatever the form does."""
     if site.visitor.name is not None:
         return site.visitor.name, site.visitor.roles
-    if not votes.person(by := " ".join(form.get("by", "").split())[:200]):
+    # The page always sends `by`. A program that leaves it out is recorded as the API's callers are.
+    if not votes.person(by := " ".join(form.get("by", "http").split())[:200]):
         raise Refused("Put your name in the field at the top of the page first. The journal records who acted.")
     return by, list(dict.fromkeys(filter(None, map(str.strip, form.get("roles", "").split(",")))))
 
 
-def _outage(error: Exception, name: str, session: Session) -> Response:
+def _outage(site: Site, error: Exception, name: str, session: Session) -> Response:
     """Says whether the action went. A fork has no handle until it is both sent and read back."""
-    unsure = "may not have arrived" in str(error) or (name == "fork" and isinstance(error, StoreUnavailable))
+    unsure = isinstance(error, Unconfirmed) or (name == "fork" and isinstance(error, StoreUnavailable))
     sent = True if session.last_sent else None if unsure else False
     said = {
         True: "It was sent, but what came of it can't be read yet.",
         None: "It may or may not have been sent.",
         False: "Nothing was sent.",
     }
-    return JSONResponse({"message": f"{said[sent]} {error}", "outage": True, "sent": sent}, 503)
+    return JSONResponse({"message": f"{said[sent]} {told(site.store, error)}", "outage": True, "sent": sent}, 503)
 
 
 async def reachable(request: Request) -> Response:
@@ -154,6 +157,8 @@ async def _shown_ask(action: _Action, agrees: bool) -> tuple[dict[str, Any], dic
 def _check_approver(ask: OpenAsk, action: _Action) -> None:
     """The worker has the last word. This says what to do in the page's terms, and with no worker too."""
     verified = action.site.visitor.verified
+    if ask.count > 1 and not (verified or "by" in action.form):
+        raise Refused(f"Ask {ask.id} needs {ask.count} different approvers, so say who decides, with `by`.")
     escalated = ask.escalate_at is not None and ask.escalate_at <= datetime.now(UTC)
     allowed = dict.fromkeys(ask.roles + ask.escalate_to if escalated else ask.roles)
     if ask.roles and allowed.keys().isdisjoint(action.roles):

@@ -69,7 +69,7 @@ def _guarded(
 ) -> Guard:
     app = Starlette(
         routes=[
-            *lists.routes(site),
+            *lists.ROUTES,
             *session.ROUTES,
             Route("/patterns", patterns.page),
             Route("/compare", Comparisons(site).page),

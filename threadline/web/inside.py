@@ -1,12 +1,8 @@
 """What a session, an item and a subgraph show alike: their asks, waits, maps and subgraphs."""
 
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from starlette.requests import Request
-from starlette.responses import Response
 
 from threadline.errors import NotFound
 from threadline.journal.values import brief
@@ -15,28 +11,13 @@ from threadline.web import notes
 from threadline.web.cards import CARDS, Cards
 from threadline.web.paging import Paged
 from threadline.web.places import STATUSES, Place, Standing
-from threadline.web.site import Site, site_of, whole
+from threadline.web.site import Site, whole
 from threadline.web.story import Story
 from threadline.web.text import link
 
 _ITEMS, _WAITS, _ROWS = 25, 5, 10  # on one page
 # By a link within a page
 _KEPT = ("id", "step", "at", "open", "show", "items", "asks", "waits", "events", "rows", "forks")
-
-_site = ContextVar[Site]("site")
-
-
-def with_cards(handler: Callable[[Request], Response]) -> Callable[[Request], Response]:
-    """For a page that has an `Inside`, whose cards need the visitor's store as well as the journal."""
-
-    def handle(request: Request) -> Response:
-        token = _site.set(site_of(request))
-        try:
-            return handler(request)
-        finally:
-            _site.reset(token)
-
-    return handle
 
 
 @dataclass(frozen=True)
@@ -49,11 +30,11 @@ class Item:
 
 
 class Inside:
-    def __init__(self, story: Story, place: Place, path: str, query: Mapping[str, str]) -> None:
+    def __init__(self, site: Site, story: Story, place: Place, path: str, query: Mapping[str, str]) -> None:
         self._story, self._path, self._query = story, path, query
         self.place, self.standing = place, Standing(story.state, story.places)
         self.asks = Paged(place.asks, whole(query, "asks", 1), CARDS)
-        cards = Cards(_site.get(), story)
+        cards = Cards(site, story)
         self.cards = [cards.of(id) for id in self.asks.shown]
         self.sent, self.stalled = cards.sent, cards.stalled
         self.waits = Paged(place.waits, whole(query, "waits", 1), _WAITS)

@@ -1,4 +1,4 @@
-"""The list of sessions, and the routes of all that shows asks."""
+"""The list of sessions, and its routes with the inbox's."""
 
 from contextlib import suppress
 from math import isfinite
@@ -11,10 +11,9 @@ from starlette.routing import Route
 from threadline.errors import NotFound
 from threadline.journal.records import Status
 from threadline.journal.values import brief
-from threadline.web import actions, inbox, session
+from threadline.web import actions, inbox
 from threadline.web.filters import Filters, given
-from threadline.web.inside import with_cards
-from threadline.web.site import Site, site_of
+from threadline.web.site import site_of
 
 _SESSIONS = 50  # on one page
 
@@ -48,13 +47,10 @@ def _time(request: Request) -> float | None:
     raise NotFound(f'"at" must be a number of seconds, not "{brief(text, 40)}".')
 
 
-def routes(site: Site) -> list[Route]:
-    return [
-        Route("/", sessions),
-        Route("/approvals", inbox.page),
-        Route("/approvals/image", inbox.image),
-        Route("/outcome", inbox.outcome),
-        Route("/reachable", actions.reachable),
-        Route("/session", with_cards(session.show)),
-        Route("/session/inside", with_cards(session.inside)),
-    ]
+ROUTES = [
+    Route("/", sessions),
+    Route("/approvals", inbox.page),
+    Route("/approvals/image", inbox.image),
+    Route("/outcome", inbox.outcome),
+    Route("/reachable", actions.reachable),
+]

@@ -122,7 +122,7 @@ def _place(story: Story, query: Mapping[str, str]) -> Place:
 
 def _about(site: Site, reading: Reading, place: Place, request: Request, seq: int) -> dict[str, Any]:
     story, query = reading.story, request.query_params
-    shown = Inside(story, place, own_path(request.scope), query)
+    shown = Inside(site, story, place, own_path(request.scope), query)
     return {
         "inside": shown,
         "here": shown.here,

@@ -30,7 +30,6 @@ class Site:
     def __init__(self, client: Client, shared: bool, temporal_ui: str | None) -> None:
         """shared: people sign in, and so can sign out."""
         self.client, self.store, self.readings = client, client.store, Readings(client.store)
-        self.user: str | None = None  # never whoever runs the server, who may have had no part in it
         self.visitor = Visitor()
         self._temporal_ui = _temporal_ui(temporal_ui)
         self._shared = shared
@@ -38,7 +37,7 @@ class Site:
     def seen_by(self, visitor: Visitor) -> "Site":
         """The same site, where only the visitor's sessions exist."""
         site = copy.copy(self)
-        site.visitor, site.user = visitor, visitor.name
+        site.visitor = visitor
         site.client = self.client.acting_for(visitor.labels, visitor.verified)
         site.store, site.readings = site.client.store, self.readings.of(site.client.store)
         return site
@@ -47,7 +46,7 @@ class Site:
         open_asks = 0
         with suppress(StoreError):  # the page that says what is wrong with the store must still open
             open_asks = self.store.catalog.count_open_asks()
-        return self.bare_page(name, status, open_asks=open_asks, user=self.user, visitor=self.visitor, **values)
+        return self.bare_page(name, status, open_asks=open_asks, visitor=self.visitor, **values)
 
     def bare_page(self, name: str, status: int, /, **values: Any) -> HTMLResponse:
         return HTMLResponse(_templates().get_template(f"{name}.html").render(values, shared=self._shared), status)
