@@ -20,7 +20,7 @@ from tests.web.calls import events, failure, hosting
 from tests.web.provider import agent, person, provider as provider, realm as realm
 from tests.web.test_api_acting import clerk
 from threadline.edges.store import sign_ins
-from threadline.errors import SettingError
+from threadline.errors import SettingError, StoreUnavailable
 from threadline.testing import call
 from threadline.web import Oidc, create_app, serving
 from threadline.web.sign_in import cookies, gate, provider as checking
@@ -234,6 +234,7 @@ def test_settings_come_from_the_environment_and_a_wrong_one_is_named(monkeypatch
     for name, text, named in [
         ("LABEL", "tenant=org", "no setting THREADLINE_OIDC_LABEL"),
         ("LABELS", "tenant", "tenant=org_id"),
+        ("LABELS", " ", "LABELS.* is empty"),
         ("ISSUER", "", "ISSUER"),
         ("ISSUER", "http://id.example", "https"),
         ("CLIENT_SECRET", "short", "COOKIE_SECRET"),
@@ -243,3 +244,31 @@ def test_settings_come_from_the_environment_and_a_wrong_one_is_named(monkeypatch
         with monkeypatch.context() as patch, pytest.raises(SettingError, match=named):
             patch.setenv(f"THREADLINE_OIDC_{name}", text)
             create_app()
+    for name, value in {"labels": None, "viewers": None, "operators": [""], "audience": ["api"]}.items():
+        with pytest.raises(SettingError, match=f"`{name}`"):
+            Oidc(**BASICS | {name: value})
+    with pytest.raises(SettingError, match="not dict"):
+        create_app(oidc=BASICS)
+
+
+async def test_a_sign_out_leaves_no_cookie_behind_and_an_outage_loses_no_page(client, realm, monkeypatch):
+    def away(*_):
+        raise StoreUnavailable("The store is away.")
+
+    async with served(client, realm.oidc(), "sesame") as http, agent(str(http.base_url)) as other:
+        http.headers["Origin"] = str(http.base_url)
+        await realm.do("toggle")
+        refused = await http.get("/auth/sign-in?next=/approvals")
+        assert refused.status_code == 503 and "sign-in?next=%2Fapprovals" in refused.text
+
+        first = cookies_of(await http.get("/?token=sesame"))
+        await http.get("/?token=sesame")
+        assert (await other.get("/", headers=first)).status_code == 200
+        await http.post("/auth/sign-out")
+        assert (await other.get("/", headers=first)).status_code == 401
+        assert (await other.get("/?token=sesame", headers=first, follow_redirects=True)).status_code == 200
+
+        assert (await http.get("/?token=sesame", follow_redirects=True)).status_code == 200
+        monkeypatch.setattr(sign_ins, "sign_out", away)
+        assert "This browser is signed out" in (await http.post("/auth/sign-out")).text
+        assert (await http.get("/")).status_code == 401

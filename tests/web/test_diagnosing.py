@@ -65,6 +65,8 @@ async def test_a_graph_is_forked_run_and_compared(page, sid):
         await button(page, "Run the graph again").click()
         await expect(page.locator("#unrun")).to_have_count(0)
         assert "pasta" in (await client.session(f"{sid}-fork").wait()).state["joke"]
+        await expect(page.locator("#checkpoint del")).to_contain_text("pizza")
+        await expect(page.locator("#checkpoint ins")).to_contain_text("pasta")
 
         await page.goto(link("/session/fork", id=sid))
         await page.locator("#to-last-start").click()

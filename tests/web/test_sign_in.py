@@ -55,6 +55,10 @@ async def test_people_sign_in_act_by_their_rank_and_tenant_and_sign_out(browser,
             await button(page, "Approve").click()
             (decided,) = await until(lambda: entries(session, "decided"))
             assert (decided.by, decided.verified, "finance" in decided.roles) == ("dana@example.com", True, True)
+            other = await context.new_page()
+            await other.goto(f"{url}/team/?token=sesame")
+            await other.close()
+            await expect(page.locator("#visitor")).to_have_count(0)  # it would no longer act as dana
             await sign_out()
 
             await page.get_by_label("Token").fill("sesame ")

@@ -4,7 +4,8 @@ import random
 
 from tests.diagnosis.processes import mapping
 from tests.processes.rig import Run
-from tests.tracing.journals import refunded
+from tests.tracing.journals import Journal, refunded
+from threadline import Agent, Approval, tool
 from threadline.logic import views
 from threadline.web.places import Standing
 from threadline.web.readings import Reading
@@ -49,3 +50,15 @@ def test_the_count_of_kills_covers_a_maps_items():
         for place in (places.session, *places.session.inner[0].inner)
     ]
     assert [(shown.killed, shown.killed_in_items) for shown in drawn] == [(1, 1), (1, 0), (0, 0)]
+
+
+def test_a_notes_tag_holds_for_every_name_in_it():
+    @tool(approval=Approval(count=2))
+    def pay() -> str:
+        return "Paid."
+
+    for first in (True, False):
+        journal = Journal("ticket", Agent("clerk", model="m", tools=[pay])).send().say("", ("pay", {}))
+        journal.signal("approve", ask="a1", by="lee", verified=first)
+        journal.signal("approve", ask="a1", by="dana", verified=True)
+        assert [line.verified for line in lines(journal) if "lee" in line.text] == [first] + [True] * first

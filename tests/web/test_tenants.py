@@ -13,8 +13,11 @@ from tests.support import until
 from tests.web import stores
 from tests.web.calls import api_of, failure, hosting, pages
 from tests.web.provider import agent, provider as provider, realm as realm
+from threadline.cli.comparison import comparison
+from threadline.diagnosis.compare import compare
+from threadline.edges.store.removal import remove
 from threadline.testing import worker
-from threadline.web import actions, ag_ui_response, create_app
+from threadline.web import actions, ag_ui_response, create_app, searches
 from threadline.web.site import ask_seal
 
 THEIRS, SECRET = "their-ticket", "planted-secret"
@@ -156,6 +159,8 @@ async def test_the_api_and_ag_ui_give_labels_filter_by_them_and_link_the_callers
         for labels, status in [({"tenant": 7}, 422), ({"tenant": "globex"}, 409)]:
             sent = await api.post(f"/sessions/{sid}a/notify", json={"event": "paid", "labels": labels})
             assert sent.status_code == status
+        misspelt = await api.post("/ag-ui/support?labels=tenant=acme", json=BODIES["{program}"])
+        assert failure(misspelt) == (422, "invalid")
         assert client.store.db.name not in (await api.get("/sessions/nobody")).text
 
         app = FastAPI()
@@ -173,3 +178,31 @@ async def test_the_api_and_ag_ui_give_labels_filter_by_them_and_link_the_callers
         for id in (sid, f"{sid}a"):
             recorded = [entry for checkpoint in await client.session(id).checkpoints() for entry in checkpoint.entries]
             assert {getattr(entry, "traceparent", None) for entry in recorded} == {None, trace}
+
+
+async def test_findings_do_not_pass_to_a_tenant_who_takes_an_id_during_the_search(client, monkeypatch):
+    store, find_patterns = client.store, searches.find_patterns
+    open_session(store, "ours", "Our own words", tenant="acme")
+    open_session(store, THEIRS, SECRET, tenant="globex")
+
+    async def find_and_reuse(*given, **options):
+        found = await find_patterns(*given, **options)
+        remove(store, THEIRS)
+        stores.waiting(store, THEIRS, labels={"tenant": "acme"})
+        return found
+
+    monkeypatch.setattr(searches, "find_patterns", find_and_reuse)
+    search = await searches.search(client, {}, lambda *_: None)
+    assert {found.session for found in search.findings} == {"ours", THEIRS}
+    assert {found.session for found in search.seen_from(store.within({"tenant": "acme"}))} == {"ours"}
+
+
+async def test_a_fork_that_no_worker_has_taken_has_its_labels_and_nothing_to_compare(client, sid, capsys):
+    stores.waiting(client.store, sid, labels={"tenant": "acme"})
+    async with api_of(client) as api:
+        fork = await api.post(f"/sessions/{sid}/fork?wait=0", json={"new_id": f"{sid}-b"})
+        assert (fork.status_code, fork.json()["labels"]) == (202, {"tenant": "acme"})
+        page = await api.get(api.base_url.join(f"/compare?a={sid}&b={sid}-b"))
+    comparison(await compare(client, sid, f"{sid}-b"), False)
+    for said in (page.text, capsys.readouterr().out):
+        assert f"No worker has taken {sid}-b in yet" in said

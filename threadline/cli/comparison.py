@@ -37,6 +37,9 @@ class _Printer:
     def _heading(self) -> None:
         compared = self._compared
         rows, first = compared.rows, compared.divergence
+        if unseen := [side.id for side in (compared.left, compared.right) if not side.program]:
+            line(f"No worker has taken {' or '.join(unseen)} in yet, so there is nothing to compare.")
+            return
         if first is None:
             labels = "" if compared.left.labels == compared.right.labels else " Their labels differ."
             line(f"{compared.a} and {compared.b} did the same, in {plural(len(rows), 'row')}.{labels}")

@@ -56,8 +56,8 @@ def _joined(first: Stretch, second: Stretch) -> Stretch:
 
 
 def _parts(left: str, right: str) -> Iterator[Stretch]:
-    start = _shared(left, right)
-    end = _shared(left[start:][::-1], right[start:][::-1])
+    start = shared_start(left, right)
+    end = shared_start(left[start:][::-1], right[start:][::-1])
     yield Stretch(left[:start], right[:start])
     middle = left[start : len(left) - end], right[start : len(right) - end]
     if max(map(len, middle)) > 40 * _MAX_WORDS:
@@ -67,7 +67,7 @@ def _parts(left: str, right: str) -> Iterator[Stretch]:
     yield Stretch(left[len(left) - end :], right[len(right) - end :])
 
 
-def _shared(left: str, right: str) -> int:
+def shared_start(left: str, right: str) -> int:
     """How many characters both begin with, short of a word that goes on to differ."""
     same = left[: next((n for n, (a, b) in enumerate(zip(left, right, strict=False)) if a != b), len(right))]
     in_word = re.match(r"\w", left[len(same) :][:1]) or re.match(r"\w", right[len(same) :][:1])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from threadline.diagnosis.compare import Row
-from threadline.diagnosis.excerpts import Stretch, stretches, visible
+from threadline.diagnosis.excerpts import Stretch, shared_start, stretches, visible
 
 _AROUND = 100  # equal characters on each side of a difference
 _MAX_MARKED = 4000  # characters of one difference
@@ -25,6 +25,14 @@ class Cell(NamedTuple):
 def marked(left: str, right: str, whole: bool) -> tuple[list[Piece], list[Piece]]:
     parts = stretches(left, right)
     return list(_pieces(parts, 0, whole)), list(_pieces(parts, 1, whole))
+
+
+def equal_start(before: str | None, after: str | None) -> int:
+    """How much of two long texts to leave out, so that they are not cut before they differ."""
+    if before is None or after is None or max(len(before), len(after)) <= _MAX_MARKED:
+        return 0
+    same = shared_start(before, after)
+    return same - _AROUND if same > 2 * _AROUND else 0
 
 
 def cells(row: Row, whole: bool) -> list[Cell]:

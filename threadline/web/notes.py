@@ -113,7 +113,10 @@ def _decision(ask: OpenAsk, entry: e.Decided, now: datetime) -> Note:
         text += f", with {short(entry.value, 400)}"
     agrees = entry.verdict in ("approve", "answer")
     if agrees and ask.approvals and entry.value is not False and not entry.expired:
-        text += f", and before that by {', '.join(str(made.by) for made in ask.approvals)}"
+        if all(made.verified == entry.verified for made in ask.approvals):
+            text += f", and before that by {', '.join(str(made.by) for made in ask.approvals)}"
+        else:  # a note has one tag, "verified" or not, which must hold for every name in it
+            text += f", as the last of {len(ask.approvals) + 1} approvers"
     return text + _because(entry.reason), "good" if agrees else "bad"
 
 

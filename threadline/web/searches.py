@@ -40,12 +40,17 @@ class Search:
 
 async def search(client: Client, covered: dict[str, Head], on_progress: Callable[[int, int], None]) -> Search:
     began_at = datetime.now(UTC)
+    ((newest,),) = await asyncio.to_thread(
+        client.store.catalog._select, "SELECT MAX(created_at) FROM sessions", "1 = 1"
+    )
     findings = await find_patterns(client, on_progress=on_progress)
 
     def finish() -> Search:
         confinable = [found for found in findings if found.kind in _OTHER_SESSION]
         confinable = sorted([*confinable, *_stuck_by_itself(client.store)], key=lambda found: found.at)
         created = _created(client.store, {id for found in confinable for id in _named(found)})
+        # One that has opened since may have taken the id of another tenant's, whose findings these are.
+        created = {id: at for id, at in created.items() if newest is not None and at <= newest}
         return Search(began_at, findings, covered, confinable, created)
 
     return await asyncio.to_thread(finish)

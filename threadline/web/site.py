@@ -20,7 +20,7 @@ from threadline.journal.records import OpenAsk
 from threadline.journal.tags import untagged
 from threadline.journal.values import brief, fingerprint
 from threadline.logic.words import duration, plural
-from threadline.web import text
+from threadline.web import marks, text
 from threadline.web.readings import Readings
 from threadline.web.sign_in.settings import is_loopback
 from threadline.web.visitor import Visitor, visitor_of
@@ -76,6 +76,7 @@ def _templates() -> Environment:
     filters = (text.exact, text.parsed, text.readable, duration, text.relative, text.moment, text.number)
     templates.filters.update({f.__name__: f for f in (*filters, plural, text.cost, brief, untagged)})
     templates.globals.update(link=text.link, changed_parts=text.changed_parts, seal=ask_seal, take=_take)
+    templates.globals.update(equal_start=marks.equal_start)
     return templates
 
 

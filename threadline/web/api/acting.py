@@ -105,8 +105,9 @@ async def fork(
         warning = await asyncio.to_thread(forks.warning, session.id, await session.checkpoints(), at)
         if warning:
             raise Refused(f'{warning} To fork all the same, send "repeat_effects": true.')
+    labels = await asyncio.to_thread(client.store.labels.of, session.id)
     made = await session.fork(new_id, at, body.set, **_pauses(body), by=actor(request, body.by).name, wait=False)
-    return await outcome.of(made, SessionView(id=made.id, program=head.program))
+    return await outcome.of(made, SessionView(id=made.id, program=head.program, labels=labels))
 
 
 @router.post("/resume")

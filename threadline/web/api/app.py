@@ -54,7 +54,6 @@ def make_api(site: Site, stopping: Stopping) -> FastAPI:
     )
     api.state.site, api.state.stopping = site, stopping
     api.add_middleware(BodyLimits)
-    api.include_router(reading.router, dependencies=[Depends(check_query)])
-    api.include_router(acting.router, dependencies=[Depends(check_query)])
-    api.include_router(ag_ui.router)
+    for router in (reading.router, acting.router, ag_ui.router):
+        api.include_router(router, dependencies=[Depends(check_query)])
     return api

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 import re
 import secrets
 import time
@@ -18,7 +19,7 @@ from starlette.responses import RedirectResponse, Response
 
 from threadline.api.pending import asks_with_pending
 from threadline.edges.store import sign_ins
-from threadline.errors import Refused, SettingError, StoreError
+from threadline.errors import Refused, SettingError, StoreError, explain
 from threadline.journal.values import brief
 from threadline.logic.engine.votes import person
 from threadline.web.api.errors import error_response
@@ -34,6 +35,8 @@ from threadline.web.visitor import Admission, Visitor
 if TYPE_CHECKING:
     from threadline.web.sign_in.provider import Provider
 
+log = logging.getLogger("threadline")
+
 SIGN_IN, SIGN_OUT = "/auth/sign-in", "/auth/sign-out"
 
 # Seconds
@@ -41,6 +44,9 @@ SIGN_OUT_CHECK = 5.0  # how often an open stream asks whether its cookie is sign
 _TOKEN_COOKIE = 30 * 24 * 3600
 _AT_PROVIDER = 900
 
+_SIGNED_OUT_HERE = (
+    "This browser is signed out. The store can't be used just now, so a copy of its cookie would work until it expires."
+)
 _MAX_FORM = 4096  # bytes
 _OWN_PAGE = re.compile(r"(?!/auth/)(/|(/[\w-]+)+)(\?[!-~]{0,2000})?", re.ASCII)
 
@@ -65,8 +71,12 @@ class Gate:
             return None
         if not self._is_token(given):
             return self._form(request, 401, "That is not the token.")
-        response = RedirectResponse(link("/") if path.startswith("/auth/") else _query(request), 303)
-        self._cookies.write(request, response, "in", _TOKEN_COOKIE, id=secrets.token_hex(16))
+        response = RedirectResponse(link("/") if path.startswith("/auth/") else _without_token(request), 303)
+        # The browser has one cookie at a time, since a sign-out can end only the one that it has.
+        cookie = self._cookies.read(request, "in")
+        if cookie is None or "visitor" in cookie or await self._is_signed_out(cookie):
+            await self._end_cookie(request)
+            self._cookies.write(request, response, "in", _TOKEN_COOKIE, id=secrets.token_hex(16))
         return response
 
     async def admission(self, request: Request) -> Admission:
@@ -118,8 +128,11 @@ class Gate:
         state, flow = secrets.token_hex(16), {"nonce": secrets.token_hex(16), "verifier": secrets.token_hex(32)}
         flow["redirect_uri"] = oidc.redirect_uri or own + CALLBACK
         afresh = "afresh" in request.query_params or self._cookies.read(request, "out") is not None
-        response = RedirectResponse(await provider.sign_in_url(state=state, afresh=afresh, **flow), 303)
         page = _own_page(request.query_params.get("next", ""))
+        try:
+            response = RedirectResponse(await provider.sign_in_url(state=state, afresh=afresh, **flow), 303)
+        except HTTPException as error:
+            return self._form(request, error.status_code, error.detail, page)
         self._cookies.write(request, response, f"try-{state}", _AT_PROVIDER, flow=flow, page=page)
         return response
 
@@ -144,18 +157,22 @@ class Gate:
         return response
 
     async def _sign_out(self, request: Request) -> Response:
-        response = RedirectResponse(link("/"), 303)
-        if await self._end_cookie(request):
+        response: Response = RedirectResponse(link("/"), 303)
+        try:
+            await self._end_cookie(request)
+        except StoreError as error:  # whoever has pressed the button may walk away from this browser
+            log.warning("A sign-out could not be recorded: %s", explain(error))
+            response = self._form(request, 503, _SIGNED_OUT_HERE)
+        if self._cookies.read(request, "in"):
             self._cookies.write(request, response, "in", 0)
         if self._oidc:  # the provider still knows them, and would let the next person at this browser straight in
             self._cookies.write(request, response, "out", _TOKEN_COOKIE)
         return response
 
-    async def _end_cookie(self, request: Request) -> bool:
+    async def _end_cookie(self, request: Request) -> None:
         """For every server, and every copy of it."""
         if cookie := self._cookies.read(request, "in"):
             await asyncio.to_thread(sign_ins.sign_out, self._site.store, cookie["id"], cookie["expires_at"])
-        return cookie is not None
 
     async def _is_signed_out(self, cookie: dict[str, Any]) -> bool:
         return await asyncio.to_thread(sign_ins.is_signed_out, self._site.store, cookie["id"], cookie["expires_at"])
@@ -197,6 +214,12 @@ def _own_page(wanted: str) -> str:
 
 def _query(request: Request) -> str:
     return "?" + urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+
+
+def _without_token(request: Request) -> str:
+    """The same page. Python's clients take a bare "?" to mean the query that they had, and would go round for ever."""
+    query = _query(request)
+    return query if query != "?" else "./" + quote(request.scope["path"].rpartition("/")[2])
 
 
 async def _posted_token(request: Request) -> str:

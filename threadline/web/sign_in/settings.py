@@ -14,6 +14,7 @@ CALLBACK = "/auth/callback"
 
 _PREFIX = "THREADLINE_OIDC_"
 _LISTS = ("viewers", "approvers", "operators", "unconfined")
+_ROLES = (list, tuple, set, frozenset)
 _MIN_SECRET = 32  # characters
 _MAX_HOURS = 24 * 30
 
@@ -60,8 +61,12 @@ class Oidc:
         for name in ("issuer", "client_id", "scope", "name_claim", "roles_claim"):
             if not (isinstance(value := getattr(self, name), str) and value):
                 raise _wrong(name, "must be set, as text")
+        for name in ("client_secret", "cookie_secret", "redirect_uri", "audience"):
+            if not isinstance(getattr(self, name), str | None):
+                raise _wrong(name, "must be one text")
         for name in _LISTS:
-            if isinstance(roles := getattr(self, name), str) or not all(isinstance(role, str) for role in roles):
+            roles = getattr(self, name)
+            if not (isinstance(roles, _ROLES) and all(isinstance(role, str) and role for role in roles)):
                 raise _wrong(name, 'must be a list of roles, such as ["support"]')
         if not is_protected(self.issuer):
             raise _wrong("issuer", "must be an https: URL, unless it is on this machine")
@@ -79,8 +84,10 @@ class Oidc:
             )
         if not (isinstance(self.hours, int | float) and 0 < self.hours <= _MAX_HOURS):
             raise _wrong("hours", f"must be a number above 0, and at most {_MAX_HOURS}")
+        if self.labels is None:
+            raise _wrong("labels", "can't be None. To confine nobody, leave it out")
         try:
-            labels.checked(self.labels)
+            object.__setattr__(self, "labels", labels.checked(self.labels))
         except Refused as error:
             raise _wrong("labels", f"must give a claim for each label. {str(error).rstrip('.')}") from None
         if self.unconfined and not self.labels:
@@ -92,13 +99,17 @@ class Oidc:
 
 
 def oidc_or_setting(given: Oidc | None) -> Oidc | None:
-    if given is not None:
+    if isinstance(given, Oidc):
         return given
+    if given is not None:
+        raise SettingError(f"`oidc` must be a threadline.web.Oidc, not {type(given).__name__}.")
     known = {_PREFIX + each.name.upper(): each.name for each in fields(Oidc)}
     found = {name: text.strip() for name, text in os.environ.items() if name.startswith(_PREFIX) and text.strip()}
     if unknown := sorted(found.keys() - known.keys()):  # a misspelt LABELS would confine nobody
         raise SettingError(f"There is no setting {unknown[0]}. Those of sign-in are: {', '.join(known)}.")
     values = {known[name]: _parsed(known[name], text) for name, text in found.items()}
+    if values and "labels" not in values and f"{_PREFIX}LABELS" in os.environ:  # as when a template lacks its value
+        raise _wrong("labels", "is empty, which would show everybody every tenant. If that is meant, unset it")
     return Oidc(**{"issuer": "", "client_id": "", **values}) if values else None
 
 

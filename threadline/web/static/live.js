@@ -26,6 +26,8 @@ export async function refresh() {
   if (text === shown) return caughtUp();
   const page = new DOMParser().parseFromString(text, "text/html");
   if (response.status === 401) return say("You are no longer signed in. Load the page again.");
+  // Someone else has signed in from another tab, and whatever is pressed here now goes under their name.
+  if (page.getElementById("main") && visitorOf(page) !== visitorOf(document)) return location.reload();
   if (!page.querySelector("#main[data-live]")) {
     return say(page.getElementById("problem")?.textContent ?? `Updates fail (${response.status}).`);
   }
@@ -33,6 +35,8 @@ export async function refresh() {
   update(page);
   caughtUp();
 }
+
+const visitorOf = (page) => page.getElementById("visitor")?.textContent;
 
 function caughtUp() {
   say("");
