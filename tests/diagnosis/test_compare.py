@@ -6,7 +6,7 @@ from tests.diagnosis.processes import mapping
 from tests.processes.rig import Run
 from tests.support import cli
 from tests.tracing.journals import Journal, jokes, refunded
-from threadline.cli.comparison import Printer
+from threadline.cli.comparison import comparison
 from threadline.diagnosis.compare import compare, compare_journals
 from threadline.diagnosis.excerpts import stretches
 from threadline.errors import NotFound
@@ -24,7 +24,7 @@ def printed(offline, capsys):
     """What the command prints, with no process for it."""
 
     async def run(a, b, everything=False):
-        Printer(await compare(offline, a, b), everything).print()
+        comparison(await compare(offline, a, b), everything)
         return capsys.readouterr().out
 
     return run
