@@ -3,19 +3,24 @@
 import asyncio
 import re
 from contextlib import closing
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Literal
+from uuid import uuid4
 
 import pytest
 from playwright.async_api import expect
 from pydantic import BaseModel
 
 from tests.support import entries, note, notes, results, until
+from tests.tracing.journals import jokes
 from tests.web import stores
 from tests.web.browser import button, card, row
 from threadline import Agent, Client, Context, ToolError, tool
 from threadline.edges.devserver.processes import free_port
 from threadline.errors import ServerUnavailable
+from threadline.journal.entries import Question
+from threadline.logic.sent import SentSignal
 from threadline.testing import call, worker
 from threadline.web import serving
 from threadline.web.text import link
@@ -176,6 +181,41 @@ async def test_a_customer_or_a_program_is_found_in_both_lists_and_on_a_phone(pag
     await page.goto(link("/", label="no key", program="jokes"))
     await expect(page.locator("#narrowed")).to_contain_text("KEY=VALUE")
     await expect(page.locator(".tabs")).to_contain_text("All 1 Running 0 Waiting 1 Idle 0")
+
+
+async def test_a_card_offers_no_decision_that_cannot_count_and_stays_while_it_is_typed_in(page, store):
+    def pending(journal, signal, **fields):
+        about = {} if signal == "cancel" else {"ask": "a1", "seal": journal.state.asks["a1"].seal}
+        sent = SentSignal(id=uuid4().hex, signal=signal, by="lee", at=datetime.now(UTC), **about, **fields)
+        store.sent.add(journal.state.session, sent.id, sent)
+
+    pending(stores.waiting(store, "wrong"), "approve", values={"arguments": {"order": []}}, looks_wrong=True)
+    pending(stores.waiting(store, "cancelled"), "cancel")
+    pending(stores.waiting(store, "approved"), "approve")
+    late = stores.begin(store, "late", program=jokes).signal("start", input={})
+    late.finish(value={}, question=Question(text="Which?", into="text", deadline=60, has_default=True, default="none"))
+
+    for session, said, refusal in [
+        ("late", 'A worker will record it as answered with "none"', "deadline of ask a1 has passed"),
+        ("cancelled", "Cancel by lee", "The cancel by lee was sent before it"),
+    ]:
+        await page.goto(link("/approvals", id=session))
+        await expect(page).to_have_url(re.compile("ask=a1"))  # so that it stays once it is decided
+        await expect(page.locator(".ask")).to_contain_text(said)
+        await expect(page.locator(".decide")).to_be_hidden()
+        await page.locator("form[action$=reject]").evaluate("form => form.requestSubmit()")  # as an older page would
+        await expect(page.get_by_role("alert")).to_contain_text(refusal)
+
+    await row(page, "wrong").press("Enter")
+    await expect(card(page, "wrong")).to_be_focused()
+    await expect(page.locator("[data-pending]")).to_contain_text("likely to be refused")
+    await expect(row(page, "wrong")).not_to_contain_text("pending")
+    await expect(page.locator(".related")).to_contain_text("The approval of ask a1 by lee is pending")
+    await button(page, "Reject…").click()
+    await page.get_by_label("Reason").fill("Half written")
+    await page.get_by_label("Search by id or label").fill("late")
+    await expect(page.locator(".ask-row")).to_have_count(1)
+    await expect(page.get_by_label("Reason")).to_have_value("Half written")
 
 
 async def test_a_form_is_made_from_the_schema_and_changes_only_what_was_touched(page, model, sid):

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -17,17 +17,18 @@ from threadline.errors import ForkWarning, NotFound, Refused, ServerUnavailable,
 from threadline.journal import entries as e
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.records import OpenAsk
-from threadline.journal.values import brief, dumps, loads
+from threadline.journal.values import brief, dumps
 from threadline.logic.engine import asks, votes
 from threadline.logic.forks import repeated_effects
-from threadline.logic.sent import DECISIONS, settling
-from threadline.web import arguments
+from threadline.logic.sent import DECISIONS
+from threadline.web import arguments, typed_in
 from threadline.web.access import read_body
 from threadline.web.api.errors import told
-from threadline.web.cards import call_schema
+from threadline.web.cards import call_schema, closing, is_overdue
 from threadline.web.session import hold_at, state_at
 from threadline.web.site import Site, ask_seal, site_of
 from threadline.web.text import link
+from threadline.web.typed_in import from_json
 
 Form = dict[str, str]
 
@@ -63,7 +64,7 @@ async def act(request: Request) -> Response:
     if not (site.visitor.may_decide if name in DECISIONS else site.visitor.may_operate):
         needed = "an approver or an operator" if name in DECISIONS else "an operator"
         return JSONResponse({"message": f"Nothing was sent: only {needed} may {name}."}, 403)
-    form = _json("The request", await read_body(request, 2 * MAX_VALUE_BYTES))
+    form = from_json("The request", await read_body(request, 2 * MAX_VALUE_BYTES))
     if not isinstance(form, dict) or not all(isinstance(value, str) for value in form.values()):
         raise Refused("The request must be a JSON object of text fields.")
     action = _Action(site, site.client.session(form.get("id", "")), form, *_who(site, form))
@@ -118,13 +119,6 @@ async def reachable(request: Request) -> Response:
     return JSONResponse({"reachable": True})
 
 
-def _json(what: str, text: str | bytes) -> Any:
-    try:
-        return loads(text)
-    except ValueError as error:
-        raise Refused(f"{what} is not JSON: {error}.") from None
-
-
 def _decided_first(action: _Action) -> str | None:
     """For a decision that was refused: the one that took its place, if there is one."""
     session, id = action.session.id, action.form.get("ask", "")
@@ -133,7 +127,7 @@ def _decided_first(action: _Action) -> str | None:
         if id in story.decisions:
             return f"Ask {id} is settled already. {story.decisions[id].rstrip('.')}."
         ask = story.state.asks.get(id)
-        first = ask and settling(ask, action.site.store.sent.of(session, story.state).pending)
+        first = ask and closing(ask, action.site.store.sent.of(session, story.state).pending)
         return f"The {first.what} was sent before it." if first else None
 
 
@@ -146,6 +140,11 @@ async def _shown_ask(action: _Action, agrees: bool) -> tuple[dict[str, Any], dic
             state, id = reading.story.state, form.get("ask", "")
             if ask_seal(session, ask := asks.find(state, id)) != form.get("seal"):
                 raise Refused(f"Ask {id} is not the one that this page showed. Load the page again.")
+            if is_overdue(ask):
+                raise Refused(f"Nothing was sent: the deadline of ask {id} has passed.")
+            first = closing(ask, action.site.store.sent.of(session, state).pending)
+            if first and first.signal == "cancel":  # sending a decision looks only for other decisions
+                raise Refused(f"The {first.what} was sent before it.")
             if agrees:
                 _check_approver(ask, action)
             changed = arguments.changed(call_schema(state, ask) or {}, ask.arguments or {}, form)
@@ -169,7 +168,7 @@ def _check_approver(ask: OpenAsk, action: _Action) -> None:
 
 async def _approve(action: _Action) -> None:
     whole = None
-    if "arguments" in action.form and not isinstance(whole := _json("The text", action.form["arguments"]), dict):
+    if "arguments" in action.form and not isinstance(whole := from_json("The text", action.form["arguments"]), dict):
         raise Refused('The arguments must be a JSON object, such as {"name": "value"}.')
     decision, changed = await _shown_ask(action, True)
     await action.session.approve(**decision, arguments=changed if whole is None else whole)
@@ -183,9 +182,10 @@ async def _reject(action: _Action) -> None:
 async def _answer(action: _Action) -> None:
     text, form = action.form.get("value", ""), action.form
     if not text.strip() and "otherwise" in form:
-        value = _json("The answer", form["otherwise"])
+        value = from_json("The answer", form["otherwise"])
     else:
-        value = text if form.get("as") == "text" else _json("The answer", text)
+        kind: Any = form["as"] if form.get("as") in get_args(typed_in.Reading) else "json"
+        value = typed_in.read("The answer", kind, text)
     decision, _ = await _shown_ask(action, value is not False)
     await action.session.answer(**decision, value=value)
 
@@ -225,7 +225,7 @@ async def _cancel(action: _Action) -> None:
 def _changes(form: Form, shown: dict[str, Any]) -> dict[str, Any]:
     """Only the fields that the person changed."""
     given = {key.removeprefix(_FIELD): text for key, text in form.items() if key.startswith(_FIELD)}
-    values = {name: _json(f'Field "{name}"', text) for name, text in given.items()}
+    values = {name: from_json(f'Field "{name}"', text) for name, text in given.items()}
     return {name: value for name, value in values.items() if name not in shown or dumps(value) != dumps(shown[name])}
 
 

@@ -9,25 +9,23 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from typing import Any, Literal
 
 from threadline.errors import Refused
-from threadline.journal.values import brief, loads, same
-from threadline.web.text import exact
+from threadline.journal.values import brief, same
+from threadline.web import typed_in
+from threadline.web.text import exact, is_visible
+from threadline.web.typed_in import MOMENTS, NUMBER, Reading
 
 Path = tuple[str | int, ...]
 Schema = Mapping[str, Any]
-Kind = Literal["text", "integer", "number", "decimal", "choice", "json", "object", "array"]
+Kind = Reading | Literal["choice", "object", "array"]
 
 SET, DROP = "argument:", "drop:"  # how the names of a form's fields begin
 
 _ABSENT: Any = object()
 _MAX_DEPTH, _MAX_PARTS = 5, 100  # of one argument. A larger one is JSON.
-_INTEGER = re.compile(r"[-+]?[0-9]{1,4000}")
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?")
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}
-_EXAMPLES = {"date": "2030-12-31", "date-time": "2030-12-31T17:00:00Z", "time": "17:00:00"}
 
 
 # Reading
@@ -81,13 +79,15 @@ def _shown(value: Any) -> Shown:
         return Shown({_ABSENT: "not given", None: "none", True: "Yes", False: "No"}[value], "word")
     if value in ("", [], {}):
         return Shown("empty", "word")
-    if isinstance(value, str) and _is_visible(value) and value == value.strip():
+    if isinstance(value, str) and is_visible(value) and value == value.strip():
         return Shown(value)
     return Shown(exact(value), "plain" if isinstance(value, int | float) else "json")
 
 
-def _is_visible(text: str) -> bool:
-    return text.replace("\n", "").isprintable()
+def worded(choices: list[Any]) -> dict[str, str]:
+    """The words for each, by its JSON. Where two would read alike, as "none" and null do, they are the JSON too."""
+    words = {exact(choice, None): _shown(choice).text for choice in choices}
+    return words if len(set(words.values())) == len(words) else {given: given for given in words}
 
 
 def _label(path: Path) -> str:
@@ -112,6 +112,7 @@ class Field:
     given: bool = False  # it has a value, other than null
     nullable: bool = False
     required: bool = True
+    default: str = ""  # in words, if the schema has one other than null
     choices: dict[str, str] = field(default_factory=dict)  # the words for each, by its JSON
     parts: list["Field"] = field(default_factory=list)
 
@@ -124,6 +125,21 @@ class Field:
         if isinstance(key := self.path[-1], str):
             return _words(key)
         return f"{_words(self.path[-2])} {key + 1}" if self.given or self.text else f"Add to {_words(self.path[-2])}"
+
+    @property
+    def when_empty(self) -> str:
+        """What the tool gets if this is sent with nothing in it."""
+        if self.kind == "text" and self.given and not (self.nullable and self.text):
+            return "empty"
+        if self.nullable and (self.given or not self.default):
+            return "none"
+        return "" if self.required else f"default: {self.default}" if self.default else "not given"
+
+    @property
+    def drop_label(self) -> str:
+        if self.nullable or isinstance(self.path[-1], int):
+            return f"Remove {self.label}"
+        return f"Use the default for {self.label}{f': {self.default}' if self.default else ''}"
 
     @property
     def drop(self) -> str | None:
@@ -165,26 +181,34 @@ class _Drawing:
 
     def _field(self, path: Path, schema: Any, value: Any, required: bool, trail: tuple[str, ...]) -> Field:
         options = list(self._options(schema))
+        default = schema.get("default") if isinstance(schema, dict) and not required else None
+        if value is _ABSENT and isinstance(default, str | int | float):
+            value = default  # it is what the tool gets, unless the field is touched
         given, nullable = value is not _ABSENT and value is not None, any(o.get("type") == "null" for o in options)
         options = [option for option in options if option.get("type") != "null"]
         hint = next((str(o["description"]) for o in (schema, *options) if _part(o, "description", str)), "")
         base = Field(path, "json", hint=brief(hint, 300), given=given, nullable=nullable, required=required)
+        if default is not None:
+            base = replace(base, default=brief(default if isinstance(default, list | dict) else _shown(default).text))
+            if value is _ABSENT:  # a list or an object, all of which a change would replace
+                return _as_json(base, default)
         if choices := _choices(options, value):
             listed = [*choices, *([None] if nullable else []), *([] if value is _ABSENT else [value])]
-            words = {exact(choice, None): _shown(choice).text for choice in listed}
-            return replace(base, kind="choice", choices=words, text="" if value is _ABSENT else exact(value, None))
+            text = "" if value is _ABSENT else exact(value, None)
+            return replace(base, kind="choice", choices=worded(listed), text=text)
         types = {option.get("type") for option in options if isinstance(option.get("type"), str)}
-        if types == {"number", "string"} and (not given or (isinstance(value, str) and _NUMBER.fullmatch(value))):
+        if types == {"number", "string"} and (not given or (isinstance(value, str) and NUMBER.fullmatch(value))):
             return replace(base, kind="decimal", text=value if given else "")
         own = _TYPES.get(type(value)) if given else next(iter(types)) if len(types) == 1 else None
-        if own in ("integer", "number"):
+        if own in ("integer", "number") and types != {"integer", "string"}:  # as JSON, that one can become text
             kind: Kind = "integer" if own == "integer" and "integer" in types and "number" not in types else "number"
-            return replace(base, kind=kind, text=exact(value) if given else "")
+            return replace(base, kind="float" if types == {"number"} else kind, text=exact(value) if given else "")
         fitting = [option for option in options if option.get("type") == own]
-        if own == "string" and (not given or _is_visible(value)):
-            example = _EXAMPLES.get(_part(fitting[0], "format", str)) if fitting else None
-            hint = f"{base.hint} Such as {example}".strip() if example else base.hint
-            return replace(base, kind="text", text=value if given else "", hint=hint)
+        if own == "string" and (not given or is_visible(value)):
+            if len(fitting) == 1 and (moment := _part(fitting[0], "format", str)) in MOMENTS:
+                hint = f"{base.hint} Such as {MOMENTS[moment][1]}".strip()
+                return replace(base, kind=moment, text=value if given else "", hint=hint)
+            return replace(base, kind="text", text=value if given else "")
         if len(fitting) == 1 and len(path) < _MAX_DEPTH and (given or fitting[0].get("$ref") not in trail):
             trail = (*trail, fitting[0].get("$ref", ""))
             if own == "object" and _part(fitting[0], "properties", dict):
@@ -257,27 +281,13 @@ def changed(schema: Schema, arguments: Mapping[str, Any], form: Mapping[str, str
 def _read(one: Field, text: str) -> Any:
     label, bare = _label(one.path), text.strip()
     if one.kind == "text" and (text or not one.nullable):
+        typed_in.check_visible(label, text)
         return text
     if not bare:
         if one.nullable or not one.required:
             return None if one.nullable else _ABSENT
         raise Refused(f"{label} needs a value.")
-    if one.kind in ("choice", "json"):
-        try:
-            return loads(text)
-        except ValueError as error:
-            raise Refused(f"{label} is not JSON: {error}.") from None
-    if one.kind != "decimal" and _INTEGER.fullmatch(bare):
-        return int(bare)
-    if one.kind == "integer":
-        raise Refused(f'{label} must be a whole number, such as 1250, not "{brief(bare, 40)}".')
-    if not _NUMBER.fullmatch(bare):
-        raise Refused(f'{label} must be a number, such as 1250.50, not "{brief(bare, 40)}".')
-    if one.kind == "decimal":
-        return bare
-    if Decimal(repr(float(bare))) != Decimal(bare):
-        raise Refused(f"{label} can't hold {brief(bare, 40)} exactly. Use fewer digits.")
-    return float(bare)
+    return typed_in.read(label, "json" if one.kind in ("choice", "object", "array") else one.kind, text)
 
 
 def _put(holder: Any, path: Path, value: Any) -> None:

@@ -50,12 +50,15 @@ class AskRecord:
     # For an unknown outcome:
     key: str | None = None
     attempt: e.Faulted | e.Called | None = None
+    cut_off: tuple[datetime | None, datetime] | None = None  # when the call began, and when it was given up for lost
     approved_by: list[AskDecision] = field(default_factory=list)
 
     @property
     def agreed(self) -> bool:
         made = self.decision
-        return made is not None and made.verdict in ("approve", "answer") and made.value is not False
+        if made is None or made.verdict not in ("approve", "answer"):
+            return False
+        return made.value is not False or self.ask.kind == "unknown_outcome"  # there, false is what the call returned
 
     @property
     def cause(self) -> str | None:
@@ -86,6 +89,7 @@ class AskHistory:
         self.received: list[tuple[e.Received, datetime]] = []
         self._trace = ""
         self._by_step: dict[str, AskRecord] = {}  # the latest of each
+        self._withdrawn: dict[tuple[str, str | None, str | None], AskRecord] = {}  # by frame, step's name and field
         self._approved: dict[str, list[AskDecision]] = {}  # the latest of this turn, by step or frame
         self._parents: dict[str, str] = {}  # of each step
         self._faults: dict[str, e.Faulted] = {}
@@ -131,6 +135,8 @@ class AskHistory:
         ask = entry.ask
         record = self.records[ask.id] = AskRecord(ask, seq, entry.frame, len(self.received))
         if not ask.step:
+            if (gone := self._withdrawn.pop((entry.frame, ask.tool, ask.into), None)) and gone.decided_seq == seq:
+                gone.next = record
             return
         if before := self._by_step.get(ask.step):
             before.next = record
@@ -141,6 +147,9 @@ class AskHistory:
         if ask.kind == "unknown_outcome":
             record.key = idempotency_key(self._trace, ask.step)
             record.attempt = self._calls.get((ask.step, ask.call or "")) or self._faults.get(ask.step)
+            record.cut_off = record.attempt.started_at if record.attempt else None, ask.asked_at
+            if before and before.ask.call and before.ask.call == ask.call and _was_answered(before):
+                record.cut_off = before.cut_off  # the answer didn't fit, so the call has not been made since
             around = ask.step  # a graph's step is approved by an ask in its graph, or in one that holds that
             while around and around not in self._approved:
                 around = self._parents.get(around, e.MAIN)
@@ -152,6 +161,8 @@ class AskHistory:
         record.decided_at = entry.sent_at or checkpoint.at
         if entry.arguments is not None:
             record.changed = entry.arguments
+        if entry.verdict == "withdraw" and not ask.step:
+            self._withdrawn[record.frame, ask.tool, ask.into] = record
         if not record.agreed:
             return
         record.approvals.append(waits.decision(ask, entry, checkpoint.at))
@@ -159,6 +170,10 @@ class AskHistory:
             self._approved[ask.step or record.frame] = record.approvals
         if ask.step and entry.verdict == "approve" and ask.cause != "step":
             record.outcome = _DUE
+
+
+def _was_answered(record: AskRecord) -> bool:
+    return record.decision is not None and record.decision.verdict == "answer"
 
 
 def _follow(record: AskRecord, entry: e.Entry) -> None:

@@ -1,12 +1,16 @@
 """An ask with all that deciding it takes, and afterwards what counted and what came of it."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+from threadline.api.pending import outstanding
 from threadline.api.stalls import has_worker, no_worker
-from threadline.errors import NotFound
+from threadline.errors import DamagedJournal, NewerFormat, NotFound
 from threadline.journal import tags
 from threadline.journal.records import Message, OpenAsk
 from threadline.journal.values import brief
@@ -14,6 +18,7 @@ from threadline.logic.labels import Labels
 from threadline.logic.sent import SentSignal, deciding, settling
 from threadline.logic.state import State
 from threadline.web import arguments
+from threadline.web.answers import Answer, answer_for
 from threadline.web.ask_history import AskHistory, AskRecord, Outcome, history_of
 from threadline.web.related import Match, Neighbours
 from threadline.web.site import Site
@@ -24,6 +29,7 @@ CARDS = 10  # of one session, on one page
 
 PICTURES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp"))  # SVG can hold a script
 
+_RELATED = 5  # that a card lists
 _MESSAGES = 8  # before an ask, and as many after it
 
 
@@ -53,6 +59,7 @@ class Card:
     values: dict[str, Any] = field(default_factory=dict)  # the state of the graph that asks
     item: list[Any] = field(default_factory=list)  # or the one item of the function or agent that does
     answer_type: str | None = None
+    answer: Answer | None = None  # how one is typed, while it is open
     is_call: bool = False
     fields: list[arguments.Field] = field(default_factory=list)  # for changing the arguments
     earlier: list[Said] = field(default_factory=list)
@@ -69,9 +76,17 @@ class Card:
 
     gist = staticmethod(arguments.gist)
 
+    def named(self, names: list[str]) -> str:
+        return " and ".join(map(self._name, names))
+
+    def _name(self, argument: str) -> str:
+        """A recorded call's positional arguments are kept by their index."""
+        return f"argument {int(argument) + 1}" if self.ask.call and argument.isdecimal() else argument
+
     @property
     def rows(self) -> list[arguments.Row]:
-        return arguments.rows(self.record.arguments or {}, self.ask.arguments)
+        found = arguments.rows(self.record.arguments or {}, self.ask.arguments)
+        return [replace(row, label=re.sub(r"^\S+", lambda name: self._name(name[0]), row.label)) for row in found]
 
     def rows_of(self, sent: SentSignal) -> list[arguments.Row]:
         """What a decision changes."""
@@ -80,9 +95,18 @@ class Card:
 
     @property
     def is_taken(self) -> bool:
-        """A decision is on its way that leaves nothing to decide."""
-        first = settling(self.ask, self.pending)
-        return first is not None and first.confirmed
+        """What is on its way, or the deadline, leaves nothing to decide."""
+        first = closing(self.ask, self.pending)
+        return first.confirmed if first and not self.is_overdue else self.is_overdue
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.verdict is None and is_overdue(self.ask)
+
+    @property
+    def beats_deadline(self) -> bool:
+        first = closing(self.ask, self.pending)
+        return first is not None and self.ask.deadline is not None and first.at <= self.ask.deadline
 
     @property
     def is_final(self) -> bool:
@@ -127,14 +151,14 @@ class Cards:
             values=tags.untagged(values or {}),
             item=[tags.untagged(place.given)] if place.kind == "item" and values is None else [],
             answer_type=state.answer_type(ask) if is_open else None,
+            answer=answer_for(state, ask) if is_open else None,
             is_call=schema is not None,
             fields=[] if schema is None else arguments.fields(schema, ask.arguments or {}),
             earlier=self._earlier(record),
             later=later[-_MESSAGES:],
             left_out=max(len(later) - _MESSAGES, 0),
-            related=self._neighbours.matching(record, schema or {}) if is_open else [],
-            pending=deciding(ask, self.sent.pending)
-            + [sent for sent in self.sent.pending if is_open and sent.signal == "cancel"],
+            related=self._related(record, schema or {}) if is_open else [],
+            pending=[one for one in self.sent.pending if one.seal == ask.seal or (is_open and one.signal == "cancel")],
             refused=deciding(ask, self.sent.refused),
             stalled=self.stalled,
             verdict=None if is_open else story.decisions.get(id, "No longer open"),
@@ -142,6 +166,13 @@ class Cards:
             error=state.error,
             onward=record.next.ask.id if record.next else next(iter(state.asks), None),
         )
+
+    def _related(self, record: AskRecord, schema: dict[str, Any]) -> list[Match]:
+        """With no worker, one that has been approved is still open."""
+        found = self._neighbours.matching(record, schema)
+        others = {match.other.session for match in found[:_RELATED] if not match.other.record} - {self._state.session}
+        sent = {self._state.session: self.sent.pending, **(pending_in(self._site, sorted(others)) if others else {})}
+        return [replace(one, pending=deciding(one.other.ask, sent.get(one.other.session, []))) for one in found]
 
     def _earlier(self, record: AskRecord) -> list[Said]:
         """The end of the conversation. An edit renumbers its lines, so what came later is told by its content."""
@@ -182,6 +213,25 @@ def _said(message: Message, whole: str, address: str, at: datetime | None = None
     unshown = [f"Image, not loaded: {brief(url, 300)}" for url in message.images if not url.startswith(PICTURES)]
     files = [f"File: {brief(file.name or file.media_type)}" for file in message.files]
     return Said(message.role == "user", message.content, whole, pictures, unshown + files, at)
+
+
+def pending_in(site: Site, sessions: list[str]) -> dict[str, list[SentSignal]]:
+    found = {}
+    for session in site.store.sent.open_in(sessions):
+        with suppress(NotFound, DamagedJournal, NewerFormat):
+            found[session] = outstanding(site.client, session).pending
+    return found
+
+
+def is_overdue(ask: OpenAsk) -> bool:
+    """It stays open until a worker sees that, but a decision that is sent now will be refused."""
+    return ask.deadline is not None and ask.deadline <= datetime.now(UTC)
+
+
+def closing(ask: OpenAsk, pending: Sequence[SentSignal]) -> SentSignal | None:
+    """The pending decision that will settle an ask, or the cancel that will withdraw it first."""
+    first = settling(ask, pending)
+    return next((sent for sent in pending if sent is first or (sent.signal == "cancel" and sent.confirmed)), None)
 
 
 def call_schema(state: State, ask: OpenAsk) -> dict[str, Any] | None:

@@ -8,15 +8,13 @@ from itertools import islice
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from threadline.api.pending import outstanding
 from threadline.errors import DamagedJournal, NewerFormat, NotFound
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
 from threadline.logic.labels import Labels
-from threadline.logic.sent import SentSignal
 from threadline.web import arguments
 from threadline.web.ask_history import AskRecord, history_of
-from threadline.web.cards import CARDS, PICTURES, Card, Cards
+from threadline.web.cards import CARDS, PICTURES, Card, Cards, pending_in
 from threadline.web.filters import Filters, given
 from threadline.web.recent import Recent, Version
 from threadline.web.site import Site, ask_seal, site_of, whole
@@ -67,11 +65,12 @@ def page(request: Request) -> Response:
         filters=filters,
         programs=filters.programs(session.program for session in sessions),
         sessions=sessions,
-        pending=_pending(site, [session.id for session in sessions]),
+        pending=pending_in(site, [session.id for session in sessions]),
         card=card,
         missing=missing,
         is_chosen=is_chosen,
-        following=_following(listed, chosen),
+        is_pinned=is_chosen and bool(given(request, "ask")),
+        following=_following(listed, (card.session, card.ask.id) if card else chosen),
         page=number,
         more=len(versions) > _SESSIONS,
     )
@@ -107,14 +106,6 @@ def _gist(ask: OpenAsk) -> str:
     if ask.cause in ("step", "changed", "limit", "breakpoint") or not ask.tool:
         return brief(ask.question, 120)
     return " · ".join(filter(None, [ask.tool, arguments.gist(ask.arguments or {})]))
-
-
-def _pending(site: Site, sessions: list[str]) -> dict[str, list[SentSignal]]:
-    found = {}
-    for session in site.store.sent.open_in(sessions):
-        with suppress(NotFound, DamagedJournal, NewerFormat):
-            found[session] = outstanding(site.client, session).pending
-    return found
 
 
 def _card(site: Site, session: str, id: str) -> Card:

@@ -4,7 +4,7 @@ Arguments are encrypted and have no index, so this looks at a fixed number of se
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -16,6 +16,7 @@ from threadline.edges.store import Store
 from threadline.edges.store.catalog import SavedAsk
 from threadline.errors import DamagedJournal, NewerFormat
 from threadline.journal.records import OpenAsk
+from threadline.logic.sent import SentSignal
 from threadline.logic.state import State
 from threadline.web.ask_history import AskHistory, AskRecord
 from threadline.web.recent import Recent, Version
@@ -49,6 +50,7 @@ class Other(NamedTuple):
 class Match:
     other: Other
     shared: list[str]  # the names of the arguments
+    pending: Sequence[SentSignal] = ()  # decisions on it
 
 
 _in_journals, _in_summaries = Recent[list[Other]](2000), Recent[list[Other]](5000)

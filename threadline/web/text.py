@@ -15,6 +15,12 @@ from threadline.web.paths import mounted_at
 
 # Control characters, and the marks that reorder text. They are shown, so that nothing reads as something else.
 _MISLEADING = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Python calls these printable, though they draw nothing: fillers, and the selectors that can spell out a hidden text.
+# One selector after a symbol is part of an emoji.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0d\uffa0\U000e0100-\U000e01ef]"
+    "|(?<![\xa9\xae\u203c-\u3299\U0001f000-\U0001faff])[\ufe0e\ufe0f]"
+)
 
 
 def reveal(value: object) -> object:
@@ -28,11 +34,16 @@ def _escaped(char: str) -> str:
     return json.dumps(char)[1:-1] if char != "\x7f" else "\\u007f"
 
 
+def is_visible(text: str) -> bool:
+    return text.replace("\n", "").isprintable() and not _BLANK.search(text)
+
+
 def exact(value: Any, indent: int | None = 2) -> str:
     """JSON in which every character can be seen, since a person approves or edits it."""
     text = json.dumps(value, indent=indent, ensure_ascii=False)
-    if text.replace("\n", "").isprintable():
+    if is_visible(text):
         return text
+    text = _BLANK.sub(lambda found: _escaped(found[0]), text)
     return "".join(char if char.isprintable() or char == "\n" else _escaped(char) for char in text)
 
 

@@ -8,7 +8,12 @@ let timer;
 function address(form, withNewLabel) {
   const fields = [...form.elements].filter((field) => field.name && field.value.trim());
   const used = fields.filter((field) => withNewLabel || field.name !== "label" || field.type === "hidden");
-  return `${form.getAttribute("action")}?${new URLSearchParams(used.map((field) => [field.name, field.value]))}`;
+  const query = new URLSearchParams(used.map((field) => [field.name, field.value]));
+  // The card follows the list, unless one of its forms is open.
+  if (document.querySelector("#chosen [data-choices][hidden]")) {
+    for (const [name, value] of new URLSearchParams(location.search)) if (["id", "ask"].includes(name)) query.set(name, value);
+  }
+  return `${form.getAttribute("action")}?${query}`;
 }
 
 document.addEventListener("input", ({ target }) => {

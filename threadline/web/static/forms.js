@@ -162,6 +162,11 @@ document.addEventListener("click", (event) => {
   toggle(panel, Boolean(opens));
 });
 
+// Changes that are folded away would otherwise be sent unseen.
+document.addEventListener("toggle", ({ target }) => {
+  if (target.matches("[data-resets]:not([open])")) target.closest("form").reset();
+}, true);
+
 document.addEventListener("keydown", (event) => {
   const form = event.target.form;
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && form) return form.requestSubmit();

@@ -207,7 +207,9 @@ document.addEventListener("click", async (event) => {
   event.preventDefault();
   const opensCard = link.matches(".ask-row, .ask a");
   await go(link.href);
-  if (opensCard) scrollTo(0, 0);
+  if (!opensCard) return;
+  scrollTo(0, 0);
+  main.querySelector("#chosen .ask")?.focus({ preventScroll: true }); // or Tab would go through every other row first
 });
 
 document.addEventListener("submit", (event) => {
