@@ -92,6 +92,8 @@ OLD_NAMES = {
     "logic.spans:Event": "logic.spans:SpanEvent",
     "logic.spans:Link": "logic.spans:SpanLink",
     "logic.transcript": "diagnosis.transcript",
+    "web.lists:Card": "web.cards:Card",
+    "web.lists:outcome": "web.inbox:outcome",
     "web.text:duration": "logic.words:duration",
     "web.text:plural": "logic.words:plural",
     "web.waterfall:Pause": "logic.spans.timeline:Pause",

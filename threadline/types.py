@@ -201,6 +201,7 @@ if TYPE_CHECKING:
     from threadline.testing.server import Server as Server
     from threadline.testing.serverless.client import LocalClient as LocalClient
     from threadline.testing.workers import WorkerProcess as WorkerProcess
+    from threadline.web.sign_in.settings import Oidc as Oidc
 
 _HOMES = {
     "api.client": "Client",
@@ -264,6 +265,7 @@ _HOMES = {
     "testing.server": "Server",
     "testing.serverless.client": "LocalClient",
     "testing.workers": "WorkerProcess",
+    "web.sign_in.settings": "Oidc",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -19,7 +19,7 @@ edges.models.wire:enforced_output edges.models.wire:short_id logic.programs.tool
 api.lookout:pause api.waiting:Watch api.waiting:check_refusal api.waiting:pauses edges.store.schema:is_current
 edges.store.schema:migrate edges.store.schema:statements edges.temporal.plans:plan_text
 edges.temporal.recorder:require web.waterfall:Scale edges.temporal.history:checkpoints edges.temporal.restore:extend
-logic.engine.asks:sent_at
+logic.engine.asks:sent_at web.lists:cards web.lists:Inbox
 """
 WORKFLOW = """
 from temporalio import workflow

@@ -79,7 +79,8 @@ edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temp
 logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/inner.py
 logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic/engine/untaken.py
 logic/engine/window.py logic/process.py logic/prompts.py logic/step.py web/ag_ui/transcript.py web/readings.py
-testing/serverless/workflow.py
+testing/serverless/workflow.py edges/metrics/worker.py edges/store/sent.py logic/alerts.py web/actions.py
+web/ask_history.py
 """
 
 

@@ -101,4 +101,4 @@ def test_a_span_says_who_had_signed_in():
     [vote], [wait] = named(spans, "vote"), [span for span in spans if span.role == "wait"]
     assert vote.attributes["threadline.verified"] is True and "threadline.verified" not in wait.attributes
     assert timeline.outcome(vote).endswith("by dana (verified)")
-    assert timeline.outcome(wait).endswith("by dana (verified), eve")
+    assert timeline.outcome(wait).endswith("by dana (verified), eve (unverified)")

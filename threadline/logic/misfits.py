@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import date, datetime, time
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -16,6 +17,7 @@ from threadline.logic.state import State
 
 _JSON_TYPES = {"integer": int, "number": float, "boolean": bool, "string": str, "array": list, "object": dict}
 _FIELD_TYPES = {"int": "integer", "float": "number", "bool": "boolean", "str": "string", "None": "null"}
+_FORMATS = {"date": date, "date-time": datetime, "time": time}
 _LIMITS = {
     "minimum": "ge",
     "maximum": "le",
@@ -72,6 +74,11 @@ def _fits(value: Any, schema: Any) -> bool:
         return False
     except TypeError:  # a limit that doesn't go with the type, in a schema that was written by hand
         return True
+    if kind == "string" and (moment := _FORMATS.get(str(schema.get("format")))):
+        try:
+            TypeAdapter(moment).validate_python(value)
+        except ValidationError:
+            return False
     with suppress(re.error):
         if kind == "string" and not re.search(schema.get("pattern", ""), value):
             return False

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from threadline.errors import StoreError, explain
+from threadline.errors import SettingError, StoreError, explain
 from threadline.web.api.callers import callers_span
 from threadline.web.api.errors import error_response
 from threadline.web.api.limits import read_body as read_body
@@ -37,6 +37,16 @@ _FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "
 # What an approver may post to. AG-UI's one route does everything, so it looks at each run's input too.
 _DECIDING = re.compile(f"(/act|{API}/sessions/.+/asks/.+)/(approve|reject|answer)")
 _AG_UI = f"{API}/ag-ui/"
+
+
+def check_token(host: str, token: str | None) -> None:
+    """For a server with no other sign-in."""
+    if token is None and not is_loopback(host):
+        raise SettingError(
+            f'Whoever reaches the web page can read every session and approve any call, so on "{host}" it needs '
+            "a token or a sign-in. Set THREADLINE_WEB_TOKEN or give --token, set THREADLINE_OIDC_ISSUER, or leave "
+            "--host out to serve this machine alone."
+        )
 
 
 class Guard:

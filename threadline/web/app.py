@@ -53,7 +53,11 @@ def create_app(
 
 @asynccontextmanager
 async def make_app(
-    client: Client, token: str | None, oidc: Oidc | None, temporal_ui: str | None, stopping: Stopping | None = None
+    client: Client,
+    token: str | None,
+    temporal_ui: str | None,
+    stopping: Stopping | None = None,
+    oidc: Oidc | None = None,
 ) -> AsyncIterator[ASGIApp]:
     """For a server in a loop that outlives it."""
     site = Site(client, bool(token or oidc), temporal_ui)

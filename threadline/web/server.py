@@ -10,9 +10,10 @@ import uvicorn
 
 from threadline.api.client import Client
 from threadline.errors import SettingError
+from threadline.web.access import check_token
 from threadline.web.api.stopping import Stopping
 from threadline.web.app import make_app
-from threadline.web.sign_in.settings import Oidc, is_loopback, oidc_or_setting, token_or_setting
+from threadline.web.sign_in.settings import Oidc, oidc_or_setting, token_or_setting
 
 DEFAULT_PORT = 8420
 
@@ -40,16 +41,12 @@ async def serving(
     client: one of your own, in place of the one that the environment names.
     """
     token, oidc = token_or_setting(token), oidc_or_setting(oidc)
-    if not (token or oidc or is_loopback(host)):
-        raise SettingError(
-            f'Whoever reaches the web page can read every session and approve any call, so on "{host}" it needs '
-            "a token or a sign-in. Set THREADLINE_WEB_TOKEN or give --token, set THREADLINE_OIDC_ISSUER, or leave "
-            "--host out to serve this machine alone."
-        )
+    if not oidc:
+        check_token(host, token)
     async with AsyncExitStack() as stack:
         client = client or stack.enter_context(closing(Client()))
         stopping = Stopping()
-        app = await stack.enter_async_context(make_app(client, token, oidc, temporal_ui, stopping))
+        app = await stack.enter_async_context(make_app(client, token, temporal_ui, stopping, oidc))
         listener = stack.enter_context(_listen(host, port))
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         config = uvicorn.Config(

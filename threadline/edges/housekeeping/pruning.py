@@ -86,11 +86,12 @@ def _old(store: Store, policy: Policy) -> tuple[dict[str, str], dict[str, str]]:
 
 async def _without_checkpoints(store: Store, temporal: Client, old: Collection[str]) -> list[str]:
     """Sessions that may be forks of these: no worker has seen them yet, or the store has gone back to before them."""
-    rows = await asyncio.to_thread(store.db.query, "SELECT id, program, seq FROM sessions")
+    rows = await asyncio.to_thread(store.db.query, "SELECT id, program, task_queue, seq FROM sessions")
     found = {id for id, *_ in rows}
-    for program in {program for id, program, _ in rows if id in old}:
-        found |= await history.ids(temporal, program)
-    return sorted(found - {id for id, _, seq in rows if seq})
+    # A fork has its source's program and task queue. Another queue may be another store's, with another key.
+    for program, task_queue in {(program, task_queue) for id, program, task_queue, _ in rows if id in old}:
+        found |= await history.ids(temporal, program, task_queue)
+    return sorted(found - {id for id, *_, seq in rows if seq})
 
 
 def _forks_first(store: Store, sessions: list[str]) -> list[list[str]]:

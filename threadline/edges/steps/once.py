@@ -59,7 +59,8 @@ async def _recorded(
         try:
             return loose.validated(earlier.value, _returns(function))
         except ValueError as error:
-            problem = clean(f"The answer isn't what it returns: {explain(error)}")
+            cause = explain(error).removeprefix(f"{type(error).__name__}: ")
+            problem = clean(f"The answer isn't what it returns: {cause}")
             attempt.entries.append(entry.model_copy(update={"number": earlier.number, "error": problem}))
             raise Unsettled(problem) from None
     if earlier and earlier.has_result:

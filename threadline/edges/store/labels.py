@@ -39,7 +39,7 @@ class LabelIndex:
             body = self._cipher.encrypt(dumps([key, value]).encode())
             transaction.execute(
                 "INSERT INTO threadline_labels (label, session, value, body) VALUES (?, ?, ?, ?)",
-                (_token(secret, key, value), session, _token(secret, _ANY_KEY, folded(value)), body),
+                (_token(secret, key, value), session, _token(secret, _ANY_KEY, _loosely(value)), body),
             )
 
     def of(self, session: str) -> dict[str, str]:
@@ -57,7 +57,7 @@ class LabelIndex:
         value: one that it must have under any key, whatever its case and accents.
         """
         wanted = [("label", token) for token in self._tokens(pairs)]
-        wanted += [("value", token) for token in self._tokens([(_ANY_KEY, folded(value))] if value else [])]
+        wanted += [("value", token) for token in self._tokens([(_ANY_KEY, _loosely(value))] if value else [])]
         counts = {term: self._count(*term) for term in wanted}
         rarest = min(wanted, key=counts.__getitem__, default=None)
         if rarest is None or counts[rarest] == _FEW:
@@ -77,6 +77,11 @@ class LabelIndex:
         """It is read each time, since a store may be emptied or restored under a process that runs."""
         rows = source.query("SELECT body FROM threadline_secrets WHERE name = 'labels'")
         return self._cipher.decrypt(rows[0][0]) if rows else b""
+
+
+def _loosely(value: str) -> str:
+    """A page shows two spaces as one, and that is what people then type."""
+    return folded(" ".join(value.split()))
 
 
 def _token(secret: bytes, key: str, value: str) -> str:

@@ -62,8 +62,9 @@ async def runs(temporal: Client, session: str) -> list[str]:
     return [found.run_id for found in sorted(listed, key=lambda found: found.start_time, reverse=True)]
 
 
-async def ids(temporal: Client, workflow_type: str) -> set[str]:
-    return {found.id async for found in temporal.list_workflows(f"WorkflowType = {_quoted(workflow_type)}")}
+async def ids(temporal: Client, workflow_type: str, task_queue: str) -> set[str]:
+    query = f"WorkflowType = {_quoted(workflow_type)} AND TaskQueue = {_quoted(task_queue)}"
+    return {found.id async for found in temporal.list_workflows(query)}
 
 
 def _quoted(text: str) -> str:

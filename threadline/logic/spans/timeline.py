@@ -106,7 +106,9 @@ def outcome(span: Span) -> str:
         by = f"{by} (verified)"
     names, verified = (span.attributes.get(f"threadline.ask.{key}") for key in ("approved_by", "verified"))
     if span.role == "wait" and isinstance(names, tuple) and len(names) == span.attributes.get("threadline.ask.count"):
-        by = ", ".join(f"{n} (verified)" if isinstance(verified, tuple) and n in verified else n for n in names)
+        if isinstance(verified, tuple) and verified:
+            names = tuple(f"{name} ({'verified' if name in verified else 'unverified'})" for name in names)
+        by = ", ".join(names)
     if word == "received" and by:
         return f"sent by {by}"
     return f"{word} by {by}".lstrip() if by else word
