@@ -39,6 +39,7 @@ def problems(monkeypatch):
 
 def test_a_faithful_run_has_no_problems(problems):
     assert problems() == ""
+    assert problems(start=25, end=30) == ""  # by a worker whose clock is behind
 
 
 @pytest.mark.parametrize(

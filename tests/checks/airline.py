@@ -158,7 +158,8 @@ def trace_problems(conversation: Conversation, events: list[Event], spans: list[
             return
         if len(runs) > len(failed) + bool(finished):
             yield f"{name} at {position} ran {len(runs)} times, but only {len(failed)} attempts are errors"
-        if finished and any(run.at > finished.end for run in runs):
+        # Not by the span's end: a new worker's clock is behind by as long as its first task took to reach it.
+        if finished and sum(run.at >= finished.start for run in runs) > 1:
             yield f"{name} at {position} ran again after it had finished"
     if attempts:
         yield f"spans of steps that the recording lacks: {[span.name for span in attempts]}"
