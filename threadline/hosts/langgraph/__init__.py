@@ -1,0 +1,1 @@
+"""Hosts LangGraph graphs. `adapter.py` is the way in."""
