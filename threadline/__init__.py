@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from threadline.edges.memory.tools import memory_tools as memory_tools
     from threadline.edges.temporal.child import run_session as run_session
     from threadline.errors import Blocked as Blocked, ThreadlineError as ThreadlineError, ToolError as ToolError
+    from threadline.hosts import host as host
     from threadline.logic.alerts import Alert as Alert
     from threadline.logic.programs.agent import Agent as Agent
     from threadline.logic.programs.context import Context as Context
     from threadline.logic.programs.files import File as File
     from threadline.logic.programs.graph import Graph as Graph
+    from threadline.logic.programs.hosted import Rules as Rules
     from threadline.logic.programs.options import (
         Approval as Approval,
         Limits as Limits,
@@ -38,11 +40,13 @@ _HOMES = {
     "edges.memory.tools": "memory_tools",
     "edges.temporal.child": "run_session",
     "errors": "Blocked ThreadlineError ToolError",
+    "hosts": "host",
     "logic.alerts": "Alert",
     "logic.programs.agent": "Agent",
     "logic.programs.context": "Context",
     "logic.programs.files": "File",
     "logic.programs.graph": "Graph",
+    "logic.programs.hosted": "Rules",
     "logic.programs.options": "Approval Limits Model Notice Retry Window",
     "logic.programs.returns": "Abort Ask Goto Sleep Wait",
     "logic.programs.temporal_tools": "activity_tool workflow_tool",

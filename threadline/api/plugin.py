@@ -27,6 +27,7 @@ from threadline.edges.models.providers import require_installed
 from threadline.edges.steps.alerting import Alerter, check_hook
 from threadline.edges.steps.calling import contain_exits
 from threadline.edges.steps.deps import OpenDeps, check_deps, open_deps
+from threadline.edges.steps.hosting.loops import make_room
 from threadline.edges.steps.options import Options
 from threadline.edges.steps.recorder import Recorder
 from threadline.edges.steps.runner import Runner
@@ -41,6 +42,7 @@ from threadline.edges.temporal.workflow import SessionWorkflow, VersionedSession
 from threadline.errors import DefinitionError, StoreUnavailable
 from threadline.logic.alerts import AlertHook
 from threadline.logic.programs.agent import agents_in, connect_toolsets
+from threadline.logic.programs.hosted import Hosted
 from threadline.logic.programs.options import Duration, Model, seconds
 from threadline.logic.programs.program import Program
 from threadline.logic.spans import TraceOptions
@@ -99,7 +101,7 @@ class Threadline(Plugin):
         self.programs: dict[str, Program] = {}
         for program in programs:
             if not isinstance(program, Program):
-                raise DefinitionError(f"Threadline takes agents and graphs, not {program!r}.")
+                raise DefinitionError(f"Threadline takes agents, graphs and what host() returns, not {program!r}.")
             if self.programs.setdefault(program.name, program) is not program:
                 raise DefinitionError(f'Two programs are named "{program.name}". Rename one.')
             program.check()
@@ -218,6 +220,8 @@ class Threadline(Plugin):
 async def open_for_steps(stack: AsyncExitStack, plugin: Threadline, models: Models) -> Any:
     """Check and open what the programs' steps need, for as long as the stack is open. Returns the deps."""
     await models.check(_models(plugin))
+    if any(isinstance(program, Hosted) for program in plugin.programs.values()):
+        make_room(plugin.options.max_threads)
     await connect_toolsets(stack, plugin.programs.values())
     return await open_deps(stack, plugin.deps)
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from threadline.journal.kinds import TRAITS, StepKind, Traits
+from threadline.journal.kinds import INLINE_TRAITS, TRAITS, StepKind, Traits
 from threadline.journal.records import (
     Approvers,
     Attachments,
@@ -319,7 +319,60 @@ class Routed(Framed):
     joins: dict[str, list[str]] = {}  # for each join that still waits, the steps that have arrived
 
 
+# Hosted programs
+
+
+class Given(Record):
+    """What a hosted framework gets with its next turn: a graph's input, or messages that close a cancelled turn."""
+
+    type: Literal["given"] = "given"
+    input: dict[str, Any] = {}
+    messages: list[Message] = []
+
+
+class Saved(Record):
+    """A hosted framework's own state, with its conversation. The changes that follow show its other values."""
+
+    type: Literal["saved"] = "saved"
+    framework: str
+    step: str | None = None  # None for an edit or an import
+    value: Any = None
+    delta: Any = None  # in place of the value, its difference from the last
+    keeps: int = 0  # how many messages of the conversation stay
+    messages: list[Message] = []  # those that follow them
+    next: list[str] = []
+    agent: str | None = None  # the one that has the conversation
+    imported: bool = False
+
+
+class Stopped(Record):
+    """Why a hosted step is about to finish, if not only to let the next begin."""
+
+    type: Literal["stopped"] = "stopped"
+    step: str
+    saves: int  # the number of the session's `Saved` entries. It counts only on top of those.
+    waits: list[str] = []  # the calls that couldn't go on
+    ends_turn: bool = False
+    reply: str | None = None
+    output: Any = None
+    blocked: bool = False
+
+
 # Steps
+
+
+class InlineCall(Record):
+    """What is known of a call or a pause that a hosted framework has come to."""
+
+    key: str  # by which it is found when its code runs again. It begins with its scope and a dot.
+    needs_approval: bool = False  # by the framework's own rule
+    hint: str | None = None  # what that tells the approver
+    fixed: bool = False  # it allows no change of the arguments
+    ahead: bool = False  # the framework asked for that before it came to the call
+    instead_of: str | None = None  # a call of the same tool that this code made when it last ran, and didn't now
+    speaks: bool = False  # its text is streamed
+    request: Any = None  # a model call's instructions, tools and messages
+    delta: Any = None  # in place of that, its difference from the same agent's last
 
 
 class Planned(Framed):
@@ -335,6 +388,7 @@ class Planned(Framed):
     map: str | None = None  # for an item, its map's step
     index: int | None = None
     undoes: str | None = None  # for an undo, the step that had finished
+    inline: InlineCall | None = None
 
     @property
     def parent(self) -> str:
@@ -343,7 +397,7 @@ class Planned(Framed):
 
     @property
     def traits(self) -> Traits:
-        return TRAITS[self.kind]
+        return (INLINE_TRAITS if self.inline else TRAITS)[self.kind]
 
 
 class Attempted(Record):
@@ -357,6 +411,7 @@ class Attempted(Record):
     model: str | None = None
     task_queue: str | None = None  # where it runs, if not on the session's
     calls: Literal["activity", "workflow"] | None = None  # it runs one of Temporal's, which knows nothing of sessions
+    within: str | None = None  # for a hosted call, which has no activity: the id of the attempt that makes it
 
 
 class Question(Record):
@@ -394,6 +449,7 @@ class Finished(Ended):
     abort: str | None = None  # the reason
     files: Attachments = []  # those that a tool returned, or a message's as its check has changed them
     blocked: bool = False  # a check stopped the message, and the value is the reply
+    saved: Any = None  # a hosted call's result in its framework's own form
 
 
 class Faulted(Ended):
@@ -603,6 +659,9 @@ Entry = Annotated[
     | InvariantBroken
     | InvariantMended
     | Routed
+    | Given
+    | Saved
+    | Stopped
     | Planned
     | Attempted
     | Finished

@@ -67,6 +67,9 @@ FORMATS: dict[int, Format] = {
             | {f"Definition.{name}" for name in ("handoffs", "check_input", "check_output", "on_tool_error")}
             | {"Joined", "Received.if_busy", "Received.answers", "Received.history"}
             | {"Cancelled.interrupted", "Faulted.kept", "signal message.if_busy", "signal message.history"}
+            # Hosted programs
+            | {"Definition.host", "Given", "Saved", "Stopped", "Planned.kind=host", "Planned.kind=pause"}
+            | {"InlineCall", "Planned.inline", "Attempted.within", "Finished.saved", "Fault.raised", "signal import"}
             # Teams
             | {"Opened.labels"}
             | {f"{name}.{key}" for name in _FIRST_SIGNALLED for key in ("verified", "traceparent")}

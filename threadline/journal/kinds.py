@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-StepKind = Literal["model", "summary", "tool", "graph", "agent", "map", "subgraph", "item", "undo", "notify", "check"]
+StepKind = Literal[
+    "model", "summary", "tool", "graph", "agent", "map", "subgraph", "item", "undo", "notify", "check", "host", "pause"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,11 +21,15 @@ class Traits:
     opens_map: bool = False  # it has no attempts of its own: each item is a step
     opens_frame: bool = False  # it has no attempts of its own: a graph runs in a frame with the step's id
     opens_thread: bool = False  # it has no attempts of its own: an agent works in a thread with the step's id
+    hosts: bool = False  # it runs another framework on, from that one's saved state
+    inline: bool = False  # such a framework came to it, and its attempts are part of the hosting step's activity
+    prompts: bool = False  # it is that framework's model call, whose reply joins no thread by itself
+    pauses: bool = False  # it is that framework's own pause, and has an ask in place of attempts
     background: bool = False  # it goes on while the session rests or has failed, and isn't shown as its work
 
     @property
     def calls_model(self) -> bool:
-        return self.replies or self.summarises
+        return self.replies or self.summarises or self.prompts
 
     @property
     def runs_function(self) -> bool:
@@ -53,4 +59,12 @@ TRAITS: dict[StepKind, Traits] = {
     "undo": Traits(returns_update=True, undoes=True, label="undo {name}"),
     "notify": Traits(background=True, label="on_ask {name}"),
     "check": Traits(checks=True),
+    "host": Traits(hosts=True),
+    "pause": Traits(inline=True, pauses=True),
+}
+
+INLINE_TRAITS: dict[StepKind, Traits] = {
+    "model": Traits(inline=True, prompts=True),
+    "tool": Traits(inline=True, calls_tool=True),
+    "pause": TRAITS["pause"],
 }

@@ -123,6 +123,7 @@ class Fault(Record):
     provider: str | None = None
     began: bool = True  # False where no worker began the attempt, which is then neither a failure nor a loss
     told: str | None = None  # what the model is told of it, where `on_tool_error` has said
+    raised: Any = None  # in a hosted call, what it takes to raise the exception again
 
     @property
     def cut_off(self) -> bool:
@@ -251,3 +252,4 @@ class Definition(Record):
     fields: dict[str, str] = {}  # a graph's state: each field's type
     agents: list["Definition"] = []  # the agents that it uses as tools or steps, or hands off to, at any depth
     graphs: list["Definition"] = []  # likewise, the graphs
+    host: str | None = None  # the framework that it is written in. Its `tools` are then those of all its agents.

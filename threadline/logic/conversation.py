@@ -120,10 +120,10 @@ class Conversation(Process):
             if queued:
                 self.admit(thread, queued)
 
-    def end_turn(self, output: Any) -> None:
+    def end_turn(self, output: Any, reply: str | None = None) -> None:
         self.active, self.output, thread = False, output, self.threads.get(e.MAIN)
         if thread:
-            self.reply = thread.refusal or thread.messages[-1].content
+            self.reply = (thread.refusal or thread.messages[-1].content) if reply is None else reply
         self.senders.latest.end(self.reply, output, blocked=bool(thread and thread.refusal))
 
     def cancel_turn(self, interrupted: bool) -> None:

@@ -11,6 +11,7 @@ from threadline.journal.records import Definition, Failure, Message, Status, Ste
 from threadline.journal.values import fingerprint
 from threadline.logic.conversation import Conversation
 from threadline.logic.frames import ItemResult, Undo
+from threadline.logic.hosting import PAUSED, Hosting
 from threadline.logic.programs import spelling
 from threadline.logic.step import CutOff, Read, Running, Step
 from threadline.logic.thread import Held, Thread, estimate
@@ -49,6 +50,20 @@ class State(Conversation):
     cut_off: dict[tuple[str, int], CutOff] = field(default_factory=dict)  # by step and attempt
 
     breakpoints: e.BreakpointsSet = field(default_factory=e.BreakpointsSet)
+    hosting: Hosting = field(default_factory=Hosting)
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether its program is another framework's, or was when this turn began."""
+        return bool(self.hosting.steps or (self.definition and self.definition.host))
+
+    def hosted_call(self, key: str) -> Step | None:
+        """A call or a pause of this turn, finished or not."""
+        id = self.hosting.keys.get(key, "")
+        return self.steps.get(id) or self.hosting.finished.get(id)
+
+    def hosted_calls(self) -> list[Step]:
+        return list(filter(None, map(self.hosted_call, self.hosting.keys)))
 
     def add(self, checkpoint: Checkpoint) -> None:
         for entry in checkpoint.entries:
@@ -105,7 +120,7 @@ class State(Conversation):
 
     def tool_spec(self, agent: str | None, tool: str) -> ToolSpec | None:
         """A tool as the latest definition has it. With no agent, the session's own."""
-        definition = self.agent_definition(agent or self.program)
+        definition = self.definition if self.is_hosted else self.agent_definition(agent or self.program)
         return next((spec for spec in definition.tools if spec.name == tool), None) if definition else None
 
     # The session
@@ -140,6 +155,8 @@ class State(Conversation):
         self.definition, self.version = entry.definition, entry.version
         if is_first:
             self.hold_first_messages()
+        if is_first and entry.definition.host and self.kind == "graph":  # from a worker that lacked the program
+            self.hosting.input = dict(self.values)
         self._forget_instructions()
 
     def _forget_instructions(self) -> None:
@@ -166,6 +183,7 @@ class State(Conversation):
         self.drop(self.steps.values())
         self.stop()
         self.round, self.undos, self.aborted, self.pause_after = [], {}, None, []
+        self.hosting.end_turn()
         self.forget_models()
 
     def _aborted(self, entry: e.Aborted, at: datetime, run: str) -> None:
@@ -189,12 +207,22 @@ class State(Conversation):
         self.start_turn(entry.signal)
         self.cancelled = False
         self.begin()
+        self.hosting.begins = True
         self.limits.pop("steps", None)
 
     def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
-        self.end_turn(entry.output)
+        self.end_turn(entry.output, self._hosted_reply() if self.is_hosted else None)
+        self.senders.latest.blocked |= bool(self.hosting.stopped and self.hosting.stopped.blocked)
+        self.drop(step for step in self.steps.values() if step.traits.inline)
+        self.hosting.end_turn()
         self.undos, self.approved = {}, []
         self.forget_models()
+
+    def _hosted_reply(self) -> str | None:
+        if self.hosting.stopped and self.hosting.stopped.reply is not None:
+            return self.hosting.stopped.reply
+        last = self.threads[e.MAIN].messages[-1:] if self.kind == "agent" else []
+        return last[0].content if last and last[0].role != "user" else ""
 
     def _corrected(self, entry: e.Corrected, at: datetime, run: str) -> None:
         self.threads[entry.thread].add(Message(role="user", content=entry.text))
@@ -240,6 +268,20 @@ class State(Conversation):
     def _invariant_mended(self, entry: e.InvariantMended, at: datetime, run: str) -> None:
         self.broken.discard(entry.name)
 
+    # Hosted programs
+
+    def _given(self, entry: e.Given, at: datetime, run: str) -> None:
+        self.hosting.input = entry.input
+        for message in entry.messages:
+            self.threads[e.MAIN].add(message)
+
+    def _saved(self, entry: e.Saved, at: datetime, run: str) -> None:
+        self.hosting.save(entry, self.threads.get(e.MAIN))
+
+    def _stopped(self, entry: e.Stopped, at: datetime, run: str) -> None:
+        if entry.saves == self.hosting.saves:
+            self.hosting.stopped = entry
+
     # Steps
 
     def _routed(self, entry: e.Routed, at: datetime, run: str) -> None:
@@ -261,6 +303,8 @@ class State(Conversation):
         if entry.traits.background:
             if entry.name == "deadline_near" and entry.arguments:
                 self.waits.remind(entry.arguments["id"])
+        elif entry.traits.hosts or entry.inline:
+            self.hosting.plan(step)
         elif entry.undoes:
             step.place = self.undos[entry.undoes].place
         elif entry.map:
@@ -281,13 +325,14 @@ class State(Conversation):
         step = self.steps[entry.step]
         step.attempts, step.idempotent, step.retry_at = entry.attempt, entry.idempotent, None
         step.running, step.rechecked, step.offered_at = Running(entry, run, at), True, step.offered_at or at
+        step.raised = None
 
     def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
         step = self.steps[entry.step]
         step.running = None
         if entry.reply:
             self.usage += entry.reply.usage
-        if step.name in self.breakpoints.after and step.takes_breakpoints:
+        if step.is_among(self.breakpoints.after) and not (step.traits.hosts and self.hosting.has_paused):
             self.pause_after.append(step.name)
         if step.traits.replies and entry.reply:
             thread = self.threads[step.planned.thread or e.MAIN]
@@ -322,6 +367,10 @@ class State(Conversation):
         step.running, step.fault = None, entry.fault
         if entry.kept:
             self.keep_reply(entry.kept)
+        step.raised, step.paused = entry.fault.raised, entry.fault.type == PAUSED
+        if step.paused:
+            step.began = True
+            return
         if not entry.fault.began:
             if self.is_called_off(step):
                 step.fault = None
@@ -365,7 +414,7 @@ class State(Conversation):
         step = self.steps[entry.step]
         step.fault = step.retry_at = step.gave_up = None
         done = entry.cause in ("agent", "graph", "map", "handoff")
-        if done and step.name in self.breakpoints.after and step.takes_breakpoints:
+        if done and step.is_among(self.breakpoints.after):
             self.pause_after.append(step.name)
         self.threads.pop(step.id, None)
         self._resolve(step, entry)
@@ -377,6 +426,10 @@ class State(Conversation):
         self.unfinished.pop(step.id, None)
         if step.traits.background or step.traits.replies:
             self.drop([step])
+        elif step.traits.hosts or step.traits.inline:
+            if not step.planned.guards:
+                self.hosting.finish(step, self.unfinished.values())
+                self.drop([step])
         elif step.planned.map:
             fan, aborted = self.maps[step.planned.map], isinstance(result, e.Settled) and result.cause == "aborted"
             last = self.frames[step.id].copy() if step.id in self.frames else None

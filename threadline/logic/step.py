@@ -10,6 +10,8 @@ from threadline.journal.records import AskDecision, Difference, Fault, Message
 from threadline.journal.values import as_text, dumps
 from threadline.logic.snapshots import Pending
 
+TOGETHER = " + "  # in a hosted step's name, between the nodes that it runs side by side
+
 
 @dataclass
 class Running:
@@ -48,6 +50,9 @@ class Step:
     question: Question | None = None  # what a tool or an item returned, whose answer is its result
     decisions: list[AskDecision] = field(default_factory=list)
     calls: dict[str, Called] = field(default_factory=dict)  # the latest of each `ctx.once` call, by id
+    request: Any = None  # a hosted model call's, whole
+    raised: Any = None  # as in `Fault`, if that is how a hosted call's last attempt ended
+    paused: bool = False  # its last attempt ended at a pause inside it
     # Where it is:
     frame: str = MAIN
     items: tuple[tuple[str, str], ...] = ()  # each map and item that it is, or is part of, outermost first
@@ -60,8 +65,11 @@ class Step:
         """As a fork has it. Attempts, asks and approvals lapse, but no function that has returned runs again."""
         if self.question:
             return replace(self, ask=None, gave_up=None)
+        if self.traits.inline and self.fault and self.raised:  # its framework has gone on from that exception
+            return replace(self)
         fresh = Step(self.planned, self.planned.arguments, calls=self.calls, opened=self.opened, children=self.children)
         fresh.worked = self.worked if self.opened else bool(self.calls)
+        fresh.request = self.request
         fresh.inherited = self.inherited or self.began or bool(self.running)
         return replace(fresh, frame=self.frame, items=self.items, place=self.place)
 
@@ -82,7 +90,13 @@ class Step:
     @property
     def takes_breakpoints(self) -> bool:
         planned = self.planned
+        if self.traits.inline:
+            return self.traits.calls_tool and not planned.guards
         return not (planned.guards or planned.map or planned.undoes or self.traits.background)
+
+    def is_among(self, breakpoints: list[str]) -> bool:
+        names = self.name.split(TOGETHER) if self.traits.hosts else [self.name]
+        return self.takes_breakpoints and any(name in breakpoints for name in names)
 
     @property
     def id(self) -> str:
@@ -103,6 +117,8 @@ class Step:
     @property
     def replies_to_user(self) -> bool:
         """What other agents write is their caller's business."""
+        if self.planned.inline:
+            return self.planned.inline.speaks
         return self.traits.replies and self.planned.thread == MAIN
 
     def writes(self) -> list[Pending]:
@@ -123,9 +139,11 @@ class Step:
         text = as_text(self.result.value)
         if isinstance(self.result, Finished) and self.result.error:
             text = f"Error: {text}"
-        if self.amended:
-            text = f"The approver changed the arguments to {dumps(self.arguments)}. Result: {text}"
-        return text
+        return self.amendment + text
+
+    @property
+    def amendment(self) -> str:
+        return f"The approver changed the arguments to {dumps(self.arguments)}. Result: " if self.amended else ""
 
 
 @dataclass

@@ -149,7 +149,7 @@ class StreamReader:
         id = step.id
         if step.replies_to_user:
             reply = entry.reply.message if isinstance(entry, e.Finished) and entry.reply else None
-            is_held = reply and self.state.needs_check(self.state.threads[e.MAIN], Held(reply))
+            is_held = reply and step.traits.replies and self.state.needs_check(self.state.threads[e.MAIN], Held(reply))
             whole = entry.kept or "" if isinstance(entry, e.Faulted) else reply.content if reply and not is_held else ""
         elif step.traits.checks and step.planned.thread == e.MAIN and isinstance(entry, e.Finished):
             held = self.state.judged_by(step)

@@ -9,6 +9,7 @@ from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Message, OpenAsk, Record, Status, Usage
 from threadline.journal.values import brief
+from threadline.logic.hosting import OTHER_VALUES
 from threadline.logic.narrate import narrate, place_of, placed, step_label
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait, as_wait, kept_events, open_maps
 from threadline.logic.sent import SentSignal
@@ -151,7 +152,8 @@ def values(state: State) -> dict[str, Any]:
     copy: dict[str, Any] = tags.untagged(state.values) if state.kind == "graph" else _copy(state.values)
     if state.kind == "graph" or e.MAIN not in state.threads:
         return copy
-    return {"messages": _dump(state.threads[e.MAIN].messages), "context": copy.get("context", {})}
+    hosted = {OTHER_VALUES: copy[OTHER_VALUES]} if OTHER_VALUES in copy else {}
+    return {"messages": _dump(state.threads[e.MAIN].messages), "context": copy.get("context", {})} | hosted
 
 
 def _copy(value: Any) -> Any:

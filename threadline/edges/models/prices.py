@@ -56,6 +56,10 @@ class Host:
             cost = self._cost(usage, reported, envelope.get("service_tier"), names)
         return usage.model_copy(update={"cost": cost})
 
+    def priced(self, usage: Usage, *names: str) -> Usage:
+        """For tokens that another client has counted."""
+        return usage.model_copy(update={"cost": self._cost(usage, {}, None, names) if usage.tokens else None})
+
     def _cost(self, usage: Usage, reported: dict[str, Any], tier: object, names: tuple[str, ...]) -> float | None:
         if not (listed := self._listed(names)):
             return None

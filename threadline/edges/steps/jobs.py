@@ -7,10 +7,11 @@ from typing import Any
 from threadline.edges.steps import returned
 from threadline.edges.steps.calling import call, call_through
 from threadline.edges.steps.check_step import check_job, worded
+from threadline.edges.steps.hosting.start import Start
 from threadline.edges.steps.model_step import model_job
 from threadline.edges.steps.returned import Result as Result
 from threadline.edges.steps.services import AttemptServices
-from threadline.errors import ToolError
+from threadline.errors import DefinitionError, ToolError
 from threadline.journal.entries import MAIN
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import clean
@@ -28,6 +29,8 @@ Job = Callable[[Context, AttemptServices], Awaitable[Result]]
 
 def prepare(code: Code, step: Step) -> Job:
     """Raises Stop if today's code can't run the step."""
+    if step.traits.hosts or step.traits.inline:
+        return Start.of(code) if step.traits.hosts else _not_here
     if step.traits.calls_model:
         return model_job(code, step)
     if step.traits.calls_tool:
@@ -40,6 +43,10 @@ def prepare(code: Code, step: Step) -> Job:
         return _graph_job(code.around(step), step)
     assert step.traits.background, f"No job runs a step of the kind {step.kind}."
     return _notify_job(code, step)
+
+
+async def _not_here(context: Context, services: AttemptServices) -> Result:
+    raise DefinitionError("A hosted call is made only by its framework.")
 
 
 def _tool_job(code: Code, step: Step) -> Job:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from threadline.journal.kinds import TRAITS
 
 # Of these messages. A `Start` or `Plan` that an older workflow would carry out wrongly must bear a higher one.
-VERSION = 1
+VERSION = 2  # which adds an attempt's plan with several checkpoints
 
 ADVANCE = "threadline.advance"
 PREPARE_CALL = "threadline.prepare_call"  # a local activity, for a tool that is an activity or a workflow
@@ -42,7 +42,7 @@ def activity_name(kind: str) -> str:
     return f"threadline.{kind}"
 
 
-STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not traits.holds_steps]
+STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not (traits.holds_steps or traits.inline)]
 
 
 class SignalFact(TypedDict):

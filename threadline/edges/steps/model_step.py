@@ -1,16 +1,14 @@
 """The model calls of an agent: its next reply, or a summary of what is about to be cut."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from threadline.edges.models import ModelFailure, Request
 from threadline.edges.steps.calling import call
 from threadline.edges.steps.services import AttemptServices
-from threadline.errors import StoreError
+from threadline.edges.steps.streamed import streaming
 from threadline.journal import entries as e
-from threadline.journal.ids import attempt_id
 from threadline.journal.records import Fault
 from threadline.journal.values import clean
 from threadline.logic.engine.draft import Code
@@ -18,8 +16,6 @@ from threadline.logic.programs.context import Context
 from threadline.logic.step import Step
 
 MAX_CALLS = 2000  # in one reply
-
-_FLUSH_SECONDS = 0.05
 
 
 def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Awaitable[dict[str, Any]]]:
@@ -44,7 +40,7 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
             services.attempt.entries.append(e.Instructed(thread=id, text=instructions))
         tools = [tool.spec for tool in agent.tools.values()]
         request = Request(model, instructions or None, messages, tools, agent.output_schema)
-        async with _streaming(services) as on_text:
+        async with streaming(services) as on_text:
             reply = await services.models.call(request, on_text if streams else None)
         if (calls := len(reply.message.tool_calls)) > MAX_CALLS:
             message = f"The reply has {calls} tool calls, and the limit is {MAX_CALLS}. None of them ran."
@@ -52,38 +48,3 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
         return {"reply": reply}
 
     return job
-
-
-@asynccontextmanager
-async def _streaming(services: AttemptServices) -> AsyncIterator[Callable[[str], None]]:
-    """Text goes to the store in batches, for readers in other processes, and never to history."""
-    pending: list[str] = []
-    ended = asyncio.Event()
-    flusher: list[asyncio.Task[None]] = []
-
-    async def flush() -> None:
-        position, session = 0, services.attempt.session
-        attempt = attempt_id(services.attempt.step, services.attempt.number)
-        while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), _FLUSH_SECONDS)
-            if ended.is_set():
-                return  # readers get the rest from the journal
-            if text := "".join(pending):
-                count = len(pending)
-                with suppress(StoreError):  # tried again with the next batch
-                    if await asyncio.to_thread(services.scratch.add_delta, session, attempt, position, text) is False:
-                        return
-                    position += len(text)
-                    del pending[:count]
-
-    def on_text(text: str) -> None:
-        pending.append(text)
-        if not flusher:
-            flusher.append(asyncio.create_task(flush()))
-
-    try:
-        yield on_text
-    finally:
-        ended.set()
-        await asyncio.gather(*flusher)

@@ -24,7 +24,7 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
         seq=state.seq,
         hash=state.hash,
         status=state.status,
-        attempts=[_attempt(state, step, run) for step in state.in_order() if is_under_way(step, run)],
+        attempts=[_attempt(state, step, run) for step in state.in_order() if _has_activity(step, run)],
     )
     if wake := next_wake(state, now, hold):
         made["wake"] = wake.timestamp()
@@ -50,6 +50,10 @@ def refused(reason: str) -> m.Plan:
 def is_under_way(step: Step, run: str) -> bool:
     """An attempt ends with the run that started it, unless it is a child workflow."""
     return step.running is not None and (step.running.run == run or step.running.entry.calls == "workflow")
+
+
+def _has_activity(step: Step, run: str) -> bool:
+    return is_under_way(step, run) and not step.traits.inline
 
 
 def child_id(state: State, step: Step) -> str:

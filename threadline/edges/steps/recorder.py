@@ -25,7 +25,7 @@ from threadline.journal.values import dumps
 from threadline.logic.engine import late
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Code
-from threadline.logic.engine.facts import Fact, Outcome, Signal
+from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Signal
 from threadline.logic.narrate import not_undone
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State, fold
@@ -34,6 +34,7 @@ T = TypeVar("T")
 log = logging.getLogger("threadline")
 
 _DEFAULTS = Options()
+_PATIENCE = 1.0  # seconds that a call waits for its turn at a session, since user code may hang in the one before
 _CATCH_UP = 50  # checkpoints. A longer gap was written by other runs, whose histories hold it.
 _CATCH_UP_BYTES = 512 * 1024
 
@@ -115,8 +116,8 @@ class Recorder:
         self._count = count
         self.lists = False  # whether workflows are to keep the search attribute, as last known
         self.store, self._programs, self._on_commit, self._options = store, programs, on_commit, options
-        # Its caller has a session's calls take turns, and leaves behind one that hangs.
-        self._states, self.newer = States(store, take_turns=False), NewerWorkers(store, options)
+        self.rule_timeout = options.rule_timeout
+        self._states, self.newer = States(store, patience=_PATIENCE), NewerWorkers(store, options)
 
     def advance(
         self,
@@ -168,14 +169,53 @@ class Recorder:
             # Another trace: the session was deleted, and its id used again.
             if state.trace_id != trace_id or not state.running(end.step, end.attempt):
                 return None
-            own = self._programs.get(state.program)
-            # Definitions have no order across task queues, so only the session's own workers may change its.
-            if run.other_queue and not (own and own.version == state.version):
-                raise NewerDefinition(f'Session "{run.session}" has another definition than this worker.', is_up=True)
-            moment = self._moment(run, state.program, request, clock.now(), drained=False)
-            return self._plan(run, state, self._commit(run, state, [outcome], moment).written, moment.now, moment.hold)
+            hosts, moment = state.steps[end.step].traits.hosts, self._step_moment(run, state, request)
+            written = self._commit(run, state, [outcome], moment).written
+            inner = self._written_inside(run, request, written[0].seq) if hosts and written else []
+            plan = self._plan(run, state, [*inner, *written], moment.now, moment.hold)
+            if inner:
+                plan["threadline"] = m.VERSION
+            return plan
 
         return self._with_state(run, request, finish)
+
+    def inside(
+        self,
+        run: Run,
+        request: m.StepRequest,
+        trace_id: str,
+        facts: Callable[[int, str], Sequence[InnerFact]],
+        look: Callable[[Code, bool], T],
+    ) -> T | None:
+        """Record facts from a hosted step that is running. None if the session has gone on without that attempt.
+
+        facts: is given the number and hash of the journal's last checkpoint.
+        look: is given the state that follows, and whether anything was written.
+        """
+
+        def inside(state: State) -> T | None:
+            running = state.running(*split_attempt_id(request["attempt"]))
+            if state.trace_id != trace_id or running is None or running.run != run.id:
+                return None
+            result = self._commit(run, state, facts(state.seq, state.hash), self._step_moment(run, state, request))
+            code = Code(state, self._programs.get(state.program), format=self.newer.common_format(run.task_queue))
+            return look(code, bool(result.written))
+
+        return self._with_state(run, request, inside)
+
+    def _step_moment(self, run: Run, state: State, request: m.StepRequest) -> Moment:
+        own = self._programs.get(state.program)
+        # Definitions have no order across task queues, so only the session's own workers may change its.
+        if run.other_queue and not (own and own.version == state.version):
+            raise NewerDefinition(f'Session "{run.session}" has another definition than this worker.', is_up=True)
+        return self._moment(run, state.program, request, clock.now(), drained=False)
+
+    def _written_inside(self, run: Run, request: m.StepRequest, before: int) -> list[EncodedCheckpoint]:
+        """Those since the attempt was scheduled, if its result can carry them. If not, the workflow catches up."""
+        if not 0 < before - 1 - request["seq"] <= _CATCH_UP or self.newer.common_format(run.task_queue) == 1:
+            return []
+        found = [saved for *_, saved in self.store.rows(run.session, request["seq"], before - 1)]
+        return found if sum(len(saved.text.encode()) for saved in found) <= _CATCH_UP_BYTES else []
 
     def keep_late(self, run: Run, end: e.Finished, request: m.StepRequest, trace_id: str) -> bool:
         """Leave a late result where the step's next attempt will find it. Returns whether the workflow should hear."""
@@ -254,16 +294,16 @@ class Recorder:
         """
         known = request["seq"]
         missed: list[EncodedCheckpoint] = []
-        cut_short = False
-        rows = self.store.rows(run.session, max(known, state.seq - _CATCH_UP))
+        cut_short, size = False, 0
+        first = next(self.store.rows(run.session, known, known + 1), None) if known else None
+        is_own_gap = first is not None and first[2].document()["run"] == run.id  # a hosted step may write any number
+        rows = self.store.rows(run.session, known if is_own_gap else max(known, state.seq - _CATCH_UP))
         own: Iterable[EncodedCheckpoint] = (saved for holder, _, saved in rows if holder == run.session)
         if not known:
             own = _not_in_history(run, list(own), _NOTHING_BEFORE if request.get("follows") else checked)
         for saved in own:
-            if (
-                cut_short := bool(missed)
-                and sum(len(item.text.encode()) for item in (*missed, saved)) > _CATCH_UP_BYTES
-            ):
+            size += len(saved.text.encode())
+            if cut_short := bool(missed) and size > _CATCH_UP_BYTES:
                 break
             missed.append(saved)
         plan = self._plan(run, state, missed, now)

@@ -55,6 +55,7 @@ class Prepared:
     decisions: tuple[AskDecision, ...] = ()
     failure: Failure | None = None
     blocks: bool = False  # its function needs a thread
+    has_effects: bool = False  # or calls inside it may have, so a worker that stops waits for its result
     turn_at: tuple[Model, float] | None = None  # its model, and when it was planned, which is its place in the line
 
 
@@ -96,7 +97,8 @@ class Runner:
                 job = {"fault": approvals.UNAPPROVED} if approvals.is_missing(code, step) else jobs.prepare(code, step)
             except Stop as stop:
                 job = {"fault": Fault(type="definition_changed", message=str(stop), remedy="deploy")}
-        waits = step.running if callable(job) and step.traits.calls_model else None
+        is_ours = callable(job) and not step.traits.inline  # a hosted framework has its own clients and threads
+        waits = step.running if is_ours and step.traits.calls_model else None
         return Prepared(
             entry=entry,
             log=attempt,
@@ -106,7 +108,8 @@ class Runner:
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
             decisions=tuple(state.decisions_for(step)),
             failure=state.frame(step.frame).failures.get(step.name),
-            blocks=callable(job) and step.traits.runs_function and calling.blocks(code.declaration(step).function),
+            blocks=is_ours and step.traits.runs_function and calling.blocks(code.declaration(step).function),
+            has_effects=step.traits.hosts or not entry.idempotent,
             turn_at=(code.model(step), waits.since.timestamp()) if waits else None,
         )
 
@@ -120,7 +123,7 @@ class Runner:
         if prepared.turn_at and not await self._models.wait_ahead(*prepared.turn_at, _TURN_WAIT):
             return None
         started = clock.now()
-        work = asyncio.create_task(self._work(prepared, started))
+        work = asyncio.create_task(self.work(prepared, started))
         if prepared.blocks:
             work.add_done_callback(lambda _: self._threads.release())
         try:
@@ -135,8 +138,7 @@ class Runner:
             self._give_up(work, prepared, on_late)
         end = work.result() if work.done() and not work.cancelled() else None
         if not in_time and not isinstance(end, e.Finished):
-            timeout = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
-            end = _ended(prepared, started, {"fault": timeout})
+            end = timed_out(prepared, started)
         end = end or _ended(prepared, started, {"fault": fault_of(asyncio.CancelledError())})
         return Outcome(end, tuple(prepared.log.entries))
 
@@ -161,10 +163,10 @@ class Runner:
 
     def see_through(self, delivery: Coroutine[Any, Any, None], prepared: Prepared) -> None:
         """Go on with an attempt whose activity has ended."""
-        self._overdue[task := asyncio.create_task(delivery)] = not prepared.entry.idempotent
+        self._overdue[task := asyncio.create_task(delivery)] = prepared.has_effects
         task.add_done_callback(self._overdue.pop)
 
-    async def _work(self, prepared: Prepared, started: datetime) -> e.Finished | e.Faulted:
+    async def work(self, prepared: Prepared, started: datetime) -> e.Finished | e.Faulted:
         if not callable(prepared.job):
             return _ended(prepared, started, prepared.job)
         attempt = prepared.log
@@ -190,6 +192,11 @@ class Runner:
             trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED),
         )
         return trace.use_span(trace.NonRecordingSpan(span), record_exception=False, set_status_on_exception=False)
+
+
+def timed_out(prepared: Prepared, started: datetime) -> e.Finished | e.Faulted:
+    fault = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
+    return _ended(prepared, started, {"fault": fault})
 
 
 def _ended(prepared: Prepared, started: datetime, result: jobs.Result) -> e.Finished | e.Faulted:

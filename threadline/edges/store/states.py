@@ -4,7 +4,8 @@ import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 from threadline.edges.store.store import Store
 from threadline.errors import DamagedJournal, Refused
@@ -12,12 +13,12 @@ from threadline.logic.state import State, fold
 
 
 class States:
-    def __init__(self, store: Store, size: int = 256, take_turns: bool = True) -> None:
-        """Without `take_turns`, a second holder of a session doesn't wait, and folds a state of its own."""
-        self._store, self._size = store, size
+    def __init__(self, store: Store, size: int = 256, patience: float = -1) -> None:
+        """A holder that has waited `patience` seconds for the one before leaves that behind, and folds a state anew."""
+        self._store, self._size, self._patience = store, size, patience
         self._cached: OrderedDict[str, State] = OrderedDict()
         self._guard = threading.Lock()
-        self._locks = [threading.Lock() if take_turns else nullcontext() for _ in range(127)]
+        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def of(self, store: Store) -> "States":
         """The same cache for a narrower view of the store, whose heads say what it may be given."""
@@ -31,7 +32,7 @@ class States:
 
         A holder that changes it must leave it equal to the store's, or raise.
         """
-        with self._locks[hash(session) % len(self._locks)]:
+        with self._turn(session):
             with self._guard:
                 state = self._cached.pop(session, None)
             state = self._latest(session, state)
@@ -41,6 +42,20 @@ class States:
                 self._keep(session, state)
                 raise
             self._keep(session, state)
+
+    @contextmanager
+    def _turn(self, session: str) -> Iterator[None]:
+        with self._guard:
+            turn = self._turns.setdefault(session, threading.Lock())
+        while not turn.acquire(timeout=self._patience):
+            with self._guard:
+                if self._turns.get(session) is turn:
+                    del self._turns[session]
+                turn = self._turns.setdefault(session, threading.Lock())
+        try:
+            yield
+        finally:
+            turn.release()
 
     def _keep(self, session: str, state: State) -> None:
         if state.seq and not state.lost:  # a backup may bring a lost value back

@@ -19,6 +19,8 @@ from temporalio.service import RPCError
 
 from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m, plans
+from threadline.edges.steps.hosting.link import Link
+from threadline.edges.steps.hosting.run import attach
 from threadline.edges.steps.interrupts import Interrupts
 from threadline.edges.steps.options import Options
 from threadline.edges.steps.recorder import Recorder, Run
@@ -154,6 +156,11 @@ class Activities:
             return prepared
         beat.abandon = prepared.entry.idempotent
         on_late = partial(self._late.deliver, run, request, prepared.trace_id)
+        mend = partial(self._calls.for_step, run, self._recorder.begin, request, lambda *_: True)
+        link = partial(
+            Link, self._recorder, run, request, prepared.trace_id, on_late, mend, activity.is_worker_shutdown
+        )
+        prepared = attach(prepared, self._runner, link)
         with self.interrupts.allowed(run.session, request["attempt"], prepared.entry.idempotent):
             outcome = await self._runner.run(prepared, on_late)
         if outcome is None:

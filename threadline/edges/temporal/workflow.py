@@ -187,7 +187,7 @@ class SessionWorkflow:
         orphans = [reported[attempt["id"]] for attempt in self._plan["attempts"] if attempt["id"] in reported]
         if not orphans or not workflow.patched("mend-split-journal"):
             return False
-        self._inbox += [m.OutcomeFact(type="outcome", text=json.dumps(plan["checkpoints"][0])) for plan in orphans]
+        self._inbox += [m.OutcomeFact(type="outcome", text=json.dumps(plan["checkpoints"][-1])) for plan in orphans]
         return True
 
     def _has_room(self) -> bool:
@@ -237,7 +237,7 @@ class SessionWorkflow:
             _require_known(plan.get("threadline", 1))
             if plan["checkpoints"]:
                 self._reported[attempt] = plan
-            if plan["seq"] == self._plan["seq"] + 1 and self._leads_to(plan):
+            if plan["seq"] == self._plan["seq"] + max(len(plan["checkpoints"]), 1) and self._leads_to(plan):
                 self._plan = plan
             elif plan["seq"] > self._plan["seq"]:  # one before it is late or lost, and history must get that too
                 self._stale = True

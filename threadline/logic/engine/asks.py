@@ -119,6 +119,8 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.D
     if decision.arguments is not None:
         if step is None or ask.cause == "breakpoint" or step.planned.call_id is None or step.question or ask.call:
             raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
+        if step.planned.inline and step.planned.inline.fixed:
+            raise Refused(f"The program lets the call of ask {ask.id} be approved or rejected, and not changed.")
         with refusing(f"The arguments don't fit {step.name}"):
             earlier = Fixed(ask.arguments or {}, step.exact)
             fixed = fix(draft.tool(step), decision.arguments, earlier, exact)
@@ -144,8 +146,8 @@ def _as_meant(draft: Draft, ask: OpenAsk, step: Step | None, decision: e.Decided
         if not isinstance(decision.value, bool):
             raise Refused(f"Ask {ask.id} takes approve or reject, not an answer.")
         return decision.model_copy(update={"verdict": "approve" if decision.value else "reject", "value": None})
-    tells_reason = decision.verdict == "reject" and step is not None and step.traits.calls_tool
-    if decision.verdict in ("approve", "reject") and _takes_bool(draft, ask) and not tells_reason:
+    stays = decision.verdict == "reject" and step is not None and (step.traits.calls_tool or step.traits.pauses)
+    if decision.verdict in ("approve", "reject") and _takes_bool(draft, ask) and not stays:
         return decision.model_copy(update={"verdict": "answer", "value": decision.verdict == "approve"})
     return decision
 
@@ -208,7 +210,7 @@ def act(draft: Draft, ask: OpenAsk, decision: e.Decided) -> None:
     state = draft.state
     step, frame = state.steps.get(ask.step or ""), state.waits.open[ask.id].frame
     draft.emit(decision)
-    if step and ask.cause != "breakpoint":
+    if step and ask.cause != "breakpoint" and not (step.traits.pauses and decision.verdict == "reject"):
         _settle(draft, ask, step, decision)
     elif decision.verdict == "reject":
         cancelled = e.Cancelled(reason=decision.reason, **decision.sender)

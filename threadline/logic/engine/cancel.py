@@ -6,6 +6,7 @@ from threadline.journal import entries as e
 from threadline.journal.records import Call, Fault
 from threadline.journal.values import brief
 from threadline.logic.engine.agent import plan_calls
+from threadline.logic.engine.closing import cancelled_call, closing_messages
 from threadline.logic.engine.draft import Draft
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -80,17 +81,22 @@ def stop(draft: Draft, entry: e.Aborted | e.Cancelled, waits: list[str], steps: 
 
 def end_turn(draft: Draft, entry: e.Cancelled) -> None:
     state = draft.state
-    stop(draft, entry, list(state.waits.open), list(state.steps.values()))
-    if (thread := state.threads.get(e.MAIN)) and thread.messages:
+    if state.is_hosted and state.kind == "agent" and (closing := closing_messages(state)):
+        draft.emit(e.Given(messages=closing))
+    stop(draft, entry, list(state.waits.open), sorted(state.steps.values(), key=_innermost_first))
+    if (thread := state.threads.get(e.MAIN)) and thread.messages and not state.is_hosted:
         plan_calls(draft, e.MAIN)
         for step in [state.steps[id] for id in thread.calls]:
             if not step.result:
-                began = step.began or step.opened or step.inherited
-                outcome = "after it began, and may or may not have taken effect" if began else "and did not run"
                 done = list(_results(state, step))[-_TOLD_RESULTS:] if entry.interrupted else []
-                told = " ".join([f"This call was cancelled {outcome}.", *done])
+                told = " ".join([cancelled_call(step), *done])
                 draft.emit(e.Settled(step=step.id, cause="cancelled", value=told))
     draft.emit(entry)
+
+
+def _innermost_first(step: Step) -> tuple[bool, int]:
+    """A hosted call ends before the attempt that it is part of. The other steps keep their order."""
+    return not step.traits.inline, -step.number if step.traits.inline else 0
 
 
 def _results(state: State, step: Step) -> Iterator[str]:

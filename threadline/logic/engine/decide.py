@@ -20,17 +20,19 @@ from threadline.logic.engine import (
     asks,
     cancel,
     graph,
+    hosted,
     invariants,
     late,
     lost_values,
     maps,
     messages,
+    savepoints,
     signals,
     steps,
     untaken,
 )
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
-from threadline.logic.engine.facts import Fact, Outcome, Payload, Signal
+from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Payload, Progressed, Reached, Signal
 from threadline.logic.labels import Labels
 from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
@@ -85,6 +87,8 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
     for fact in sorted(facts, key=lambda fact: isinstance(fact, Outcome) and fact.may_wait):
         if isinstance(fact, Outcome):
             _take_outcome(draft, fact)
+        elif not isinstance(fact, Signal):
+            _take_inner(draft, fact)
         elif (new or state.signals.keys().isdisjoint((fact.id, fact.receipt))) and (
             refusal := signals.take(draft, fact)
         ):
@@ -182,12 +186,27 @@ def _take_outcome(draft: Draft, outcome: Outcome) -> None:
     if draft.state.running(outcome.end.step, outcome.end.attempt):
         before = [entry for entry in outcome.before if not isinstance(entry, e.Late) or late.is_needed(draft, entry)]
         draft.emit_all(before)
+        if draft.state.steps[outcome.end.step].traits.hosts:
+            hosted.end_calls(draft, outcome.end)
         if outcome.never_began:
             untaken.take(draft, outcome)
         else:
             cancel.end_attempt(draft, outcome.end)
     elif isinstance(outcome.end, e.Finished):
         late.take(draft, outcome.end)
+
+
+def _take_inner(draft: Draft, fact: InnerFact) -> None:
+    """From a hosted step that is running."""
+    with _failing(draft):
+        if isinstance(fact, Progressed):
+            draft.emit_all(savepoints.entries(draft, fact.savepoint, draft.state.steps[fact.host]))
+        elif isinstance(fact, Reached):
+            hosted.plan_call(draft, fact)
+            _settle(draft)
+            hosted.begin_call(draft, fact)
+        elif outcome := hosted.outcome_of(draft.state, fact):
+            _take_outcome(draft, outcome)
 
 
 def _settle(draft: Draft) -> None:
@@ -214,6 +233,10 @@ def _settle(draft: Draft) -> None:
 def _proceed(draft: Draft) -> None:
     """Move on the session's own graph or agent, and those inside it that something has happened to."""
     state = draft.state
+    if state.is_hosted:
+        agent.take_turns(draft)
+        hosted.proceed(draft)
+        return
     if state.kind == "graph":
         graph.proceed(draft)
     agent.take_turns(draft)
@@ -238,7 +261,9 @@ def _launch(draft: Draft, hold: bool) -> bool:
     state, held = draft.state, False
     free, slots = draft.max_parallel - len(state.under_way), maps.Slots(draft)
     for step in state.in_order():
-        if steps.ready(state, step):
+        if step.traits.inline:  # it begins when its framework comes to it
+            held |= step.id in state.hosting.waiting and hosted.backs_off(draft, step)
+        elif steps.ready(state, step):
             if hold or free <= 0 or (step.retry_at and step.retry_at > draft.now) or not slots.take(step):
                 held |= not step.traits.background
                 continue

@@ -18,6 +18,7 @@ from threadline.logic.programs import arguments, spelling
 from threadline.logic.programs.agent import Agent
 from threadline.logic.programs.graph import Graph, GraphStep
 from threadline.logic.programs.guards import Guard
+from threadline.logic.programs.hosted import Hosted
 from threadline.logic.programs.options import Model
 from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Fixed
@@ -91,6 +92,18 @@ class Code:
             raise Stop(f'"{self.program.name}" no longer uses the graph "{name}", which is in the middle of its work.')
         return graph
 
+    @property
+    def hosted(self) -> Hosted:
+        program, framework = self.program, self.state.hosting.framework
+        if not isinstance(program, Hosted):
+            raise Stop(f'"{program.name}" was hosted when this turn began, and is not now.')
+        if self.state.fields is not None or framework not in (None, program.adapter.framework):
+            raise Stop(
+                f'"{program.name}" is hosted on {program.adapter.framework} now, '
+                f"which can't read the state that {framework or 'its graph'} saved."
+            )
+        return program
+
     def agent(self, name: str | None) -> Agent:
         program = self.program
         agent = program if name in (None, program.name) else program.agents.get(name or "")
@@ -115,6 +128,8 @@ class Code:
         return agent.fallback if step.fallback and agent.fallback else agent.model
 
     def tool(self, step: Step) -> Tool:
+        if step.traits.inline:
+            return self.hosted.tool(step.name)
         agent = self.agent(step.planned.agent)
         tool = agent.tools.get(step.name)
         if tool is None or (tool.agent is not None) != step.traits.opens_thread:

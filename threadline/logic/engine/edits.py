@@ -12,9 +12,11 @@ from threadline.journal import changes, entries as e, tags
 from threadline.journal.records import Message
 from threadline.journal.values import same
 from threadline.logic.chat_form import check_pairing
-from threadline.logic.engine import fitting, mending, migration, results, writes
+from threadline.logic.engine import fitting, mending, migration, results, savepoints, writes
+from threadline.logic.engine.closing import open_calls
 from threadline.logic.engine.draft import Code, Draft, Stop, refusing
 from threadline.logic.engine.old_writes import Carrier, Stranded
+from threadline.logic.hosting import OTHER_VALUES
 from threadline.logic.programs import assigning, files, merging
 from threadline.logic.programs.hidden import Path
 from threadline.logic.programs.shape import Misfit, Write
@@ -24,10 +26,42 @@ def edit_changes(draft: Draft, edited: e.Edited, wanted: dict[str, Any], exact: 
     """`edited`, and the entries that set these fields with no reducer. Raises Refused."""
     state = draft.state
     with refusing(f'Session "{state.session}" can\'t take this edit'):
+        if state.is_hosted:
+            return [edited, *_hosted_changes(draft, dict(wanted))]
         if state.kind == "agent":
             changed = (_agent_change(draft, name, value) for name, value in wanted.items() if name != "agent")
             return [edited, *changed, *(_handoff(draft, wanted["agent"]) if "agent" in wanted else ())]
         return _graph_changes(draft, edited, draft.graph.shape.named(wanted), exact)
+
+
+def _hosted_changes(draft: Draft, wanted: dict[str, Any]) -> list[e.Entry]:
+    """The framework's own state takes the edit, and what readers see follows from that."""
+    state, entries = draft.state, list[e.Entry]()
+    messages, shown = None, state.values
+    if state.kind == "agent":
+        if unknown := sorted(wanted.keys() - {"messages", "context", OTHER_VALUES}):
+            raise Refused(f'its state has no field "{unknown[0]}" (it has messages, context, {OTHER_VALUES})')
+        entries += [_agent_change(draft, "context", wanted["context"])] if "context" in wanted else []
+        if "messages" in wanted:
+            _check_conversation(draft, wanted["messages"])
+            messages = [Message.model_validate(message) for message in wanted["messages"]]
+            messages = None if messages == state.threads[e.MAIN].messages else messages
+        wanted, shown = wanted.get(OTHER_VALUES, {}), state.values.get(OTHER_VALUES, {})
+        if not isinstance(wanted, dict):
+            raise Refused(f"{OTHER_VALUES} must be a JSON object")
+    # What comes back as `state()` gave it may be only the view of an object, and must not take its place.
+    values = {name: value for name, value in wanted.items() if name not in shown or not same(shown[name], value)}
+    if messages is None and not values:
+        return entries
+    if state.hosting.saved is None or state.hosting.imported:
+        raise Refused("its framework has saved nothing to edit yet")
+    if state.active and state.hosting.begins:
+        raise Refused("its framework hasn't taken in this turn yet. Choose the checkpoint before or after")
+    savepoint = draft.hosted.adapter.edit(state.hosting.saved, messages, values)
+    if messages is None and state.kind == "agent":  # what the framework is yet to be given stays
+        unknown_to_it = state.threads[e.MAIN].messages[state.hosting.known :]
+        entries += [e.Given(messages=unknown_to_it)] if unknown_to_it else []
+    return [*savepoints.entries(draft, savepoint, None), *entries]
 
 
 def _graph_changes(draft: Draft, edited: e.Edited, given: dict[str, Any], exact: Any) -> list[e.Entry]:
@@ -125,6 +159,10 @@ def _unwritable_answers(draft: Draft, values: dict[str, Any], fields: Collection
 def input_changes(draft: Draft, given: dict[str, Any], exact: Any) -> list[e.Entry]:
     """A first input fills the state. A later one is merged into it like a step's update."""
     state = draft.state
+    if state.is_hosted:
+        with refusing(f'Session "{state.session}" can\'t take this input'):
+            draft.hosted.adapter.check_input(given)
+        return [e.Given(input=given)]
     if draft.found is None and not state.turns:  # kept as it is, and checked once a worker has the graph
         unchecked = exact if isinstance(exact, dict) else given
         return [e.Changed(field=name, op="set", value=value, writer="input") for name, value in unchecked.items()]
@@ -193,13 +231,14 @@ def _check_conversation(draft: Draft, value: Any) -> None:
         if message.files and message.role == "assistant":
             raise Refused(f"message {index} has files, which only a user's message or a tool's result can have")
         messages.append(message)
-    check_pairing(enumerate(messages), may_end_open=bool(thread.calls))
+    calls_are_open = bool(thread.calls or (draft.state.is_hosted and open_calls(thread.messages)))
+    check_pairing(enumerate(messages), may_end_open=calls_are_open)
     if thread.held and draft.state.active:
         raise Refused(
             "a message waits for its check, and would follow these. Resume or cancel first, "
             "or fork from after the check"
         )
-    if thread.calls:
+    if calls_are_open:
         if not messages or messages[-1].tool_calls != thread.messages[-1].tool_calls:
             raise Refused("the last message's calls are still open and must stay as they are. Decide them first")
     elif draft.state.active and not messages:

@@ -6,9 +6,11 @@ from typing import Any
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from threadline.journal.entries import EVENT_ID, Entry, Faulted, Finished
+from threadline.journal.entries import EVENT_ID, Entry, Faulted, Finished, InlineCall
+from threadline.journal.kinds import StepKind
 from threadline.journal.records import IfBusy
 from threadline.journal.values import dumps
+from threadline.logic.programs.adapter import Savepoint
 
 SEALED = ":seal="  # in a decision's id, before its ask's seal
 
@@ -38,7 +40,39 @@ class Outcome:
     may_wait: bool = False  # with that: the workflow offers the same attempt again, unless this ends it
 
 
-Fact = Signal | Outcome
+@dataclass(frozen=True)
+class Reached:
+    """A hosted step has come to a call or a pause, perhaps not for the first time."""
+
+    host: str  # that step
+    within: str  # the attempt that makes the call: the step's own, or a tool's inside it
+    kind: StepKind
+    name: str
+    call: InlineCall
+    agent: str | None = None
+    call_id: str | None = None
+    arguments: dict[str, Any] | None = None
+    model: str | None = None
+    runs: bool = True  # False where it only asks for approval
+
+
+@dataclass(frozen=True)
+class CallEnded:
+    """It goes by its key, since a store that has gone back may give its step another id."""
+
+    key: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Progressed:
+    host: str
+    savepoint: Savepoint
+    number: int  # among the attempt's, since they may overtake each other
+
+
+InnerFact = Reached | CallEnded | Progressed
+Fact = Signal | Outcome | InnerFact
 
 
 class Payload(BaseModel):
@@ -115,6 +149,12 @@ class ForkPayload(Breakpoints, Typed):
     source: str
     checkpoint: int
     set: dict[str, Any] = {}
+
+
+class ImportPayload(Payload):
+    framework: str
+    saved: Any
+    context: dict[str, Any] = {}
 
 
 class CancelPayload(Payload):

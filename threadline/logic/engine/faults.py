@@ -8,11 +8,13 @@ from threadline.journal.values import brief, fingerprint
 from threadline.logic.engine import approvals, window
 from threadline.logic.engine.draft import Draft, give_up
 from threadline.logic.programs.options import Retry
+from threadline.logic.state import State
 from threadline.logic.step import Step
 
 TOOL_FAILED = "Error: the tool failed."
 
 _HOOK_RETRY = Retry(attempts=8)
+_PROMPT_RETRY = Retry(attempts=6)
 _LOSSES = Retry(attempts=20, delay=0.25, max_delay=10)  # so that a step which kills its worker comes to an end
 _MAX_WAIT = 24 * 3600.0
 
@@ -25,6 +27,14 @@ def recover(draft: Draft, step: Step, fault: Fault) -> None:
         approvals.ask(draft, step)
     elif fault.remedy == "deploy":
         give_up(draft, step, fault.message)
+    elif step.traits.hosts:
+        _recover_host(draft, step, fault)
+    elif step.paused:
+        draft.emit(e.RetrySet(step=step.id, at=draft.now))
+    elif step.raised and not step.planned.guards:
+        _recover_raised(draft, step, fault)
+    elif step.traits.prompts:
+        _recover_prompt(draft, step, fault)
     elif step.traits.calls_model:
         _recover_model(draft, step, fault)
     elif step.traits.checks:  # the message stays held
@@ -48,7 +58,9 @@ def _told(draft: Draft, step: Step, fault: Fault) -> str:
     if fault.told is not None:
         return fault.told
     # An activity's or a workflow's exception is raised in another process, where `on_tool_error` can't see it.
-    is_hidden = not fault.cut_off and draft.guards("on_tool_error", step.planned.thread or e.MAIN)
+    is_hidden = not (fault.cut_off or step.traits.inline) and draft.guards(
+        "on_tool_error", step.planned.thread or e.MAIN
+    )
     return TOOL_FAILED if is_hidden else f"Error: {fault.message}"
 
 
@@ -67,6 +79,45 @@ def _recover_model(draft: Draft, step: Step, fault: Fault) -> None:
         draft.emit(e.Settled(step=step.id, cause="exhausted", value=fault.message))
     else:
         _give_up(draft, step, f'The model call of agent "{agent.name}"', fault)
+
+
+def _recover_host(draft: Draft, step: Step, fault: Fault) -> None:
+    """Its own code may have effects, so only a loss is retried. If a call's exception ended it, that is dealt with."""
+    if fault.type == "worker_lost" and _retry(draft, step, fault, _LOSSES):
+        return
+    causes = [] if fault.cut_off else held_calls(draft.state)
+    if not causes:
+        _give_up(draft, step, f'Step "{step.name}"', fault)
+        return
+    for call in causes:
+        assert call.fault
+        if call.traits.prompts:
+            _recover_prompt(draft, call, call.fault)
+        elif call.idempotent or call.fault.remedy == "none":
+            _give_up(draft, call, f'Tool "{call.name}"', call.fault)
+        else:
+            _ask_what_happened(draft, call, call.fault)
+    draft.emit(e.Settled(step=step.id, cause="failed", value=fault.message))
+
+
+def held_calls(state: State) -> list[Step]:
+    """The hosted calls that have raised into their framework, while it isn't known whether that has got past it."""
+    return [step for step in state.outer.values() if step.traits.inline and step.fault and step.raised]
+
+
+def _recover_raised(draft: Draft, step: Step, fault: Fault) -> None:
+    """A tool's rules hold as they do for any tool. Beyond those, it is the framework's turn, and the fault stays."""
+    if not step.traits.calls_tool or fault.remedy == "none" or step.name not in draft.hosted.rules:
+        return
+    if step.idempotent and (tool := draft.tool(step)).idempotent:
+        _retry(draft, step, fault, tool.retry)
+    else:
+        _ask_what_happened(draft, step, fault)
+
+
+def _recover_prompt(draft: Draft, step: Step, fault: Fault) -> None:
+    if not _retry(draft, step, fault, _PROMPT_RETRY):
+        _give_up(draft, step, f'The model call of "{step.planned.agent or draft.state.program}"', fault)
 
 
 def _retry(draft: Draft, step: Step, fault: Fault, policy: Retry) -> bool:

@@ -28,6 +28,7 @@ def recheck(draft: Draft, step: Step) -> None:
                     agent=read.agent,
                     arguments=read.arguments,
                     guards=step.id,
+                    inline=e.InlineCall(key=f"{step.id}.{draft.state.step_count}") if step.traits.inline else None,
                 )
     elif all(read.result for read in reads):
         _compare(draft, step, reads)

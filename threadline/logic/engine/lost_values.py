@@ -25,6 +25,8 @@ def check(state: State) -> None:
 def _in_use(state: State) -> Iterator[tuple[str, Any]]:
     for step in state.steps.values():
         yield f'the step "{step.name}"', (step.arguments, step.result)
+    if state.is_hosted:
+        yield "its framework's state", (state.hosting.saved, [step.result for step in state.hosting.finished.values()])
     for frame in (state, *state.frames.values(), *(undo.frame for undo in state.undos.values())):
         for name, value in frame.values.items():
             yield f'the field "{name}"', value

@@ -18,6 +18,8 @@ def received(state: State, payload: MessagePayload, stamp: dict[str, Any]) -> e.
     """Raises Refused."""
     if not payload.text.strip() and not payload.images:
         raise Refused("The message is empty.")
+    if payload.if_busy == "steer" and state.is_hosted:
+        raise Refused(f'Session "{state.session}" runs a hosted program, which can\'t be steered. Queue or interrupt.')
     history = read_conversation(payload.history)
     thread = state.threads[e.MAIN]
     if history and (thread.messages or thread.held or state.inbox or state.active):

@@ -47,6 +47,7 @@ def open_for_result(draft: Draft, step: Step) -> None:
     assert step.question
     question = step.question
     by_message = draft.state.kind == "agent" and question.kind == "question" and question.approvers is None
+    by_message &= not step.traits.pauses  # which may be an approval, and so not the customer's to give
     _open(draft, question, {"step": step.id, "tool": step.name, "arguments": step.arguments, "by_message": by_message})
 
 

@@ -98,6 +98,8 @@ def _unanswered(state: State) -> bool:
     thread = state.threads.get(e.MAIN)
     if thread is None or state.active:
         return False
+    if state.is_hosted and not state.cancelled:  # whose turn may well end at a tool's result
+        return bool(thread.messages) and thread.messages[-1].role == "user" and state.hosting.is_changed(thread)
     return bool(thread.held or (thread.messages and thread.messages[-1].role != "assistant"))
 
 
@@ -106,7 +108,8 @@ def _breakpoints(draft: Draft, payload: facts.Breakpoints) -> e.BreakpointsSet:
     if (definition := draft.state.definition) is not None:
         known = [step.name for graph in (definition, *definition.graphs) for step in graph.steps]
         for agent in (definition, *definition.agents):
-            known += ["model", *(tool.name for tool in agent.tools)] if agent.kind == "agent" else []
+            known += ["model"] if agent.kind == "agent" and not agent.host else []
+            known += [tool.name for tool in agent.tools]
         if unknown := [name for name in payload.pause_before + payload.pause_after if name not in known]:
             raise Refused(
                 f'"{definition.name}" has no step "{unknown[0]}" to pause at. '
@@ -196,6 +199,17 @@ def _resume(draft: Draft, payload: facts.ResumePayload, stamp: Stamp) -> None:
         draft.emit(e.TurnStarted())
 
 
+def _import(draft: Draft, payload: facts.ImportPayload, stamp: Stamp) -> None:
+    state = draft.state
+    if not (draft.entries and isinstance(draft.entries[0], e.Opened)):
+        raise Refused(f'Session "{state.session}" exists already. An import needs an id that is not in use.')
+    if not (state.definition and state.definition.host == payload.framework):
+        raise Refused(f'This worker hosts no program of {brief(payload.framework)} named "{state.program}".')
+    draft.emit_all([e.TurnStarted(**stamp), e.Saved(framework=payload.framework, value=payload.saved, imported=True)])
+    if payload.context and state.kind == "agent":
+        draft.emit(e.Changed(field="context", op="set", value=payload.context, writer="input"))
+
+
 def _cancel(draft: Draft, payload: facts.CancelPayload, stamp: Stamp) -> None:
     check(draft.state, "cancel")
     cancel.cancel(draft, e.Cancelled(reason=payload.reason, **stamp))
@@ -211,5 +225,6 @@ SIGNALS: dict[str, tuple[type[facts.Payload], Callable[[Draft, Any, Stamp], None
     "edit": (facts.EditPayload, _edit),
     "fork": (facts.ForkPayload, _fork),
     "resume": (facts.ResumePayload, _resume),
+    "import": (facts.ImportPayload, _import),
     "cancel": (facts.CancelPayload, _cancel),
 }

@@ -1,5 +1,7 @@
 """A step's way from planned to running: breakpoints, argument checks and approval."""
 
+from typing import Any
+
 from threadline.errors import explain
 from threadline.journal import entries as e
 from threadline.journal.values import clean
@@ -27,8 +29,14 @@ def prepare(draft: Draft, step: Step) -> None:
         return
     if step.planned.guards:
         return
+    if step.traits.pauses and step.released:
+        draft.emit(e.Settled(step=step.id, cause="answered"))
+        return
+    if step.traits.pauses:
+        draft.ask(kind="question", cause="breakpoint", step=step.id, question=(step.arguments or {})["text"])
+        return
     fresh = not step.attempts and not step.approved
-    if fresh and step.name in state.breakpoints.before and step.takes_breakpoints and not step.released:
+    if fresh and step.is_among(state.breakpoints.before) and not step.released and not _goes_on(state, step):
         draft.ask(kind="question", cause="breakpoint", step=step.id, question=f"Paused before {step.name}.")
     elif step.traits.replies:
         window.fit(draft, step)
@@ -38,6 +46,11 @@ def prepare(draft: Draft, step: Step) -> None:
         freshness.recheck(draft, step)
     if step.traits.holds_steps and ready(state, step):
         inner.open(draft, step)
+
+
+def _goes_on(state: State, step: Step) -> bool:
+    """Whether it is a hosted step that takes up the work of one which had paused."""
+    return step.traits.hosts and bool(state.hosting.waiting)
 
 
 def _idle(step: Step) -> bool:
@@ -62,6 +75,8 @@ def ready(state: State, step: Step) -> bool:
 
 def _screen(draft: Draft, step: Step) -> None:
     """Give the model an error for a call that can't run, or ask a person about one that needs approval."""
+    if step.traits.inline:
+        return approvals.ask(draft, step) if approvals.is_needed_inline(draft, step) else None
     agent = draft.agent(step.planned.agent)
     if step.name not in agent.tools:
         return _invalid(draft, step, f'there is no tool "{step.name}". The tools are: {", ".join(agent.tools)}.')
@@ -92,15 +107,27 @@ def _invalid(draft: Draft, step: Step, problem: str) -> None:
     draft.emit(e.Settled(step=step.id, cause="invalid", value=clean(f"Error: {problem}")))
 
 
+def place_for(draft: Draft, step: Step) -> dict[str, Any]:
+    """A hosted step runs where the first call that it has to take up does."""
+    if not step.traits.hosts:
+        return place_of(draft.declaration(step))
+    state = draft.state
+    waiting = (state.unfinished.get(id) for id in state.hosting.waiting)
+    tools = (draft.tool(call) for call in waiting if call and call.traits.calls_tool and ready(state, call))
+    return place_of(next((tool for tool in tools if tool.task_queue), None))
+
+
 def launch(draft: Draft, step: Step) -> None:
-    idempotent, model, place = True, None, {}
-    if step.traits.calls_model:
+    idempotent, model, place = True, None, dict[str, Any]()
+    if step.traits.hosts:
+        timeout, place = draft.hosted.timeout, place_for(draft, step)
+    elif step.traits.calls_model:
         timeout, model = draft.agent(step.planned.agent).timeout, draft.model(step).name
     elif step.traits.checks:
         timeout = draft.agent(step.planned.agent).timeout
     elif step.traits.runs_function:
         declared = draft.declaration(step)
-        timeout, idempotent, place = declared.timeout, declared.idempotent, place_of(declared)
+        timeout, idempotent, place = declared.timeout, declared.idempotent, place_for(draft, step)
         if step.traits.calls_tool:
             draft.arguments(step)  # so that a call which today's tool refuses gets no attempt
     else:

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from threadline.journal import entries as e
 from threadline.journal.records import Fault
+from threadline.logic.engine import steps
 from threadline.logic.engine.draft import Draft, Stop
 from threadline.logic.engine.facts import Outcome
-from threadline.logic.programs.places import place_of
 from threadline.logic.step import Step
 
 _FORMAT = 2  # that of `Fault.began`. Before it, such an attempt counts as lost.
@@ -28,6 +28,6 @@ def _is_wanted(draft: Draft, step: Step) -> bool:
     """Whether today's code would send the attempt where it is."""
     assert step.running
     with suppress(Stop):
-        place = place_of(draft.declaration(step))
+        place = steps.place_for(draft, step)
         return place == step.running.entry.model_dump(include=set(place)) and not draft.state.is_called_off(step)
     return False

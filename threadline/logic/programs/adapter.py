@@ -4,7 +4,7 @@ An adapter goes on from the framework's own saved state. Whatever ran after that
 a pause or a kill, so each model call, tool call and pause goes through the `Run`, which answers from the journal
 what it has seen before. It finds a call again by its scope: a name for a stretch of code that is only ever run
 from its start, such as one task of a superstep. A scope is the same in every run of that stretch, and names nothing
-else in the turn. Calls that are made inside a tool are kept apart by the `Run`.
+else in the turn. One attempt runs it once at most. Calls that are made inside a tool are kept apart by the `Run`.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
@@ -51,6 +51,7 @@ class Savepoint:
     messages: Sequence[Message] = ()  # the conversation that a new turn would go on from, if this one were dropped
     values: Mapping[str, Any] = field(default_factory=dict)  # the rest of its state
     next: Sequence[str] = ()  # the nodes or the agent that run next, which name the next step
+    agent: str | None = None  # the one that has the conversation, where agents hand it to each other
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Answer:
 
     reply: str | None = None  # if it isn't the last message's text
     output: Any = None
+    blocked: bool = False  # a guardrail has stopped the message or its reply
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ class ToolCall:
     id: str | None = None  # the model's
     agent: str | None = None  # or the node
     needs_approval: bool = False  # by the framework's own rule
+    hint: str | None = None  # what that tells the approver
+    editable: bool = True  # whether the approver may change the arguments
+    alone: bool = False  # its scope has no other call, so it is found again whatever its arguments
     refusals: tuple[type[Exception], ...] = ()  # the exceptions which mean that it did nothing
     pauses: tuple[type[BaseException], ...] = ()  # the framework's own, which may come out of the tool
 
@@ -161,10 +166,11 @@ class Run(Protocol):
         `fresh_for` has run out. Once it has begun it is seen through, even if its caller is cancelled.
         """
 
-    async def approval(self, call: ToolCall) -> Verdict:
+    async def approval(self, call: ToolCall, *, if_needed: bool = False) -> Verdict:
         """For a framework that asks before it comes to the call, which needs an id. Raises Paused.
 
         The decision holds when `tool` is given a call with that id and name, whatever the framework does meanwhile.
+        if_needed: ask only if `needs_approval` or the tool's rules say so, and never about a call that has begun.
         """
 
     async def ask(self, scope: str, name: str, text: str, value: Any = None, *, takes_answer: bool = True) -> Any:

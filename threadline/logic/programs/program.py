@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from threadline.errors import DefinitionError
 from threadline.journal.records import Definition
@@ -16,7 +16,7 @@ MAX_DEPTH = 32  # of graphs inside graphs
 
 
 class Program(ABC):
-    kind: ClassVar[Literal["agent", "graph"]]
+    kind: Literal["agent", "graph"]
 
     def __init__(
         self,

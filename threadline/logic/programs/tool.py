@@ -56,6 +56,9 @@ class Tool:
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
+        self.check_options()
+
+    def check_options(self) -> None:
         if not isinstance(self.approval, bool | options.Approval) and not callable(self.approval):
             raise DefinitionError(f'`approval` of tool "{self.name}" must be an Approval, True, False or a function.')
         if inspect.iscoroutinefunction(self.approval):

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m
 from threadline.edges.steps.deciding import Deciding
+from threadline.edges.steps.hosting.link import Link
+from threadline.edges.steps.hosting.run import attach
 from threadline.edges.steps.recorder import Recorder, Run
 from threadline.edges.steps.runner import Prepared, Runner
 from threadline.edges.store.states import States
@@ -69,7 +71,10 @@ class Workflow:
                 ours=True,
                 result=False,
             )
-            await self._follow(await self._call(self._recorder.advance, self.run, request))
+            # A hosted step writes checkpoints while it runs.
+            while (plan := await self._call(self._recorder.advance, self.run, request)).get("again"):
+                request["seq"], request["hash"] = plan["seq"], plan["hash"]
+            await self._follow(plan)
 
     async def _call(self, function: Callable[..., T], *args: Any) -> T:
         return await self._host.deciding.call(self.run.session, partial(function, *args))
@@ -124,6 +129,8 @@ class Workflow:
         if all(wanted["id"] != request["attempt"] for wanted in self._plan["attempts"]):
             return True  # it was cancelled as it was being prepared
         attempt.idempotent = prepared.entry.idempotent
+        link = partial(Link, self._recorder, self.run, request, prepared.trace_id, on_late, partial(asyncio.sleep, 0))
+        prepared = attach(prepared, self._host.runner, link)
         try:
             outcome = await self._host.runner.run(prepared, on_late)
         finally:
