@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("threadline")
 
 _LINK_FORMAT = 2
-_RECEIPTED = ("message", "start", "edit", "fork", "notify")
+_RECEIPTED = ("message", "start", "edit", "fork", "notify", "import")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
 
 
@@ -56,8 +56,10 @@ class OutgoingSignal:
     untyped: "OutgoingSignal | None" = None  # the same with its JSON alone, which is all that release 1.0 takes
 
     @classmethod
-    def of(cls, name: str, by: str | None, seal: str | None = None, /, **fields: Any) -> "OutgoingSignal":
-        id = uuid.uuid4().hex + (f"{SEALED}{seal}" if seal else "")
+    def of(
+        cls, name: str, by: str | None, seal: str | None = None, /, *, id_prefix: str = "", **fields: Any
+    ) -> "OutgoingSignal":
+        id = id_prefix + uuid.uuid4().hex + (f"{SEALED}{seal}" if seal else "")
         stamp = {"id": id, "by": by or settings.user_name(), "at": datetime.now(UTC).isoformat()}
         given = {key: value for key, value in fields.items() if value is not None or key == "value"}
         try:

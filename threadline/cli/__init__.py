@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from threadline.cli import act, diagnose, housekeeping, read, schedules, serve, web
+from threadline.cli import act, diagnose, housekeeping, importing, read, schedules, serve, web
 from threadline.cli.terminal import safe
 from threadline.errors import ThreadlineError
 
@@ -40,7 +40,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
-for _module in (schedules, web, diagnose, housekeeping):
+for _module in (schedules, web, diagnose, housekeeping, importing):
     _module.register(app)
 
 
