@@ -1,0 +1,67 @@
+"""What is kept of a session, and what its readers are shown."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from threadline.hosts.openai_agents.items import Item, as_conversation
+from threadline.journal import tags
+from threadline.logic.programs.adapter import Savepoint
+
+Fields = dict[str, Any]  # a context object's, each in its saved form
+
+LAST_AGENT, TRIPWIRE = "last_agent", "tripwire"
+
+
+@dataclass
+class Progress:
+    """What it takes to run an unfinished turn again. A label names one call, or the end of one round of calls."""
+
+    agent: str  # that it began with
+    history: int  # how many items came before it
+    input: list[Item]
+    contexts: list[Fields]  # each state that the context has been in
+    restarts: int = 0  # an edit of the conversation starts it afresh
+    ended: bool = False
+    reached: dict[str, int] = field(default_factory=dict)  # by label, in order: the context's state then
+    errors: dict[str, Any] = field(default_factory=dict)  # by label: what the model is told of a tool's exception
+    checks: dict[str, str | None] = field(default_factory=dict)  # by label: a tool's input guardrails' objection
+    discarded: dict[str, int] = field(default_factory=dict)  # by round: how many replies the SDK couldn't use
+    early: list[Item] = field(default_factory=list)  # finished calls, with their results, whose siblings aren't
+
+
+@dataclass
+class Saved:
+    items: list[Item] = field(default_factory=list)  # as a `Session` of the SDK holds them
+    agent: str | None = None  # that has the conversation
+    context: Fields = field(default_factory=dict)
+    attached: dict[str, Any] = field(default_factory=dict)  # the session's own context, when the last turn began
+    tripwire: dict[str, Any] | None = None  # that ended the last turn
+    turn: Progress | None = None
+
+    @classmethod
+    def load(cls, form: Any) -> Self:
+        """A copy whose lists and dicts may be changed, though not what they hold."""
+        loaded = cls(**_copied(form or {}))
+        loaded.turn = Progress(**_copied(form["turn"])) if loaded.turn else None
+        return loaded
+
+    def form(self) -> dict[str, Any]:
+        return _copied(vars(self)) | {"turn": self.turn and _copied(vars(self.turn))}
+
+    @property
+    def conversation(self) -> list[Item]:
+        """What a new turn would go on from."""
+        if self.turn is None:
+            return list(self.items)
+        settled = {item.get("call_id") for item in self.items[self.turn.history :]}
+        return self.items + [item for item in self.turn.early if item["call_id"] not in settled]
+
+    def savepoint(self) -> Savepoint:
+        values = {**tags.untagged(self.context), LAST_AGENT: self.agent, TRIPWIRE: self.tripwire}
+        following = [self.agent] if self.turn and not self.turn.ended and self.agent else []
+        return Savepoint(self.form(), as_conversation(self.conversation), values, following, agent=self.agent)
+
+
+def _copied(parts: dict[str, Any]) -> dict[str, Any]:
+    return {name: copy.copy(part) for name, part in parts.items()}

@@ -1,0 +1,61 @@
+"""Where the SDK is intercepted.
+
+Copies of the user's agents would miss those that a guardrail, a hook or a tool runs by itself. So a few of the SDK's
+own functions are wrapped instead, once, and each does what it did unless it is called inside a hosted turn.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any
+
+from agents import Agent, RunConfig, tool
+from agents.run import AgentRunner
+from agents.run_internal import run_loop, tool_actions, tool_execution, turn_preparation
+
+from threadline.hosts.openai_agents import native_tools, survey, tools
+from threadline.hosts.openai_agents.models import RecordedModel
+from threadline.hosts.openai_agents.turn import Place, at, current
+
+
+@cache
+def install() -> None:
+    _divert(run_loop, "get_model", _get_model)
+    _divert(tool_execution, "_FunctionToolBatchExecutor", tools.RecordedBatch)
+    _divert(tool_execution, "_execute_tool_input_guardrails", tools.check_input)
+    _divert(tool_execution, "_invoke_function_tool_with_metadata", tools.invoke)
+    _divert(tool, "maybe_invoke_function_tool_failure_error_function", tools.report_failure)
+    for action in (tool_actions.ShellAction, tool_actions.ApplyPatchAction, tool_actions.CustomToolAction):
+        _divert(action, "execute", partial(native_tools.execute, action.execute))
+    run, run_streamed = AgentRunner.run, AgentRunner.run_streamed
+
+    @wraps(run)
+    async def placed_run(runner: AgentRunner, starting_agent: Agent[Any], input: Any, **options: Any) -> Any:
+        if (place := current()) is None:
+            return await run(runner, starting_agent, input, **options)
+        with at(place.for_run(starting_agent, input)):
+            return await run(runner, starting_agent, input, **options)
+
+    @wraps(run_streamed)
+    def placed_stream(runner: AgentRunner, starting_agent: Agent[Any], input: Any, **options: Any) -> Any:
+        if (place := current()) is None:
+            return run_streamed(runner, starting_agent, input, **options)
+        with at(place.for_run(starting_agent, input)):
+            return run_streamed(runner, starting_agent, input, **options)
+
+    AgentRunner.run, AgentRunner.run_streamed = placed_run, placed_stream  # type: ignore[method-assign,assignment]
+
+
+def _divert(owner: object, name: str, hosted: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @wraps(original, updated=())
+    def either(*positional: Any, **named: Any) -> Any:
+        place = current()
+        return original(*positional, **named) if place is None else hosted(place, *positional, **named)
+
+    setattr(owner, name, either)
+
+
+def _get_model(place: Place, agent: Agent[Any], config: RunConfig) -> RecordedModel:
+    survey.check_config(config)
+    return RecordedModel(turn_preparation.get_model(agent, config), agent, config, place)

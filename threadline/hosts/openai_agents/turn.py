@@ -1,0 +1,187 @@
+"""One attempt at a turn: the SDK's `Session`, the context through a replay, and where a call is being made."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents import Agent, FunctionTool, SessionSettings, TResponseInputItem
+
+from threadline.errors import DefinitionError
+from threadline.hosts.openai_agents.contexts import Contexts
+from threadline.hosts.openai_agents.items import Item
+from threadline.hosts.openai_agents.saved import Progress, Saved
+from threadline.journal.values import fingerprint, plain, same
+from threadline.logic.programs.adapter import Run
+
+
+class Turn:
+    """Hooks and `on_handoff` run again in a replay, and tools don't. So at each call that it has reached before, the
+    context is put back as it was then. At the first that it hasn't, it takes its latest state and is left alone.
+    """
+
+    session_settings: SessionSettings | None = None
+
+    def __init__(self, run: Run, saved: Saved, progress: Progress, contexts: Contexts, streams: bool) -> None:
+        self.run, self.saved, self.progress, self.streams = run, saved, progress, streams
+        self.session_id = run.session
+        self.tools: dict[str, FunctionTool] = {}  # all that a model has been offered
+        self.rounds = 0  # the conversation's own model calls
+        self.unused_reply = False  # the latest of those was made in this attempt, and none of its tools has begun
+        self.context = contexts.make(saved.attached)
+        self._contexts = contexts
+        self._items = saved.items[: progress.history]
+        self._written = run.saved
+        self._problem: DefinitionError | None = None
+        self._is_live = False
+        self._position = -1
+        self._move_to(0)
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        items: list[Any] = self._items if limit is None else self._items[max(0, len(self._items) - limit) :]
+        return copy.deepcopy(items)
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        self._items += plain(items)
+        self.end_round()
+
+    async def pop_item(self) -> Any:
+        return self._items.pop() if self._items else None
+
+    async def clear_session(self) -> None:
+        self._items.clear()
+
+    @property
+    def round(self) -> str:
+        """The scope of the conversation's next model call."""
+        return f"{self.progress.restarts}.{self.rounds}.{self.progress.discarded.get(str(self.rounds), 0)}"
+
+    def end_round(self) -> None:
+        label = f"round {self.rounds}"
+        if label not in self.progress.reached or label == next(reversed(self.progress.reached)):
+            self.go_live()
+        self.leave(label)
+
+    def enter(self, label: str) -> None:
+        if label not in self.progress.reached:
+            self.go_live()
+
+    def leave(self, label: str) -> None:
+        if self._is_live or label not in self.progress.reached:
+            self._mark(label)
+        else:
+            self._move_to(max(self._position, self.progress.reached[label]))
+        if self._problem:
+            raise self._problem
+
+    def go_live(self) -> None:
+        if not self._is_live and self._position < len(self.progress.contexts) - 1:
+            self._move_to(len(self.progress.contexts) - 1)
+        self._is_live = True
+
+    async def keep_context(self, label: str) -> None:
+        """Before a call's result is recorded: a call that has finished doesn't run again to make its changes."""
+        before = len(self.progress.contexts)
+        self._mark(label)
+        if len(self.progress.contexts) > before:
+            await self.save()
+
+    def note_context(self) -> None:
+        if not self._is_live:
+            return
+        fields, self._problem = self._contexts.dump(self.context)
+        if not same(fields, self.progress.contexts[-1]):
+            self.progress.contexts.append(fields)
+
+    def keep_early(self, call: Item, result: Item) -> bool:
+        """If the turn is cancelled while a sibling waits, the model must still learn of this call. True if it's new."""
+        if any(item.get("call_id") == call["call_id"] for item in self.saved.conversation[self.progress.history :]):
+            return False
+        # With no id, since the provider would then want the reasoning that came with it.
+        self.progress.early += [{key: part for key, part in call.items() if key != "id"}, result]
+        return True
+
+    async def save(self, agent: str | None = None) -> None:
+        saved = self.saved
+        if len(self._items) >= len(saved.items):  # or the replay hasn't yet come as far as the last attempt
+            saved.items, saved.agent = list(self._items), agent or saved.agent
+        self.progress.early = saved.conversation[len(saved.items) :]
+        saved.context = self.progress.contexts[-1]
+        await self._write()
+
+    async def finish(self, agent: str | None, tripwire: dict[str, Any] | None = None) -> None:
+        """The turn stays open in `saved`, marked as ended, since a kill may come before the session has its answer."""
+        self.go_live()
+        self.note_context()
+        if self._problem:
+            raise self._problem
+        self.saved.items, self.saved.tripwire, self.progress.early = [], tripwire, []
+        self.progress.ended = True
+        await self.save(agent)
+
+    async def _write(self) -> None:
+        if (form := self.saved.form()) != self._written:
+            self._written = form
+            await self.run.save(self.saved.savepoint())
+
+    def _mark(self, label: str) -> None:
+        self.note_context()
+        if self._contexts.wanted:
+            self.progress.reached.pop(label, None)
+            self.progress.reached[label] = len(self.progress.contexts) - 1 if self._is_live else self._position
+
+    def _move_to(self, position: int) -> None:
+        states = self.progress.contexts
+        if self._contexts.wanted:
+            self._contexts.restore(self.context, states[position], {name for state in states for name in state})
+        self._position = position
+
+
+@dataclass
+class Place:
+    """One `Runner.run`, or one tool call, inside a turn."""
+
+    turn: Turn
+    scope: str
+    is_main: bool = False  # the run that holds the conversation
+    in_sequence: bool = True  # it is that run or inside its tools, and not beside it as a guardrail's run is
+    runs_one_agent: bool = False  # a tool from `as_tool`
+    replies: int = 0
+    reply_scope: str = ""  # that of the latest model call, and of the tools that it asked for
+    runs: Counter[str] = field(default_factory=Counter)
+
+    def for_run(self, agent: Agent[Any], input: Any) -> "Place":
+        """Runs that start together may do so in any order, so they are told apart by their input."""
+        if not self.scope:
+            return Place(self.turn, "turn", is_main=True)
+        name = agent.name if self.runs_one_agent else f"{agent.name} {fingerprint(_plain_input(input))[:16]}"
+        self.runs[name] += 1
+        in_sequence = self.in_sequence and not self.is_main
+        return Place(self.turn, f"{self.scope}/{name} {self.runs[name]}", in_sequence=in_sequence)
+
+    def for_tool(self, label: str, runs_one_agent: bool = False) -> "Place":
+        return Place(self.turn, label, in_sequence=self.in_sequence, runs_one_agent=runs_one_agent)
+
+
+_place: ContextVar[Place | None] = ContextVar("threadline.openai_agents", default=None)
+
+
+def current() -> Place | None:
+    """None outside a hosted turn, where the SDK is left as it is."""
+    return _place.get()
+
+
+@contextmanager
+def at(place: Place) -> Iterator[None]:
+    token = _place.set(place)
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
+def _plain_input(input: Any) -> Any:
+    return plain(input) if isinstance(input, str | list) else None
