@@ -37,6 +37,8 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
                 outcome = lost(store, state, step, item["message"], datetime.fromtimestamp(item["at"], UTC))
                 # After a reset, the run that the attempt belongs to may have gone on to begin it.
                 never_began = item.get("unstarted_in") == running.run
+                if "begun" in item:
+                    outcome = replace(outcome, begun=tuple(load_entries(session, json.loads(item["begun"]))))
                 facts.append(replace(outcome, never_began=never_began, may_wait=item.get("may_wait", False)))
         elif item["name"] == m.LATE and (late := _late(item)):
             facts += _outcomes(store, session, late[1]) if late[0] == state.trace_id else []

@@ -101,6 +101,8 @@ class Origin:
 
 Count = Callable[[str, Sequence[e.Entry], Mapping[str, Origin]], None]  # a program, new entries, and origins by step
 
+InnerFacts = Callable[[int, str], Sequence[InnerFact]]  # a hosted step's, given the last checkpoint's number and hash
+
 
 class Recorder:
     """One for each worker. `advance` serves the workflow, and `begin` and `finish` a step's activity."""
@@ -161,7 +163,9 @@ class Recorder:
 
         return self._with_state(run, request, begin)
 
-    def finish(self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str) -> m.Plan | None:
+    def finish(
+        self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str, missed: InnerFacts = lambda *_: ()
+    ) -> m.Plan | None:
         """Record an attempt's end from its own activity. None if the session has gone on without it."""
         end = outcome.end
 
@@ -170,7 +174,7 @@ class Recorder:
             if state.trace_id != trace_id or not state.running(end.step, end.attempt):
                 return None
             hosts, moment = state.steps[end.step].traits.hosts, self._step_moment(run, state, request)
-            written = self._commit(run, state, [outcome], moment).written
+            written = self._commit(run, state, [*missed(state.seq, state.hash), outcome], moment).written
             inner = self._written_inside(run, request, written[0].seq) if hosts and written else []
             plan = self._plan(run, state, [*inner, *written], moment.now, moment.hold)
             if inner:
@@ -184,13 +188,12 @@ class Recorder:
         run: Run,
         request: m.StepRequest,
         trace_id: str,
-        facts: Callable[[int, str], Sequence[InnerFact]],
+        facts: InnerFacts,
         look: Callable[[Code, bool], T],
     ) -> T | None:
         """Record facts from a hosted step that is running. None if the session has gone on without that attempt.
 
-        facts: is given the number and hash of the journal's last checkpoint.
-        look: is given the state that follows, and whether anything was written.
+        `look` is given the state that follows, and whether anything was written.
         """
 
         def inside(state: State) -> T | None:

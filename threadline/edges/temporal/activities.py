@@ -157,9 +157,9 @@ class Activities:
         beat.abandon = prepared.entry.idempotent
         on_late = partial(self._late.deliver, run, request, prepared.trace_id)
         mend = partial(self._calls.for_step, run, self._recorder.begin, request, lambda *_: True)
-        link = partial(
-            Link, self._recorder, run, request, prepared.trace_id, on_late, mend, activity.is_worker_shutdown
-        )
+        assert self._heartbeats
+        leave = partial(self._heartbeats.leave, beat)
+        link = Link(self._recorder, run, request, prepared.trace_id, on_late, mend, leave, activity.is_worker_shutdown)
         prepared = attach(prepared, self._runner, link)
         with self.interrupts.allowed(run.session, request["attempt"], prepared.entry.idempotent):
             outcome = await self._runner.run(prepared, on_late)
@@ -167,17 +167,17 @@ class Activities:
             return {"unstarted": True}
         result: m.StepResult = {}
         try:
-            result = await self._finish(run, request, outcome, prepared.trace_id)
+            result = await self._finish(run, request, outcome, link)
         finally:
             if not result and isinstance(outcome.end, e.Finished):
                 self._runner.see_through(on_late(outcome.end), prepared)
         return result
 
-    async def _finish(self, run: Run, request: m.StepRequest, outcome: Outcome, trace_id: str) -> m.StepResult:
+    async def _finish(self, run: Run, request: m.StepRequest, outcome: Outcome, link: Link) -> m.StepResult:
         """An outcome that this worker can't record goes to the workflow, which offers it until some worker can."""
         while True:
             try:
-                plan = await self._patiently(run, self._recorder.finish, outcome, request, trace_id)
+                plan = await self._patiently(run, self._recorder.finish, outcome, request, link.trace_id, link.missed)
                 if plan is None or await self._may_follow(run, plan):
                     return {} if plan is None else {"plan": plan}
                 return {"fact": await self._as_fact(run, outcome)}  # the next `advance` then gives the plan

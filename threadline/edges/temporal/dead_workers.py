@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.client import Client
 from temporalio.converter import ActivitySerializationContext
 from temporalio.exceptions import ApplicationError
@@ -100,12 +101,13 @@ class DeadWorkers:
                             'Worker %s died during %s of session "%s".',
                             *(pending.last_worker_identity, pending.activity_id, session),
                         )
-                        await self._fail(session, found.run_id, found.workflow_type, queue, name, pending.activity_id)
+                        await self._fail(session, found.run_id, found.workflow_type, queue, pending)
             except RPCError:
                 return False
         return True
 
-    async def _fail(self, session: str, run: str, workflow_type: str, queue: str, name: str, id: str) -> None:
+    async def _fail(self, session: str, run: str, workflow_type: str, queue: str, pending: PendingActivityInfo) -> None:
+        name, id = pending.activity_type.name, pending.activity_id
         context = ActivitySerializationContext(
             namespace=self._temporal.namespace,
             workflow_id=session,
@@ -116,5 +118,6 @@ class DeadWorkers:
             is_local=False,
         )
         handle = self._temporal.get_async_activity_handle(workflow_id=session, run_id=run, activity_id=id)
+        left = await self._temporal.data_converter.decode(pending.heartbeat_details.payloads)
         with history.unless_gone():
-            await handle.with_context(context).fail(ApplicationError("Its worker has died.", type=m.WORKER_LOST))
+            await handle.with_context(context).fail(ApplicationError("Its worker has died.", *left, type=m.WORKER_LOST))

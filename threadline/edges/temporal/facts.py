@@ -28,7 +28,8 @@ def fit_an_input(inbox: list[m.Fact]) -> bool:
 
 
 def _size(fact: m.Fact) -> int:
-    return 200 + (0 if fact["type"] == "lost" else len(json.dumps(fact["text"])))  # as a payload has it
+    text = fact.get("begun") if fact["type"] == "lost" else fact["text"]
+    return 200 + (0 if text is None else len(json.dumps(text)))  # as a payload has it
 
 
 def unnumbered(fact: m.Fact) -> m.Fact:
@@ -37,8 +38,12 @@ def unnumbered(fact: m.Fact) -> m.Fact:
     return fact
 
 
-def lost(attempt: m.Attempt, cause: str) -> m.LostFact:
-    return m.LostFact(type="lost", attempt=attempt["id"], message=f"The worker {cause}."[:500], at=workflow.time())
+def lost(attempt: m.Attempt, cause: str, error: BaseException | None = None) -> m.LostFact:
+    fact = m.LostFact(type="lost", attempt=attempt["id"], message=f"The worker {cause}."[:500], at=workflow.time())
+    left = error.last_heartbeat_details if isinstance(error, TimeoutError) else getattr(error, "details", ())
+    if left and isinstance(left[0], str):
+        fact["begun"] = left[0]
+    return fact
 
 
 def unstarted(attempt: m.Attempt) -> m.LostFact:

@@ -35,6 +35,7 @@ class Beat:
     sending: bool = False
     # If the server has given up on an attempt, one with effects still runs to its end and leaves its result.
     abandon: bool = True
+    details: tuple[str, ...] = ()
 
 
 class Heartbeats:
@@ -68,6 +69,23 @@ class Heartbeats:
         finally:
             self._beats.pop(beat, None)
 
+    async def leave(self, beat: Beat, text: str) -> bool:
+        """Have the server keep a text, which the workflow gets if the activity is lost. False if it has ended there."""
+        beat.details, sent = (text,), None
+        self._on_loop(beat, lambda: activity.heartbeat(*beat.details))
+        handle = self._temporal.get_async_activity_handle(task_token=beat.token)
+        while sent != (details := beat.details):  # or it might overtake a later one
+            try:
+                await handle.heartbeat(*details, rpc_timeout=timedelta(seconds=2))
+                sent = details
+            except AsyncActivityCancelledError:
+                return False
+            except RPCError as error:
+                if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
+                    return False
+                await asyncio.sleep(_TICK)
+        return True
+
     def close(self) -> None:
         self._closed = True
         self._wanted.set()
@@ -92,10 +110,10 @@ class Heartbeats:
 
     async def _send(self, beat: Beat) -> None:
         # The SDK has a timer of its own, and cancels an activity that sends no heartbeat through it.
-        self._on_loop(beat, activity.heartbeat)
+        self._on_loop(beat, lambda: activity.heartbeat(*beat.details))
         handle = self._temporal.get_async_activity_handle(task_token=beat.token)
         try:
-            await handle.heartbeat(rpc_timeout=timedelta(seconds=2))
+            await handle.heartbeat(*beat.details, rpc_timeout=timedelta(seconds=2))
             beat.due += beat.every - 1
         except AsyncActivityCancelledError:
             self._cancel(beat)

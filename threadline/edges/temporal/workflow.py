@@ -370,7 +370,8 @@ class SessionWorkflow:
                 return
             silent = isinstance(error.cause, TimeoutError) and error.cause.type == TimeoutType.HEARTBEAT
             dead = isinstance(error.cause, ApplicationError) and error.cause.type == m.WORKER_LOST
-            self._lose(attempt, "stopped answering" if silent or dead else f"gave the step up ({error.cause})")
+            cause = "stopped answering" if silent or dead else f"gave the step up ({error.cause})"
+            self._lose(attempt, cause, error.cause)
             return
         if "plan" in result:
             self._arrived.append((attempt["id"], result["plan"]))
@@ -393,9 +394,9 @@ class SessionWorkflow:
         if self._attempts.pop(attempt["id"], None):
             self._inbox.append(facts.unstarted(attempt) | {"may_wait": not self._history_full()})
 
-    def _lose(self, attempt: m.Attempt, cause: str) -> None:
+    def _lose(self, attempt: m.Attempt, cause: str, error: BaseException | None = None) -> None:
         if attempt["id"] in self._attempts:
-            self._inbox.append(facts.lost(attempt, cause))
+            self._inbox.append(facts.lost(attempt, cause, error))
 
     def _list_as(self, status: str | None) -> None:
         """Each change is a billed action. A run that no longer lists still clears a value that has become wrong."""

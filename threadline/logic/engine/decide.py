@@ -187,6 +187,7 @@ def _take_outcome(draft: Draft, outcome: Outcome) -> None:
         before = [entry for entry in outcome.before if not isinstance(entry, e.Late) or late.is_needed(draft, entry)]
         draft.emit_all(before)
         if draft.state.steps[outcome.end.step].traits.hosts:
+            hosted.recall(draft, outcome.begun)
             hosted.end_calls(draft, outcome.end)
         if outcome.never_began:
             untaken.take(draft, outcome)

@@ -38,6 +38,7 @@ class Outcome:
     before: tuple[Entry, ...] = ()  # what happened inside the attempt
     never_began: bool = False  # it is known not to have run, so even a step with effects is simply tried again
     may_wait: bool = False  # with that: the workflow offers the same attempt again, unless this ends it
+    begun: tuple[Entry, ...] = ()  # for a lost hosted step, the plan and the attempt of each call with effects
 
 
 @dataclass(frozen=True)

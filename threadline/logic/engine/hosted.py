@@ -1,7 +1,10 @@
 """A hosted program's turn: one step after another runs its framework on, and its calls are steps inside those."""
 
+from collections.abc import Sequence
+
 from threadline.journal import deltas, entries as e
 from threadline.journal.ids import split_attempt_id
+from threadline.journal.kinds import INLINE_TRAITS
 from threadline.journal.records import Fault
 from threadline.logic.engine import faults, freshness, limits, steps
 from threadline.logic.engine.closing import cancelled_call
@@ -62,8 +65,8 @@ def _end_turn(draft: Draft, stopped: e.Stopped) -> None:
 
 
 def plan_call(draft: Draft, reached: Reached) -> None:
-    state, call = draft.state, reached.call
-    if state.hosted_call(call.key) or (reached.kind == "model" and not _allows_model(draft)):
+    state, call, traits = draft.state, reached.call, INLINE_TRAITS[reached.kind]
+    if state.hosted_call(call.key) or (traits.prompts and not _allows_model(draft)):
         return
     if call.instead_of and draft.hosted.tool(reached.name).idempotent:
         call = call.model_copy(update={"instead_of": None})
@@ -71,7 +74,7 @@ def plan_call(draft: Draft, reached: Reached) -> None:
         call = call.model_copy(update={"speaks": False})
     if call.request and (delta := deltas.diff(state.hosting.requests.get(reached.agent or ""), call.request)):
         call = call.model_copy(update={"request": None, "delta": delta})
-    call_id = (reached.call_id or f"s{state.step_count + 1}") if reached.kind == "tool" else None
+    call_id = (reached.call_id or f"s{state.step_count + 1}") if traits.calls_tool else None
     draft.plan(
         reached.kind, reached.name, agent=reached.agent, call_id=call_id, arguments=reached.arguments, inline=call
     )
@@ -119,6 +122,18 @@ def outcome_of(state: State, ended: CallEnded) -> Outcome | None:
         entry.model_copy(update=own) if isinstance(entry, e.MemoryUsed) else entry for entry in ended.outcome.before
     ]
     return Outcome(ended.outcome.end.model_copy(update=own), tuple(before))
+
+
+def recall(draft: Draft, begun: Sequence[e.Entry]) -> None:
+    """A store that has gone back may lack calls that a lost step had begun. They then count as cut off."""
+    state = draft.state
+    for planned, attempted in zip(begun[::2], begun[1::2], strict=True):
+        assert isinstance(planned, e.Planned) and planned.inline and isinstance(attempted, e.Attempted)
+        if state.hosted_call(planned.inline.key) is None:
+            draft.emit(planned.model_copy(update={"step": f"s{state.step_count + 1}"}))
+        step = state.hosted_call(planned.inline.key)
+        if step and step.attempts < attempted.attempt and not (step.result or step.ask or step.running):
+            draft.emit(attempted.model_copy(update={"step": step.id, "attempt": step.attempts + 1}))
 
 
 def end_calls(draft: Draft, end: e.Finished | e.Faulted) -> None:

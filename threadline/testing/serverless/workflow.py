@@ -129,7 +129,7 @@ class Workflow:
         if all(wanted["id"] != request["attempt"] for wanted in self._plan["attempts"]):
             return True  # it was cancelled as it was being prepared
         attempt.idempotent = prepared.entry.idempotent
-        link = partial(Link, self._recorder, self.run, request, prepared.trace_id, on_late, partial(asyncio.sleep, 0))
+        link = Link(self._recorder, self.run, request, prepared.trace_id, on_late, partial(asyncio.sleep, 0))
         prepared = attach(prepared, self._host.runner, link)
         try:
             outcome = await self._host.runner.run(prepared, on_late)

@@ -112,21 +112,20 @@ class Calls:
         return self._stopping_since is not None and time.monotonic() - self._stopping_since > _LAST_CALLS
 
     async def _try(self, reached: Reached, work: Work | None) -> _Try:
+        end = None
         try:
             tried = await self._link.offer(reached, partial(self._look, reached))
-        except Detached:
-            return _Try()
-        if not (tried.attempt and tried.due and work):
-            return tried
-        prepared = tried.attempt
-        if callable(prepared.job):
-            prepared = replace(prepared, job=partial(self._job, tried, work))
-        end = await self._attempt(prepared)
-        assert tried.due.planned.inline
-        try:
-            await self._link.offer(
-                CallEnded(tried.due.planned.inline.key, Outcome(end, tuple(prepared.log.entries))), id
-            )
+            if not (tried.attempt and tried.due and work):
+                return tried
+            prepared, planned = tried.attempt, tried.due.planned
+            assert planned.inline
+            if callable(prepared.job):
+                prepared = replace(prepared, job=partial(self._job, tried, work))
+            if not prepared.entry.idempotent:
+                await self._link.announce(planned, prepared.entry)
+            end = await self._attempt(prepared)
+            ended = CallEnded(planned.inline.key, Outcome(end, tuple(prepared.log.entries)))
+            await self._link.offer(ended, lambda code: None)
         except Detached:
             if isinstance(end, e.Finished):
                 await self._link.at_home(self._link.on_late(end))

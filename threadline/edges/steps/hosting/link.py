@@ -5,6 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from threadline.edges.steps import messages as m
@@ -13,12 +14,15 @@ from threadline.edges.steps.recorder import Behind, Recorder, Run
 from threadline.edges.store.outages import report
 from threadline.errors import StoreError, StoreUnavailable
 from threadline.journal import entries as e
+from threadline.journal.checkpoint import dump_entries
+from threadline.journal.values import dumps
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import CallEnded, InnerFact, Progressed, Reached
 
 T = TypeVar("T")
 
 _MENDING = 60.0  # seconds
+_MAX_LEFT = 64_000  # characters
 
 
 class Detached(Exception):
@@ -33,11 +37,13 @@ class Link:
     trace_id: str
     on_late: Callable[[e.Finished], Coroutine[Any, Any, None]]
     mend: Callable[[], Coroutine[Any, Any, object]]  # the store, from history
+    leave: Callable[[str], Awaitable[bool]] | None = None  # a text with Temporal, for the case that it is lost
     is_stopping: Callable[[], bool] = lambda: False
     home: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     # What this attempt has written is in no history yet, so only it can tell a store that has gone back.
     _last: tuple[int, str] = (0, "")
     _told: list[InnerFact] = field(default_factory=list)
+    _begun: list[tuple[e.Planned, e.Attempted]] = field(default_factory=list)
     _guard: threading.Lock = field(default_factory=threading.Lock)
 
     async def offer(self, fact: InnerFact, look: Callable[[Code], T]) -> T:
@@ -60,6 +66,17 @@ class Link:
                     raise Detached
                 return found[0]
 
+    async def announce(self, planned: e.Planned, attempted: e.Attempted) -> None:
+        """Tell Temporal of a call with effects, in case both this worker and the store's record are lost."""
+        if self.leave is None:
+            return
+        with self._guard:
+            self._begun.append((planned, attempted))
+            while len(text := dumps(dump_entries([*chain(*self._begun)]))) > _MAX_LEFT:
+                self._begun.remove(max(self._begun, key=lambda pair: len(dumps(pair[0].arguments))))
+        if not await self.leave(text):
+            raise Detached
+
     async def _mend(self) -> None:
         try:
             if not await asyncio.wait_for(self.at_home(self.mend()), _MENDING):
@@ -70,17 +87,18 @@ class Link:
     def at_home(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self.home))
 
+    def missed(self, seq: int, digest: str) -> list[InnerFact]:
+        """All that it has told, unless the journal with this head still has that."""
+        last_seq, last_hash = self._last
+        if last_seq == 0 or (last_seq, last_hash) == (seq, digest):
+            return []
+        is_kept = last_seq < seq and self.recorder.store.hash_at(self.run.session, last_seq) == last_hash
+        return [] if is_kept else list(self._told)
+
     def _facts(self, fact: InnerFact, seq: int, digest: str) -> list[InnerFact]:
-        """After all that it has told, unless the journal with this head still has that."""
-        last, store = self._last, self.recorder.store
-        is_kept = (
-            not last[0]
-            or last == (seq, digest)
-            or (last[0] < seq and store.hash_at(self.run.session, last[0]) == last[1])
-        )
         saved = max((told.number for told in self._told if isinstance(told, Progressed)), default=0)
         is_overtaken = isinstance(fact, Progressed) and fact.number < saved
-        return [*([] if is_kept else self._told), *([] if is_overtaken else [fact])]
+        return [*self.missed(seq, digest), *([] if is_overtaken else [fact])]
 
     def _note(self, fact: InnerFact, look: Callable[[Code], T], code: Code, has_written: bool) -> tuple[T]:
         with self._guard:

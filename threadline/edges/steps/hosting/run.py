@@ -41,11 +41,11 @@ from threadline.logic.step import Step
 T = TypeVar("T")
 
 
-def attach(prepared: Prepared, runner: Runner, link: Callable[[], Link]) -> Prepared:
+def attach(prepared: Prepared, runner: Runner, link: Link) -> Prepared:
     """Give a hosted step's attempt its job. Any other is returned as it is."""
     if not isinstance(prepared.job, Start):
         return prepared
-    return replace(prepared, job=HostedRun(prepared, prepared.job, runner, link()).job)
+    return replace(prepared, job=HostedRun(prepared, prepared.job, runner, link).job)
 
 
 class HostedRun:
