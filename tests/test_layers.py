@@ -108,6 +108,7 @@ def test_every_library_that_is_imported_is_declared():
     # Several distributions share these two names, so the longest prefix decides.
     providers = {name: set(map(normal, found)) for name, found in packages_distributions().items()} | {
         "google": set(),
+        "google.adk": {"google-adk"},
         "google.genai": {"google-genai"},
         "google.protobuf": {"protobuf"},
         "google.rpc": {"googleapis-common-protos"},

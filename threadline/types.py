@@ -78,8 +78,10 @@ if TYPE_CHECKING:
         Forked as Forked,
         FrameOpened as FrameOpened,
         GaveUp as GaveUp,
+        Given as Given,
         HandedOff as HandedOff,
         Ignored as Ignored,
+        InlineCall as InlineCall,
         Instructed as Instructed,
         InvariantBroken as InvariantBroken,
         InvariantMended as InvariantMended,
@@ -102,7 +104,9 @@ if TYPE_CHECKING:
         Resumed as Resumed,
         RetrySet as RetrySet,
         Routed as Routed,
+        Saved as Saved,
         Settled as Settled,
+        Stopped as Stopped,
         ThreadOpened as ThreadOpened,
         Trimmed as Trimmed,
         TurnEnded as TurnEnded,
@@ -147,6 +151,7 @@ if TYPE_CHECKING:
         Migration as Migration,
     )
     from threadline.logic.programs.guards import Check as Check, ErrorHandler as ErrorHandler
+    from threadline.logic.programs.hosted import Rules as Rules
     from threadline.logic.programs.options import (
         Approval as Approval,
         Duration as Duration,
@@ -233,7 +238,8 @@ _HOMES = {
         "LimitsRaised MemoryRef MemoryUsed Migrated Opened Planned Prompted Question Received Rechecked "
         "Resumed RetrySet Routed Settled ThreadOpened Trimmed TurnEnded TurnStarted "
         "KeptWritesMerged Late WriteKept HandedOff Joined "
-        "Called Reset Aborted Escalated EventRefused FrameOpened MapOpened Notified Undone Voted"
+        "Called Reset Aborted Escalated EventRefused FrameOpened MapOpened Notified Undone Voted "
+        "Given InlineCall Saved Stopped"
     ),
     "journal.kinds": "StepKind",
     "journal.records": (
@@ -249,6 +255,7 @@ _HOMES = {
     "logic.programs.options": "Approval Duration Hook Limits Model Notice Retry Window",
     "logic.programs.places": "Target",
     "logic.programs.program": "Invariant Program",
+    "logic.programs.hosted": "Rules",
     "logic.programs.tool": "ApprovalRule Parameters Tool ToolOptions Toolset",
     "logic.programs.returns": "Abort Ask Goto Sleep Wait",
     "logic.progress": "KeptEvent MapProgress OpenWait",

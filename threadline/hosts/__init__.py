@@ -9,6 +9,7 @@ from threadline.errors import DefinitionError
 from threadline.logic.programs.adapter import Adapter
 from threadline.logic.programs.hosted import Hosted, Rules
 from threadline.logic.programs.options import Duration, Hook, Limits
+from threadline.logic.programs.program import Program
 
 
 class Framework(NamedTuple):
@@ -51,7 +52,7 @@ def host(
     on_ask: Hook | None = None,
     remind_before: Duration | None = None,
     **options: Any,
-) -> Hosted:
+) -> Program:
     """Make a program of a compiled LangGraph graph, an OpenAI Agents SDK agent or an ADK agent.
 
     tools: `Rules` by tool name. A tool with none is not idempotent.

@@ -165,6 +165,8 @@ class Graph(Program, Generic[S]):
         name: str | None = None,
     ) -> str:
         """Add an agent as a step, and return the step's name. Its answer is written to the field `into`."""
+        if not isinstance(agent, Agent):
+            raise DefinitionError(f"{self.name}.agent takes an Agent, not {agent!r:.80}.")
         if into not in self.shape.fields:
             raise DefinitionError(f'Agent "{agent.name}" writes to "{into}", which graph "{self.name}" lacks.')
         named = check_name("a step", name or agent.name)
