@@ -15,6 +15,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from langchain_core.messages import AIMessage
+from langchain_core.messages.base import TextAccessor
 from langchain_core.runnables import AddableDict
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Send
@@ -53,6 +54,8 @@ def _encode(value: Any, depth: int) -> Any:
     kind = type(value)
     if kind is str:
         return clean(value)
+    if kind is TextAccessor:  # a message's `text`
+        return clean(str(value))
     if kind in _AS_THEY_ARE:
         return value
     if kind is int:
