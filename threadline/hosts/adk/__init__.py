@@ -1,0 +1,1 @@
+"""Google ADK's agents, apps and workflows as hosted programs."""
