@@ -217,12 +217,12 @@ def airline(number=lambda: "FLT-1"):
 
 async def test_handoffs_hooks_and_a_context_run_exactly_as_alone(model):
     script = [call("transfer_to_seats"), call("book", seat="1A"), "Booked.", call("book", seat="2B")]
-    script += [call("transfer_to_triage"), "Anything else?", "Bye."]
+    script += [[call("book", seat="3C"), call("transfer_to_triage")], "Anything else?", "Bye."]
     texts, trip = ("A seat", "Another", "No"), Trip()
     wanted, _ = await alone(script, airline(), *texts, context=trip, hooks=Counting())
     got, view = await hosted(model, script, airline(), *texts, context=Trip, hooks=Counting())
     assert got == wanted and ran_alike()
-    assert view.state["state"]["seats"] == trip.seats == ["1A", "2B"]
+    assert view.state["state"]["seats"] == trip.seats == ["1A", "2B", "3C"]
     assert view.state["state"]["last_agent"] == view.agent == "triage"
 
 
@@ -521,6 +521,28 @@ async def test_resume_asks_the_model_again_and_repeats_no_tool(model, fault):
     assert ran == ["fare Oslo"] and model.requests[1].body == model.requests[2].body
 
 
+async def test_a_deploy_that_drops_a_tool_of_a_waiting_turn_fails_by_name_until_it_is_back(model):
+    model.script = [call("fare", city="Oslo"), call("pay", amount=1), "Paid."]
+    agent = Agent("a", model="m", tools=[pay, fare])
+    async with local(host("app", agent)) as client:
+        session = client.session("s", "app")
+        await session.send("Buy")
+        agent.tools.pop()
+        assert "fare" in (await session.approve()).error
+        agent.tools.append(fare)
+        assert (await session.resume()).reply == "Paid."
+    assert ran == ["fare Oslo", "pay 1"] and len(model.requests) == 3
+
+
+async def test_a_model_that_is_down_for_a_while_is_asked_again(model):
+    model.script = [HttpError(503), Answer("Hal", finish="dies"), "Hello."]
+    agent = Agent("a", model=OpenAIChatCompletionsModel("m", AsyncOpenAI(max_retries=0)))
+    async with local(host("app", agent)) as client:
+        await client.session("s", "app").send("Hi", wait=False)
+        await client.advance(600)
+        assert (await client.session("s").wait()).reply == "Hello."
+
+
 async def test_max_turns(model):
     model.script = lambda request: call("fare", city="Oslo")
     agent, handlers = Agent("a", model="m", tools=[fare]), {"max_turns": lambda data: "I give up."}
@@ -649,6 +671,58 @@ async def test_an_approver_may_change_a_shell_command(model):
         assert (await session.approve(arguments={"commands": ["ls docs"]})).reply == "Done."
     result = model.requests[-1].body["input"][-1]
     assert ran == ["ls docs"] and result["call_id"] == "c0" and "ls docs" in result["output"][0]["stdout"]
+
+
+async def test_an_edit_of_the_conversation_keeps_the_calls_that_are_under_way(model):
+    model.script = [call("fare", city="Oslo"), [call("fare", city="Rome"), call("pay", amount=1)], "Paid."]
+    async with local(host("app", Agent("a", model="m", tools=[fare, pay]))) as client:
+        session = client.session("s", "app")
+        messages = (await session.send("Buy")).state["messages"]
+        messages[2]["content"] = "Sold out."
+        await session.edit({"messages": messages})
+        assert (await session.approve()).reply == "Paid."
+    assert ran == ["fare Oslo", "fare Rome", "pay 1"] and len(model.requests) == 3
+    assert [result[:9] for result in results(model.requests[-1])] == ["Sold out.", "price=120", "{'paid': "]
+
+
+async def test_guardrails_that_judge_otherwise_in_a_replay_hide_no_call_that_was_made(model):
+    @agents.input_guardrail
+    def rate_limit(context, agent, input):
+        return GuardrailFunctionOutput(None, bool(ran))
+
+    @agents.tool_output_guardrail
+    def moody(data):
+        return ToolGuardrailFunctionOutput.raise_exception() if "pay 1" in ran else ToolGuardrailFunctionOutput.allow()
+
+    look = function_tool(lambda: "Seen.", name_override="look", tool_output_guardrails=[moody])
+    script = [call("fare", city="Oslo"), call("look"), call("pay", amount=1), call("pay", amount=2)]
+    _, view = await hosted(
+        model, script, Agent("a", model="m", tools=[fare, look, pay], input_guardrails=[rate_limit]), "Go"
+    )
+    assert view.state["state"]["tripwire"]["guardrail"] == "moody" and ran == ["fare Oslo", "pay 1"]
+    assert "'paid': 1" in view.state["messages"][-1]["content"]
+
+
+class Plain:
+    def __init__(self, user="nobody"):
+        self.user = user
+
+
+@pytest.mark.parametrize("kind", [dict, Plain])
+async def test_a_context_may_be_a_dict_or_a_plain_object(model, kind):
+    def fields(context):
+        return context.context if kind is dict else vars(context.context)
+
+    @function_tool
+    def count(context: RunContextWrapper) -> str:
+        fields(context)["count"] = fields(context).get("count", 0) + 1
+        return str(fields(context))
+
+    model.script = [call("count"), "Ok.", call("count"), "Ok."]
+    async with local(host("app", Agent("a", model="m", tools=[count]), context=kind)) as client:
+        await client.session("s", "app").send("Go", context={"user": "Dana"})
+        await client.session("s").send("Again")
+    assert results(model.requests[-1])[-1] == "{'user': 'Dana', 'count': 2}"
 
 
 MCP_SERVER = """

@@ -104,11 +104,7 @@ class AgentsAdapter:
         conversation = state.conversation
         is_rewritten = messages is not None and list(messages) != items.as_conversation(conversation)
         if is_rewritten or agent != state.agent:
-            # The recorded replies answer another conversation, so an unfinished turn goes on from the new one.
-            state.items = items.replaced(conversation, messages or ()) if is_rewritten else conversation
-            restarts = state.turn.restarts + 1 if state.turn else 0
-            ended = state.turn is None or state.turn.ended
-            state.agent, state.turn = agent, Progress(agent, len(state.items), [], [state.context], restarts, ended)
+            state.rewrite(items.replaced(conversation, messages or ()) if is_rewritten else conversation, agent)
         elif state.turn and values:
             state.turn.contexts.append(state.context)
         return state.savepoint()
@@ -120,11 +116,11 @@ class AgentsAdapter:
             await run.save(saved.savepoint())
             return Answer()
         progress = self._begin(saved, run) if run.begins or saved.turn is None else saved.turn
-        turn = Turn(run, saved, progress, self.contexts, self.stream)
-        everyone = survey.everyone(self.agent)
+        turn, everyone = Turn(run, saved, progress, self.contexts, self.stream), survey.everyone(self.agent)
+        turn.servers += [server for agent in everyone for server in agent.mcp_servers]
         turn.tools |= {t.qualified_name: t for agent in everyone for t in agent.tools if isinstance(t, FunctionTool)}
         try:
-            async with servers.connected(server for agent in everyone for server in agent.mcp_servers):
+            async with servers.connected(turn.servers):
                 result = await self._run(turn)
         except Paused:
             await turn.save()

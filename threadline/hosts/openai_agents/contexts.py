@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from typing import Any
@@ -38,7 +39,7 @@ class Contexts:
         if self.kind is None:
             return given(attached)
         if not issubclass(self.kind, Mapping):
-            attached = {name: value for name, value in attached.items() if name in _members(self.kind)}
+            attached = {name: value for name, value in attached.items() if name in _parameters(self.kind)}
         try:
             if given is self.kind and issubclass(self.kind, BaseModel):
                 return self.kind.model_validate(attached, by_name=True)
@@ -88,7 +89,7 @@ class Contexts:
         for name, form in fields.items():
             if name in self._unsaved or (name in present and same(present[name], form)):
                 continue
-            if name not in present and isinstance(context, BaseModel) and not _takes(context, name):
+            if name not in present and not _takes(context, name):  # a deploy has removed it
                 continue
             try:
                 _assign(context, name, self._form(kind, name).load(form))
@@ -174,13 +175,23 @@ def _members(kind: type) -> dict[str, Any]:
     return dict.fromkeys(getattr(kind, "__annotations__", {}), Any)
 
 
+def _parameters(kind: type) -> set[str]:
+    if issubclass(kind, BaseModel):
+        return set(kind.model_fields)
+    with suppress(ValueError):  # it has no signature
+        return set(inspect.signature(kind).parameters)
+    return set()
+
+
 def _type_name(hint: Any) -> str:
     kind = hints.split(hint)[0]
     return kind.__name__ if type(kind) is type or hints.is_record(kind) else str(kind).replace("typing.", "")
 
 
-def _takes(model: BaseModel, name: str) -> bool:
-    return name in type(model).model_fields or name in model.__private_attributes__ or model.model_extra is not None
+def _takes(context: Any, name: str) -> bool:
+    if isinstance(context, BaseModel):
+        return name in {*type(context).model_fields, *context.__private_attributes__} or context.model_extra is not None
+    return isinstance(context, Mapping) or hasattr(context, "__dict__") or hasattr(type(context), name)
 
 
 def _assign(context: Any, name: str, value: Any) -> None:
@@ -193,3 +204,5 @@ def _assign(context: Any, name: str, value: Any) -> None:
         held[name] = value
     else:
         object.__setattr__(context, name, value)
+        if isinstance(context, BaseModel):
+            context.model_fields_set.add(name)

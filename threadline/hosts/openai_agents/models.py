@@ -94,13 +94,13 @@ class RecordedModel(Model):
             turn.enter(scope)
         if place.is_main:
             turn.unused_reply = False
-            await turn.save(self._agent.name)
+            await turn.begin_round(self._agent.name)
         saved = await turn.run.model(self._call(scope, given), invoke)
         if place.in_sequence:
             turn.leave(scope)
         place.replies, place.reply_scope = place.replies + 1, scope
         if place.is_main:
-            turn.rounds, turn.unused_reply = place.replies, bool(made)
+            turn.rounds, turn.unused_reply = turn.rounds + 1, bool(made)
         if saved["checkpoint_reason"]:
             raise DefinitionError(
                 f'The model of "{self._agent.name}" paused at a checkpoint ({saved["checkpoint_reason"]}), '

@@ -26,7 +26,7 @@ async def execute(original: Execute, place: Place, *, call: Any, **given: Any) -
     tool = getattr(call, dataclasses.fields(call)[1].name)
     request = items.as_item(call.tool_call)
     id, label = request["call_id"], f"{place.reply_scope}/{request['call_id']}"
-    await tools.input_guardrails()
+    await tools.input_guardrails(place)
     turn.unused_reply = False
     if place.in_sequence:
         turn.enter(label)
@@ -62,8 +62,8 @@ async def execute(original: Execute, place: Place, *, call: Any, **given: Any) -
     item = await _output(tool, request, verdict, given)
     if commit:
         commit(item)
-    if place.is_main and turn.keep_early(request, items.as_item(item.raw_item)):
-        await turn.save()
+    if place.is_main:
+        turn.keep_early(request, items.as_item(item.raw_item))
     return item
 
 

@@ -21,7 +21,9 @@ class Progress:
     history: int  # how many items came before it
     input: list[Item]
     contexts: list[Fields]  # each state that the context has been in
-    restarts: int = 0  # an edit of the conversation starts it afresh
+    first_round: int = 0  # that a replay begins with. A round is one reply and its calls.
+    next_round: int = 0  # the first that isn't in the conversation
+    admitted: bool = False  # its input guardrails have passed
     ended: bool = False
     reached: dict[str, int] = field(default_factory=dict)  # by label, in order: the context's state then
     errors: dict[str, Any] = field(default_factory=dict)  # by label: what the model is told of a tool's exception
@@ -56,6 +58,16 @@ class Saved:
             return list(self.items)
         settled = {item.get("call_id") for item in self.items[self.turn.history :]}
         return self.items + [item for item in self.turn.early if item["call_id"] not in settled]
+
+    def rewrite(self, conversation: list[Item], agent: str) -> None:
+        """An unfinished turn goes on from the new conversation, with the reply and the calls that were under way."""
+        self.items, self.agent = conversation, agent
+        if turn := self.turn:
+            under_way = {item["call_id"] for item in turn.early}
+            turn.early = [item for item in conversation if item.get("call_id") in under_way]
+            self.items = [item for item in conversation if item.get("call_id") not in under_way]
+            turn.agent, turn.history, turn.input, turn.first_round = agent, len(self.items), [], turn.next_round
+            turn.contexts, turn.reached = [self.context], {}
 
     def savepoint(self) -> Savepoint:
         values = {**tags.untagged(self.context), LAST_AGENT: self.agent, TRIPWIRE: self.tripwire}

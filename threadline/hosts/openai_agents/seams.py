@@ -6,11 +6,12 @@ own functions are wrapped instead, once, and each does what it did unless it is 
 
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from importlib import import_module
 from typing import Any
 
 from agents import Agent, RunConfig, tool
 from agents.run import AgentRunner
-from agents.run_internal import run_loop, tool_actions, tool_execution, turn_preparation
+from agents.run_internal import guardrails, run_loop, tool_actions, tool_execution, turn_preparation
 
 from threadline.hosts.openai_agents import native_tools, survey, tools
 from threadline.hosts.openai_agents.models import RecordedModel
@@ -20,6 +21,7 @@ from threadline.hosts.openai_agents.turn import Place, at, current
 @cache
 def install() -> None:
     _divert(run_loop, "get_model", _get_model)
+    _divert(import_module("agents.run"), "run_input_guardrails", _screen)
     _divert(tool_execution, "_FunctionToolBatchExecutor", tools.RecordedBatch)
     _divert(tool_execution, "_execute_tool_input_guardrails", tools.check_input)
     _divert(tool_execution, "_invoke_function_tool_with_metadata", tools.invoke)
@@ -59,3 +61,10 @@ def _divert(owner: object, name: str, hosted: Callable[..., Any]) -> None:
 def _get_model(place: Place, agent: Agent[Any], config: RunConfig) -> RecordedModel:
     survey.check_config(config)
     return RecordedModel(turn_preparation.get_model(agent, config), agent, config, place)
+
+
+async def _screen(place: Place, *given: Any) -> Any:
+    if place.is_main and place.turn.progress.admitted:
+        return []
+    place.turn.is_screened |= place.is_main
+    return await guardrails.run_input_guardrails(*given)

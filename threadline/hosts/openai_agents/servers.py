@@ -45,6 +45,9 @@ async def connected(servers: Iterable[MCPServer]) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def _using(server: MCPServer) -> AsyncIterator[None]:
+    if (connection := _connections.get(id(server))) and connection.task.get_loop() is not asyncio.get_running_loop():
+        yield  # a run in a tool's thread, for which that tool holds it
+        return
     while (connection := _connections.get(id(server))) and connection.unwanted.is_set():
         await asyncio.wait([connection.task])
     if connection is None and getattr(server, "session", True) is not None:

@@ -23,7 +23,7 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from threadline.errors import DefinitionError, StoreError
-from threadline.hosts.openai_agents import outputs
+from threadline.hosts.openai_agents import outputs, servers
 from threadline.hosts.openai_agents.items import as_item
 from threadline.hosts.openai_agents.turn import Place, at
 from threadline.journal.values import as_text, dumps, loads, plain
@@ -63,7 +63,7 @@ class RecordedBatch(_FunctionToolBatchExecutor):
 
     async def execute(self) -> Any:
         if self.tool_runs:
-            await input_guardrails()
+            await input_guardrails(self._place)
         return await super().execute()
 
     async def _run_single_tool(
@@ -84,16 +84,10 @@ class RecordedBatch(_FunctionToolBatchExecutor):
             return None
         if place.in_sequence and pending.label not in turn.progress.reached:
             turn.leave(pending.label)
-        if place.is_main:
-            await self._keep_early(task_state.tool_run, result)
-        return result
-
-    async def _keep_early(self, tool_run: Any, result: Any) -> None:
         item = result.run_item if isinstance(result, FunctionToolResult) else None
-        item = item or self.output_items_by_tool_run.get(id(tool_run))
-        turn, others_run = self._place.turn, sum(not task.done() for task in self.task_states) > 1
-        if item and turn.keep_early(as_item(tool_run.tool_call), as_item(item.raw_item)) and others_run:
-            await turn.save()
+        if place.is_main and (item := item or self.output_items_by_tool_run.get(id(task_state.tool_run))):
+            turn.keep_early(as_item(tool_call), as_item(item.raw_item))
+        return result
 
     def _build_function_tool_results(self) -> list[FunctionToolResult]:
         if self._paused:
@@ -225,10 +219,12 @@ async def _call(
     raised: list[BaseException] = []
     token = _raised.set((tool, raised))
     try:
-        with at(place.for_tool(label, tool._is_agent_tool)):
-            result = await _invoke_function_tool_with_metadata(
-                function_tool=tool, context=context, arguments=context.tool_arguments
-            )
+        # A call is seen through even if the turn is cancelled, so it holds the connections itself.
+        async with servers.connected(place.turn.servers):
+            with at(place.for_tool(label, tool._is_agent_tool)):
+                result = await _invoke_function_tool_with_metadata(
+                    function_tool=tool, context=context, arguments=context.tool_arguments
+                )
     finally:
         _raised.reset(token)
     return result, next(iter(raised), None)
@@ -239,12 +235,14 @@ async def _keep_context(pending: Pending) -> None:
         await pending.place.turn.keep_context(pending.label)
 
 
-async def input_guardrails() -> None:
+async def input_guardrails(place: Place) -> None:
     """Wait for those that run beside the first model call, so that nobody is asked about a call that they refuse."""
     gate = guardrails._input_guardrail_tool_gate.get()
     if gate is not None and gate.task is not None:
         await asyncio.wait([gate.task])
         gate.task.result()
+    if place.is_main:
+        await place.turn.admit()
 
 
 async def rejection(verdict: Verdict, context: ToolContext[Any], kind: Any = "function") -> str:

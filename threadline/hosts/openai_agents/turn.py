@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agents import Agent, FunctionTool, SessionSettings, TResponseInputItem
+from agents.mcp import MCPServer
 
 from threadline.errors import DefinitionError
 from threadline.hosts.openai_agents.contexts import Contexts
@@ -29,8 +30,10 @@ class Turn:
         self.run, self.saved, self.progress, self.streams = run, saved, progress, streams
         self.session_id = run.session
         self.tools: dict[str, FunctionTool] = {}  # all that a model has been offered
-        self.rounds = 0  # the conversation's own model calls
+        self.servers: list[MCPServer] = []
+        self.rounds = progress.first_round  # the conversation's own model calls
         self.unused_reply = False  # the latest of those was made in this attempt, and none of its tools has begun
+        self.is_screened = False  # the SDK has run input guardrails in this attempt
         self.context = contexts.make(saved.attached)
         self._contexts = contexts
         self._items = saved.items[: progress.history]
@@ -57,7 +60,7 @@ class Turn:
     @property
     def round(self) -> str:
         """The scope of the conversation's next model call."""
-        return f"{self.progress.restarts}.{self.rounds}.{self.progress.discarded.get(str(self.rounds), 0)}"
+        return f"{self.rounds}.{self.progress.discarded.get(str(self.rounds), 0)}"
 
     def end_round(self) -> None:
         label = f"round {self.rounds}"
@@ -96,36 +99,53 @@ class Turn:
         if not same(fields, self.progress.contexts[-1]):
             self.progress.contexts.append(fields)
 
-    def keep_early(self, call: Item, result: Item) -> bool:
-        """If the turn is cancelled while a sibling waits, the model must still learn of this call. True if it's new."""
-        if any(item.get("call_id") == call["call_id"] for item in self.saved.conversation[self.progress.history :]):
-            return False
-        # With no id, since the provider would then want the reasoning that came with it.
-        self.progress.early += [{key: part for key, part in call.items() if key != "id"}, result]
-        return True
+    def keep_early(self, call: Item, result: Item) -> None:
+        """The SDK hands over a round only when all its calls have ended."""
+        known = {item.get("call_id") for item in self._own_items()}
+        if self.rounds > self.progress.next_round and call["call_id"] not in known:
+            self.progress.early += [_alone(call), result]
 
-    async def save(self, agent: str | None = None) -> None:
-        saved = self.saved
-        if len(self._items) >= len(saved.items):  # or the replay hasn't yet come as far as the last attempt
-            saved.items, saved.agent = list(self._items), agent or saved.agent
-        self.progress.early = saved.conversation[len(saved.items) :]
-        saved.context = self.progress.contexts[-1]
-        await self._write()
+    async def admit(self) -> None:
+        """Once a tool may have run, the turn's input is not judged again."""
+        if self.is_screened and not self.progress.admitted:
+            self.progress.admitted = True
+            self.note_context()
+            await self.save()
+
+    async def begin_round(self, agent: str) -> None:
+        if self.rounds >= self.progress.next_round and not self.progress.ended:  # or the replay has yet to catch up
+            self._show(list(self._items), agent)
+        await self.save()
 
     async def finish(self, agent: str | None, tripwire: dict[str, Any] | None = None) -> None:
-        """The turn stays open in `saved`, marked as ended, since a kill may come before the session has its answer."""
+        """Its progress stays in `saved`, since a kill may come before the session has its answer."""
         self.go_live()
         self.note_context()
         if self._problem:
             raise self._problem
-        self.saved.items, self.saved.tripwire, self.progress.early = [], tripwire, []
-        self.progress.ended = True
-        await self.save(agent)
+        # A guardrail that judges otherwise in a replay can end it before calls that were made, and a tool's can end
+        # it beside them. Any other call that the SDK has left out, it has left out on purpose.
+        is_cut_short = self.rounds <= self.progress.next_round and not self.progress.ended
+        made = self._own_items() if is_cut_short or (tripwire and tripwire["kind"] != "output") else []
+        kept = {None, *(item.get("call_id") for item in self._items[self.progress.history :])}
+        self.progress.early = []
+        self._show(self._items + [_alone(item) for item in made if item.get("call_id") not in kept], agent)
+        self.saved.tripwire, self.progress.ended = tripwire, True
+        await self.save()
 
-    async def _write(self) -> None:
+    async def save(self) -> None:
+        self.saved.context = self.progress.contexts[-1]
         if (form := self.saved.form()) != self._written:
             self._written = form
             await self.run.save(self.saved.savepoint())
+
+    def _own_items(self) -> list[Item]:
+        return self.saved.conversation[self.progress.history :]
+
+    def _show(self, items: list[Item], agent: str | None) -> None:
+        self.saved.items, self.saved.agent = items, agent or self.saved.agent
+        if self.rounds > self.progress.next_round:
+            self.progress.next_round, self.progress.early = self.rounds, []
 
     def _mark(self, label: str) -> None:
         self.note_context()
@@ -181,6 +201,11 @@ def at(place: Place) -> Iterator[None]:
         yield
     finally:
         _place.reset(token)
+
+
+def _alone(item: Item) -> Item:
+    """With no id, since the provider would then want the reasoning that came with it."""
+    return {key: part for key, part in item.items() if key != "id"}
 
 
 def _plain_input(input: Any) -> Any:
