@@ -365,6 +365,7 @@ class InlineCall(Record):
     """What is known of a call or a pause that a hosted framework has come to."""
 
     key: str  # by which it is found when its code runs again. It begins with its scope and a dot.
+    inside: str | None = None  # the step of the tool that it is made in
     needs_approval: bool = False  # by the framework's own rule
     hint: str | None = None  # what that tells the approver
     fixed: bool = False  # it allows no change of the arguments

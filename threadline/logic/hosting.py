@@ -48,7 +48,8 @@ class Hosting:
         self.edited = entry.step is None
         if thread:
             thread.agent = entry.agent or thread.first_agent
-            del thread.messages[entry.keeps :]
+            if entry.keeps < len(thread.messages):
+                thread.replace(thread.messages[: entry.keeps])
             for message in entry.messages:
                 thread.add(message)
             self.known = len(thread.messages)

@@ -68,6 +68,8 @@ def plan_call(draft: Draft, reached: Reached) -> None:
     state, call, traits = draft.state, reached.call, INLINE_TRAITS[reached.kind]
     if state.hosted_call(call.key) or (traits.prompts and not _allows_model(draft)):
         return
+    if (caller := split_attempt_id(reached.within)[0]) != reached.host:
+        call = call.model_copy(update={"inside": caller})
     if call.instead_of and draft.hosted.tool(reached.name).idempotent:
         call = call.model_copy(update={"instead_of": None})
     if call.speaks and any(step.replies_to_user for step in state.under_way.values()):  # a stream has one reply
@@ -109,7 +111,7 @@ def _may_run_here(draft: Draft, call: Step, reached: Reached) -> bool:
     running = draft.state.steps[reached.host].running
     assert running
     wanted = draft.tool(call).task_queue if call.traits.calls_tool else None
-    is_inner = split_attempt_id(reached.within)[0] != reached.host
+    is_inner = call.planned.inline is not None and call.planned.inline.inside is not None
     return wanted == running.entry.task_queue or (wanted is None and (is_inner or call.paused))
 
 
