@@ -31,8 +31,8 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 
-bench: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: $(VENV)/bench/.installed
+	$(VENV)/bench/bin/python -m benchmarks $(ARGS)
 
 chaos: $(VENV)/.has-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
@@ -40,8 +40,15 @@ chaos: $(VENV)/.has-dev
 sabotage: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 tests/chaos/sabotaged.py $(ARGS)
 
-airline: $(VENV)/.has-base
-	$(BIN)/python tests/checks/airline.py $(SHARED)/recordings/airline $(ARGS)
+# With no ARGS, a sample then goes through each hosted framework too.
+AIRLINE = $(BIN)/python tests/checks/airline.py $(SHARED)/recordings/airline
+airline: $(VENV)/.has-dev
+	$(AIRLINE) $(ARGS)
+ifeq ($(ARGS),)
+	$(AIRLINE) --framework langgraph --sample 3 --kills 3
+	$(AIRLINE) --framework openai-agents --sample 3 --kills 3
+	$(AIRLINE) --framework adk --sample 3 --kills 3
+endif
 
 install-check: $(VENV)/.has-dev
 	$(BIN)/python tests/checks/install.py $(ARGS)
@@ -65,6 +72,13 @@ $(VENV)/oldest/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 	@grep -oE '(opentelemetry-[a-z-]+|fastapi)>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >>$(@D)/constraints.txt
 	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[postgres,encryption,ag-ui,oidc]" \
 		playwright pytest pytest-asyncio pytest-timeout pytest-xdist
+	@touch $@
+
+# temporalio-openai-agents needs an older openai-agents than the one that threadline hosts.
+$(VENV)/bench/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
+	@scripts/new-venv $(@D)
+	@grep -vE '^openai-agents' constraints.txt >$(@D)/constraints.txt
+	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[bench]"
 	@touch $@
 
 $(VENV)/ag-ui/.installed: tests/checks/ag_ui/package.json | $(VENV)/bin/python
