@@ -47,6 +47,15 @@ def script(request):
     return "Done: " + (" | ".join(str(message["content"]) for message in since if message["role"] == "tool") or said)
 
 
+def taken(model):
+    """What has been sent and run since this was last called. Parallel calls come in any order."""
+    bodies = [{k: v for k, v in request.body.items() if not k.startswith("stream")} for request in model.requests]
+    found = sorted(json.dumps(body, sort_keys=True) for body in bodies), sorted(RAN)
+    model.requests.clear()
+    RAN.clear()
+    return found
+
+
 def use(name, **arguments):
     return f"{name} {json.dumps(arguments)}"
 

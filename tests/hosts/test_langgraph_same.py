@@ -1,18 +1,17 @@
 """A graph sends the same requests and gives the same result, hosted or alone."""
 
-import json
-
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from tests.hosts import langgraph_support as programs
-from tests.hosts.langgraph_support import RAN, script, use
+from tests.hosts.langgraph_support import script, taken, use
 from threadline import host
 from threadline.hosts.langgraph.execution import Execution
 from threadline.hosts.langgraph.messages import conversation
 from threadline.journal.records import Message
 from threadline.journal.values import plain
+from threadline.logic.programs.adapter import Paused
 from threadline.testing import local
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent")
@@ -40,15 +39,6 @@ CASES = {
 }
 
 
-def taken(model):
-    """What has been sent and run since this was last called. Parallel calls come in any order."""
-    bodies = [{k: v for k, v in request.body.items() if not k.startswith("stream")} for request in model.requests]
-    found = sorted(json.dumps(body, sort_keys=True) for body in bodies), sorted(RAN)
-    model.requests.clear()
-    RAN.clear()
-    return found
-
-
 async def alone(graph, inputs):
     graph = graph.copy({"checkpointer": InMemorySaver(), "store": InMemoryStore()})
     for given in inputs:
@@ -69,36 +59,32 @@ def lose_savepoints(monkeypatch, inner_too):
     async def dying(execution, view=None):
         if is_first(execution):
             lost.add((execution._began_at, execution.run.begins))
-            raise RuntimeError("Killed.")
+            raise Paused
         await save(execution, view)
 
     monkeypatch.setattr(Execution, "save", dying)
     if inner_too:
         monkeypatch.setattr(Execution, "_save_now", lambda execution: is_first(execution) or save_now(execution))
+    return lost
 
 
-@pytest.mark.parametrize(
-    ("name", "loses"),
-    [(name, loses) for name in CASES for loses in ("nothing", "the last save")]
-    + [(name, "every save") for name in ("agent", "subgraphs", "delegating_with_memory", "functional")],
-)
-async def test_hosted_is_the_same_as_alone(name, loses, threadline_model, monkeypatch):
+@pytest.mark.parametrize("name", CASES)
+async def test_hosted_is_the_same_as_alone_even_if_savepoints_are_lost(name, threadline_model, monkeypatch):
     threadline_model.script = script
     taken(threadline_model)
     graph = getattr(programs, name)()
     result = await alone(graph, CASES[name])
     expected = taken(threadline_model)
-    if loses != "nothing":
-        lose_savepoints(monkeypatch, loses == "every save")
-    async with local(host("app", graph)) as client:
-        session = client.session("s", "app")
-        for given in CASES[name]:
-            view = await (session.send(given) if isinstance(given, str) else session.start(given))
-            while view.status == "failed" and "Killed." in view.error:
-                view = await session.resume()
-            assert view.status in ("idle", "done"), (view.error, view.asks)
-    assert taken(threadline_model) == expected
-    assert view.usage.tokens > 0
-    if "messages" in result:
-        assert [Message(**message) for message in view.state["messages"]] == conversation(result["messages"])
-    assert view.output == plain(result.get("structured_response") if "messages" in result else result)
+    for loses in (False, True):
+        # A sub-agent's own memory is saved before its tool returns, so no kill can lose only that.
+        lost = lose_savepoints(monkeypatch, inner_too=name != "delegating_with_memory") if loses else None
+        async with local(host("app", graph)) as client:
+            session = client.session("s", "app")
+            for given in CASES[name]:
+                view = await (session.send(given) if isinstance(given, str) else session.start(given))
+                assert view.status in ("idle", "done"), (view.error, view.asks)
+        assert taken(threadline_model) == expected
+        assert view.usage.tokens > 0 and bool(lost) == loses
+        if "messages" in result:
+            assert [Message(**message) for message in view.state["messages"]] == conversation(result["messages"])
+        assert view.output == plain(result.get("structured_response") if "messages" in result else result)

@@ -51,7 +51,7 @@ def decode(form: Any, what: str) -> Any:
 
 
 def _encode(value: Any, depth: int) -> Any:
-    kind = type(value)
+    kind: type = type(value)
     if kind is str:
         return clean(value)
     if kind is TextAccessor:  # a message's `text`

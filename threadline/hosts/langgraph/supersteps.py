@@ -1,13 +1,15 @@
 """Steers LangGraph's loop, at any depth, so that stopping after each superstep changes nothing else."""
 
+import asyncio
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 from langgraph._internal._constants import CONFIG_KEY_RESUMING, CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_TASK_ID, TASKS
 from langgraph.channels import UntrackedValue
 from langgraph.constants import START, TAG_HIDDEN
-from langgraph.pregel._loop import PregelLoop
+from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
 
 from threadline.errors import DefinitionError
 from threadline.hosts.langgraph.execution import GRAPH_RUN, Execution
@@ -37,7 +39,11 @@ def make_loop(original: Callable[..., None], loop: PregelLoop, *args: Any, **kwa
     if graph.is_ours:
         graph.stop_before, graph.stop_after = loop.interrupt_before, loop.interrupt_after
         loop.interrupt_before = loop.interrupt_after = ()
-    if loop is execution.loop:
+    if loop.checkpointer is None:  # it inherits "sync" durability, and would wait for a save that it never began
+        saved: Any = asyncio.Future() if isinstance(loop, AsyncPregelLoop) else Future()
+        saved.set_result(None)
+        loop._put_checkpoint_fut = saved
+    elif loop is execution.loop:
         loop._has_untracked_channels = False  # so that their writes are saved
     elif loop.checkpointer is execution:
         # LangGraph would resume every subgraph, and one that keeps its own state would then ignore its new input.
