@@ -65,7 +65,7 @@ async def checked_schedule(
         values = _as_json(said, input)
         if isinstance(program, Program):
             await asyncio.to_thread(_try_start, name, program, values)
-        else:
+        elif not definition.host:  # whose input only its framework can judge
             _check_fields(said, definition, values)
     if (size := len(dumps([text, values]).encode())) > LARGE_BYTES:
         raise Refused(f"{said} has {size} bytes of input, and the limit is {LARGE_BYTES}. Give it a reference.")

@@ -19,6 +19,7 @@ from threadline.cli.waiting import age as age
 from threadline.journal.kinds import TRAITS
 from threadline.journal.records import Message, Usage
 from threadline.journal.values import brief, dumps
+from threadline.logic.hosting import OTHER_VALUES
 from threadline.logic.labels import written
 from threadline.logic.narrate import placed
 from threadline.logic.programs import files
@@ -170,7 +171,7 @@ def _said(message: Mapping[str, Any]) -> str:
 
 
 def state(values: Mapping[str, Any]) -> None:
-    if values.keys() == {"messages", "context"}:
+    if values.keys() - {OTHER_VALUES} == {"messages", "context"}:
         values = {**values, "messages": files.abridged(values["messages"])}
     print(safe(json.dumps(values, indent=2, ensure_ascii=False)))
 
@@ -191,8 +192,12 @@ async def live(target: "Session") -> bool:
     """Print steps and text as they come, until the session rests. Returns whether the reply was printed."""
     partial = replied = False
     of_items = Counter[str | None]()
+    speaker, failure, kind = None, "", None
     async for event in target.stream():
         if event.type == "text":
+            if partial and event.step != speaker:
+                print()
+            speaker = event.step
             print(safe(event.text), end="", flush=True)
             partial = replied = True
             continue
@@ -203,7 +208,13 @@ async def live(target: "Session") -> bool:
             line(("(that reply is dropped)", "dim"))
         elif event.type == "handoff":
             line((f"→ {event.agent} has the conversation", "dim"))
+        elif event.phase and event.kind and TRAITS[event.kind].hosts:
+            kind = kind or (await target.view()).kind
+            # A conversation's progress shows in its calls, and a call that has ended the step has said why.
+            if (event.phase == "started" and kind == "graph") or (event.phase == "failed" and event.text != failure):
+                _step(event, of_items)
         elif event.phase in ("started", "failed"):
+            failure = event.text
             replied &= event.phase == "failed"
             _step(event, of_items)
     return replied

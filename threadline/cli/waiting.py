@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief, dumps
+from threadline.logic.narrate import remark
 from threadline.logic.progress import KeptEvent, MapProgress, OpenWait
 from threadline.logic.sent import SentSignal, settling
 from threadline.logic.views import SessionView
@@ -100,6 +101,8 @@ def _ask(session: str, ask: OpenAsk, pending: Sequence[SentSignal]) -> Iterator[
     yield [(f"{ask.kind} {ask.id}", "bold yellow"), _in(ask.place), (f"  asked {age(ask.asked_at)}{times}", "dim")]
     if ask.cause != "rule":
         yield [f"  {ask.question}"]
+    elif said := remark(ask):
+        yield [f"  {said}"]
     if ask.tool and ask.arguments is not None:  # whole, since this is what gets approved
         yield [f"  {'covers' if ask.covers else ask.tool} {dumps(ask.arguments)}"]
     for found in ask.differences:

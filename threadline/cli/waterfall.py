@@ -174,6 +174,8 @@ def _note(span: Span) -> str:
 def _colour(span: Span) -> str:
     if span.error:
         return "red"
+    if timeline.holds_calls(span):
+        return "blue"
     if span.role in timeline.WORK_ROLES and timeline.is_model_call(span):
         return "magenta"
     return _COLOURS.get(span.role, "green" if span.role in timeline.WORK_ROLES else "blue")

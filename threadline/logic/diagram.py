@@ -9,7 +9,10 @@ from threadline.journal.records import Definition, StepSpec, ToolSpec
 def mermaid(definition: Definition) -> str:
     """Nodes are numbered, since a step may be named `end` or `graph`, which Mermaid reserves."""
     graphs = {graph.name: graph for graph in definition.graphs}
-    lines = _agent(definition) if definition.kind == "agent" else _graph(definition, graphs, "")
+    if definition.host:
+        lines = _hosted(definition)
+    else:
+        lines = _agent(definition) if definition.kind == "agent" else _graph(definition, graphs, "")
     return "\n    ".join(["flowchart TD", *lines])
 
 
@@ -36,6 +39,19 @@ def _agent(definition: Definition) -> Iterator[str]:
                 prefixes[name] = f"a{len(team)}_"
                 team.append(known[name])
             yield f"{prefix}model -->|handoff| {prefixes[name]}model"
+
+
+def _hosted(definition: Definition) -> Iterator[str]:
+    """Its definition doesn't say which step calls which tool, nor what is inside a step."""
+    if not definition.steps:
+        yield from _agent(definition)
+        return
+    steps = [step.model_copy(update={"graph": None}) for step in definition.steps]
+    yield f"subgraph host [{_text(definition.name)}]"
+    yield from (f"    {line}" for line in _graph(definition.model_copy(update={"steps": steps}), {}, ""))
+    yield "end"
+    for index, tool in enumerate(definition.tools):
+        yield from (f"t{index}[{_text(tool.name)}]", f"host <-.->{_gate(tool)} t{index}")
 
 
 def _gate(tool: ToolSpec) -> str:

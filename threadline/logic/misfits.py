@@ -40,8 +40,9 @@ def looks_wrong(state: State, ask: OpenAsk, sent: SentSignal) -> bool:
     if "arguments" in values:
         if step is None or step.planned.call_id is None or step.question or ask.call or ask.cause == "breakpoint":
             return True
-        agent = state.agent_definition(step.planned.agent or state.program)
-        tool = next((tool for tool in agent.tools if tool.name == ask.tool), None) if agent else None
+        if step.planned.inline and step.planned.inline.fixed:
+            return True
+        tool = state.tool_spec(step.planned.agent, step.name)
         return tool is not None and not _fits(values["arguments"], tool.parameters)
     if sent.signal == "answer" and (ask.kind == "approval" or ask.cause == "breakpoint"):
         return True

@@ -3,6 +3,7 @@
 from threadline.journal import entries as e, tags
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
+from threadline.logic.hosting import PAUSED
 from threadline.logic.labels import written
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -14,7 +15,7 @@ def narrate(state: State, entry: e.Entry) -> str | None:
     by = f" by {entry.by}" if isinstance(entry, e.Signalled) and entry.by else ""
     by += " (verified)" if isinstance(entry, e.Signalled) and entry.verified else ""
     line = _of_talk(state, entry, by) or _of_session(state, entry, by)
-    line = line or _of_step(state, entry) or _of_wait(state, entry, by)
+    line = line or _of_hosting(state, entry) or _of_step(state, entry) or _of_wait(state, entry, by)
     return f"{place}: {line}" if line and (place := place_of(state, entry)) else line
 
 
@@ -49,6 +50,22 @@ def placed(place: str | None, name: str) -> str:
 
 def _name(step: Step) -> str:
     return f"undo {step.name}" if step.traits.undoes else step.name
+
+
+def caller_of(planned: e.Planned) -> str | None:
+    """The call in which a step's agent works as a tool. None for the work of the session's own."""
+    return planned.inline.inside if planned.inline else planned.thread or None
+
+
+def hands_off(state: State, entry: e.Saved) -> bool:
+    """Given the state before it. The first that a framework saves only says which agent it begins with."""
+    return bool(state.hosting.saves and not state.hosting.imported and entry.agent not in (None, state.agent))
+
+
+def remark(ask: OpenAsk) -> str:
+    """What an approval's question says besides the call, such as a hosted framework's hint."""
+    call = f"Run {ask.tool} with {brief(ask.arguments, 200)}?"
+    return ask.question.removeprefix(call).strip() if ask.question.startswith(call) else ""
 
 
 def not_undone(entry: e.Aborted) -> str:
@@ -140,6 +157,26 @@ def _of_session(state: State, entry: e.Entry, by: str) -> str | None:
     return None
 
 
+def _of_hosting(state: State, entry: e.Entry) -> str | None:
+    match entry:
+        case e.Given() if entry.input:
+            return f"given the input {brief(entry.input, 200)}"
+        case e.Saved(imported=True):
+            return f"its state was imported from {entry.framework}"
+        case e.Saved() if entry.step and hands_off(state, entry):
+            return f"{state.agent} handed the conversation to {entry.agent}"
+        case e.Saved() if entry.step and (main := state.threads.get(e.MAIN)) and entry.keeps < len(main.messages):
+            had, has = len(main.messages), entry.keeps + len(entry.messages)
+            return f"the conversation was rewritten from message {entry.keeps + 1}: {had} before, {has} now"
+        case e.Stopped(blocked=True):
+            return "a guardrail blocked the message or its reply"
+        case e.Finished() if (step := state.steps[entry.step]).traits.inline and step.traits.calls_tool:
+            if not step.planned.guards and (state.kind == "graph" or caller_of(step.planned)):  # no message shows it
+                how = "failed" if entry.error else "returned"
+                return f"{step.name} {brief(step.arguments)} {how}: {brief(entry.value, 200)}"
+    return None
+
+
 def _of_step(state: State, entry: e.Entry) -> str | None:
     match entry:
         case e.FrameOpened():
@@ -160,7 +197,7 @@ def _of_step(state: State, entry: e.Entry) -> str | None:
                 return f"{said}: {brief(tags.untagged(entry.value), 200)}"
             outcome = "which failed" if entry.outcome == "refused" else "and its outcome is unknown"
             return f"{said}, {outcome}{_because(entry.error)}"
-        case e.Faulted():
+        case e.Faulted() if not is_noise(state, entry):
             return f"{_name(state.steps[entry.step])} attempt {entry.attempt}: {brief(entry.fault.message, 200)}"
         case e.Late():
             ran_on = "" if entry.arguments is None else f" for {brief(entry.arguments, 200)}"
@@ -174,8 +211,18 @@ def _of_step(state: State, entry: e.Entry) -> str | None:
     return None
 
 
+def is_noise(state: State, entry: e.Faulted) -> bool:
+    """Whether nothing went wrong, or a hosted step has only ended with a call whose own fault says why."""
+    if not state.steps[entry.step].traits.hosts:
+        return entry.fault.type == PAUSED
+    faults = (call.fault for call in state.outer.values() if call.traits.inline)
+    return any(fault and fault.message == entry.fault.message for fault in faults)
+
+
 def _settled(state: State, step: Step, entry: e.Settled) -> str | None:
     match entry.cause:
+        case _ if step.traits.hosts:
+            return None
         case "graph":
             return f"graph {state.frames[step.id].graph} finished"
         case "map":

@@ -12,6 +12,9 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.kinds import StepKind
 from threadline.journal.records import OpenAsk, Record, Status
 from threadline.logic.conversation import Queued
+from threadline.logic.engine.closing import cancelled_call
+from threadline.logic.hosting import PAUSED
+from threadline.logic.narrate import caller_of, hands_off
 from threadline.logic.progress import OpenWait, as_wait
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -54,6 +57,7 @@ class StreamReader:
         self.begin: tuple[int, int] | None = None
         self.given = self.crc = 0
         self.replied: str | None = None  # the step of the latest reply
+        self._spoken: set[str] = set()  # the texts that a hosted turn has given
         if cursor is not None:
             if not (parts := re.fullmatch(r"(\d{1,12})\.(\d{1,9})\.(\d{1,12})\.(\d{1,10})", str(cursor))):
                 raise Refused(f"{str(cursor)[:40]!r} is not a cursor from this stream.")
@@ -80,7 +84,7 @@ class StreamReader:
         return next(steps, None) if self._shows("text") else None
 
     def more(self, step: Step, text: str) -> StreamEvent:
-        return self._text(text, self.state.seq + 1, 0, step)
+        return self._text(text, self.state.seq + 1, 0, step.id, step.planned.agent)
 
     def rest(self) -> StreamEvent:
         status = senders_status(self.state, self.own)
@@ -101,21 +105,31 @@ class StreamReader:
     def _event(self, type: Any, seq: int, index: int, **fields: Any) -> StreamEvent:
         return StreamEvent(type=type, cursor=f"{seq}.{index}.{self.given}.{self.crc}", **fields)
 
-    def _text(self, text: str, seq: int, index: int, step: Step) -> StreamEvent:
+    def _text(self, text: str, seq: int, index: int, step: str, agent: str | None) -> StreamEvent:
         self.given, self.crc = self.given + len(text), zlib.crc32(text.encode(), self.crc)
-        return self._event("text", seq, index, text=text, step=step.id, agent=step.planned.agent)
+        return self._event("text", seq, index, text=text, step=step, agent=agent)
 
     def _events(self, checkpoint: Checkpoint) -> Iterator[StreamEvent]:
         for index, entry in enumerate(checkpoint.entries):
             if (checkpoint.seq, index) >= (self.begin or (0, 0)):
                 yield from (event for event in self._of(entry, checkpoint.seq, index) if self._shows(event.type))
-            if isinstance(entry, e.Finished) and self.state.steps[entry.step].replies_to_user:
-                self.replied = entry.step
+            self._note_spoken(entry)
             self.state.apply(entry, checkpoint.at, checkpoint.run)
             turn = self.state.senders.by_signal.get(self.own or "")
             if turn and turn.ended and checkpoint.seq < self._cursor_seq:
                 self.own = None  # the cursor is from after that turn, so the reader wants what came next
         self.state.close(checkpoint, checkpoint.hash)
+
+    def _note_spoken(self, entry: e.Entry) -> None:
+        match entry:
+            case e.TurnStarted():
+                self._spoken = set()
+            case e.Finished() if (step := self.state.steps[entry.step]).replies_to_user:
+                self.replied = entry.step
+                if step.traits.prompts and entry.reply:
+                    self._spoken.add(entry.reply.message.content.strip())
+            case e.Saved() if self.state.hosting.imported:  # those were said before the session began
+                self._spoken.update(message.content.strip() for message in entry.messages[-1:])
 
     def _of(self, entry: e.Entry, seq: int, index: int) -> Iterator[StreamEvent]:
         state = self.state
@@ -131,6 +145,14 @@ class StreamReader:
                 yield self._event("reset", seq, index + 1, step=self.replied, agent=state.agent)
             case e.HandedOff(thread=e.MAIN):
                 yield self._event("handoff", seq, index + 1, agent=entry.agent, step=entry.step)
+            case e.Saved() if hands_off(state, entry):
+                yield self._event("handoff", seq, index + 1, agent=entry.agent, step=entry.step)
+            case e.TurnEnded() if state.kind == "agent" and state.hosting.stopped:
+                yield from self._answered(state.hosting.stopped, seq, index)
+            case e.Cancelled():
+                yield from self._dropped(seq, index)
+            case e.Faulted() if entry.fault.type == PAUSED:  # it starts again once the pause is over
+                pass
             case e.Attempted() if not (step := state.steps[entry.step]).traits.background:
                 yield self._event("step", seq, index + 1, phase="started", **_about(step))
             case e.Finished() | e.Faulted() if not (step := state.steps[entry.step]).traits.background:
@@ -140,9 +162,29 @@ class StreamReader:
                     why = "The check failed." if step.traits.checks else entry.fault.told or entry.fault.message
                     yield self._event("step", seq, index + 1, phase="failed", text=why, **_about(step))
                 elif not (entry.question and step.planned.call_id is not None):  # which the answer will finish
-                    yield self._event("step", seq, index + 1, phase="finished", **_about(step), **_result(step, entry))
+                    yield self._finished(step, entry, seq, index + 1)
             case e.Settled() if (step := state.steps[entry.step]).planned.call_id is not None:
-                yield self._event("step", seq, index + 1, phase="finished", **_about(step), **_result(step, entry))
+                yield self._finished(step, entry, seq, index + 1)
+
+    def _finished(self, step: Step, entry: e.Finished | e.Settled, seq: int, index: int) -> StreamEvent:
+        return self._event("step", seq, index, phase="finished", **_about(step), **_result(step, entry))
+
+    def _dropped(self, seq: int, index: int) -> Iterator[StreamEvent]:
+        """A cancel drops a hosted turn's open calls with no entry of their own."""
+        calls = [step for step in self.state.outer.values() if step.traits.inline and step.planned.call_id is not None]
+        for step in calls:
+            end = e.Settled(step=step.id, cause="cancelled", value=cancelled_call(step))
+            yield self._finished(step, end, seq, index + (step is calls[-1]))
+
+    def _answered(self, stopped: e.Stopped, seq: int, index: int) -> Iterator[StreamEvent]:
+        """A hosted turn's reply may come from its own code, a tool or a guardrail, and not from a model."""
+        last = [message.content for message in self.state.threads[e.MAIN].messages[-1:] if message.role != "user"]
+        reply = "".join(last) if stopped.reply is None else stopped.reply
+        if reply.strip() in self._spoken:
+            return
+        if stopped.blocked and self._spoken and not self.given:
+            yield self._event("reset", seq, index, step=self.replied, agent=self.state.agent)
+        yield from self._rest_of(reply, seq, index, stopped.step, self.state.agent)
 
     def _said(self, step: Step, entry: e.Finished | e.Faulted, seq: int, index: int) -> Iterator[StreamEvent]:
         """What is left to tell of the text that an attempt's end gives the customer."""
@@ -160,18 +202,21 @@ class StreamReader:
                 whole = entry.value if is_told else ""
         else:
             return
+        yield from self._rest_of(whole, seq, index, id, step.planned.agent)
+
+    def _rest_of(self, whole: str, seq: int, index: int, step: str, agent: str | None) -> Iterator[StreamEvent]:
         if self.given > len(whole) or self.crc != zlib.crc32(whole[: self.given].encode()):
             self.given = self.crc = 0
-            yield self._event("reset", seq, index, step=id, agent=step.planned.agent)
+            yield self._event("reset", seq, index, step=step, agent=agent)
         if rest := whole[self.given :]:
-            yield self._text(rest, seq, index, step).model_copy(update={"step": id})
+            yield self._text(rest, seq, index, step, agent)
         self.given = self.crc = 0
 
 
 def _about(step: Step) -> dict[str, Any]:
     planned = step.planned
     about = {"step": step.id, "name": step.name, "kind": step.kind, "place": step.place or None}
-    about |= {"agent": planned.agent, "parent": planned.thread or None}
+    about |= {"agent": planned.agent, "parent": caller_of(planned)}
     return about | ({} if planned.call_id is None else {"call_id": planned.call_id, "arguments": step.arguments})
 
 

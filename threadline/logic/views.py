@@ -170,9 +170,12 @@ def _dump(messages: list[Message]) -> list[dict[str, Any]]:
 
 
 def upcoming(state: State) -> list[str]:
-    """A map stands for its items."""
-    steps = (step for step in state.outer.values() if not step.traits.background)
-    return [_undo_label(step) if step.traits.undoes else step.name for step in steps] + state.next
+    """A map stands for its items. A hosted call that has raised is over, unless its framework can't get past that."""
+    steps = [step for step in state.outer.values() if not (step.traits.background or (step.fault and step.raised))]
+    calls = {step.name for step in steps if step.traits.inline}  # a node is often named for the call that it makes
+    steps = [step for step in steps if not (step.traits.hosts and step.name in calls)]
+    names = [_undo_label(step) if step.traits.undoes else step.name for step in steps] + state.next
+    return names or (list(state.hosting.next) if state.active else [])
 
 
 def _undo_label(step: Step) -> str:
@@ -229,6 +232,8 @@ def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]
                 Change(field=placed(place, entry.field), op=entry.op, value=value, writer=entry.writer, place=place)
             ]
         return []
+    if isinstance(entry, e.Saved | e.Given):
+        return _apply_hosted(state, entry, checkpoint)
     known, tools = len(main.messages), [state.steps[id].name for id in main.calls]
     ended = state.steps[entry.step].name if isinstance(entry, e.Finished | e.Faulted) else "check_input"
     is_changed = isinstance(entry, e.Finished) and entry.value is not None
@@ -244,3 +249,22 @@ def _apply(state: State, entry: e.Entry, checkpoint: Checkpoint) -> list[Change]
         Change(field="messages", op="append", value=_dump([message]), writer=writer(message))
         for message in main.messages[known:]
     ]
+
+
+def _apply_hosted(state: State, entry: e.Saved | e.Given, checkpoint: Checkpoint) -> list[Change]:
+    known = len(state.threads[e.MAIN].messages)
+    state.apply(entry, checkpoint.at, checkpoint.run)
+    messages, writer = state.threads[e.MAIN].messages, "cancel"
+    if isinstance(entry, e.Saved):
+        writer = state.steps[entry.step].name if entry.step else "edit"
+        if entry.keeps < known or (entry.messages and not entry.step):
+            return [Change(field="messages", op="set", value=_dump(messages), writer=writer)]
+    changes, tools = [], dict[str | None, str]()
+    if isinstance(entry, e.Saved):  # the reply that made the calls may be in an earlier entry
+        replies = (messages[index] for index in reversed(range(known)) if messages[index].role != "tool")
+        tools = {call.id: call.name for reply in islice(replies, 1) for call in reply.tool_calls}
+    for message in messages[known:]:
+        tools.update((call.id, call.name) for call in message.tool_calls if isinstance(entry, e.Saved))
+        own = tools.get(message.tool_call_id, writer)
+        changes.append(Change(field="messages", op="append", value=_dump([message]), writer=own))
+    return changes

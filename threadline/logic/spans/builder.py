@@ -10,6 +10,7 @@ from typing import Literal
 
 from threadline.journal import entries as e
 from threadline.journal.records import AskDecision, Fault, OpenAsk, Reply, Usage
+from threadline.logic.hosting import PAUSED
 from threadline.logic.narrate import verdict
 from threadline.logic.spans.content import MAX_MESSAGE, clip
 from threadline.logic.spans.span import SpanEvent, SpanLink, TraceOptions, Value
@@ -72,6 +73,8 @@ class SpanBuilder:
             self.attributes["gen_ai.provider.name"] = label(fault.provider)
         if fault.type == "cancelled":  # someone asked for it, so nothing went wrong
             return self.ended("cancelled")
+        if fault.type == PAUSED:
+            return self.ended("waiting")
         details: dict[str, Value] = {"exception.type": label(fault.type)}
         if (message := options.shown(fault.message)) is not None:
             details["exception.message"] = clip(message, MAX_MESSAGE)
@@ -149,9 +152,9 @@ def step(planned: e.Planned, role: str, model: str | None = None) -> SpanBuilder
         builder = SpanBuilder(f"item {planned.name}", role)
     elif planned.traits.checks:
         builder = SpanBuilder(planned.name, role)
-    elif planned.undoes or not planned.traits.declared:
+    elif planned.undoes or not (planned.traits.declared or planned.traits.hosts):
         builder = SpanBuilder(f"{planned.kind} {planned.name}", role)
-    elif planned.thread is None:
+    elif planned.thread is None and not planned.inline:
         builder = SpanBuilder(f"step {planned.name}", role)
     else:
         builder = SpanBuilder(f"execute_tool {planned.name}", role)
@@ -168,6 +171,12 @@ def identity(planned: e.Planned) -> dict[str, Value | None]:
         "threadline.undoes": planned.undoes,
         "gen_ai.tool.call.id": planned.call_id and label(planned.call_id),
     }
+
+
+def stopped(entry: e.Stopped) -> dict[str, Value | None]:
+    """For a hosted step's attempt."""
+    outcome = "waiting" if entry.waits else None
+    return {"threadline.outcome": outcome, "threadline.check.verdict": "blocked" if entry.blocked else None}
 
 
 def prompt(entry: e.Prompted, options: TraceOptions) -> SpanBuilder:
@@ -313,6 +322,8 @@ def mark(entry: e.Entry, options: TraceOptions) -> SpanBuilder | None:
             return SpanBuilder("interrupted", "mark")
         case e.Resumed() | e.Cancelled() | e.Aborted() | e.Edited():
             return SpanBuilder(entry.type, "mark")
+        case e.Saved(imported=True):
+            return SpanBuilder("state imported", "mark", {"threadline.framework": entry.framework})
         case e.Notified():
             return SpanBuilder("event kept", "mark")
         case e.Ignored():

@@ -8,14 +8,18 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Call, Message, Reply
 from threadline.journal.values import as_text, dumps
 from threadline.logic.programs import files
+from threadline.logic.prompts import Request
 from threadline.logic.spans.span import TraceOptions
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 MAX_TEXT = 16_000  # characters of text in one attribute
 MAX_BYTES = 64 * 1024  # in one attribute, which is Cloud Trace's limit
 MAX_MESSAGES = 32
 MAX_CALLS = 32  # in one message
 MAX_MESSAGE = 1000  # characters in an error's message
+
+_LEFT_OUT = Call(id="", name="", arguments="")  # in place of a call that is only counted, and so isn't redacted
 
 Texts = dict[str, str | int]
 
@@ -28,6 +32,7 @@ class Content:
         self._shown: dict[str, int] = {}  # for each thread, how many of its messages are on earlier spans
         self._replies: dict[str, Message] = {}  # for each thread, the last as the model wrote it
         self._instructions: dict[str, str] = {}  # for each thread, those last shown in this turn
+        self._exchanges: dict[str, tuple[Request, Message]] = {}  # for each hosted agent, its last request and reply
 
     def take(self, entry: e.Entry, checkpoint: Checkpoint) -> Texts:
         """The attributes that an entry adds to its span. Every entry must pass through, in order."""
@@ -58,6 +63,8 @@ class Content:
                 if step.traits.replies:
                     thread = step.planned.thread or e.MAIN
                     self._shown[thread], self._replies[thread] = len(state.threads[thread].messages), reply.message
+                elif step.traits.prompts:
+                    self._exchanges[step.planned.agent or e.MAIN] = Request.of(step), reply.message
                 return {"gen_ai.output.messages": self._show.messages([reply.message], reply.finish)}
             case e.Finished() if state.steps[entry.step].traits.calls_tool:
                 return self._show.texts({"gen_ai.tool.call.result": entry.value})
@@ -98,6 +105,7 @@ class Content:
                 self._instructions.clear()
             case e.Forked():  # its trace stands alone, so it shows the conversation that it inherits
                 self._shown.clear()
+                self._exchanges.clear()
                 self._instructions.clear()
             case e.HandedOff():
                 self._instructions.pop(entry.thread, None)
@@ -121,6 +129,8 @@ class Content:
             return self._show.texts({"gen_ai.tool.call.arguments": step.arguments})
         if step.traits.checks:
             return self._show.texts({"threadline.check.text": self._state.judged_by(step).message.content})
+        if step.traits.prompts:
+            return self._hosted_input(step)
         if not step.traits.replies:
             return self._item(id)
         # Only what is new: the whole conversation on every call would make a trace quadratic.
@@ -131,16 +141,30 @@ class Content:
         if name in self._shown and shown < len(thread.messages) and thread.messages[shown] is self._replies[name]:
             shown += 1
         offset = max(shown, len(thread.messages) - MAX_MESSAGES)
-        texts: Texts = {
-            "gen_ai.input.messages": self._show.messages(thread.messages[offset:]),
-            "threadline.input.offset": offset,
-        }
         definition = self._state.agent_definition(thread.agent)
-        instructions = thread.instructions or (definition and definition.instructions)
+        instructions = thread.instructions or (definition.instructions if definition else None)
+        return self._prompt(step, name, thread.messages[offset:], offset, instructions)
+
+    def _hosted_input(self, step: Step) -> Texts:
+        """A framework may send anything, so only a request that goes on from the agent's last is shortened."""
+        name, request, shown = step.planned.agent or e.MAIN, Request.of(step), 0
+        if name in self._exchanges:
+            last, reply = self._exchanges[name]
+            if len(request.saved) > (count := len(last.saved)) and request.saved[:count] == last.saved:
+                shown = count + _is_same(request.messages(count)[0], reply)
+        offset = max(shown, len(request.saved) - MAX_MESSAGES)
+        return self._prompt(step, name, request.messages(offset), offset, request.instructions)
+
+    def _prompt(self, step: Step, name: str, messages: list[Message], offset: int, instructions: str | None) -> Texts:
+        texts: Texts = {"gen_ai.input.messages": self._show.messages(messages), "threadline.input.offset": offset}
         if instructions and (step.attempts or instructions != self._instructions.get(name)):
             self._instructions[name] = instructions
             texts["gen_ai.system_instructions"] = self._show.instructions(instructions)
         return texts
+
+
+def _is_same(sent: Message, reply: Message) -> bool:
+    return (sent.role, sent.content, sent.tool_calls) == (reply.role, reply.content, reply.tool_calls)
 
 
 def _details(entry: e.Entry) -> dict[str, Any]:
@@ -221,6 +245,7 @@ class _Show:
             Call(id=call.id, name=self._text(call.name), arguments=self._text(call.arguments))
             for call in message.tool_calls[:MAX_CALLS]
         ]
+        calls += [_LEFT_OUT] * (len(message.tool_calls) - len(calls))
         return message.model_copy(update={"content": self._text(files.in_words(message)), "tool_calls": calls})
 
 

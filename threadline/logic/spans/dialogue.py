@@ -25,6 +25,7 @@ class Dialogue:
     _checks: dict[str, int] = field(default_factory=dict)  # by step, the queued message that it judges
     _count: int = 0  # of messages
     _hands_off: bool = False
+    _saved: int | None = None  # how many messages a hosted framework has, once it has saved
 
     def follow(self, entry: e.Entry) -> None:
         match entry:
@@ -34,6 +35,9 @@ class Dialogue:
                 self._hands_off |= any(found.handoffs for found in (entry.definition, *entry.definition.agents))
             case e.HandedOff(thread=e.MAIN):
                 self.agent = entry.agent
+            case e.Saved():
+                self.agent = entry.agent or self.agent
+                self._saved = None if entry.imported else entry.keeps + len(entry.messages)
             case e.Received():
                 self._count += 1
                 interrupts, has_images = entry.if_busy == "interrupt", bool(entry.message.images)
@@ -59,6 +63,15 @@ class Dialogue:
         """Of the message that gets the next turn."""
         return next((queued.caller for queued in self.queue.values()), ())
 
+    def handoff(self, entry: e.Saved) -> e.HandedOff | None:
+        """The first that a framework saves only says which agent it begins with."""
+        if self._saved is None or entry.agent in (None, self.agent):
+            return None
+        return e.HandedOff(agent=describe.label(entry.agent or ""), step=entry.step)
+
+    def is_changed_by(self, entry: e.Saved) -> bool:
+        return bool(entry.messages) or entry.keeps < (self._saved or 0)
+
     def owner(self, planned: e.Planned) -> dict[str, Value | None]:
         """Without handoffs the span above says whose step it is, and spans that were sent already must not change."""
-        return {"gen_ai.agent.name": planned.agent} if self._hands_off else {}
+        return {"gen_ai.agent.name": planned.agent} if self._hands_off or planned.inline else {}

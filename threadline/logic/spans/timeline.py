@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from threadline.journal.kinds import TRAITS
 from threadline.logic.spans.span import Span
 from threadline.logic.words import ITEM_STATES, PAST_TENSE, items_done
 
@@ -116,6 +117,12 @@ def outcome(span: Span) -> str:
 
 def is_model_call(span: Span) -> bool:
     return span.attributes.get("gen_ai.operation.name") == "chat"
+
+
+def holds_calls(span: Span) -> bool:
+    """Whether it is an attempt at a hosted step, whose work is mostly that of the spans under it."""
+    kind = span.attributes.get("threadline.step.kind")
+    return span.role == "attempt" and any(traits.hosts for name, traits in TRAITS.items() if name == kind)
 
 
 def tokens(span: Span) -> int:

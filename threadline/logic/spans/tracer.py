@@ -36,6 +36,7 @@ class _Open:
     start: datetime
     end: datetime  # the latest that is known
     usage: Usage | None = None
+    leg: str | None = None  # of a hosted call, whose parent is an attempt, the leg that its usage counts in
     inner: dict[str, None] = field(default_factory=dict)  # of a leg, the steps whose legs are open in it
 
 
@@ -127,6 +128,8 @@ class Tracer:
             case e.HandedOff():
                 giver = self._outline.steps[entry.step].planned.agent if entry.step else self._dialogue.agent
                 self._mark(describe.handoff(entry, giver), entry, texts)
+            case e.Saved() if handoff := self._dialogue.handoff(entry):
+                self._mark(describe.handoff(handoff, describe.label(self._dialogue.agent)), handoff, texts)
             case e.Migrated():
                 if entry.frame in self._outline.fitted:  # the first only records the state's shape
                     self._mark(SpanBuilder("state migrated", "mark", self._fields_after(index)), entry, texts)
@@ -166,6 +169,8 @@ class Tracer:
                 self._attempt(entry, texts)
             case e.Finished() | e.Faulted():
                 self._end_attempt(entry, texts)
+            case e.Stopped() if attempt := self._session.attempts.get(entry.step):
+                attempt.builder.add(describe.stopped(entry))
             case e.Prompted() | e.MemoryUsed() | e.Called():
                 self._call(entry, texts)
             case e.Settled():
@@ -225,8 +230,12 @@ class Tracer:
     def _fields_after(self, index: int) -> dict[str, Value | None]:
         entries = self._checkpoint.entries
         later = (entries[after] for after in range(index + 1, len(entries)))
-        following = takewhile(lambda entry: isinstance(entry, e.Changed), later)
-        fields = dict.fromkeys(entry.field for entry in following if isinstance(entry, e.Changed))
+        fields: dict[str, None] = {}
+        for entry in takewhile(lambda entry: isinstance(entry, e.Changed | e.Saved), later):
+            if isinstance(entry, e.Changed):
+                fields[entry.field] = None
+            elif isinstance(entry, e.Saved) and self._dialogue.is_changed_by(entry):
+                fields["messages"] = None
         return {"threadline.fields": tuple(fields) or None}
 
     def _mark(self, builder: SpanBuilder, entry: e.Entry, texts: Texts) -> None:
@@ -316,11 +325,17 @@ class Tracer:
     # Steps
 
     def _plan(self, entry: e.Planned) -> None:
-        if entry.traits.calls_tool and entry.name not in self._tools:
+        if entry.inline:  # its framework has found the tool, which the definition may not list
+            agent = entry.agent and describe.label(entry.agent)
+            entry = entry.model_copy(update={"name": describe.label(entry.name), "agent": agent})
+        elif entry.traits.calls_tool and entry.name not in self._tools:
             entry = entry.model_copy(update={"name": describe.made_up(entry.name, self._options)})
         self._outline.plan(entry)
         if entry.traits.background and (wait := self._session.waits.get((entry.arguments or {}).get("id", ""))):
             self._outline.hooks[entry.step] = wait.where
+        if entry.traits.pauses:
+            hosts = (span.id for id, span in self._session.attempts.items() if self._outline.steps[id].traits.hosts)
+            self._emit(self._open(describe.step(entry, "mark"), next(hosts, None) or self._parent(entry)))
 
     def _parent(self, planned: e.Planned) -> str:
         """A hook runs while the session rests, so it belongs to no leg."""
@@ -335,7 +350,10 @@ class Tracer:
         builder.add({"threadline.attempt": entry.attempt, "threadline.task_queue": entry.task_queue})
         builder.add(self._dialogue.owner(planned))
         id = ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt)
-        self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
+        attempt = self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
+        if entry.within:
+            attempt.leg = attempt.parent
+            attempt.parent = ids.attempt_span_id(self._session.trace_id, *ids.split_attempt_id(entry.within))
 
     def _end_attempt(self, entry: e.Finished | e.Faulted, texts: Texts) -> None:
         is_check = entry.step in self._outline.steps and self._outline.steps[entry.step].traits.checks
@@ -347,7 +365,7 @@ class Tracer:
             self._session.tried.discard(entry.step)
         if (attempt := self._session.attempts.pop(entry.step, None)) is None:
             return  # a late result, which has a span already
-        builder = attempt.builder.add(texts).ended("ok")
+        builder = attempt.builder.add(texts).ended(str(attempt.builder.attributes.get("threadline.outcome") or "ok"))
         if isinstance(entry, e.Faulted):
             builder.faulted(entry.fault, entry.ended_at, self._options)
         elif is_check:
@@ -395,7 +413,9 @@ class Tracer:
         if step.opened:
             self._leg(entry.step).builder.add(texts)
             self._close_leg(entry.step, "ok" if entry.cause in ("agent", "graph", "map") else entry.cause)
-        if entry.cause == "failed":
+        if step.traits.hosts or step.traits.pauses:  # the attempt's span, or the wait's, has said it all
+            pass
+        elif entry.cause == "failed":
             what = "gave up" if entry.step in self._outline.kept else "on_error"
             builder = SpanBuilder(f"{what} {planned.name}", "mark", describe.identity(planned)).add(where)
             self._emit(self._open(builder.add(texts), self._parent(planned)))
@@ -420,7 +440,7 @@ class Tracer:
     def _emit(self, span: _Open, usage: Usage | None = None) -> None:
         session, builder, seq = self._session, span.builder, self._checkpoint.seq
         end = max(span.start, span.end)  # the two can come from different machines' clocks
-        if leg := session.legs_by_id.get(span.parent or ""):
+        if leg := session.legs_by_id.get(span.leg or span.parent or ""):
             leg.start, leg.end = min(leg.start, span.start), max(leg.end, end)
             if used := usage or span.usage:
                 leg.usage = used + leg.usage if leg.usage else used
