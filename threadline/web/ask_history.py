@@ -14,6 +14,7 @@ from threadline.journal.ids import idempotency_key
 from threadline.journal.records import AskDecision, OpenAsk
 from threadline.journal.values import brief
 from threadline.logic import waits
+from threadline.logic.hosting import PAUSED
 from threadline.web.places import Tone
 from threadline.web.story import Story
 
@@ -37,6 +38,8 @@ class AskRecord:
     seq: int
     frame: str
     heard: int  # how many messages the session had received by then
+    is_pause: bool = False  # a hosted framework's own, as opposed to an ask about a call
+    is_hosted: bool = False  # it is about such a pause or a hosted call, which is given no idempotency key
     approvals: list[AskDecision] = field(default_factory=list)  # the one that settled it too
     decision: e.Decided | None = None
     decided_seq: int | None = None
@@ -92,6 +95,7 @@ class AskHistory:
         self._withdrawn: dict[tuple[str, str | None, str | None], AskRecord] = {}  # by frame, step's name and field
         self._approved: dict[str, list[AskDecision]] = {}  # the latest of this turn, by step or frame
         self._parents: dict[str, str] = {}  # of each step
+        self._hosted: dict[str, bool] = {}  # calls and pauses, each with whether it is a pause
         self._faults: dict[str, e.Faulted] = {}
         self._calls: dict[tuple[str, str], e.Called] = {}
         self.extend(checkpoints)
@@ -117,6 +121,8 @@ class AskHistory:
                 self.received.append((entry, entry.sent_at or checkpoint.at))
             case e.Planned():
                 self._parents[entry.step] = entry.parent
+                if entry.inline:
+                    self._hosted[entry.step] = entry.traits.pauses
             case e.Asked() if entry.ask.for_people:
                 self._asked(entry, checkpoint.seq)
             case e.Voted() if entry.ask in self.records:
@@ -138,6 +144,7 @@ class AskHistory:
             if (gone := self._withdrawn.pop((entry.frame, ask.tool, ask.into), None)) and gone.decided_seq == seq:
                 gone.next = record
             return
+        record.is_hosted, record.is_pause = ask.step in self._hosted, self._hosted.get(ask.step, False)
         if before := self._by_step.get(ask.step):
             before.next = record
             if before.outcome and not before.outcome.final:
@@ -168,7 +175,7 @@ class AskHistory:
         record.approvals.append(waits.decision(ask, entry, checkpoint.at))
         if ask.cause not in ("breakpoint", "limit") and (entry.verdict == "approve" or entry.value is True):
             self._approved[ask.step or record.frame] = record.approvals
-        if ask.step and entry.verdict == "approve" and ask.cause != "step":
+        if ask.step and entry.verdict == "approve" and ask.cause != "step" and not record.is_pause:
             record.outcome = _DUE
 
 
@@ -188,6 +195,8 @@ def _follow(record: AskRecord, entry: e.Entry) -> None:
     match entry:
         case e.Attempted() | e.ThreadOpened() | e.FrameOpened() | e.MapOpened():
             record.outcome, record.began = _RUNNING, True
+        case e.Faulted() if entry.fault.type == PAUSED:
+            record.outcome = Outcome("It has begun, and waits for a pause inside it.", final=False)
         case e.Faulted():
             record.outcome = Outcome(f"Attempt {entry.attempt} failed.", "bad", brief(entry.fault.message, 1000), False)
         case e.GaveUp():

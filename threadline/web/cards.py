@@ -15,6 +15,7 @@ from threadline.journal import tags
 from threadline.journal.records import Message, OpenAsk
 from threadline.journal.values import brief
 from threadline.logic.labels import Labels
+from threadline.logic.narrate import remark
 from threadline.logic.sent import SentSignal, deciding, settling
 from threadline.logic.state import State
 from threadline.web import arguments
@@ -82,6 +83,10 @@ class Card:
     def _name(self, argument: str) -> str:
         """A recorded call's positional arguments are kept by their index."""
         return f"argument {int(argument) + 1}" if self.ask.call and argument.isdecimal() else argument
+
+    @property
+    def remark(self) -> str:
+        return remark(self.ask)
 
     @property
     def rows(self) -> list[arguments.Row]:
@@ -153,11 +158,11 @@ class Cards:
             answer_type=state.answer_type(ask) if is_open else None,
             answer=answer_for(state, ask) if is_open else None,
             is_call=schema is not None,
-            fields=[] if schema is None else arguments.fields(schema, ask.arguments or {}),
+            fields=[] if schema is None or is_fixed(state, ask) else arguments.fields(schema, ask.arguments or {}),
             earlier=self._earlier(record),
             later=later[-_MESSAGES:],
             left_out=max(len(later) - _MESSAGES, 0),
-            related=self._related(record, schema or {}) if is_open else [],
+            related=self._related(record, schema or {}) if is_open and not record.is_pause else [],
             pending=[one for one in self.sent.pending if one.seal == ask.seal or (is_open and one.signal == "cancel")],
             refused=deciding(ask, self.sent.refused),
             stalled=self.stalled,
@@ -234,8 +239,14 @@ def closing(ask: OpenAsk, pending: Sequence[SentSignal]) -> SentSignal | None:
     return next((sent for sent in pending if sent is first or (sent.signal == "cancel" and sent.confirmed)), None)
 
 
+def is_fixed(state: State, ask: OpenAsk) -> bool:
+    """Whether a hosted framework lets the call be approved or rejected, and not changed."""
+    step = state.steps.get(ask.step or "")
+    return bool(step and step.planned.inline and step.planned.inline.fixed)
+
+
 def call_schema(state: State, ask: OpenAsk) -> dict[str, Any] | None:
-    """That of an open ask's tool. None if it has no arguments that can be changed."""
+    """That of an open ask's tool. None if it isn't about a call's arguments."""
     step = state.steps.get(ask.step or "")
     if not step or step.planned.call_id is None or step.question or ask.call or ask.cause == "breakpoint":
         return None

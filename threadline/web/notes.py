@@ -6,7 +6,7 @@ from typing import Any
 from threadline.journal import entries as e, tags
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
-from threadline.logic.narrate import not_undone
+from threadline.logic.narrate import hands_off, is_noise, not_undone
 from threadline.logic.state import State
 from threadline.logic.step import Step
 from threadline.logic.words import PAST_TENSE, duration, plural
@@ -26,6 +26,10 @@ def note(state: State, entry: e.Entry, at: datetime, told: str) -> Note | None:
         return text, "bad" if isinstance(entry, _TROUBLES) else "plain"
     if isinstance(entry, e.HandedOff):  # which begins with a name, unless an edit did it
         return told if entry.step else told[0].upper() + told[1:], "plain"
+    if isinstance(entry, e.Given | e.Stopped) or (isinstance(entry, e.Saved) and entry.imported):
+        return (told[0].upper() + told[1:], "warn" if isinstance(entry, e.Stopped) else "plain") if told else None
+    if isinstance(entry, e.Saved):  # a rewrite shows in the conversation itself
+        return (told, "plain") if told and hands_off(state, entry) else None
     if isinstance(entry, e.Reset):
         return "Begins again, on what was edited", "plain"
     if isinstance(entry, e.Aborted):
@@ -38,6 +42,12 @@ def note(state: State, entry: e.Entry, at: datetime, told: str) -> Note | None:
 def _of_step(state: State, step: Step, entry: e.Entry, told: str) -> Note | None:
     name = step_name(step)
     match entry:
+        case e.Faulted() if is_noise(state, entry):
+            return None
+        case e.Finished() | e.Settled() if not is_done(state, entry):
+            return None
+        case e.Finished() if step.traits.inline and told:  # a call that no message shows
+            return told, "bad" if entry.error else "plain"
         case e.Faulted(fault=fault) if fault.type == "worker_lost":
             return f"The worker was lost during {name}", "killed"
         case e.Faulted() if entry.kept:  # the reply says so
@@ -61,7 +71,7 @@ def _of_step(state: State, step: Step, entry: e.Entry, told: str) -> Note | None
             calls = ", ".join(call.name for call in reply.message.tool_calls)
             return f"The model {f'called {calls}' if calls else 'replied'}{_because(reply.message.content)}", "plain"
         case e.Finished():
-            has_result = not (step.traits.returns_update or entry.question)
+            has_result = not (step.traits.returns_update or step.traits.hosts or entry.question)
             return finished(name, entry) + (f": {short(entry.value)}" if has_result else ""), "plain"
         case e.Undone():
             return f"Undid {step.name}", "warn"
@@ -81,7 +91,7 @@ def _of_wait(state: State, entry: e.Entry, at: datetime) -> Note | None:
     match entry:
         case e.Asked(ask=ask) if not ask.for_people:
             return waiting(ask), "warn"
-        case e.Asked(ask=ask) if state.kind == "graph":
+        case e.Asked(ask=ask) if state.kind == "graph" or (ask.step and state.steps[ask.step].traits.pauses):
             return f"Asked ({ask.id}): {brief(ask.question, 400)}", "warn"
         case e.Voted():
             ask = state.asks[entry.ask]
@@ -137,6 +147,11 @@ def waiting(ask: OpenAsk) -> str:
     if ask.kind == "sleep" and ask.deadline:
         return f"Sleeping until {moment(ask.deadline)}"
     return f'Waiting for the event "{ask.event}"'
+
+
+def is_done(state: State, entry: e.Finished | e.Settled) -> bool:
+    """False for a hosted step that has only stopped, for a pause or at a call's exception. Another takes it up."""
+    return not state.steps[entry.step].traits.hosts or (isinstance(entry, e.Finished) and not state.hosting.has_paused)
 
 
 def finished(name: str, entry: e.Finished) -> str:

@@ -64,6 +64,8 @@ def state_at(story: Story, page: Page) -> dict[str, Any]:
 
 def _editable(story: Story, page: Page) -> dict[str, Any]:
     values = state_at(story, page)
+    if not page.is_editable:
+        return {"context": values["context"]} if story.state.kind == "agent" else {}
     return values | {"messages": files.abridged(values["messages"])} if story.state.kind == "agent" else values
 
 
@@ -163,7 +165,7 @@ def _last_start(story: Story, page: Page) -> int | None:
         return None
     earlier = dropwhile(lambda page: forks.stands_still("graph", page.status), reversed(story.pages[: page.seq]))
     run = takewhile(lambda page: not forks.stands_still("graph", page.status), earlier)
-    return min((page.seq for page in run), default=None)
+    return min((page.seq for page in run if page.is_editable), default=None)
 
 
 def _lines(lines: list[Line], total: int, query: Mapping[str, str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json
@@ -66,6 +67,7 @@ class Page:
     first_write: int
     write_count: int
     inner_writes: dict[Place, list[e.Changed]]  # to the states of items and subgraphs
+    is_editable: bool  # False where a hosted framework has saved nothing that an edit could go into
 
 
 class Story:
@@ -117,6 +119,7 @@ class Story:
                 first_write=first_write,
                 write_count=len(self._writes),
                 inner_writes=inner_writes,
+                is_editable=_is_editable(state),
             )
         )
 
@@ -133,7 +136,7 @@ class Story:
     def _finished(self, entry: e.Entry) -> str | None:
         if not isinstance(entry, e.Finished) or (step := self.state.steps[entry.step]).traits.background:
             return None
-        return notes.finished(step_label(step), entry)
+        return notes.finished(step_label(step), entry) if notes.is_done(self.state, entry) else None
 
     def _refuse(self, entry: e.Ignored) -> Place | None:
         """If it was a decision on an open ask, that ask's place."""
@@ -181,13 +184,21 @@ class Story:
         main = threads.get(e.MAIN)
         own = threads.get(step.planned.thread) if step and step.planned.thread is not None else None
         last = own.messages[-1] if own and own.messages else None
+        asking = main.messages[main.request : main.request + 1] if main else []
+        if main and self.state.is_hosted:  # whose framework may have moved it
+            asking = list(islice((message for message in reversed(main.messages) if message.role == "user"), 1))
         return Facts(
             seq,
-            request=main.messages[main.request].content if main and main.messages else None,
+            request=asking[0].content if asking else None,
             task=own.messages[0].content if own and own.messages and own is not main else None,
             said=last.content if last and last.role == "assistant" else None,
             results=self._results[place],
         )
+
+
+def _is_editable(state: State) -> bool:
+    hosting = state.hosting
+    return not (state.is_hosted and (hosting.saved is None or hosting.imported or (state.active and hosting.begins)))
 
 
 def _unmarked(entry: e.Entry) -> e.Entry:

@@ -23,11 +23,13 @@ class Talk:
         self._imported: dict[int, Message] = {}  # those that have no line yet, by identity
         self._label = ""  # for the first message that the entry adds
         self._outside: list[Message] = []  # those that a cancel may drop
+        self._entry: e.Entry | None = None
+        self._authors: dict[tuple[str, ...], str] = {}  # of a hosted turn's replies, which are saved later
 
     def before(self, entry: e.Entry, seq: int) -> None:
         """Call this before the state takes an entry in, and `after` once it has."""
         state = self._state
-        self._label, self._outside = "", []
+        self._label, self._outside, self._entry = "", [], entry
         if e.MAIN not in state.threads:
             return
         match entry:
@@ -41,6 +43,10 @@ class Talk:
                 self._add(seq, Message(role="assistant", content=ask.question), f"question {ask.id}, from {ask.tool}")
             case e.Faulted() if entry.kept:
                 self._label = "interrupted"
+            case e.Finished() if entry.reply and (planned := state.steps[entry.step].planned).inline and planned.agent:
+                self._authors[_wording(entry.reply.message)] = planned.agent
+            case e.TurnEnded() if state.hosting.stopped:
+                self._answered(state.hosting.stopped, seq)
             case e.Cancelled():
                 self._outside = [message for message, _ in pending(state)]
             case e.Finished() if (step := state.steps[entry.step]).traits.checks and step.planned.thread == e.MAIN:
@@ -56,12 +62,18 @@ class Talk:
         elif entry.blocked and (isinstance(held, Queued) or self._state.refuses_turn(check)):
             self._add(seq, Message(role="assistant", content=entry.value), f"from {check.name}")
 
+    def _answered(self, stopped: e.Stopped, seq: int) -> None:
+        self._authors = {}
+        if stopped.reply and stopped.reply not in [message.content for message in self.messages[-1:]]:
+            label = "from a guardrail" if stopped.blocked else "reply"
+            self._add(seq, Message(role="assistant", content=stopped.reply), label)
+
     def after(self, seq: int) -> None:
         thread, session = self._state.threads.get(e.MAIN), self._session
         if thread is None:
             return
         if thread.messages is not self.messages:
-            self._begin_again(thread.messages, seq)
+            self._begin_again(thread.messages, seq, not (isinstance(self._entry, e.Saved) and self._entry.step))
         new = self.messages[self.told :]
         if self._outside:
             stay = {id(message) for message in new} | {id(message) for message, _ in pending(self._state)}
@@ -74,18 +86,21 @@ class Talk:
             self._label = ""
         self.told = len(self.messages)
 
-    def _begin_again(self, messages: list[Message], seq: int) -> None:
-        """After an edit. The messages that it left keep their lines, and every note stays where it was."""
+    def _begin_again(self, messages: list[Message], seq: int, is_edit: bool) -> None:
+        """After an edit or a framework's rewrite. The messages that it left keep their lines, and every note stays."""
         old, kept = self._spoken, kept_by_edit(self.messages[: self.told], messages)
-        fresh = [self._line(seq, message, "edited") for message in messages]
+        who, label, count = "An edit", "edited", len(messages)
+        if not is_edit:  # what it has added at the end is told as any new message is
+            who, label, count = "The program", "rewritten", max(kept, default=-1) + 1
+        fresh = [self._line(seq, message, label) for message in messages[:count]]
         self._spoken = [old[kept[j]] if j in kept else line for j, line in enumerate(fresh)]
         becomes: dict[int, list[Line]] = {}  # by the identity of an old line. `id(None)` is before the first.
         i = j = 0
-        for next_j, next_i in [*kept.items(), (len(messages), len(old))]:
+        for next_j, next_i in [*kept.items(), (count, len(old))]:
             gone, written = old[i:next_i], fresh[j:next_j]
             becomes |= {id(line): written[n : n + 1] for n, line in enumerate(gone)}
             if (removed := len(gone) - len(written)) > 0:
-                becomes[id(gone[-removed])] = [Line(seq, None, f"An edit removed {plural(removed, 'message')} here")]
+                becomes[id(gone[-removed])] = [Line(seq, None, f"{who} removed {plural(removed, 'message')} here")]
             elif removed:
                 before = old[next_i - 1] if next_i else None
                 becomes.setdefault(id(before), [before] if before else []).extend(written[len(gone) :])
@@ -98,7 +113,7 @@ class Talk:
                 lines += becomes.get(id(line), [line])
             elif stays or not line.message:  # one that never joined the conversation goes with the message before it
                 lines.append(line)
-        self._session.lines, self.messages, self.told = lines, messages, len(messages)
+        self._session.lines, self.messages, self.told = lines, messages, count
 
     def _add(self, seq: int, message: Message, label: str, is_left_out: bool = False) -> None:
         line = Line(seq, message, speaker=speaker(self._state, message), label=label, is_left_out=is_left_out)
@@ -110,7 +125,13 @@ class Talk:
         who = speaker(self._state, message)
         if self._imported.pop(id(message), None):
             who, label = message.role.capitalize(), "imported"
+        elif message.role == "assistant" and isinstance(self._entry, e.Saved) and self._entry.agent:
+            who = self._authors.get(_wording(message), who)  # a handoff may be saved with it
         return Line(seq, message, self._tools.get(message.tool_call_id, ""), speaker=who, label=label)
+
+
+def _wording(message: Message) -> tuple[str, ...]:
+    return message.content, *(call.id for call in message.tool_calls)
 
 
 def kept_by_edit(old: Sequence[Message], new: Sequence[Message]) -> dict[int, int]:

@@ -129,6 +129,8 @@ def _style(span: Span) -> str:
         return span.role
     if span.role in (*timeline.WAIT_ROLES, *timeline.LEG_ROLES):
         return "wait" if span.role in timeline.WAIT_ROLES else "agent"
+    if timeline.holds_calls(span):
+        return "agent"
     return "model" if timeline.is_model_call(span) else "tool"
 
 

@@ -1,6 +1,7 @@
 """A session's stream as AG-UI events. It does no I/O."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from ag_ui import core as ag
@@ -40,6 +41,7 @@ class Chat:
         self.messages = [message.model_copy(deep=True) for message in messages]
         self._replies = {each.id: each for each in self.messages if isinstance(each, ag.AssistantMessage)}
         self._calls = {call.id: call for message in self.messages for call in calls_of(message)}
+        self._callers = {call.id: reply for reply in self._replies.values() for call in calls_of(reply)}
 
     def take(self, event: StreamEvent) -> list[ag.BaseEvent]:
         # Of the work of an agent that is a tool, only its questions and its result are for the customer.
@@ -87,6 +89,16 @@ class Chat:
                 yield from self._end_text()
         elif event.type == "step" and event.kind and TRAITS[event.kind].returns_update:
             yield from self._step(event)
+        elif event.type == "step" and event.kind and TRAITS[event.kind].hosts:
+            if event.phase == "started" and not self._has_replied():  # its calls may come from no model
+                self.reply = event.step
+            yield from self._end_text()
+            yield from self._step(event)
+
+    def _has_replied(self) -> bool:
+        """Since the user's last message."""
+        since = takewhile(lambda message: message.role != "user", reversed(self.messages))
+        return any(message.id == id_of(self.reply) for message in since)
 
     def _text(self, id: str, text: str, agent: str | None) -> Iterator[ag.BaseEvent]:
         if self._writing != id:
@@ -112,10 +124,10 @@ class Chat:
     def _call(self, event: StreamEvent) -> Iterator[ag.BaseEvent]:
         id, arguments = id_of(event.step), dumps(event.arguments or {})
         yield from self._end_text()
-        caller = self.assistant(id_of(self.reply), event.agent)
+        caller = self._callers.get(id) or self.assistant(id_of(self.reply), event.agent)
         if (call := self._calls.get(id)) is None:
             call = self._calls[id] = tool_call(id, event.name or "", arguments)
-            caller.tool_calls = [*calls_of(caller), call]
+            caller.tool_calls, self._callers[id] = [*calls_of(caller), call], caller
             yield ag.ToolCallStartEvent(tool_call_id=id, tool_call_name=call.function.name, parent_message_id=caller.id)
             yield ag.ToolCallArgsEvent(tool_call_id=id, delta=arguments)
             yield ag.ToolCallEndEvent(tool_call_id=id)

@@ -8,9 +8,10 @@ from ag_ui import core as ag
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from threadline.errors import Refused, explain
-from threadline.journal import entries as e
 from threadline.journal.records import OpenAsk
+from threadline.logic.narrate import caller_of
 from threadline.logic.state import State
+from threadline.logic.step import Step
 from threadline.web.ag_ui.chat import id_of
 
 
@@ -64,7 +65,7 @@ def _is_for_staff(state: State, ask: OpenAsk) -> bool:
 
 def interrupt(state: State, ask: OpenAsk) -> ag.Interrupt:
     form, step = _form(state, ask), state.steps.get(ask.step or "")
-    is_shown = step is not None and step.planned.call_id is not None and step.planned.thread == e.MAIN
+    is_shown = step is not None and step.planned.call_id is not None and _is_in_chat(state, step)
     about = {"ask": ask.id, "tool": ask.tool, "arguments": ask.arguments, "place": ask.place}
     return ag.Interrupt(
         id=interrupt_id(ask),
@@ -75,6 +76,10 @@ def interrupt(state: State, ask: OpenAsk) -> ag.Interrupt:
         expires_at=ask.deadline.isoformat() if ask.deadline else None,
         metadata={name: value for name, value in about.items() if value is not None},
     )
+
+
+def _is_in_chat(state: State, call: Step) -> bool:
+    return state.kind == "agent" and caller_of(call.planned) is None
 
 
 def decision(state: State, ask: OpenAsk, entry: ag.ResumeEntry) -> Decision:
@@ -101,4 +106,6 @@ def _form(state: State, ask: OpenAsk) -> type[Confirmation] | None:
     step = state.steps.get(ask.step or "")
     if ask.into or (step and step.question):
         return None
+    if step and step.planned.inline and step.planned.inline.fixed:
+        return Confirmation
     return CallApproval if step and step.planned.call_id is not None else Confirmation

@@ -56,6 +56,7 @@ class Transcript:
         for checkpoint in checkpoints:
             if self.state.seq and checkpoint.parent_hash != self.state.hash:
                 raise StoreError(f'The store went back, and session "{self.session}" has taken another way.')
+            before = self._before_rewrite(checkpoint)
             events = self._reader.take(self.session, [checkpoint], None)
             placed: list[tuple[int, StreamEvent | e.Entry]] = [(_index(event), event) for event in events]
             for index, item in sorted([*placed, *enumerate(checkpoint.entries)], key=lambda pair: pair[0]):
@@ -64,7 +65,15 @@ class Transcript:
                 elif isinstance(item, e.Received):
                     self._received(item, f"{checkpoint.seq}.{index}")
                 elif isinstance(item, e.Changed) and item.field == "messages" and self.state.kind == "agent":
-                    self._edited(item, f"{checkpoint.seq}.{index}")
+                    self._edited([Message.model_validate(each) for each in item.value], f"{checkpoint.seq}.{index}")
+                elif isinstance(item, e.Saved) and before is not None:
+                    self._saved(item, before, f"{checkpoint.seq}.{index}")
+
+    def _before_rewrite(self, checkpoint: Checkpoint) -> list[Message] | None:
+        """A hosted conversation that an edit or an import may replace. What its framework trims has still been seen."""
+        saves = [entry for entry in checkpoint.entries if isinstance(entry, e.Saved)]
+        is_outside = saves and (self.state.hosting.imported or any(entry.step is None for entry in saves))
+        return list(self.state.threads[e.MAIN].messages) if is_outside and e.MAIN in self.state.threads else None
 
     def _event(self, event: StreamEvent) -> None:
         if is_reply(event) and event.phase == "started":  # so that it stands before a message that interrupts it
@@ -82,8 +91,12 @@ class Transcript:
         self.said[id] = user_message(id, entry.message)
         self._chat.messages.append(self.said[id])
 
-    def _edited(self, entry: e.Changed, place: str) -> None:
-        messages = conversation(place, [Message.model_validate(message) for message in entry.value])
+    def _saved(self, entry: e.Saved, before: list[Message], place: str) -> None:
+        if entry.messages or self.state.threads[e.MAIN].messages[: len(before)] != before:
+            self._edited([*before[: entry.keeps], *entry.messages], place)
+
+    def _edited(self, given: list[Message], place: str) -> None:
+        messages = conversation(place, given)
         if messages and calls_of(last := messages[-1]):  # they are still open, so their ids must stay
             caller = self._chat.assistant(id_of(self.reply), None)
             tail = self._chat.messages[self._chat.messages.index(caller) + 1 :]
