@@ -20,24 +20,24 @@ READERS = {
     ),
     "trace": (
         "logic/spans/tracer.py logic/spans/builder.py logic/spans/outline.py logic/spans/dialogue.py",
-        "BreakpointsSet Undone Instructed AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed",
+        "BreakpointsSet Undone Instructed AnswerWritten KeptWritesMerged InvariantBroken InvariantMended Routed Given",
     ),
     "content on spans": (
         "logic/spans/content.py",
         "Opened Defined BreakpointsSet Failed Resumed Undone MapOpened Reset Instructed LimitsRaised Edited Migrated "
         "AnswerWritten WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned RetrySet "
-        "GaveUp Escalated Rechecked",
+        "GaveUp Escalated Rechecked Given Saved Stopped",
     ),
     "stream": (
         "logic/streaming.py",
-        "Opened Defined BreakpointsSet Failed Resumed Cancelled Aborted Undone Ignored Received TurnEnded "
+        "Opened Defined BreakpointsSet Failed Resumed Aborted Undone Ignored Received Given "
         "ThreadOpened FrameOpened MapOpened Reset Instructed Trimmed LimitsRaised Edited Migrated AnswerWritten "
         "Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Late RetrySet GaveUp "
         "Joined Prompted Called MemoryUsed Decided Voted Escalated Notified EventRefused Rechecked",
     ),
     "web page": (
         "web/story.py web/notes.py web/places.py web/talk.py",
-        "Opened BreakpointsSet TurnStarted TurnEnded ThreadOpened Corrected Instructed LimitsRaised Migrated "
+        "Opened BreakpointsSet TurnStarted ThreadOpened Corrected Instructed LimitsRaised Migrated "
         "AnswerWritten WriteKept KeptWritesMerged InvariantMended Routed Attempted RetrySet Prompted MemoryUsed",
     ),
     "fork warning": (
@@ -46,7 +46,7 @@ READERS = {
         "TurnEnded ThreadOpened FrameOpened MapOpened Reset Corrected Instructed Trimmed LimitsRaised Edited Migrated "
         "AnswerWritten Changed WriteKept KeptWritesMerged InvariantBroken InvariantMended Routed Planned Finished "
         "Faulted Late RetrySet GaveUp Settled Prompted MemoryUsed Asked Decided Voted Escalated Notified EventRefused "
-        "Rechecked Joined HandedOff",
+        "Rechecked Joined HandedOff Given Saved Stopped",
     ),
     "compare": (
         "diagnosis/transcript.py",
@@ -59,7 +59,7 @@ READERS = {
         "Opened Defined BreakpointsSet Undone Ignored TurnEnded ThreadOpened FrameOpened MapOpened Corrected "
         "Instructed Trimmed LimitsRaised Migrated AnswerWritten WriteKept KeptWritesMerged InvariantBroken "
         "InvariantMended Routed Attempted Late RetrySet GaveUp Prompted Called Escalated Notified EventRefused "
-        "Rechecked",
+        "Rechecked Given Saved Stopped",  # it refuses hosted sessions
     ),
     "patterns": (
         "diagnosis/journal.py diagnosis/damage.py diagnosis/patterns/definitions.py diagnosis/patterns/legs.py "
@@ -67,7 +67,7 @@ READERS = {
         "diagnosis/patterns/waits.py",
         "BreakpointsSet Ignored Received ThreadOpened FrameOpened MapOpened Reset Corrected Instructed Trimmed "
         "LimitsRaised Edited Migrated WriteKept KeptWritesMerged InvariantMended Routed Late RetrySet Voted Escalated "
-        "Notified EventRefused",
+        "Notified EventRefused Given Stopped",
     ),
 }
 
@@ -80,7 +80,8 @@ logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine
 logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic/engine/untaken.py
 logic/engine/window.py logic/process.py logic/prompts.py logic/step.py web/ag_ui/transcript.py web/readings.py
 testing/serverless/workflow.py edges/metrics/worker.py edges/store/sent.py logic/alerts.py web/actions.py
-web/ask_history.py
+web/ask_history.py logic/engine/hosted.py logic/engine/approvals.py logic/hosting.py edges/steps/hosting/run.py
+edges/steps/hosting/calls.py
 """
 
 

@@ -14,6 +14,7 @@ from threadline.journal.checkpoint import Checkpoint
 from threadline.journal.records import Record, Status, Usage
 from threadline.journal.values import as_text, fingerprint
 from threadline.logic import views
+from threadline.logic.hosting import OTHER_VALUES
 from threadline.logic.programs import files
 from threadline.logic.state import State
 
@@ -205,7 +206,8 @@ def _side(
             usage += spent
     values = views.values(state)
     if state.kind == "agent":  # the rows are its messages
-        values = {"context": values.get("context", {}), "reply": state.reply, "output": state.output}
+        hosted = {OTHER_VALUES: values[OTHER_VALUES]} if OTHER_VALUES in values else {}
+        values = {"context": values.get("context", {}), "reply": state.reply, "output": state.output} | hosted
         values |= {} if state.agent == state.program else {"agent": state.agent}
     calls = Counter(_COUNTED[line.kind].format(line.name) for line in lines if line.kind in _COUNTED)
     side = Side(

@@ -30,7 +30,8 @@ class Event:
     place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
     items: tuple[str, ...] = ()  # the steps of the items that it is part of, outermost first
     graph: str = ""  # the inner graph that it is part of
-    paused: bool = False  # its step has returned an Ask, a Wait or a Sleep, whose answer is the result
+    paused: bool = False  # its step has returned an Ask, a Wait or a Sleep, or is hosted and has stopped short
+    is_node: bool = False  # its step is a hosted graph's, and so stands for a graph step
 
     @property
     def item(self) -> str:
@@ -52,7 +53,8 @@ class Event:
     @property
     def acts(self) -> bool:
         """Whether the step is declared in a way that only one which changes something would be."""
-        return not self.idempotent or (self.tool is not None and self.tool.approval != "never")
+        asks = bool(self.step and self.step.inline and self.step.inline.needs_approval)
+        return asks or not self.idempotent or (self.tool is not None and self.tool.approval != "never")
 
     @property
     def succeeded(self) -> bool:
@@ -68,7 +70,7 @@ class Event:
     def call(self) -> str:
         """The step in a few words."""
         assert self.step is not None
-        shows_arguments = self.step.thread is not None or self.step.map
+        shows_arguments = self.step.thread is not None or self.step.map or self.step.inline
         return call_text(self.name or self.step.name, self.arguments if shows_arguments else None)
 
 
@@ -134,6 +136,12 @@ class Journal:
             self._locate(event, around)
         if (planned := event.step) and planned.traits.declared and planned.thread is not None:
             event.tool = state.tool_spec(planned.agent, planned.name)
+        elif planned and planned.traits.declared and planned.inline:  # it exists, listed or not
+            found = state.tool_spec(planned.agent, planned.name)
+            event.tool = found or ToolSpec(name=planned.name, description="", parameters={}, idempotent=False)
+        elif planned and planned.traits.hosts:
+            event.is_node = state.kind == "graph"
+            event.paused = entry.type == "settled" or (entry.type == "finished" and state.hosting.has_paused)
         return event
 
     def _note_input(self, step: Step) -> None:

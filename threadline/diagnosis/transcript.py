@@ -90,6 +90,18 @@ class _Asked:
     line: Line  # that of its first asking, if it was withdrawn and asked anew
 
 
+@dataclass
+class _Hosted:
+    """What is known of a hosted framework's work."""
+
+    known: int = 0  # how many messages it has saved
+    is_imported: bool = False  # the next that it saves were said before the session began
+    has_stopped: bool = False  # short of its end, so that the next step is the same one
+    last: Message | None = None  # that it has saved in this turn
+    # By call id: the lines of its reply's calls so far, each with its position in that reply, and its own position.
+    asked_for: dict[str, tuple[dict[Line, int], int]] = field(default_factory=dict)
+
+
 class Writers:
     """Tells a person's and a migration's changes from those of a step that is named "edit", "input" or "migration"."""
 
@@ -102,7 +114,9 @@ class Writers:
             return "migration"
         if isinstance(entry, e.Changed):
             return entry.writer if entry.writer in self._expected else None
-        if isinstance(entry, e.Migrated):
+        if isinstance(entry, e.Saved):
+            self._expected = () if entry.step else ("edit",)
+        elif isinstance(entry, e.Migrated):
             self._expected = ("migration", "edit", "input")
         else:
             given = isinstance(entry, e.Received | e.TurnStarted)
@@ -123,7 +137,7 @@ class Transcript:
         self._events: dict[int, Line] = {}  # those that no wait has taken, by number
         self._event_count = 0
         self._undo: _Node | None = None  # the one whose update is being merged
-        self._program, self._is_agent = "", False
+        self._program, self._is_agent, self._hosted = "", False, _Hosted()
         self._writers, self._expander, self._tree = Writers(), Expander(), StepTree()
         for checkpoint in checkpoints:
             self.add(checkpoint)
@@ -142,6 +156,7 @@ class Transcript:
         for entry in self._expander.expand(checkpoint).entries:
             self._follow_session(entry, checkpoint.seq)
             self._follow_messages(entry, checkpoint.seq)
+            self._follow_hosting(entry, checkpoint.seq)
             self._follow_state(entry, checkpoint.seq)
             self._follow_steps(entry, checkpoint.seq)
             self._follow_waits(entry, checkpoint.seq)
@@ -177,9 +192,7 @@ class Transcript:
         turn = self._nodes[e.MAIN]
         match entry:
             case e.Received():
-                for message in entry.history:
-                    calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-                    turn.add("history", message.role, [_said(message), *calls] if calls else _said(message), seq)
+                _add_history(turn, entry.history, seq)
                 self._message_count += 1
                 self._queue[self._message_count] = Line("user", "user", _said(entry.message), seq, entry.if_busy)
             case e.Joined() if entry.message in self._queue:  # an answer's images join a second time
@@ -191,6 +204,43 @@ class Transcript:
             case e.Faulted() if entry.kept:
                 planned = self._tree.steps[entry.step].planned
                 turn.add("assistant", planned.agent or self._program, entry.kept, seq)
+
+    def _follow_hosting(self, entry: e.Entry, seq: int) -> None:
+        turn, hosted = self._nodes[e.MAIN], self._hosted
+        match entry:
+            case e.TurnStarted():
+                self._hosted = _Hosted(hosted.known)
+            case e.Given():
+                for name, value in entry.input.items():
+                    turn.add("change", name, {"set": value}, seq)
+            case e.Saved():
+                if hosted.is_imported:
+                    _add_history(turn, entry.messages, seq)
+                elif entry.step and entry.messages:
+                    hosted.last = entry.messages[-1]
+                elif not entry.step and (entry.messages or entry.keeps < hosted.known):
+                    said = [_with_calls(message) for message in entry.messages]
+                    turn.add("edit", "messages", {f"keep {entry.keeps}, then": said}, seq)
+                hosted.known, hosted.is_imported = entry.keeps + len(entry.messages), entry.imported
+            case e.Stopped(ends_turn=True) if self._is_agent:  # its reply may come from no model
+                last = hosted.last.content if hosted.last and hosted.last.role != "user" else ""
+                reply = last if entry.reply is None else entry.reply
+                if reply and not any(line.kind == "assistant" and line.value == reply for line in turn.lines):
+                    turn.add("assistant", self._program, reply, seq)
+            case e.Stopped():
+                hosted.has_stopped = bool(entry.waits)
+            case e.Settled() if self._tree.steps[entry.step].traits.hosts:
+                hosted.has_stopped = True
+            case e.Finished() if entry.reply and self._tree.steps[entry.step].traits.prompts:
+                siblings: dict[Line, int] = {}
+                hosted.asked_for |= {call.id: (siblings, n) for n, call in enumerate(entry.reply.message.tool_calls)}
+
+    def _place_call(self, line: Line, id: str, lines: list[Line]) -> None:
+        """A framework comes to a reply's calls in any order. They stand in the reply's."""
+        siblings, position = self._hosted.asked_for.get(id, ({}, 0))
+        siblings[line] = position
+        if later := [other for other, its in siblings.items() if its > position and other in lines]:
+            lines.insert(min(map(lines.index, later)), lines.pop())
 
     def _judge(self, node: _Node, entry: e.Finished, seq: int) -> None:
         assert node.planned and node.parent
@@ -215,7 +265,8 @@ class Transcript:
             node.attempted = False
             is_call = node.line and node.planned and node.planned.traits.calls_tool
             if is_call and not (node.pause or node.has_stopped or any(line.kind == "result" for line in node.lines)):
-                node.lines[:] = node.calls.values()
+                inner = [line for line in node.lines if line.kind in ("assistant", "call")]  # a hosted tool's
+                node.lines[:] = [*inner, *node.calls.values()]
 
     def _follow_state(self, entry: e.Entry, seq: int) -> None:
         outside = self._writers.outside(entry)
@@ -266,7 +317,8 @@ class Transcript:
                 self._undo = None
 
     def _plant(self, entry: e.Planned, seq: int) -> _Node:
-        parent, place = self._nodes[entry.parent], self._tree.plant(entry).place
+        outer = (entry.inline and entry.inline.inside) or entry.parent
+        parent, place = self._nodes[outer], self._tree.plant(entry).place
         node = _Node(parent.lines, place, (*parent.path, len(parent.lines)), parent, entry)
         if entry.undoes:
             node.place = self._nodes[entry.undoes].place
@@ -276,7 +328,12 @@ class Transcript:
             node.line.place, node.line.worded = place, parent.has_worded_input
         elif entry.call_id is not None:
             node.line = parent.add("call", entry.name, entry.arguments, seq, entry.agent or "")
-        elif entry.thread is None and not entry.traits.background:
+            self._place_call(node.line, entry.call_id, parent.lines)
+        elif entry.traits.hosts:  # its calls may outlive it, so nothing stands under it
+            if not (self._is_agent or self._hosted.has_stopped):
+                parent.add("step", entry.name, "", seq, entry.kind)
+            self._hosted.has_stopped = False
+        elif entry.thread is None and not (entry.traits.background or entry.inline):
             node.line, parent.writers[entry.name] = parent.add("step", entry.name, "", seq, entry.kind), node
         if node.line:
             node.lines = node.line.under
@@ -304,7 +361,7 @@ class Transcript:
                 self._undo = node
         elif planned.traits.checks and isinstance(entry, e.Finished) and value is not None:
             self._judge(node, entry, seq)
-        elif planned.traits.replies and isinstance(entry, e.Finished) and entry.reply:
+        elif (planned.traits.replies or planned.traits.prompts) and isinstance(entry, e.Finished) and entry.reply:
             message = entry.reply.message
             self._nodes[planned.parent].speaks_aside = bool(message.tool_calls)
             if message.content or not message.tool_calls:
@@ -408,6 +465,16 @@ def _edits_first(lines: list[Line]) -> list[Line]:
 def _said(message: Message) -> Any:
     text = files.in_words(message)
     return {"text": text, "images": message.images} if message.images else text
+
+
+def _with_calls(message: Message) -> Any:
+    calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
+    return [_said(message), *calls] if calls else _said(message)
+
+
+def _add_history(turn: _Node, messages: list[Message], seq: int) -> None:
+    for message in messages:
+        turn.add("history", message.role, _with_calls(message), seq)
 
 
 def _mark_final(lines: list[Line]) -> None:

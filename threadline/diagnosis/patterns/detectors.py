@@ -21,7 +21,7 @@ KINDS = (
     *("memory_overwritten", "repeated_side_effect", "loop", "stuck"),
 )
 BUILT_IN: tuple[Detector, ...] = (stale_reads, definition_changes, loops, broken_invariants)
-RULES = "3"  # raise it when a built-in detector changes, and every journal is read again
+RULES = "4"  # raise it when a built-in detector changes, and every journal is read again
 
 _declared: dict[str, Detector] = {}
 

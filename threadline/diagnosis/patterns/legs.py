@@ -13,6 +13,7 @@ from threadline.diagnosis.journal import Event, Journal
 from threadline.journal import entries as e
 from threadline.journal.records import Record
 from threadline.logic.forks import without_indexes
+from threadline.logic.hosting import PAUSED
 
 STEPS, ERRORS, INPUT, OUTPUT, CALLS = "steps", "errors", "input tokens", "output tokens", "calls of "
 
@@ -66,8 +67,8 @@ def legs(journal: Journal) -> Iterator[Leg]:
         if isinstance(entry, e.TurnStarted):
             turn, woken_by = turn + 1, "message" if agent == journal.program else f"message to {agent}"
             leg = _Open(event, turn, woken_by, None)
-        elif isinstance(entry, e.HandedOff) and entry.thread == e.MAIN:
-            agent = entry.agent
+        elif isinstance(entry, e.Saved) or (isinstance(entry, e.HandedOff) and entry.thread == e.MAIN):
+            agent = entry.agent or agent
         elif isinstance(entry, e.Joined) and not entry.ask:  # two messages' work would look like too much for one
             woken_by = "steer"
             leg = _Open(event, turn, woken_by, None, whole=False)
@@ -110,17 +111,19 @@ def legs(journal: Journal) -> Iterator[Leg]:
 
 def _count(counts: Counter[str], event: Event) -> None:
     entry, step = event.entry, event.step
-    if step is None or not (step.traits.declared or step.traits.replies) or step.guards or step.undoes:
+    if step is None or step.guards or step.undoes:
+        return
+    if not (step.traits.declared or step.traits.replies or step.traits.prompts or event.is_node):
         return
     if isinstance(entry, e.Planned):
         counts[STEPS] += 1
-        if step.traits.declared and event.name and not step.map:
+        if (step.traits.declared or event.is_node) and event.name and not step.map:
             counts[CALLS + event.name] += 1
     elif isinstance(entry, e.Finished | e.Prompted) and entry.reply:
         counts[INPUT] += entry.reply.usage.input_tokens
         counts[OUTPUT] += entry.reply.usage.output_tokens
     elif (
-        (isinstance(entry, e.Faulted) and entry.fault.type != "cancelled")
+        (isinstance(entry, e.Faulted) and entry.fault.type not in ("cancelled", PAUSED))
         or (isinstance(entry, e.Finished) and not event.succeeded)
         or (isinstance(entry, e.Settled) and entry.cause == "invalid")
     ):

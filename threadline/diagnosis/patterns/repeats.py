@@ -10,6 +10,7 @@ from threadline.diagnosis.journal import Event, Journal, call_text, excerpt
 from threadline.journal import entries as e
 from threadline.journal.records import Record
 from threadline.journal.values import brief, fingerprint
+from threadline.logic.hosting import OTHER_VALUES
 
 LOOP = 3  # times
 
@@ -121,12 +122,15 @@ def _results(journal: Journal) -> Iterator[tuple[Event, str | None]]:
     Of equal calls in one reply only the first comes, since all were made before any result was known.
     """
     planned_in: dict[str, int] = {}
+    asked_in: dict[str | None, int] = {}  # by call id. A hosted reply's calls are planned one by one.
     given: set[tuple[int, str]] = set()
     for event in journal.events:
         entry, step = event.entry, event.step
         if isinstance(entry, e.Planned):
-            planned_in[entry.step] = event.checkpoint.seq
-        if not (isinstance(entry, e.Finished | e.Settled) and step and _counts(step, entry)):
+            planned_in[entry.step] = asked_in.pop(entry.call_id, event.checkpoint.seq)
+        elif isinstance(entry, e.Finished) and entry.reply and step and step.inline:
+            asked_in.update((call.id, event.checkpoint.seq) for call in entry.reply.message.tool_calls)
+        if not (isinstance(entry, e.Finished | e.Settled) and step and _counts(event, step, entry)):
             yield event, None
             continue
         key = fingerprint(event.place, step.name, event.arguments if step.map else step.arguments, entry.value)
@@ -135,7 +139,9 @@ def _results(journal: Journal) -> Iterator[tuple[Event, str | None]]:
             yield event, key
 
 
-def _counts(step: e.Planned, result: e.Finished | e.Settled) -> bool:
+def _counts(event: Event, step: e.Planned, result: e.Finished | e.Settled) -> bool:
+    if event.is_node:
+        return not event.paused
     if isinstance(result, e.Finished) and result.question and result.question.is_result:
         return False
     cancelled = isinstance(result, e.Settled) and result.cause == "cancelled"
@@ -163,6 +169,8 @@ def _circles(journal: Journal) -> Iterator[list[Event]]:
         entry, key = event.entry, result
         if isinstance(entry, e.TurnStarted):
             streaks.clear()
+        elif isinstance(entry, e.Changed) and entry.field == OTHER_VALUES and journal.state.kind == "agent":
+            continue  # a hosted agent's progress shows in its calls, and its state may only be counting them
         elif isinstance(entry, e.Changed) and entry.op == "set":
             key = fingerprint(event.place, entry.field, entry.value)
         elif isinstance(entry, e.Decided) and event.ask:
@@ -204,6 +212,8 @@ def _loop(journal: Journal, times: list[Event]) -> Finding:
     checkpoints = [event.checkpoint.id for event in times]
     when = f"at checkpoints {', '.join(checkpoints)}, with no progress in between"
     summary = f"{last.call} gave the same result {when}: {brief(last.entry.value)}"
+    if last.is_node:  # whose result is in its changes
+        summary = f"{last.call} ran {when}."
     for event in journal.events:
         if isinstance(event.entry, e.HandedOff) and event.entry.step == last.step.step:
             summary = f"{last.step.agent} handed the conversation to {event.entry.agent} {when}: it keeps coming back."

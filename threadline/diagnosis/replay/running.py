@@ -84,6 +84,13 @@ async def _prepare(
     opened = checkpoints[0].entries[0]
     assert isinstance(opened, e.Opened)
     program = programs.get(opened.program)
+    defined = (entry for checkpoint in checkpoints for entry in checkpoint.entries if isinstance(entry, e.Defined))
+    hosts = [*(entry.definition.host for entry in defined), program.definition.host if program else None]
+    if framework := next(filter(None, hosts), None):
+        raise Refused(
+            f'Session "{session}" can\'t be replayed: "{opened.program}" is hosted ({framework}), and its own code may '
+            f"have effects that no journal records. To try today's code on it, see: threadline fork {session}"
+        )
     if program is None or program.kind != opened.kind:
         raise NotFound(
             f'Session "{session}" ran the {opened.kind} "{opened.program}", which the application lacks. '
