@@ -8,8 +8,7 @@ from typing import Any
 from google.adk.events import Event
 from google.genai import types
 
-from threadline.errors import DefinitionError
-from threadline.hosts.adk.events import CONFIRMATION, CREDENTIAL, INPUT, as_response, last_turn
+from threadline.hosts.adk.events import CONFIRMATION, INPUT, as_response, last_turn, refuse_credentials
 from threadline.hosts.adk.tools import node_call_id
 from threadline.hosts.adk.values import shown
 from threadline.hosts.adk.writing import responding
@@ -49,10 +48,7 @@ async def answers(run: Run, calls: Sequence[Waiting], arguments: Mapping[str, An
 
 async def _answer(run: Run, event: Event, call: types.FunctionCall, arguments: Mapping[str, Any]) -> dict[str, Any]:
     scope, asked = f"{event.id}/{call.id}", shown(call.args or {})
-    if call.name == CREDENTIAL:
-        raise DefinitionError(
-            f'"{event.author}" asks for a credential, which can\'t be hosted. Give its tool one beforehand.'
-        )
+    refuse_credentials(event)
     if call.name == CONFIRMATION:
         made, wanted = asked["originalFunctionCall"], asked.get("toolConfirmation", {})
         given = arguments.get(made["id"], made.get("args", {}))

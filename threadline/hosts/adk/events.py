@@ -49,6 +49,14 @@ def load(form: dict[str, Any]) -> Event:
     return event
 
 
+def refuse_credentials(event: Event) -> None:
+    """A request for one holds the client's secret, so it is refused before it is saved."""
+    if event.actions.requested_auth_configs or any(call.name == CREDENTIAL for call in event.get_function_calls()):
+        raise DefinitionError(
+            f'"{event.author}" asks for a credential, which can\'t be hosted. Give its tool one beforehand.'
+        )
+
+
 def state_after(state: dict[str, Any], forms: Iterable[dict[str, Any]]) -> dict[str, Any]:
     """Both states are in their saved form."""
     return state | {key: value for form in forms for key, value in form.get("delta", {}).items()}

@@ -66,6 +66,7 @@ class JournalSessions(BaseSessionService):
             event = await super().append_event(session, event)
             session.last_update_time = event.timestamp
             try:
+                events.refuse_credentials(event)
                 form = events.dump(event)
                 await self._share(form.get("delta", {}))
             except DefinitionError as error:
@@ -73,7 +74,8 @@ class JournalSessions(BaseSessionService):
             self._forms.append(form)
             self.events.append(event)
             self.messages += events.messages_of(event)
-            if len(self._forms) > len(self._before.events):  # or readers would see a replay as a step back
+            # Only what is new, or readers would see a replay as a step back.
+            if len(self._forms) > len(self._before.events) or len(self._level.trail.replies) > len(self._leg.replies):
                 await self._level.run.save(savepoint(self.saved, self.messages))
             return event
 

@@ -82,7 +82,7 @@ def decode(form: Any, *, exact: bool = True) -> Any:
         return [decode(item, exact=exact) for item in form]
     if not isinstance(form, dict):
         return form
-    if TYPE not in form:
+    if form.keys() != {TYPE, "value"}:
         return {key: decode(item, exact=exact) for key, item in form.items()}
     kind, value = _find(form[TYPE]), decode(form["value"], exact=exact)
     if kind in _TEXTS:
