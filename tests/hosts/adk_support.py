@@ -1,5 +1,8 @@
 """ADK's own OpenAI client, pointed at a ScriptedModel, and ADK's own way to run an agent."""
 
+import asyncio
+import json
+
 from google.adk.apps import App
 from google.adk.integrations.openai import OpenAILlm
 from google.adk.runners import Runner
@@ -41,3 +44,57 @@ class Alone:
         calls = [c for e in self.events for c in e.get_function_calls() if c.id in (e.long_running_tool_ids or ())]
         responses = [types.FunctionResponse(id=call.id, name=call.name, response=response) for call in calls]
         return await self.send(*(types.Part(function_response=made) for made in responses))
+
+
+def script(says):
+    """Replies by the first word of the instruction, in order. The same request gets the same reply."""
+    seen = {}
+
+    def reply(request):
+        who = next(iter((request.instructions or "").split()), "")
+        asked = seen.setdefault(who, {})
+        return says[who][min(asked.setdefault(json.dumps(request.body), len(asked)), len(says[who]) - 1)]
+
+    return reply
+
+
+def crashing(hosted):
+    """The program, cut off just before and just after each save within a run of ADK's runner."""
+    hosted.adapter = _Crashing(hosted.adapter)
+    return hosted
+
+
+class _Crashing:
+    def __init__(self, adapter):
+        self.adapter, self.crashes = adapter, 0
+
+    def __getattr__(self, name):
+        return getattr(self.adapter, name)
+
+    async def advance(self, run):
+        crashing = self
+
+        class Doomed:
+            def __getattr__(self, name):
+                return getattr(run, name)
+
+            async def save(self, savepoint):
+                if crashing.crashes % 2 or not savepoint.saved["leg"]:
+                    await run.save(savepoint)
+                if savepoint.saved["leg"]:
+                    crashing.crashes += 1
+                    advancing.cancel()
+                    await asyncio.Future()
+
+        advancing = asyncio.create_task(self.adapter.advance(Doomed()))
+        await asyncio.wait([advancing])
+        if advancing.cancelled():
+            raise RuntimeError("crashed")
+        return advancing.result()
+
+
+async def through_crashes(session, view):
+    while view.status == "failed" and "crashed" in view.error:
+        view = await session.resume()
+    assert view.status != "failed", view.error
+    return view
