@@ -7,16 +7,19 @@ import json
 from contextlib import closing
 
 import pytest
-from agents import Agent as SdkAgent, SQLiteSession
+from agents import Agent as SdkAgent, OpenAIResponsesModel, SQLiteSession
 from google.adk.agents import LlmAgent
 from google.adk.sessions import DatabaseSessionService
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_openai import ChatOpenAI
+from langgraph.graph import START, StateGraph
 from langgraph.types import Command
+from openai import AsyncOpenAI
 
 from tests.hosts.adk_support import Alone, scripted
 from tests.hosts.import_support import (
+    Paid,
     mongodb,
     on_mongo,
     on_postgres,
@@ -52,7 +55,8 @@ def desk(refunded, saver=None):
 
 
 def chat():
-    return host("chat", SdkAgent("chat", model="m"))
+    """With a client of its own, since the SDK's shared one belongs to an earlier test's event loop."""
+    return host("chat", SdkAgent("chat", model=OpenAIResponsesModel("m", AsyncOpenAI())))
 
 
 def said(id, text="Hello", **fields):
@@ -80,7 +84,7 @@ async def test_an_interrupted_thread_is_approved_here_and_goes_on_as_it_would_th
     there, here = [], []
     alone = desk(there, theirs.saver)
     for id, text in [("idle", "Hi"), ("asks", "Hi"), ("asks", "Refund 7")]:
-        alone.invoke({"messages": [("user", text)]}, thread(id))
+        alone.invoke({"messages": [("user", text)]}, thread(id), durability="sync")
     before, asked = theirs.contents(), len(model.requests)
     async with worker(host("desk", desk(here))) as client:
         assert outcomes(await import_threads(client, "desk", theirs.url, prefix=sid)) == (2, 0, [], [])
@@ -98,7 +102,7 @@ async def test_an_interrupted_thread_is_approved_here_and_goes_on_as_it_would_th
 
 async def test_a_pause_in_a_subgraph_keeps_its_classes_and_what_had_finished(theirs, env, sid):
     alone, ran = payables(theirs.saver), []
-    alone.invoke({"amounts": [5, 500]}, thread(sid))
+    alone.invoke({"amounts": [5, 500]}, thread(sid), durability="sync")
     async with worker(host("payables", payables(ran=ran))) as client:
         assert outcomes(await import_threads(client, "payables", theirs.url)) == (1, 0, [], [])
         (ask,) = (await client.session(sid).view()).asks
@@ -106,6 +110,18 @@ async def test_a_pause_in_a_subgraph_keeps_its_classes_and_what_had_finished(the
         view = await client.session(sid).answer(value="yes")
     assert (view.status, ran) == ("done", ["pay r1"])
     assert view.state["paid"] == alone.invoke(Command(resume="yes"), thread(sid))["paid"]
+
+
+async def test_a_thread_that_was_cut_off_asks_first_and_another_graphs_is_left_out(on_sqlite, env, sid):
+    payables(on_sqlite.saver).invoke({"amounts": [5]}, thread("cut"), interrupt_before=["one"])
+    other = StateGraph(Paid).add_node("greet", lambda state: {}).add_edge(START, "greet")
+    other.compile(on_sqlite.saver).invoke({"paid": []}, thread("other"))
+    ran = []
+    async with worker(host("payables", payables(ran=ran))) as client:
+        report = await import_threads(client, "payables", on_sqlite.url, prefix=sid)
+        assert outcomes(report) == (1, 0, [], ["other"]) and "another graph's" in report.failed[0].problem
+        assert ((await client.session(f"{sid}cut").view()).status, ran) == ("waiting", [])
+        assert ((await client.session(f"{sid}cut").approve()).status, ran) == ("done", ["check r0", "pay r0"])
 
 
 async def test_the_command_has_a_dry_run_and_can_be_run_again(on_sqlite, env, sid):

@@ -110,6 +110,14 @@ def test_redis_is_read_past_ten_thousand_checkpoints(on_redis):
     assert [(stored.id, stored.problem is None) for stored in read(on_redis.url)] == [("busy", False), ("old", True)]
 
 
+def test_writes_that_redis_got_before_their_checkpoint_are_read(on_redis):
+    payables(on_redis.saver).invoke({"amounts": [500]}, thread("t"), durability="sync")
+    whole, client = list(read(on_redis.url)), on_redis.saver._redis
+    for key in client.scan_iter("checkpoint:*"):
+        client.json().set(key, "$", client.json().get(key) | {"has_writes": False})
+    assert list(read(on_redis.url)) == whole and "Pay 500?" in json.dumps(whole[0].saved)
+
+
 def test_a_savers_own_names_can_be_given(on_mongo, mongodb, on_redis):
     name = on_mongo.saver.db.name
     payables(MongoDBSaver(on_mongo.saver.client, name, "c", "w")).invoke({"amounts": [500]}, thread("t"))

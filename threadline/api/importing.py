@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from shlex import quote
 from typing import Any, Literal
 
 from threadline.api import opening, sending, waiting
@@ -124,8 +125,8 @@ def _compare(client: Connection, head: Head, wanted: Import) -> Arrival:
         require(session, state.labels, wanted.labels)
         if state.status == "failed" and _is_untouched(state):
             raise Refused(
-                f'Its session was opened, and "{wanted.program}" failed on it: {state.error} '
-                f"To import it afresh, first run: threadline delete {session}"
+                f"Its session was opened, and failed. {state.error}\n"
+                f"  Or, to import it afresh, first run: threadline delete {quote(session)}"
             )
     return "unchanged" if taken[0].startswith(wanted.mark) else "changed"
 

@@ -54,6 +54,7 @@ def import_(
     given |= {"sessions_table": sessions_table, "messages_table": messages_table}
     options = {name: value for name, value in given.items() if value is not None}
     place, wanted = read_text(source).strip(), parsed(labels)
+    _log_each_warning_once()
     with _progress(dry_run, listed=not json) as show:
         report = with_client(
             lambda client: import_threads(
@@ -74,6 +75,20 @@ def import_(
         print(_summary(report))
     if report.failed:
         raise Refused(f"{plural(len(report.failed), 'thread')} {'would' if dry_run else 'did'} not come over.")
+
+
+def _log_each_warning_once() -> None:
+    """Every thread that is on its way would say that the worker has gone."""
+    import logging
+
+    logged = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        known = record.getMessage() in logged
+        logged.add(record.getMessage())
+        return not known
+
+    logging.getLogger("threadline").addFilter(is_new)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from threadline.credentials import masked
 from threadline.errors import MemoryConflict, NoWorker, Refused, ThreadlineError, explain
 from threadline.hosts import FRAMEWORKS
 from threadline.hosts.stored import Stored
+from threadline.journal.records import Definition
 from threadline.journal.values import plain
 from threadline.logic.labels import Labels, checked
 
@@ -79,8 +80,9 @@ async def import_threads(
     """
     labels, only = checked(labels), {only} if isinstance(only, str) else set(only)
     client.session(f"{prefix}x", labels=labels)  # or every thread would fail for the same reason
-    framework = await _framework_of(client, program)
-    threads = _reader(framework, source, only, options)
+    definition = await client.definition(program)
+    framework = _framework_of(definition)
+    threads = _reader(framework, source, options, {"only": only, "steps": {step.name for step in definition.steps}})
     if not dry_run:
         await client.reach()
         await _require_worker(client, program)
@@ -90,11 +92,10 @@ async def import_threads(
     return run.report
 
 
-async def _framework_of(client: Client, program: str) -> str:
-    definition = await client.definition(program)
+def _framework_of(definition: Definition) -> str:
     if definition.host is None:
         raise Refused(
-            f'"{program}" is threadline\'s own {definition.kind}, and only a program made by host() takes imports. '
+            f'"{definition.name}" is a native {definition.kind}, and only a program made by host() takes imports. '
             "To give an agent an earlier conversation, use: threadline send ID TEXT --history JSON"
         )
     return definition.host
@@ -109,7 +110,10 @@ async def _require_worker(client: Client, program: str) -> None:
         )
 
 
-def _reader(framework: str, source: str, only: set[str], options: Mapping[str, Any]) -> Callable[[], Iterator[Stored]]:
+def _reader(
+    framework: str, source: str, options: Mapping[str, Any], hints: Mapping[str, Any]
+) -> Callable[[], Iterator[Stored]]:
+    """hints: more options, which a source is given only if it takes them."""
     module = next((name for name, known in FRAMEWORKS.items() if known.extra == framework), None)
     if module is None:
         raise Refused(f"This release can't import for {framework}. Use the release that the worker runs.")
@@ -118,14 +122,14 @@ def _reader(framework: str, source: str, only: set[str], options: Mapping[str, A
     known = [name for name, found in inspect.signature(read).parameters.items() if found.kind is found.KEYWORD_ONLY]
     if unknown := [name for name in options if name not in known]:
         raise Refused(f"--{unknown[0].replace('_', '-')} doesn't apply to the sources of {framework}.")
-    narrowed = {"only": only} if only and "only" in known else {}
-    return lambda: read(source, **options, **narrowed)
+    taken = {name: hint for name, hint in hints.items() if name in known}
+    return lambda: read(source, **{**taken, **options})
 
 
 async def _in_background(read: Callable[[], Iterator[Stored]]) -> AsyncGenerator[Stored, None]:
     """All in one thread, since a connection may belong to the thread that made it."""
 
-    def guarded() -> Iterator[Stored]:
+    def guarded() -> Generator[Stored, None, None]:
         try:
             yield from read()
         except ThreadlineError:
@@ -138,7 +142,7 @@ async def _in_background(read: Callable[[], Iterator[Stored]]) -> AsyncGenerator
         while (stored := await asyncio.wrap_future(reader.submit(next, threads, None))) is not None:
             yield stored
     finally:
-        closed = reader.submit(threads.close)  # type: ignore[attr-defined]
+        closed = reader.submit(threads.close)
         reader.shutdown(wait=False)
         await asyncio.wrap_future(closed)
 

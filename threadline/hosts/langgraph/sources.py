@@ -28,6 +28,7 @@ def read(
     checkpoints: str | None = None,
     writes: str | None = None,
     only: Collection[str] = (),
+    steps: Collection[str] = (),
 ) -> Iterator[Stored]:
     """Raises Refused if the source as a whole can't be read.
 
@@ -35,12 +36,13 @@ def read(
     database: MongoDB's, if the URL doesn't name it.
     checkpoints, writes: MongoDB's collections or Redis's key prefixes, if the saver was given its own.
     only: the threads to read. By default, all.
+    steps: the nodes of the graph that they are for. Graphs may share a saver, which doesn't say whose a thread is.
     """
     given = {"database": database, "checkpoints": checkpoints, "writes": writes}
     with _open(source, {name: value for name, value in given.items() if value is not None}) as opened:
         for thread in opened.threads():
             if not only or str(thread) in only:
-                yield _stored(opened, thread)
+                yield _stored(opened, thread, steps)
 
 
 def _open(source: str, options: dict[str, str]) -> AbstractContextManager[Source]:
@@ -60,7 +62,7 @@ def _open(source: str, options: dict[str, str]) -> AbstractContextManager[Source
     return opened(source, **options)
 
 
-def _stored(source: Source, thread: str) -> Stored:
+def _stored(source: Source, thread: str, steps: Collection[str]) -> Stored:
     try:
         with source.reading():
             saved = saved_thread(source.saver, thread)
@@ -72,4 +74,8 @@ def _stored(source: Source, thread: str) -> Stored:
         return Stored(str(thread), problem=f"It can't be read. {cut(explain(error), 500)}")
     if saved is None:
         return Stored(str(thread), problem="Its saver finds no latest checkpoint of the graph itself.")
+    ran = {node for node in saved["namespaces"][""]["checkpoint"]["versions_seen"] if not node.startswith("__")}
+    if steps and ran and ran.isdisjoint(steps):
+        nodes = cut(", ".join(sorted(ran)), 200)
+        return Stored(str(thread), problem=f"It is another graph's: this one has none of the nodes it ran ({nodes}).")
     return Stored(str(thread), saved)

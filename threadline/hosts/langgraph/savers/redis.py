@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ormsgpack
+from langgraph.checkpoint.base import PendingWrite
 from langgraph.checkpoint.redis import RedisSaver
 from langgraph.checkpoint.redis.jsonplus_redis import JsonPlusRedisSerializer
 from langgraph.checkpoint.redis.key_registry import SyncCheckpointKeyRegistry
@@ -69,6 +70,17 @@ class _Saver(LatestOnly, RedisSaver):
 
     def namespaces(self, thread: str) -> Iterable[str]:
         return self._namespaces[thread]
+
+    def _load_pending_writes_with_registry_check(
+        self,
+        thread_id: str,
+        checkpoint_ns: str,
+        checkpoint_id: str,
+        checkpoint_has_writes: bool,
+        registry_has_writes: bool,
+    ) -> list[PendingWrite]:
+        """A checkpoint that was stored after its writes, as under LangGraph's default durability, says it has none."""
+        return super()._load_pending_writes_with_registry_check(thread_id, checkpoint_ns, checkpoint_id, True, True)
 
     def _deserialize_channel_values(self, channel_values: dict[str, Any]) -> dict[str, Any]:
         """Its own logs an error, and gives the value unread."""
