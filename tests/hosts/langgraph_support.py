@@ -37,7 +37,7 @@ def script(request):
         return '{"city": "Oslo", "degrees": 4}'
     start = max(place for place, message in enumerate(request.messages) if message["role"] == "user")
     said, since = request.messages[start]["content"], request.messages[start + 1 :]
-    offered = [one["function"]["name"] for one in request.body.get("tools", ())]
+    offered = [one.get("function", one)["name"] for one in request.body.get("tools", ())]
     made = {call["id"] for message in since for call in message.get("tool_calls") or ()}
     for number, batch in enumerate(said.split(" then ")):
         parts = enumerate(part.partition(" ") for part in batch.split(" and "))

@@ -111,6 +111,31 @@ async def test_a_nodes_retry_policy_and_a_models_fallback_work(start, model):
     assert (await (await start(graph.add_edge(START, "flaky").compile())).start()).state["log"] == ["Done: Hi"]
 
 
+async def test_an_error_handler_can_pause_and_a_graph_with_its_own_thread_is_left_alone(start):
+    def ask(state):
+        return {"log": [pay.invoke({"amount": 1}), interrupt("Inner?")]}
+
+    def fails(state):
+        own, config = line(Log, ask).compile(InMemorySaver()), {"configurable": {"thread_id": "own"}}
+        RAN.append(own.invoke({}, config)["__interrupt__"][0].value)
+        raise ValueError
+
+    graph = StateGraph(Log).add_node(fails, error_handler=lambda state: {"log": [interrupt("What now?")]})
+    session = await start(graph.add_edge(START, "fails").compile())
+    assert [ask.question for ask in (await session.start()).asks] == ["What now?"]
+    assert ((await session.answer(value="stop")).state["log"], RAN) == (["stop"], ["pay 1", "Inner?"])
+
+
+async def test_images_reach_the_model_and_a_call_can_name_its_model(start, model):
+    def look(state):
+        return {"messages": [llm().invoke(state["messages"], model="other")]}
+
+    model.script, image = ["A cat."], "data:image/png;base64,AAAA"
+    view = await (await start(line(MessagesState, look).compile())).send("What is it?", images=[image])
+    assert view.state["messages"][0]["images"] == [image] and model.requests[0].model == "other"
+    assert model.requests[0].body["messages"][0]["content"][1] == {"type": "image_url", "image_url": {"url": image}}
+
+
 async def test_many_blocking_tools_run_side_by_side(start):
     barrier = threading.Barrier(12, timeout=30)
 
@@ -133,6 +158,13 @@ async def test_text_streams_unless_it_is_tagged_nostream(start, model):
     text = "".join([event.text async for event in session.stream() if event.type == "text"])
     assert text == "Done: out loud"
     assert [bool(request.body.get("stream")) for request in model.requests] == [False, True]
+
+
+async def test_without_streaming_readers_get_a_reply_at_a_time(start, model):
+    session = await start(create_agent(llm(use_responses_api=True), [pay]), stream=False)
+    await session.send(use("pay", amount=5), wait=False)
+    assert [event.text async for event in session.stream() if event.type == "text"] == ["Done: paid 5 to Ann"]
+    assert not any(request.body.get("stream") for request in model.requests)
 
 
 async def test_the_trace_has_each_call_and_no_injected_argument(start):

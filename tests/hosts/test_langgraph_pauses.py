@@ -17,6 +17,7 @@ from tests.hosts import langgraph_support as programs
 from tests.hosts.langgraph_support import RAN, line, llm, pay, script, taken, use
 from tests.support import results
 from threadline import Rules, host
+from threadline.errors import Refused
 from threadline.testing import local
 
 ASKS = {"pay": Rules(approval=True)}
@@ -216,6 +217,23 @@ async def test_the_middleware_gets_its_decisions_as_it_would_alone(mode, start, 
     assert taken(model) == expected
 
 
+async def test_the_middleware_asks_from_inside_a_tool(start):
+    rule = {"allowed_decisions": ["approve", "reject"], "description": "Check the payee."}
+    clerk = create_agent(llm(), [pay], middleware=[HumanInTheLoopMiddleware({"pay": rule})])
+
+    @tool
+    def delegate(amount: int) -> str:
+        """Have the clerk pay."""
+        return clerk.invoke({"messages": [("user", use("pay", amount=amount))]})["messages"][-1].text
+
+    session = await start(create_agent(llm(), [delegate]))
+    [ask] = (await session.send(use("delegate", amount=3))).asks
+    assert ask.tool == "pay" and "Check the payee." in ask.question
+    with pytest.raises(Refused):
+        await session.approve(arguments={"amount": 300})
+    assert ((await session.approve()).reply, RAN) == ("Done: Done: paid 3 to Ann", ["pay 3"])
+
+
 async def test_a_decision_is_never_given_to_another_call(start):
     asked = {1}
     rule = {"allowed_decisions": ["approve", "reject"], "when": lambda call: call.tool_call["args"]["amount"] in asked}
@@ -262,7 +280,6 @@ async def test_a_cancelled_turn_leaves_a_conversation_that_goes_on(name, start):
     said = f"transfer then {use('pay', amount=5)} and balance and {use('delegate', amount=5)}"
     assert (await session.send(said)).status == "waiting"
     await session.cancel()
-    view = await session.send(use("delegate", amount=6) if "delegating" in name else "Never mind")
-    if view.asks:
-        view = await session.reject()
-    assert view.status == "idle" and "pay 5" not in RAN, view.error
+    view = await session.send(f"transfer then {use('pay', amount=6)} and {use('delegate', amount=6)}")
+    assert [ask.arguments["amount"] for ask in view.asks] == [6], view.error
+    assert (await session.approve()).reply.endswith("paid 6 to Ann") and "pay 5" not in RAN

@@ -13,7 +13,7 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
 from threadline.errors import DefinitionError
-from threadline.hosts.langgraph import discovery, imported, questions, supersteps, wrappers
+from threadline.hosts.langgraph import cancelled, discovery, imported, questions, supersteps, wrappers
 from threadline.hosts.langgraph.execution import Execution
 from threadline.hosts.langgraph.frames import Frame, Waiting
 from threadline.hosts.langgraph.messages import shown
@@ -80,6 +80,8 @@ class GraphAdapter:
 
     async def _advance(self, execution: Execution) -> Answer | None:
         run = execution.run
+        if run.begins:
+            cancelled.close_calls(execution, run.session)
         if await questions.ask_all(run, execution.notes):
             execution.notes.since.clear()  # as a resume does in LangGraph
             execution.is_changed = True

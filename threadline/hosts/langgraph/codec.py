@@ -27,6 +27,7 @@ from threadline.journal.values import clean, dumps
 
 _MAX_DEPTH = 80  # of the JSON, which leaves room for what is put around it
 _AS_THEY_ARE = frozenset({bool, type(None)})
+_CONTAINERS = frozenset({list, dict})
 _COLLECTIONS: dict[str, Any] = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {"$map": dict, "$ordered": OrderedDict, "$counter": Counter}
 _TAGS = {kind: tag for tag, kind in (_COLLECTIONS | _MAPPINGS).items()} | {AddableDict: "$map"}
@@ -60,11 +61,13 @@ def _encode(value: Any, depth: int) -> Any:
         return value
     if kind is int:
         return value if value.bit_length() <= 64 else {"$int": hex(value)}
+    if kind in _CONTAINERS and not value:
+        return kind()
     if depth > _MAX_DEPTH:
         raise ValueError("it is nested too deeply, or contains itself")
     if kind is list:
         return [_encode(item, depth + 1) for item in value]
-    if kind is dict and (not value or (all(type(key) is str for key in value) and not packed.is_tagged(value))):
+    if kind is dict and all(type(key) is str for key in value) and not packed.is_tagged(value):
         return {clean(key): _encode(item, depth + 1) for key, item in value.items()}
     if kind is float and math.isfinite(value):
         return value
@@ -136,13 +139,15 @@ def _class(name: str) -> Any:
 
 def _decode(form: Any) -> Any:
     kind = type(form)
+    if kind not in _CONTAINERS:
+        return form
+    if not form:
+        return kind()
     if kind is list:
         return [_decode(item) for item in form]
-    if kind is not dict:
-        return form
-    tag = next(iter(form), "")
+    tag = next(iter(form))
     if not tag.startswith("$"):
-        return {key: item if type(item) is str else _decode(item) for key, item in form.items()}
+        return {key: _decode(item) if type(item) in _CONTAINERS else item for key, item in form.items()}
     inner = form[tag]
     match tag:
         case "$model":
@@ -169,7 +174,7 @@ def _decode(form: Any) -> Any:
 
 
 def _decode_model(kind: type[BaseModel], form: dict[str, Any]) -> BaseModel:
-    fields, extra, private = _decode(form["fields"]), _decode(form.get("extra", {})), _decode(form.get("private"))
+    fields, extra = _decode(form["fields"]), _decode(form["extra"]) if "extra" in form else {}
     if fields.keys() != kind.__pydantic_fields__.keys():  # the class has changed
         return kind.model_validate(fields | extra, by_name=True)
     # Its validators have run, and might change it if they ran again.
@@ -179,7 +184,7 @@ def _decode_model(kind: type[BaseModel], form: dict[str, Any]) -> BaseModel:
             "__dict__": fields,
             "__pydantic_fields_set__": {*fields, *extra}.difference(form.get("unset", "").split()),
             "__pydantic_extra__": extra if kind.model_config.get("extra") == "allow" else None,
-            "__pydantic_private__": private,
+            "__pydantic_private__": _decode(form.get("private")),
         }
     )
     return value

@@ -10,7 +10,6 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
-from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.constants import END, START
 from langgraph.pregel import Pregel
@@ -34,11 +33,11 @@ class Contents:
         self._tools: dict[str, list[BaseTool]] = defaultdict(list)
         models, instructions = set(), set()
         for found in _reachable(graph):
-            if isinstance(found, BaseTool):
+            if issubclass(type(found), BaseTool):
                 self._tools[found.name].append(found)
-            elif isinstance(found, BaseChatModel):
+            elif issubclass(type(found), BaseChatModel):
                 models.add(found._get_ls_params().get("ls_model_name"))
-            elif isinstance(found, FunctionType) and found.__module__ == "langchain.agents.factory":
+            elif type(found) is FunctionType and found.__module__ == "langchain.agents.factory":
                 prompt = _closure(found).get("system_message")
                 instructions |= {str(prompt.text)} if isinstance(prompt, SystemMessage) else set()
         self.model = models.pop() if len(models) == 1 else None
@@ -91,19 +90,29 @@ def _closure(function: Any) -> dict[str, Any]:
 
 
 def _reachable(graph: AnyGraph) -> Iterator[Any]:
+    """Through the frameworks' objects and the application's. Those of other libraries lead to the whole process."""
     seen: dict[int, Any] = {id(graph): graph}
+    installed: set[str] = set()  # the packages that a node, a tool or a middleware comes from
     queue: deque[tuple[Any, int]] = deque([(graph, 0)])
     while queue:
         value, depth = queue.popleft()
         yield value
-        depth = 0 if issubclass(type(value), Pregel) else depth + 1
-        for inner in _references(value) if depth < _MAX_DEPTH else ():
+        kind = type(value)
+        depth = 0 if issubclass(kind, Pregel) else depth + 1
+        package = _package(value)
+        references: Iterable[Any] = ()
+        with suppress(Exception):  # a proxy or a property may raise anything
+            references = _references(value, package in installed or _is_loose(package)) if depth < _MAX_DEPTH else ()
+        for inner in references:
             if id(inner) not in seen and not issubclass(type(inner), str | int | float | type | ModuleType):
                 seen[id(inner)] = inner
                 queue.append((inner, depth))
+                is_code = type(inner) in (FunctionType, MethodType) and package.startswith(_FRAMEWORKS)
+                if is_code and not _package(inner).startswith((*_FRAMEWORKS, "threadline", "pydantic")):
+                    installed |= {_package(inner)} - sys.stdlib_module_names
 
 
-def _references(value: Any) -> Iterable[Any]:
+def _references(value: Any, is_applications: bool) -> Iterable[Any]:
     if isinstance(value, Pregel):
         branches = getattr(getattr(value, "builder", None), "branches", {}).values()
         return [*(node.bound for node in value.nodes.values()), *(b.path for own in branches for b in own.values())]
@@ -114,24 +123,29 @@ def _references(value: Any) -> Iterable[Any]:
     if isinstance(value, MethodType):
         return value.__self__, value.__func__
     if isinstance(value, FunctionType):
-        named = get_function_nonlocals(value) if _is_applications(value.__module__) else []
+        named = get_function_nonlocals(value) if is_applications else []
         return [*_closure(value).values(), *named, value.__defaults__, value.__kwdefaults__]
-    module = type(value).__module__
     if isinstance(value, BaseChatModel):
         return ()
-    if _is_applications(module):
+    if is_applications:
         return [*getattr(value, "__dict__", {}).values(), *vars(type(value)).values()]
-    if isinstance(value, Runnable) or module.startswith(_FRAMEWORKS):
+    if any(kind.__module__.startswith(_FRAMEWORKS) for kind in type(value).__mro__):
         return list(getattr(value, "__dict__", {}).values())
     return ()
 
 
-def _is_applications(module: str | None) -> bool:
-    """Not those of the libraries whose objects lead to the whole process."""
-    package = (module or "").partition(".")[0]
-    others = ("threadline", "temporalio", "pydantic", "openai", "anthropic", "httpx", "httpcore", "langsmith")
-    is_standard = package in sys.stdlib_module_names and package != "__main__"
-    return not (is_standard or package in others or package.startswith(_FRAMEWORKS))
+def _package(value: Any) -> str:
+    module = value.__module__ if type(value) in (FunctionType, MethodType) else type(value).__module__
+    return str(module).partition(".")[0]
+
+
+def _is_loose(package: str) -> bool:
+    """Whether its code is neither Python's nor installed."""
+    if package != "__main__" and (package in sys.stdlib_module_names or package == "threadline"):
+        return False
+    module = sys.modules.get(package)
+    place = str(getattr(module, "__file__", None) or getattr(module, "__path__", ""))
+    return "site-packages" not in place and "dist-packages" not in place
 
 
 def steps(graph: AnyGraph) -> list[StepSpec]:

@@ -1,6 +1,5 @@
 """Takes up a thread that was in the middle of a run in another saver."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from langgraph._internal._constants import ERROR, ERROR_SOURCE_NODE, INTERRUPT, RESUME, TASKS
@@ -12,7 +11,7 @@ from threadline.hosts.langgraph import questions
 from threadline.hosts.langgraph.execution import Execution
 from threadline.hosts.langgraph.messages import latest_calls
 from threadline.hosts.langgraph.notes import TOP, Question
-from threadline.hosts.langgraph.saver import Place, Record, decode_channel
+from threadline.hosts.langgraph.saver import Place, Record, decode_channel, messages_in
 
 
 def take_up(execution: Execution, loop: PregelLoop) -> None:
@@ -42,7 +41,7 @@ def take_up(execution: Execution, loop: PregelLoop) -> None:
             for interrupt in status.pending_interrupts:
                 if interrupt.id not in notes.questions:
                     node = _node(namespace, record, task, interrupt, len(notes.resumes.get(task, ())))
-                    calls = latest_calls(list(_messages(record)))
+                    calls = latest_calls(messages_in(record))
                     asked = questions.of_interrupt(
                         interrupt.id, node, interrupt.value, interrupt.response_schema, calls
                     )
@@ -62,8 +61,3 @@ def _node(namespace: str, record: Record, task: str, interrupt: Interrupt[Any], 
         if interrupt.id in (_interrupt_id(own, 0), _interrupt_id(own, answers)):
             return str(name)
     return "interrupt"
-
-
-def _messages(record: Record) -> Iterator[Any]:
-    for part in decode_channel("messages", [record["values"].get("messages"), *record["replay"].get("messages", ())]):
-        yield from part if isinstance(part, list) else [part]

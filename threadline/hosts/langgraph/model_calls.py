@@ -136,6 +136,7 @@ async def _generate(
     frame: Frame,
     ask: Callable[..., Awaitable[LLMResult]],
     model: BaseChatModel,
+    /,
     messages: list[list[BaseMessage]],
     stop: list[str] | None = None,
     callbacks: Callbacks = None,

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import math
+import sys
 from enum import Enum
 from importlib import import_module
 from typing import Any
@@ -66,7 +67,7 @@ def build(form: Any) -> Any:
 def find_class(module: str, name: str) -> Any:
     """Raises ValueError."""
     try:
-        found: Any = import_module(module)
+        found: Any = sys.modules.get(module) or import_module(module)
         for part in name.split("."):
             found = getattr(found, part)
     except (ImportError, AttributeError):

@@ -67,6 +67,12 @@ def decode_channel(name: str, form: Any) -> Any:
     return decode(form, f'The channel "{name}"')
 
 
+def messages_in(record: Record) -> list[Any]:
+    """With no reducer, which only its graph has. That is enough to find the last reply."""
+    parts = decode_channel("messages", [record["values"].get("messages", []), *record["replay"].get("messages", ())])
+    return [message for part in parts for message in (part if isinstance(part, list) else [part])]
+
+
 def is_live(namespace: str, latest: Mapping[str, Record]) -> bool:
     """Whether it keeps its own state (it has no task's id in its name), or its task's superstep hasn't ended."""
     parents = latest[namespace]["metadata"].get("parents", {})
