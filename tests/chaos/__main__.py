@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tests.chaos.faults import FAULTS
+from tests.chaos.hosted import FRAMEWORKS
 from tests.chaos.run import Options, run
 from tests.chaos.sabotage import BREAKS
 from tests.chaos.stores import PostgresStore
@@ -23,9 +24,8 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=Options.seed)
     parser.add_argument("--faults", type=int, default=Options.faults)
     parser.add_argument("--only", action="append", choices=FAULTS, metavar="FAULT", help="draw only these, by name")
-    parser.add_argument(
-        "--programs", nargs="+", choices=sorted(set(Options.programs)), default=Options.programs, help="used in turn"
-    )
+    every = (*Options.programs, *FRAMEWORKS)
+    parser.add_argument("--programs", nargs="+", choices=sorted(set(every)), default=every, help="used in turn")
     parser.add_argument("--settle", type=float, default=Options.settle, help="seconds for all to rest afterwards")
     parser.add_argument("--break", dest="sabotage", choices=BREAKS, help="break this promise on purpose")
     parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL as the store")

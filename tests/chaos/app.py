@@ -7,14 +7,14 @@ approval, and changes the prompt.
 import asyncio
 import operator
 import os
-import time
 from functools import partial
 from typing import Annotated, Any
 
 from pydantic import BaseModel, create_model
 
-from tests.chaos import afflictions, sabotage, traps, witnessed
-from tests.chaos.ledger import RELEASE, recorded, story_name
+from tests.chaos import afflictions, hosted, sabotage, traps, witnessed
+from tests.chaos.ledger import RELEASE, story_name
+from tests.chaos.tools import WIRE_TIMEOUT, WORK, look_up, pay, wire, work
 from threadline import Agent, Ask, Context, Goto, Graph, Retry, Threadline, tool
 
 ROUNDS = 2
@@ -23,48 +23,14 @@ NOBODY = "nobody"  # its answer then
 RECOVER_WITHIN = 3.0
 ROLLBACK_AFTER = 6.0
 
-_IN_WORKER = "CHAOS_FOLDER" in os.environ
+_INWORKER = "CHAOS_FOLDER" in os.environ
 _RELEASES = range(RELEASE + 1)
-_WORK = 0.15  # seconds, so that faults land inside steps
-_WIRE_TIMEOUT = 1.0
-
-
-async def _work(ctx: Context, ref: str, **facts: bool | int) -> str:
-    with recorded(ctx, ref, **facts) as token:
-        afflictions.in_step()
-        await asyncio.sleep(_WORK)
-    return token
-
-
-@tool
-async def look_up(ctx: Context, ref: str) -> str:
-    with recorded(ctx, ref) as token:
-        await ctx.memory.put((story_name(ctx),), ref, token)
-        await asyncio.sleep(_WORK)
-    return token
-
-
-@tool(approval=True)
-async def pay(ctx: Context, ref: str, amount: int, shaky: bool) -> str:
-    with recorded(ctx, ref, effect=True, amount=amount) as token:
-        await asyncio.sleep(_WORK)
-        if shaky and ctx.attempt == 1:
-            raise ConnectionError("the bank hung up after taking the payment")
-    return token
-
-
-@tool(approval=True, timeout=_WIRE_TIMEOUT)
-def wire(ctx: Context, ref: str, amount: int) -> str:
-    with recorded(ctx, ref, effect=True, amount=amount) as token:
-        afflictions.in_step()
-        time.sleep(_WIRE_TIMEOUT + 1 if traps.take(traps.SLOW_PAYMENT) else _WORK)
-    return token
 
 
 def _extra(release: int) -> Any:
     @tool(name=f"extra_{release}", approval=release < RELEASE, idempotent=True)
     async def extra(ctx: Context, ref: str, amount: int) -> str:
-        return await _work(ctx, ref, amount=amount, guarded=release < RELEASE)
+        return await work(ctx, ref, amount=amount, guarded=release < RELEASE)
 
     return extra
 
@@ -73,7 +39,12 @@ clerk = Agent(
     "clerk",
     model="scripted",
     instructions=lambda ctx: f"{story_name(ctx)} release {RELEASE}",
-    tools=[look_up, pay, wire, *map(_extra, _RELEASES)],
+    tools=[
+        tool(look_up),
+        tool(approval=True)(pay),
+        tool(approval=True, timeout=WIRE_TIMEOUT)(wire),
+        *map(_extra, _RELEASES),
+    ],
     retry=Retry(attempts=4, delay=0.1),
 )
 
@@ -89,8 +60,8 @@ order: Graph[Any] = Graph("order", create_model("Order", __base__=Order, **_DRAF
 
 @order.step(retry=Retry(attempts=4, delay=0.1))
 async def plan(state: Order, ctx: Context) -> dict[str, Any]:
-    token = await ctx.once("book", partial(_work, ctx, once=True), ref=f"plan-{state.round}")
-    await asyncio.sleep(_WORK)
+    token = await ctx.once("book", partial(work, ctx, once=True), ref=f"plan-{state.round}")
+    await asyncio.sleep(WORK)
     if state.round and ctx.attempt == 1:
         raise ConnectionError("the step failed after its call")
     return {"log": [token]}
@@ -99,13 +70,13 @@ async def plan(state: Order, ctx: Context) -> dict[str, Any]:
 @order.step(after=plan, retry=Retry(attempts=4, delay=0.1))
 async def draft(state: Order, ctx: Context) -> dict[str, Any]:
     await ctx.llm(f"Draft {state.round}", model="scripted", instructions=f"{ctx.session_id} graph")
-    token = await _work(ctx, f"draft-{state.round}")
+    token = await work(ctx, f"draft-{state.round}")
     return {"log": [token], f"drafts_{RELEASE}": [token]}
 
 
 @order.step(after=plan, idempotent=False)
 async def charge(state: Order, ctx: Context) -> dict[str, Any]:
-    return {"log": [await _work(ctx, f"charge-{state.round}", effect=True)]}
+    return {"log": [await work(ctx, f"charge-{state.round}", effect=True)]}
 
 
 @order.step(after=[draft, charge])
@@ -127,12 +98,12 @@ def _offer(release: int) -> Graph[Offer]:
 
     @offer.step()
     async def make(state: Offer, ctx: Context) -> Ask:
-        await _work(ctx, "make")
+        await work(ctx, "make")
         return Ask("Who takes it?", into="taken_by", deadline=DEADLINE, default=NOBODY)
 
     @offer.step(after=make)
     async def close(state: Offer, ctx: Context) -> None:
-        await _work(ctx, "close")
+        await work(ctx, "close")
 
     return offer
 
@@ -142,13 +113,14 @@ plugin = Threadline(
     clerk,
     order,
     *map(_offer, _RELEASES),
-    *([witnessed.payables()] if _IN_WORKER else []),
+    *([witnessed.payables()] if _INWORKER else []),
+    *hosted.programs(os.environ.get("CHAOS_FRAMEWORKS", "").split()),
     max_history_events=120,
     recover_within=RECOVER_WITHIN,
     rollback_after=ROLLBACK_AFTER,
 )
 
-if _IN_WORKER:
+if _INWORKER:
     traps.install()
     afflictions.install()
     sabotage.install(os.environ.get("CHAOS_BREAK"))

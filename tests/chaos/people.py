@@ -42,13 +42,13 @@ class People:
     async def live(self, story: Story, rng: random.Random, before_deciding: Callable[..., Any] | None = None) -> None:
         """Take one session from its start to its end, and sometimes a fork of it too."""
         session, watching = self.client.session(story.id, story.program), None
-        if story.program == "clerk":
+        if story.is_clerk:
             story.messages = [f"{number} {rng.getrandbits(24):x}" for number in range(rng.randint(1, 3))]
             if rng.random() < 0.5:
                 watching = self.aside(viewer.watch(story, self.client.session(story.id)))
         elif story.program == "payables":
             story.batch = accounts.draw(story, rng)
-        forks = rng.random() < 0.3 and story.name == story.id and story.program in ("clerk", "order")
+        forks = rng.random() < 0.3 and story.name == story.id and (story.is_clerk or story.program == "order")
         await self._open(story, partial(self._start, story, session, rng))
         if story.batch:
             self.aside(accounts.be_the_bank(story, session, partial(self._signal, story)))
@@ -75,7 +75,7 @@ class People:
         await opening()
 
     async def _start(self, story: Story, session: Session, rng: random.Random) -> None:
-        if story.program != "clerk":
+        if not story.is_clerk:
             input = story.batch and accounts.as_input(story.batch)
             await self._signal(story, partial(session.start, input, message_id="start", wait=False))
         context = None if story.name == story.id else {"story": story.name}

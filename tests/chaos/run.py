@@ -19,6 +19,7 @@ from tests.chaos.checker.evidence import Evidence, gather
 from tests.chaos.checker.steps import results_kept
 from tests.chaos.faults import FAULTS
 from tests.chaos.fleet import Fleet, Worker
+from tests.chaos.hosted import FRAMEWORKS
 from tests.chaos.people import People
 from tests.chaos.script import Script
 from tests.chaos.settling import read_memories, settle
@@ -85,6 +86,7 @@ async def _world(options: Options, server: Server, folder: Path, store: Operated
         collector = stack.enter_context(Collector())
         env = {**model.env, **collector.env, "PYTHONPATH": str(ROOT), "CHAOS_FOLDER": str(folder)}
         env |= {"CHAOS_BREAK": options.sabotage or "", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
+        env["CHAOS_FRAMEWORKS"] = " ".join(name for name in FRAMEWORKS if name in options.programs)
         fleet = Fleet(Worker(env, timeline) for _ in options.releases)
         fleet.newest = max(options.releases)
         for number, worker in enumerate(fleet):
@@ -142,7 +144,7 @@ async def _storm(
 
 async def _evidence(world: World) -> list[Evidence]:
     for story in world.people.stories:
-        if story.program == "clerk" and story.end and not story.deleted:
+        if story.is_clerk and story.end and not story.deleted:
             await read_memories(world, story)
     # A payment can return after its session has ended, and nothing shows that its result is on its way.
     deadline = time.monotonic() + _LATE_RESULTS

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from tests.chaos.hosted import FRAMEWORKS
 from threadline.logic.views import SessionView
 
 SETTLE_WITHIN = 3.0  # seconds, for the bank's event
@@ -84,3 +85,11 @@ class Story:
     end: SessionView | None = None
     attended: bool = False  # someone is seeing it through
     deleted: bool = False
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.program in FRAMEWORKS
+
+    @property
+    def is_clerk(self) -> bool:
+        return self.program == "clerk" or self.is_hosted

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tests.chaos.checker import asks, invoices, record, releases, steps
 from tests.chaos.checker.evidence import Evidence
+from tests.chaos.hosted import FRAMEWORKS
 
 RULES = {
     "finished-once": steps.finished_once,
@@ -54,6 +55,7 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
     waits = [wait for evidence in cases for wait in evidence.waits]
     return {
         "sessions": len(cases),
+        **{f"sessions hosted on {name}": sum(e.story.program == name for e in cases) for name in FRAMEWORKS},
         "forks": sum(e.story.source is not None for e in cases),
         "sessions alive while the store went back": sum(e.rewound for e in cases),
         "sessions run by two releases": sum(len({run.release for run in e.executions}) > 1 for e in cases),
@@ -63,6 +65,7 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
         "streams read": sum(e.story.streamed is not None and not e.rewound for e in cases),
         "memories": sum(len(e.story.memories) for e in cases),
         "tool and step runs": len(runs),
+        "payments by hosted programs": sum(run.effect and e.story.is_hosted for e, run in runs),
         "runs that outlasted a freeze or a hog": sum(
             e.timeline.any("stall", run.began, run.returned, run.worker) for e, run in runs if run.returned
         ),

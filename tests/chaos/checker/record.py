@@ -5,12 +5,15 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
+from typing import Any
 
 from tests.chaos.app import ROUNDS
 from tests.chaos.checker.evidence import Evidence
 from tests.chaos.script import CUT_SHORT, calls_for
 
-UNKNOWN_TOOL = 'Error: there is no tool "extra_'
+# What the model is told of a tool that is gone, by threadline, LangGraph and ADK.
+UNKNOWN_TOOL = ('Error: there is no tool "extra_', "Error: extra_", '{"error":"Invoking `extra_')
 
 
 def messages(evidence: Evidence) -> Iterator[str]:
@@ -38,6 +41,16 @@ def trace(evidence: Evidence) -> Iterator[str]:
     yield from (f"ask {ask[0]} has {n} waits" for ask in evidence.story.decisions if (n := waited.count(ask)) != 1)
 
 
+def _in_order_of_calls(held: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A framework may put a reply's results in any order, as LangChain does with rejections. Each names its call."""
+    ordered: list[dict[str, Any]] = []
+    for are_results, group in groupby(held, lambda message: message["role"] == "tool"):
+        ids = [call["id"] for call in ordered[-1].get("tool_calls", ())] if are_results and ordered else []
+        places = {id: place for place, id in enumerate(ids)}
+        ordered += sorted(group, key=lambda message: places.get(message.get("tool_call_id"), -1))
+    return ordered
+
+
 def state(evidence: Evidence) -> Iterator[str]:
     story = evidence.story
     if not evidence.rewound:  # or a read may have met the store as it went back
@@ -50,8 +63,9 @@ def state(evidence: Evidence) -> Iterator[str]:
     if story.program == "order":
         texts = evidence.state["log"]
         wanted = [f"{name}-{round}" for round in range(ROUNDS) for name in ("plan", "draft", "charge", "confirm")]
-    elif story.program == "clerk":
-        texts = [message["content"] for message in evidence.state["messages"] if message["role"] != "user"]
+    elif story.is_clerk:
+        held = _in_order_of_calls(evidence.state["messages"]) if story.is_hosted else evidence.state["messages"]
+        texts = [message["content"] for message in held if message["role"] != "user"]
         refs = ([json.loads(call.arguments)["ref"] for call in calls_for(text)] for text in story.messages)
         wanted = [name for turn in refs for name in ("working", *turn, "done")]
     else:

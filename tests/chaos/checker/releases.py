@@ -7,7 +7,7 @@ from tests.chaos.app import ROLLBACK_AFTER
 from tests.chaos.checker.evidence import Evidence
 from tests.chaos.checker.record import UNKNOWN_TOOL
 
-_MODEL_FAILED = ('The model call of agent "clerk" failed', 'Step "draft" failed')
+_MODEL_FAILED = ('The model call of "', 'The model call of agent "clerk" failed', 'Step "draft" failed')
 
 
 def fields_kept(evidence: Evidence) -> Iterator[str]:
