@@ -14,10 +14,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from airline_app import TOOL_SECONDS, Conversation, Event, Log, read_conversations
+from airline_forms import FORMS, Form
 
 from threadline import connect
 from threadline.errors import NoWorker
@@ -27,6 +29,7 @@ from threadline.testing.server import isolate
 
 CLOSING = "(The recording ends here.)"
 AT_ONCE = 10
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def essentials(message: dict[str, Any]) -> tuple[Any, ...]:
@@ -35,12 +38,16 @@ def essentials(message: dict[str, Any]) -> tuple[Any, ...]:
 
 
 class Replay:
-    def __init__(self, folder: Path, log: Log) -> None:
+    def __init__(self, folder: Path, log: Log, form: Form, sample: int | None = None, seed: int = 1) -> None:
         self.conversations = read_conversations(folder)
-        self.log = log
+        if sample:
+            changing = [each for each in self.conversations if any(call.writes for call in each.calls)]
+            self.conversations = random.Random(seed).sample(changing, min(sample, len(changing)))
+        self.conversations = [replace(each, messages=form.ids(each.messages)) for each in self.conversations]
+        self.log, self._form = log, form
         self.problems: list[str] = []
         self.counts: Counter[str] = Counter()
-        self._instructions = (folder / "instructions.md").read_text(encoding="utf-8")
+        self._instructions = form.instructions((folder / "instructions.md").read_text(encoding="utf-8"))
         self._by_opening = {each.messages[0]["content"]: each for each in self.conversations}
 
     def reply(self, request: ModelRequest) -> Answer:
@@ -49,7 +56,7 @@ class Replay:
         sent, recorded = request.messages, conversation.messages
         if request.instructions != self._instructions or position not in conversation.replies:
             self.problems.append(f"{conversation.session}: request {position} is not a recorded one")
-        for index, (got, wanted) in enumerate(zip(sent, recorded, strict=False)):
+        for index, (got, wanted) in enumerate(zip(sent, map(self._form.message, recorded), strict=False)):
             if essentials(got) != essentials(wanted):
                 self.problems.append(f"{conversation.session}: message {index} is {got}, not {wanted}")
                 break
@@ -93,7 +100,7 @@ class Replay:
         steps = [(c.session, at) for c in self.conversations for at in c.replies + [x.position for x in c.calls]]
         writes = [(c.session, call.position) for c in self.conversations for call in c.calls if call.writes]
         chosen = chance.sample(writes, min(kills // 3, len(writes)))
-        chosen += chance.sample([step for step in steps if step not in chosen], kills - len(chosen))
+        chosen += chance.sample([step for step in steps if step not in chosen], min(kills, len(steps)) - len(chosen))
         plan = {step: (chance.uniform(0, TOOL_SECONDS), chance.randrange(len(workers))) for step in chosen}
         locks = [asyncio.Lock() for _ in workers]
 
@@ -165,8 +172,10 @@ def trace_problems(conversation: Conversation, events: list[Event], spans: list[
         yield f"spans of steps that the recording lacks: {[span.name for span in attempts]}"
 
 
-async def check(folder: Path, scratch: Path, home: Path, kills: int, seed: int) -> list[str]:
-    replay = Replay(folder, Log(scratch / "events.jsonl"))
+async def check(options: argparse.Namespace, scratch: Path) -> list[str]:
+    folder, home = options.folder.resolve(), (options.keep or scratch / "home").resolve()
+    framework, kills, seed = options.framework, options.kills, options.seed
+    replay = Replay(folder, Log(scratch / "events.jsonl"), FORMS[framework], options.sample, seed)
     began = time.monotonic()
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
@@ -178,6 +187,7 @@ async def check(folder: Path, scratch: Path, home: Path, kills: int, seed: int) 
     ):
         isolate(server.address, home)
         env = {"AIRLINE_FOLDER": str(folder), "AIRLINE_LOG": str(scratch / "events.jsonl")}
+        env |= {"AIRLINE_FRAMEWORK": framework, "PYTHONPATH": str(ROOT)}
         app = Path(__file__).with_name("airline_app.py")
         workers = [stack.enter_context(WorkerProcess(app, env | model.env | collector.env)) for _ in range(2)]
         client, slots = await connect(), asyncio.Semaphore(AT_ONCE)
@@ -217,7 +227,7 @@ async def check(folder: Path, scratch: Path, home: Path, kills: int, seed: int) 
     cut = sum(span.error is not None for span in spans.values() if span.name.startswith(("chat ", "execute_")))
     replies = sum(len(each.replies) for each in replay.conversations)
     print(
-        f"{len(replay.conversations)} sessions in {time.monotonic() - began:.0f} s, seed {seed}\n"
+        f"{len(replay.conversations)} sessions in {time.monotonic() - began:.0f} s, seed {seed}, {framework}\n"
         f"  model     {replies} calls, {runs['model']} requests\n"
         f"  tools     {sum(len(each.calls) for each in replay.conversations)} calls, {runs['began']} runs\n"
         f"  asks      {replay.counts['approval']} approvals, {replay.counts['unknown_outcome']} unknown\n"
@@ -230,17 +240,20 @@ async def check(folder: Path, scratch: Path, home: Path, kills: int, seed: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("--framework", choices=FORMS, default="threadline", help="what the agent is written in")
+    parser.add_argument("--sample", type=int, metavar="N", help="only so many conversations, which change a booking")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--kills", type=int, default=12, choices=range(101), metavar="0..100")
     parser.add_argument("--keep", type=Path, metavar="HOME", help="keep the store here, for THREADLINE_HOME")
     options = parser.parse_args()
     if not (options.folder / "conversations.jsonl").is_file():
         parser.error(f"{options.folder} has no conversations.jsonl")
+    if options.sample is not None and options.sample < 1:
+        parser.error("--sample must be at least 1")
     if options.keep and any(options.keep.glob("*")):
         parser.error(f"{options.keep} is not empty")
     with tempfile.TemporaryDirectory(prefix="threadline-airline-") as name:
-        home = (options.keep or Path(name) / "home").resolve()
-        problems = asyncio.run(check(options.folder.resolve(), Path(name), home, options.kills, options.seed))
+        problems = asyncio.run(check(options, Path(name)))
     for problem in problems[:20]:
         print(problem[:1000], file=sys.stderr)
     if problems:

@@ -4,12 +4,13 @@ import inspect
 import json
 import os
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from threadline import Agent, Context, ToolError, tool
-from threadline.logic.programs.tool import Tool
+from threadline.logic.programs.program import Program
 
 WRITES = ("book_reservation", "cancel_reservation", "send_certificate", "update_reservation_")
 TOOL_SECONDS = 0.2  # long enough for a kill to land inside a tool, on either side of its effect
@@ -89,10 +90,10 @@ def read_conversations(folder: Path) -> list[Conversation]:
     return [Conversation(f"airline-{row['task']:02}", row["messages"]) for row in rows]
 
 
-def make_agent(folder: Path, log: Log) -> Agent:
+def make_agent(folder: Path, log: Log, framework: str) -> Program:
     calls = {conversation.session: conversation.calls for conversation in read_conversations(folder)}
 
-    def recorded_tool(example: RecordedCall) -> Tool:
+    def recorded_tool(example: RecordedCall) -> Callable[..., str]:
         def run(ctx: Context, **arguments: Any) -> str:
             # A step is known by its key, so one that ran again under a new key would get the wrong call.
             seen = [event.key for event in log.read(ctx.session_id) if event.what == "began"]
@@ -106,16 +107,23 @@ def make_agent(folder: Path, log: Log) -> Agent:
             return due.result
 
         hints = {"ctx": Context} | {name: type(value) for name, value in example.arguments.items()}
-        run.__annotations__ = hints
+        run.__name__, run.__annotations__ = example.name, hints
         run.__signature__ = inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in hints]
+            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=hints[name]) for name in hints]
         )
-        return tool(name=example.name, approval=example.writes, retry=10)(run)
+        return run
 
     examples = {call.name: call for made in calls.values() for call in made}
     instructions = (folder / "instructions.md").read_text(encoding="utf-8")
-    return Agent("airline", model="gpt-4o", instructions=instructions, tools=[*map(recorded_tool, examples.values())])
+    functions = {recorded_tool(example): example.writes for example in examples.values()}
+    if framework != "threadline":
+        from tests.checks.airline_hosted import hosted
+
+        return hosted(framework, instructions, functions)
+    tools = [tool(approval=writes, retry=10)(function) for function, writes in functions.items()]
+    return Agent("airline", model="gpt-4o", instructions=instructions, tools=tools)
 
 
 if "AIRLINE_LOG" in os.environ:  # set for the workers
-    airline = make_agent(Path(os.environ["AIRLINE_FOLDER"]), Log(Path(os.environ["AIRLINE_LOG"])))
+    _folder, _log = Path(os.environ["AIRLINE_FOLDER"]), Log(Path(os.environ["AIRLINE_LOG"]))
+    airline = make_agent(_folder, _log, os.environ["AIRLINE_FRAMEWORK"])
