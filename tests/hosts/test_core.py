@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from tests.hosts.tiny import tiny
+from tests.support import until
 from threadline import Approval, Limits, Retry, Rules, host
 from threadline.errors import DefinitionError, Refused
 from threadline.journal.records import Call
@@ -110,6 +111,25 @@ async def test_a_decision_made_ahead_holds_at_the_tool(pay, paid):
             assert paid == ([5] if decide == "approve" else [])
 
 
+async def test_a_call_that_was_approved_ahead_is_the_same_call_however_often_it_is_changed(paid):
+    async def pay(amount):
+        paid.append(amount)
+        if len(paid) == 1:
+            raise ConnectionError("reset")
+
+    async def asking(scope, values):
+        return (await scope.run.approval(ToolCall(scope.name, "pay", {"amount": 1}, "c1"))).arguments
+
+    async def paying_that(scope, values):
+        await scope.call("pay", id="c1", amount=values["amount"])
+
+    async with local(tiny(asking, paying_that, tools=[pay])) as client:
+        session = client.session("s", "tiny")
+        await session.start({})
+        await session.approve(arguments={"amount": 2})
+        assert ((await session.approve(arguments={"amount": 3})).status, paid) == ("done", [2, 3])
+
+
 async def test_a_stale_read_runs_again_before_an_approved_call(pay, paid):
     funds = [100]
 
@@ -174,7 +194,8 @@ async def test_rejecting_a_pause_cancels_and_the_model_hears_what_was_done(pay):
         assert not ask.by_message
         view = await session.reject()
         told = [message["content"] for message in view.state["messages"][2:]]
-        assert (view.status, told) == ("cancelled", ["paid 1", "This call was cancelled and did not run."])
+        assert view.status == "cancelled"
+        assert "ran and took effect" in told[0] and told[1] == "This call was cancelled and did not run."
 
 
 class Declined(Exception):
@@ -274,6 +295,94 @@ async def test_a_pause_inside_a_tool_is_no_cut_off(pay, paid):
         [ask] = (await client.session("s", "tiny").start({})).asks
         assert (ask.kind, ask.tool) == ("approval", "pay")
         assert ((await client.session("s").approve()).state, paid) == ({"receipt": "paid 9"}, [9])
+
+
+def delegating(paid, inner, **options):
+    """A tool that pays, and then makes a call of its own."""
+    scopes = []
+
+    async def delegate():
+        paid.append("outer")
+        return await inner(scopes[-1])
+
+    async def outer(scope, values):
+        scopes.append(scope)
+        return {"receipt": await scope.call("delegate")}
+
+    async def ship():
+        return "shipped"
+
+    return tiny(outer, tools=[delegate, ship], **options)
+
+
+async def test_a_tool_with_rules_does_not_start_over_unasked_after_a_pause_inside_it(paid):
+    program = delegating(paid, lambda scope: scope.call("ship", needs_approval=True), rules={"delegate": Rules()})
+    async with local(program) as client:
+        session = client.session("s", "tiny")
+        inner, outer = (await session.start({})).asks
+        assert (inner.tool, outer.kind) == ("ship", "unknown_outcome")
+        assert ((await session.approve(inner.id)).status, paid) == ("waiting", ["outer"])
+        assert (await session.approve(outer.id)).state == {"receipt": "shipped"}
+
+
+async def test_a_tool_that_a_limit_stops_does_not_start_over_unasked(paid):
+    async def reply():
+        return "ok"
+
+    async def chatty(scope):
+        return [await scope.ask_model(str(number), reply) for number in range(3)]
+
+    async with local(delegating(paid, chatty, limits=Limits(steps=2))) as client:
+        limit, cut_off = (await client.session("s", "tiny").start({})).asks
+        assert (limit.cause, cut_off.kind) == ("limit", "unknown_outcome")
+        assert ((await client.session("s").approve(limit.id)).status, paid) == ("waiting", ["outer"])
+
+
+@pytest.mark.parametrize("rules", [{}, {"delegate": Rules()}])
+async def test_a_tool_that_runs_again_asks_its_failed_model_again(paid, rules):
+    replies = [ValueError("bad"), "fine"]
+
+    async def reply():
+        if isinstance(next_reply := replies.pop(0), Exception):
+            raise next_reply
+        return next_reply
+
+    async with local(delegating(paid, lambda scope: scope.ask_model("Hi", reply), rules=rules)) as client:
+        [ask] = (await client.session("s", "tiny").start({})).asks
+        assert (ask.kind, ask.tool) == ("unknown_outcome", "delegate")
+        assert (await client.session("s").approve()).state == {"receipt": "fine"}
+
+
+async def test_a_message_interrupts_an_approval_inside_a_tool(paid):
+    async def inner(scope):
+        return await scope.call("ship", needs_approval=len(paid) == 1)
+
+    async with local(delegating(paid, inner, converses=True)) as client:
+        session = client.session("s", "tiny")
+        assert (await session.send("Ship it")).status == "waiting"
+        assert (await session.send("Never mind", if_busy="interrupt")).status == "idle"
+
+
+async def test_a_message_interrupts_once_the_running_tool_has_ended():
+    began, go_on = asyncio.Event(), asyncio.Event()
+
+    async def pay(amount):
+        began.set()
+        await go_on.wait()
+
+    async with local(tiny(paying, tools=[pay], converses=True)) as client:
+        session = client.session("s", "tiny")
+        await session.send("Pay", wait=False)
+        await began.wait()
+        await session.send("Stop", if_busy="interrupt", wait=False)
+        await until(lambda: queued(session))
+        go_on.set()
+        view = await session.wait()
+        assert view.status == "idle" and "ran and took effect" in view.state["messages"][2]["content"]
+
+
+async def queued(session):
+    return (await session.view()).queued
 
 
 async def test_a_swallowed_pause_does_not_end_the_turn(pay, paid):

@@ -115,7 +115,7 @@ class Process(Frame, StepTree):
         self.wait_count += not ask.for_people
         if ask.step:
             step = self.steps[ask.step]
-            step.ask, step.fault = ask.id, None
+            step.ask, step.fault, step.asked_with = ask.id, None, (*step.asked_with, step.arguments)
             self.sort(step)
             if ask.kind == "approval" or ask.cause == "amended":
                 step.approved, step.arguments, step.differences = False, ask.arguments, ask.differences

@@ -325,7 +325,7 @@ class State(Conversation):
         step = self.steps[entry.step]
         step.attempts, step.idempotent, step.retry_at = entry.attempt, entry.idempotent, None
         step.running, step.rechecked, step.offered_at = Running(entry, run, at), True, step.offered_at or at
-        step.raised = None
+        step.raised, step.paused = None, False
 
     def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
         step = self.steps[entry.step]

@@ -51,6 +51,7 @@ class Step:
     decisions: list[AskDecision] = field(default_factory=list)
     calls: dict[str, Called] = field(default_factory=dict)  # the latest of each `ctx.once` call, by id
     request: Any = None  # a hosted model call's, whole
+    asked_with: tuple[dict[str, Any] | None, ...] = ()  # the arguments that it had at each of its asks
     raised: Any = None  # as in `Fault`, if that is how a hosted call's last attempt ended
     paused: bool = False  # its last attempt ended at a pause inside it
     # Where it is:
@@ -69,7 +70,7 @@ class Step:
             return replace(self)
         fresh = Step(self.planned, self.planned.arguments, calls=self.calls, opened=self.opened, children=self.children)
         fresh.worked = self.worked if self.opened else bool(self.calls)
-        fresh.request = self.request
+        fresh.request, fresh.asked_with = self.request, (*self.asked_with, self.arguments)
         fresh.inherited = self.inherited or self.began or bool(self.running)
         return replace(fresh, frame=self.frame, items=self.items, place=self.place)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from threadline.journal.entries import Finished
+from threadline.journal.entries import Finished, InlineCall
 from threadline.journal.records import Fault
 from threadline.journal.values import brief
 from threadline.logic.engine import votes
@@ -61,7 +61,8 @@ def ask(draft: Draft, step: Step) -> None:
         else:
             fixed = fix(tool, step.arguments or {})
     call = step.planned.inline
-    hint, doubt = f" {brief(call.hint, 500)}" if call and call.hint else "", _doubt(draft, step) if call else ""
+    hint = f" {brief(call.hint, 500)}" if call and call.hint else ""
+    around, doubt = (_around(draft, call), _doubt(draft, step)) if call else ("", "")
     draft.ask(
         kind="approval",
         cause="rule",
@@ -69,10 +70,17 @@ def ask(draft: Draft, step: Step) -> None:
         tool=tool.name,
         arguments=fixed.shown,
         exact=fixed.exact,
-        question=f"Run {tool.name} with {brief(fixed.shown, 200)}?{hint}{doubt}",
+        question=f"Run {tool.name} with {brief(fixed.shown, 200)}?{hint}{around}{doubt}",
         within=tool.deadline,
         default="reject" if doubt else tool.default,
         approvers=tool.approvers,
+    )
+
+
+def _around(draft: Draft, call: InlineCall) -> str:
+    outer = draft.state.steps.get(call.inside or "")
+    return (
+        f" It is called inside {outer.name}, whose own code then runs again." if outer and not outer.idempotent else ""
     )
 
 

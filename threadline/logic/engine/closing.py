@@ -43,5 +43,11 @@ def closing_messages(state: State) -> list[Message]:
 
 
 def _result(call: str, step: Step | None) -> Message:
+    """Never what a tool returned, since the framework's guardrails and middleware haven't seen that."""
     content = step.content() if step and step.result else cancelled_call(step)
+    if step and isinstance(step.result, e.Finished):
+        ended = "returned an error" if step.result.error else "took effect"
+        content = f"This call ran and {ended}, and the turn was cancelled before its result was read."
+    elif step and step.raised:
+        content = "This call raised an error, and may or may not have taken effect."
     return Message(role="tool", tool_call_id=call, content=content)

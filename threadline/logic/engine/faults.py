@@ -1,5 +1,6 @@
 """What follows an attempt that ended with no result."""
 
+from itertools import takewhile
 from typing import Any
 
 from threadline.journal import entries as e, tags
@@ -85,7 +86,8 @@ def _recover_host(draft: Draft, step: Step, fault: Fault) -> None:
     """Its own code may have effects, so only a loss is retried. If a call's exception ended it, that is dealt with."""
     if fault.type == "worker_lost" and _retry(draft, step, fault, _LOSSES):
         return
-    causes = [] if fault.cut_off else held_calls(draft.state)
+    held = [] if fault.cut_off else held_calls(draft.state)
+    causes = [call for call in held if call.planned.inline and call.planned.inline.inside is None]
     if not causes:
         _give_up(draft, step, f'Step "{step.name}"', fault)
         return
@@ -103,6 +105,18 @@ def _recover_host(draft: Draft, step: Step, fault: Fault) -> None:
 def held_calls(state: State) -> list[Step]:
     """The hosted calls that have raised into their framework, while it isn't known whether that has got past it."""
     return [step for step in state.outer.values() if step.traits.inline and step.fault and step.raised]
+
+
+def take_up_inner(draft: Draft, tool: Step) -> None:
+    """A tool that raised is about to run again. So do the calls inside it whose exceptions it didn't get past."""
+    inner = [
+        call for call in draft.state.hosted_calls() if call.planned.inline and call.planned.inline.inside == tool.id
+    ]
+    for call in takewhile(lambda call: not call.result, reversed(inner)):
+        if call.fault and (call.idempotent or call.fault.remedy == "none"):
+            draft.emit(e.RetrySet(step=call.id, at=draft.now))
+        elif call.fault:
+            _ask_what_happened(draft, call, call.fault)
 
 
 def _recover_raised(draft: Draft, step: Step, fault: Fault) -> None:

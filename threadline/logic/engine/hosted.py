@@ -94,6 +94,8 @@ def begin_call(draft: Draft, reached: Reached) -> None:
     tool = draft.tool(step) if step.traits.calls_tool else None
     if not _may_run_here(draft, call, reached):
         return
+    if step.raised:
+        faults.take_up_inner(draft, step)
     draft.emit(
         e.Attempted(
             step=step.id,
@@ -111,8 +113,7 @@ def _may_run_here(draft: Draft, call: Step, reached: Reached) -> bool:
     running = draft.state.steps[reached.host].running
     assert running
     wanted = draft.tool(call).task_queue if call.traits.calls_tool else None
-    is_inner = call.planned.inline is not None and call.planned.inline.inside is not None
-    return wanted == running.entry.task_queue or (wanted is None and (is_inner or call.paused))
+    return wanted == running.entry.task_queue or (wanted is None and (_caller(call) is not None or call.paused))
 
 
 def outcome_of(state: State, ended: CallEnded) -> Outcome | None:
@@ -153,8 +154,12 @@ def end_calls(draft: Draft, end: e.Finished | e.Faulted) -> None:
     held = faults.held_calls(state)
     causes = _causes(state, held, end.fault) if isinstance(end, e.Faulted) else []
     for step in held:
-        if step.fault and step.id not in causes:
+        if step.fault and step.id not in causes and _caller(step) not in causes:
             draft.emit(e.Settled(step=step.id, cause="exhausted", value=f"Error: {step.fault.message}"))
+
+
+def _caller(step: Step) -> str | None:
+    return step.planned.inline.inside if step.planned.inline else None
 
 
 def _causes(state: State, held: list[Step], fault: Fault) -> list[str]:

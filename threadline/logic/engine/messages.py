@@ -64,4 +64,6 @@ def _is_seen_through(state: State, step: Step) -> bool:
     """A tool that has begun. Cut off, it may have taken effect, and the next turn might well call it again."""
     if not step.traits.calls_tool or step.planned.guards or step.question or step.gave_up:
         return False
+    if step.paused or (step.raised and step.fault):  # only its framework would take it up
+        return False
     return bool(step.running) or (step.began and bool(step.ask or not state.halted))

@@ -140,6 +140,8 @@ class Workflow:
         async with self._turn:
             if plan := await self._call(self._recorder.finish, self.run, outcome, request, prepared.trace_id):
                 await self._follow(plan)
+        if not plan:  # a hosted step may have ended its own turn
+            await self.advance()
         if not plan and isinstance(outcome.end, e.Finished):
             await on_late(outcome.end)
         return True

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,7 @@ class Work:
     invoke: Callable[[Step, AttemptServices], Awaitable[jobs.Result]]
     may_pass: Callable[[Exception], bool]  # False for an exception after which trying again is of no use
     pauses: tuple[type[BaseException], ...] = ()
+    has_rules: bool = False  # then not even an ask inside it is taken as leave to run it again
 
 
 @dataclass
@@ -69,8 +71,9 @@ class Calls:
     async def make(self, reached: Reached, work: Work | None = None) -> Step:
         """The call once it has a result, or with no work, once it is approved. Raises Paused, or its exception."""
         error, waited_for = None, None
+        is_inner = bool(CURRENT.get()[0].key)  # a pause would end the tool around it, so none is made by choice
         while True:
-            if self._is_over or self._is_stopping():
+            if not is_inner and (self._is_over or self._is_stopping()):
                 raise self.pause()
             self._tries.add(task := asyncio.create_task(self._try(reached, work)))
             task.add_done_callback(self._tries.discard)
@@ -87,14 +90,16 @@ class Calls:
                 raise error
             elif call.result or (work is None and tried.is_cleared):
                 return call
-            elif (at := due.retry_at) and at != waited_for and 0 < (at - clock.now()).total_seconds() <= _RETRY_HERE:
+            elif (at := due.retry_at) and at != waited_for and _is_worth_waiting(at, is_inner):
                 await asyncio.sleep(((waited_for := at) - clock.now()).total_seconds() + 0.01)
             else:
-                raise self.pause(call.id)
+                raise self.pause(call)
 
-    def pause(self, waits_for: str | None = None) -> Paused:
-        self.has_paused = CURRENT.get()[0].has_paused = True
-        self.waits += [waits_for] if waits_for else []
+    def pause(self, call: Step | None = None) -> Paused:
+        within = CURRENT.get()[0]
+        self.has_paused = within.has_paused = True
+        within.was_stopped |= not (call and call.ask)
+        self.waits += [call.id] if call else []
         return Paused()
 
     async def end(self, interrupt: bool) -> None:
@@ -176,12 +181,20 @@ class Calls:
             tried.error = Paused()
         if isinstance(tried.error, (Paused, *work.pauses)):
             outer.has_paused |= within.has_paused
-            return {"fault": Fault(type=PAUSED, message="It waits for a pause inside it.", began=False)}
+            if step.idempotent or not (within.was_stopped or work.has_rules):
+                return {"fault": Fault(type=PAUSED, message="It waits for a pause inside it.", began=False)}
+            tried.error = None  # its caller waits for the ask that follows
+            return {"fault": Fault(type="halted", message="It stopped at a pause inside it, and would start over.")}
         if isinstance(tried.error, Exception):
             return {"fault": raised.as_fault(tried.error, work.may_pass(tried.error))}
         if tried.error:
             raise tried.error
         return result
+
+
+def _is_worth_waiting(until: datetime, is_inner: bool) -> bool:
+    seconds = (until - clock.now()).total_seconds()
+    return seconds > 0 and (is_inner or seconds <= _RETRY_HERE)
 
 
 def _has_got_past(call: Step) -> bool:

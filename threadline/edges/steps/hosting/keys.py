@@ -27,6 +27,7 @@ class Within:
     key: str = ""  # the tool's
     counts: Counter[str] = field(default_factory=Counter)
     has_paused: bool = False
+    was_stopped: bool = False  # by a pause that was no ask about a call or a question inside it
 
     def stem(self, scope: str, *parts: Any) -> str:
         return ".".join(fingerprint(part)[:12] for part in ([self.key, scope], *parts))

@@ -123,7 +123,10 @@ class HostedRun:
         within, call = self._current(), _with_plain_arguments(call)
         found = await self._keys.of_tool(within, call)
         inline = _inline(call, found.key, call.needs_approval or found.needs_approval, instead_of=found.instead_of)
-        work = Work(partial(_run_tool, invoke), lambda error: not isinstance(error, call.refusals), call.pauses)
+        has_rules = call.name in self._start.program.rules
+        work = Work(
+            partial(_run_tool, invoke), lambda error: not isinstance(error, call.refusals), call.pauses, has_rules
+        )
         return _verdict(call, await self._calls.make(self._reached(within, call, inline), work))
 
     async def approval(self, call: ToolCall, *, if_needed: bool = False) -> Verdict:

@@ -19,7 +19,7 @@ class KnownCall:
     step: str
     name: str
     call_id: str | None
-    arguments: tuple[dict[str, Any] | None, ...]  # the model's, and those that it runs on
+    arguments: tuple[dict[str, Any] | None, ...]  # all that it has had, from the model and from approvers
     ahead: bool
     is_used: bool  # it has had an attempt
     is_unsteady: bool  # it came in place of a call with other arguments
@@ -33,7 +33,7 @@ class KnownCall:
             step=step.id,
             name=step.name,
             call_id=planned.call_id,
-            arguments=(planned.arguments, step.arguments),
+            arguments=(planned.arguments, *step.asked_with, step.arguments),
             ahead=planned.inline.ahead,
             is_used=bool(step.attempts),
             is_unsteady=planned.inline.instead_of is not None,
