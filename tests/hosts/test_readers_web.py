@@ -7,13 +7,19 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.hosts import desk as d
+from tests.hosts.tiny import Tiny, tiny
 from tests.web.browser import CHROMIUM, button, launch
 from tests.web.calls import caller
+from threadline.api.importing import Import, deliver
+from threadline.diagnosis.compare import compare
 from threadline.logic import views
+from threadline.logic.programs.adapter import Answer
+from threadline.logic.programs.hosted import Hosted
 from threadline.logic.state import fold
 from threadline.testing import local
 from threadline.web import serving
 from threadline.web.ag_ui import interrupts
+from threadline.web.ag_ui.chat import Chat
 from threadline.web.ag_ui.messages import calls_of
 from threadline.web.ag_ui.transcript import Transcript
 
@@ -151,3 +157,38 @@ async def test_a_call_that_may_not_be_changed_is_a_plain_confirmation(client):
     await session.start({"amount": 3})
     [ask] = (await session.approve()).asks
     assert "editedArgs" not in json.dumps(interrupts.interrupt((await transcript(session)).state, ask).response_schema)
+
+
+async def test_a_front_end_that_follows_the_stream_needs_no_snapshot():
+    call = ("c1", "pay", {"amount": 1})
+
+    async def think(scope, values):
+        await d.speak(scope, "", call)
+
+    async def act(scope, values):
+        await d.answer_calls(scope, call)
+
+    async with local(tiny(think, act, d.echo, tools=[d.pay], converses=True)) as client:
+        session = client.session("s", "tiny")
+        await session.send("Pay")
+        recorded = (await transcript(session)).messages
+        live = Chat(recorded[:1])
+        async for event in session.stream():
+            live.take(event)
+        assert (len(recorded), live.become(recorded)) == (4, [])
+
+
+async def test_an_imported_conversation_is_shown_and_is_not_spoken_again():
+    class Imported(Tiny):
+        async def advance(self, run):
+            await run.save(self.savepoint(0, run.saved["talk"], {}))
+            return Answer()
+
+    talk = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    async with local(Hosted("old", Imported([], {}, True), {}, (), 60, None, None, None)) as client:
+        await deliver(client, Import.of("s", "old", "tiny", {"talk": talk}, {}, {}))
+        session = client.session("s")
+        assert chat(await transcript(session)) == [("user", "Hi"), ("assistant", "Hello")]
+        assert [event.text async for event in session.stream() if event.type == "text"] == []
+        assert "state imported" in [span.name for span in await session.trace()]
+        assert [row.left.kind for row in (await compare(client, "s", "s")).rows] == ["history"] * 2

@@ -58,8 +58,9 @@ def caller_of(planned: e.Planned) -> str | None:
 
 
 def hands_off(state: State, entry: e.Saved) -> bool:
-    """Given the state before it. The first that a framework saves only says which agent it begins with."""
-    return bool(state.hosting.saves and not state.hosting.imported and entry.agent not in (None, state.agent))
+    """Given the state before it. Until a framework names an agent, the program's name stands in for one."""
+    has_agent = state.agent != state.program or state.program in state.hosting.requests
+    return has_agent and entry.agent not in (None, state.agent)
 
 
 def remark(ask: OpenAsk) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from threadline.journal import entries as e, tags
 from threadline.journal.records import OpenAsk
 from threadline.journal.values import brief
+from threadline.logic.engine.closing import open_calls
 from threadline.logic.narrate import hands_off, is_noise, not_undone
 from threadline.logic.state import State
 from threadline.logic.step import Step
@@ -91,7 +92,7 @@ def _of_wait(state: State, entry: e.Entry, at: datetime) -> Note | None:
     match entry:
         case e.Asked(ask=ask) if not ask.for_people:
             return waiting(ask), "warn"
-        case e.Asked(ask=ask) if state.kind == "graph" or (ask.step and state.steps[ask.step].traits.pauses):
+        case e.Asked(ask=ask) if state.kind == "graph" or _is_unseen(state, ask):
             return f"Asked ({ask.id}): {brief(ask.question, 400)}", "warn"
         case e.Voted():
             ask = state.asks[entry.ask]
@@ -107,6 +108,13 @@ def _of_wait(state: State, entry: e.Entry, at: datetime) -> Note | None:
         case e.EventRefused():
             return f"A kept event was set aside. {entry.reason}", "bad"
     return None
+
+
+def _is_unseen(state: State, ask: OpenAsk) -> bool:
+    """Whether it is about a hosted pause, or a hosted call that the conversation doesn't have, or not yet."""
+    if not (ask.step and (step := state.steps[ask.step]).traits.inline):
+        return False
+    return all(call.id != step.planned.call_id for call in open_calls(state.threads[e.MAIN].messages))
 
 
 def _decision(ask: OpenAsk, entry: e.Decided, now: datetime) -> Note:

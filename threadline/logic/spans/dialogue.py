@@ -25,19 +25,22 @@ class Dialogue:
     _checks: dict[str, int] = field(default_factory=dict)  # by step, the queued message that it judges
     _count: int = 0  # of messages
     _hands_off: bool = False
-    _saved: int | None = None  # how many messages a hosted framework has, once it has saved
+    _program: str = ""
+    _has_own_agent: bool = False  # a hosted agent has the program's name
+    _saved: int = 0  # how many messages a hosted framework has
 
     def follow(self, entry: e.Entry) -> None:
         match entry:
             case e.Opened():
-                self.agent = entry.program
+                self.agent = self._program = entry.program
             case e.Defined():
                 self._hands_off |= any(found.handoffs for found in (entry.definition, *entry.definition.agents))
             case e.HandedOff(thread=e.MAIN):
                 self.agent = entry.agent
             case e.Saved():
-                self.agent = entry.agent or self.agent
-                self._saved = None if entry.imported else entry.keeps + len(entry.messages)
+                self.agent, self._saved = entry.agent or self._program, entry.keeps + len(entry.messages)
+            case e.Planned() if entry.traits.prompts:
+                self._has_own_agent |= entry.agent == self._program
             case e.Received():
                 self._count += 1
                 interrupts, has_images = entry.if_busy == "interrupt", bool(entry.message.images)
@@ -64,13 +67,13 @@ class Dialogue:
         return next((queued.caller for queued in self.queue.values()), ())
 
     def handoff(self, entry: e.Saved) -> e.HandedOff | None:
-        """The first that a framework saves only says which agent it begins with."""
-        if self._saved is None or entry.agent in (None, self.agent):
+        """Until a framework names an agent, the program's name stands in for one."""
+        if entry.agent in (None, self.agent) or (self.agent == self._program and not self._has_own_agent):
             return None
         return e.HandedOff(agent=describe.label(entry.agent or ""), step=entry.step)
 
     def is_changed_by(self, entry: e.Saved) -> bool:
-        return bool(entry.messages) or entry.keeps < (self._saved or 0)
+        return bool(entry.messages) or entry.keeps < self._saved
 
     def owner(self, planned: e.Planned) -> dict[str, Value | None]:
         """Without handoffs the span above says whose step it is, and spans that were sent already must not change."""

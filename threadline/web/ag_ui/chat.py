@@ -96,7 +96,9 @@ class Chat:
             yield from self._step(event)
 
     def _has_replied(self) -> bool:
-        """Since the user's last message."""
+        """Since the user's last message. A reply with no text has no message until its first call."""
+        if self.reply and id_of(self.reply) not in self._replies:
+            return True
         since = takewhile(lambda message: message.role != "user", reversed(self.messages))
         return any(message.id == id_of(self.reply) for message in since)
 
