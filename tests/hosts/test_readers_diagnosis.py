@@ -16,6 +16,7 @@ from threadline.diagnosis.patterns import find_patterns
 from threadline.diagnosis.patterns.legs import legs
 from threadline.diagnosis.replay import replay
 from threadline.diagnosis.verify import audit, verify
+from threadline.logic.programs.adapter import ToolCall
 from threadline.testing import local
 
 
@@ -90,6 +91,20 @@ async def test_a_side_effect_that_is_made_twice_is_found_and_one_with_other_argu
         await client.session("s", "tiny").start({})
         [finding] = await find_patterns(client)
         assert (finding.kind, finding.summary[:16]) == ("repeated_side_effect", 'pay {"amount":1}')
+
+
+async def test_a_tool_that_runs_once_to_ask_and_once_confirmed_is_no_repeated_side_effect():
+    async def asking(scope, values):
+        await scope.call("pay", id="c1", amount=1)
+
+    async def confirmed(scope, values):
+        await scope.run.approval(ToolCall(scope.name, "pay", {"amount": 1}, "c1"))
+        await scope.call("pay", id="c1", amount=1)
+
+    async with local(tiny(asking, confirmed, tools=[d.pay])) as client:
+        await client.session("s", "tiny").start({})
+        await client.session("s").approve()
+        assert await found(client) == []
 
 
 async def test_a_read_that_is_relied_on_past_its_time_is_stale_and_a_pause_that_lasts_is_stuck():

@@ -32,11 +32,12 @@ def effects(journal: Journal) -> list[Effect]:
     """Those in a fork's shared past are placed in the session that made them. One that was undone is left out."""
     found: dict[str, dict[str, Effect]] = defaultdict(dict)  # by step
     session, skipped = journal.session, set[str]()  # an undo that was skipped has undone nothing
+    asking = _ran_to_ask(journal)
     for event in journal.events:
         entry, step = event.entry, event.step
         if isinstance(entry, e.Opened | e.Forked):
             session = entry.session
-        elif step is None:
+        elif step is None or step.step in asking:
             continue
         elif step.undoes and isinstance(entry, e.Settled) and entry.cause == "aborted":
             skipped.add(step.step)
@@ -56,6 +57,25 @@ def effects(journal: Journal) -> list[Effect]:
             )
     kept = (effect for of_step in found.values() for effect in of_step.values())
     return sorted(kept, key=lambda effect: effect.place.checkpoint)
+
+
+def _ran_to_ask(journal: Journal) -> set[str]:
+    """The hosted calls that returned only to ask for a confirmation or an answer, and so were to run again."""
+    found, asking = set[str](), set[str]()
+    latest: dict[tuple[str | None, str], str] = {}  # by call id and tool, since the model last used that id
+    for entry in (event.entry for event in journal.events):
+        if isinstance(entry, e.Finished) and entry.reply:
+            for call in entry.reply.message.tool_calls:
+                latest.pop((call.id, call.name), None)
+        elif isinstance(entry, e.TurnStarted):
+            latest.clear()
+        elif isinstance(entry, e.Planned) and entry.traits.pauses:
+            asking.update(step for (_, name), step in latest.items() if name == entry.name)
+        elif isinstance(entry, e.Planned) and entry.inline:
+            if (earlier := latest.get((entry.call_id, entry.name))) and (entry.inline.ahead or earlier in asking):
+                found.add(earlier)
+            latest[entry.call_id, entry.name] = entry.step
+    return found
 
 
 def _key(event: Event) -> str:
