@@ -186,12 +186,17 @@ class ResponsesWording(Wording):
     def events(self) -> Iterator[Json]:
         yield {"type": "response.created", "response": self._response("in_progress", [])}
         part = "refusal" if self.answer.finish == "refusal" else "output_text"
+        place = {"item_id": f"msg_{self.number}", "output_index": int(bool(self.answer.reasoning)), "content_index": 0}
         for piece in self._pieces():
-            yield {"type": f"response.{part}.delta", "item_id": f"msg_{self.number}", "delta": piece}
+            yield {"type": f"response.{part}.delta", "delta": piece, **place}
         if self.answer.finish == "dies":
             return
         whole = self.whole()
         for index, item in enumerate(whole["output"]):
+            if item["type"] == "function_call":  # some clients put a call together from these alone
+                yield {"type": "response.output_item.added", "output_index": index, "item": item | {"arguments": ""}}
+                place = {"item_id": item["id"], "output_index": index}
+                yield {"type": "response.function_call_arguments.delta", "delta": item["arguments"], **place}
             yield {"type": "response.output_item.done", "output_index": index, "item": item}
         yield {"type": f"response.{whole['status']}", "response": whole}
 
