@@ -66,6 +66,17 @@ async def test_no_node_runs_twice_around_subgraphs(start):
     assert RAN == ["around", "first", "second", "first", "second", "first", "second"]
 
 
+async def test_joins_and_deferred_nodes_wait_as_they_do_alone(start):
+    graph = StateGraph(Log)
+    for name in ("a", "b", "b2", "joined", "last"):
+        graph.add_node(name, lambda state, name=name: {"log": [name]}, defer=name == "last")
+    graph.add_edge(START, "a").add_edge(START, "b").add_edge("b", "b2").add_edge(["a", "b2"], "joined")
+    graph = graph.add_edge("a", "last").compile()
+    assert (
+        (await (await start(graph)).start()).output == graph.invoke({}) == {"log": ["a", "b", "b2", "joined", "last"]}
+    )
+
+
 async def test_the_recursion_limit_counts_the_whole_turn(start):
     def again(state):
         RAN.append(state["remaining"])

@@ -18,7 +18,7 @@ from tests.hosts.langgraph_support import RAN, line, llm, pay, script, taken, us
 from tests.support import results
 from threadline import Rules, host
 from threadline.errors import Refused
-from threadline.testing import local
+from threadline.testing import ToolCall, local
 
 ASKS = {"pay": Rules(approval=True)}
 
@@ -183,6 +183,20 @@ async def test_a_rejection_is_told_to_a_model_and_raised_to_code(start, threadli
     await session.start()
     view = await session.reject(reason="Too much")
     assert (view.status, view.state["log"], RAN) == ("failed", [], []) and "Too much" in view.error
+
+
+async def test_a_call_that_a_model_makes_again_under_another_id_gets_its_result(start, model):
+    times = iter(range(9))
+
+    def work(state):
+        [asked] = llm().bind_tools([pay]).invoke(f"It is {next(times)}").tool_calls
+        result = pay.invoke(asked)
+        return {"log": [interrupt("Go on?"), result.tool_call_id == asked["id"]]}
+
+    model.script = [ToolCall("pay", '{"amount": 5}', id) for id in ("first", "second")]
+    session = await start(line(Log, work).compile())
+    await session.start()
+    assert ((await session.answer(value="yes")).state["log"], RAN) == (["yes", True], ["pay 5"])
 
 
 async def test_calls_beside_one_that_waits_finish_and_a_change_is_told(start, model):

@@ -46,15 +46,15 @@ def as_objects(items: Iterable[Any]) -> list[BaseMessage | None]:
 
 def ours(message: BaseMessage | None) -> Message | None:
     """None for instructions, which have no role in our conversations."""
-    role = getattr(message, "role", None)
-    if message is None or isinstance(message, SystemMessage) or role in ("system", "developer"):
+    role = vars(message).get("role") if message else None
+    if message is None or role in ("system", "developer") or isinstance(message, SystemMessage):
         return None
     text = message.content if isinstance(message.content, str) else str(message.text)
     if isinstance(message, AIMessage):
         calls = [Call(id=c["id"] or "", name=c["name"], arguments=dumps(shown(c["args"]))) for c in message.tool_calls]
         for bad in message.invalid_tool_calls:
             calls.append(Call(id=bad["id"] or "", name=bad["name"] or "", arguments=bad["args"] or ""))
-        return Message(role="assistant", content=text, tool_calls=calls)
+        return Message(role="assistant", content=text, tool_calls=calls, images=[], files=[])
     images, files = ([], []) if isinstance(message.content, str) else _media(message)
     if isinstance(message, ToolMessage):
         return Message(role="tool", content=text, tool_call_id=message.tool_call_id, images=images, files=files)

@@ -103,7 +103,8 @@ class _Call:
             await frame.settle()
         if frame.paused:
             raise Waiting
-        saved = {"output": encode(output, f'The result of "{name}"')} | ({"leaves": True} if leaves else {})
+        saved = {"output": encode(output, f'The result of "{name}"'), "id": options.get("tool_call_id")}
+        saved |= {"leaves": True} if leaves else {}
         return ToolResult(saved, _told(output), error=getattr(output, "status", None) == "error")
 
     def _input_with(self, arguments: dict[str, Any]) -> str | dict[str, Any]:
@@ -142,13 +143,14 @@ class _Call:
         name = self.tool.name
         if verdict.outcome == "returned":
             output = decode(verdict.saved["output"], f'The result of "{name}"')
+            _readdress(output, verdict.saved["id"], self.given_id)
             # If they are the same, the approval middleware has made the change, and it tells the model.
             is_changed = verdict.note and shown(verdict.arguments) != self.arguments
             if is_changed and self.id:
                 output = _noted(output, verdict.note, self.id)
             if verdict.saved.get("leaves"):
                 raise ParentCommand(output)
-            return _addressed(output, self.given_id)
+            return output
         if verdict.outcome == "answered":
             return _format_output(verdict.told, None, self.given_id, name, "success")
         if self.id is None:  # code that calls a tool for itself would take the words for its result
@@ -182,11 +184,11 @@ def _noted(output: Any, note: str, id: str) -> Any:
     return note + output if isinstance(output, str) else output
 
 
-def _addressed(output: Any, id: str | None) -> Any:
+def _readdress(output: Any, recorded: str | None, id: str | None) -> None:
     """A model that is asked again gives the same call another id."""
-    if id and (found := _results(output)) and all(message.tool_call_id != id for message in found):
-        found[-1].tool_call_id = id
-    return output
+    for message in _results(output):
+        if id and message.tool_call_id == recorded:
+            message.tool_call_id = id
 
 
 def _call(frame: Frame, use: Use, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
