@@ -1,6 +1,8 @@
 """A plain value, told as its difference from another. docs/format.md has the form."""
 
+import marshal
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from threadline.journal.values import same
@@ -69,9 +71,27 @@ def _joined(parts: Iterator[Part]) -> list[Part]:
 
 
 def _inner(base: Any, value: Any, depth: int) -> Delta | None:
-    size = len(repr(value))
-    delta = diff(base, value, depth + 1) if size >= _MIN_CHARACTERS else None
-    return delta if delta and len(repr(delta)) < size else None
+    delta = diff(base, value, depth + 1) if _size(value, _MIN_CHARACTERS) >= _MIN_CHARACTERS else None
+    return delta if delta and (size := len(repr(delta))) < _size(value, size + 1) else None
+
+
+def _size(value: Any, enough: int) -> int:
+    """About as long as it is written. A large value isn't read past `enough`."""
+    if not isinstance(value, list | dict):
+        return len(value) + 2 if isinstance(value, str) else len(repr(value))
+    size = 0
+    for part in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
+        if (size := size + 2 + _size(part, enough - size)) >= enough:
+            break
+    return max(size, 2)
+
+
+def _text(value: Any) -> bytes:
+    """Alike for values that are written alike, and several times quicker to make than JSON."""
+    try:
+        return marshal.dumps(value, 2)  # later versions depend on which objects are shared
+    except ValueError:
+        return repr(value).encode()
 
 
 def _dict_parts(base: dict[str, Any], value: dict[str, Any], depth: int) -> Iterator[Part]:
@@ -88,11 +108,11 @@ def _dict_parts(base: dict[str, Any], value: dict[str, Any], depth: int) -> Iter
 def _list_parts(base: list[Any], value: list[Any], depth: int) -> Iterator[Part]:
     # A few items for a long log are compared with its end only, so that they cost the same however long it is.
     first = max(0, len(base) - 16 * len(value))
-    texts = {index: repr(base[index]) for index in range(first, len(base))}
+    texts = {index: _text(base[index]) for index in range(first, len(base))}
     places = {text: index for index, text in reversed(texts.items())}
     following, skipped = first, 0  # the item after the last that was used, and how many new ones came since
     for item in value:
-        text = repr(item)
+        text = _text(item)
         likely = [index for index in dict.fromkeys((following, following + skipped, len(base) - 1)) if index in texts]
         found = next((index for index in likely[:2] if texts[index] == text), places.get(text))
         part: Part | None = None if found is None else [found, found + 1]
