@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from importlib import metadata
 
 import pytest
 
@@ -450,3 +451,19 @@ def test_wrong_rules_are_refused(pay, rules, problem):
 def test_an_object_of_no_framework_is_refused():
     with pytest.raises(DefinitionError, match=r"takes a compiled LangGraph graph, .* not builtins\.dict"):
         host("x", {})
+
+
+@pytest.mark.parametrize(
+    ("version", "problem"),
+    [(None, "which isn't installed"), ("0.6.1", "and 0.6.1 is installed"), ("1.4.0", "before 1.4")],
+)
+def test_a_missing_extra_or_an_unknown_version_is_refused(monkeypatch, version, problem):
+    def installed(name):
+        if version is None:
+            raise metadata.PackageNotFoundError(name)
+        return version
+
+    monkeypatch.setattr(metadata, "version", installed)
+    with pytest.raises(DefinitionError) as refusal:
+        host("x", type("Graph", (), {"__module__": "langgraph.graph"})())
+    assert problem in str(refusal.value) and 'pip install ".[langgraph]"' in str(refusal.value)

@@ -34,10 +34,11 @@ class Framework(NamedTuple):
             )
 
 
+# The adapters wrap private parts of their frameworks, and a call that got past them would escape its rules.
 FRAMEWORKS = {
-    "langgraph": Framework("langgraph", "langgraph", "langgraph", (1, 3), (2, 0)),
+    "langgraph": Framework("langgraph", "langgraph", "langgraph", (1, 3), (1, 4)),
     "openai_agents": Framework("openai-agents", "agents", "openai-agents", (0, 30), (0, 31)),
-    "adk": Framework("adk", "google.adk", "google-adk", (2, 17), (3, 0)),
+    "adk": Framework("adk", "google.adk", "google-adk", (2, 17), (2, 18)),
 }
 
 
