@@ -282,6 +282,27 @@ async def test_a_tool_past_its_time_asks_what_happened():
         assert (await client.session("s").answer(value="it went through")).state == {"receipt": "it went through"}
 
 
+async def test_code_that_gives_a_call_up_and_tries_again_gets_the_first_result(paid):
+    began, go_on = asyncio.Event(), asyncio.Event()
+
+    async def pay(amount):
+        began.set()
+        await go_on.wait()
+        paid.append(amount)
+        return "paid"
+
+    async def impatient(scope, values):
+        first = asyncio.create_task(scope.call("pay", amount=5))
+        await began.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        go_on.set()
+        return await paying(scope, values)
+
+    async with local(tiny(impatient, tools=[pay])) as client:
+        assert ((await client.session("s", "tiny").start({})).state, paid) == ({"receipt": "paid"}, [5])
+
+
 async def test_a_pause_inside_a_tool_is_no_cut_off(pay, paid):
     scopes = []
 

@@ -59,7 +59,7 @@ class ModelRequest:
 
     @property
     def tools(self) -> list[str]:
-        described = (tool.get("function", tool) for tool in self.body.get("tools", []))
+        described = (tool.get("function", tool) for tool in self.body.get("tools") or ())
         return [tool.get("name") or tool["type"] for tool in described]
 
     @cached_property

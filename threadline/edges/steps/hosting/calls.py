@@ -30,6 +30,7 @@ from threadline.logic.step import Step
 _RETRY_HERE = 10.0  # seconds. For a longer wait the step pauses, and needs no worker.
 _UNWINDING = 2.0  # seconds that a call gets to end after its time limit
 _LAST_CALLS = 5.0  # seconds for which calls still begin on a worker that is stopping
+_LOOK_EVERY = 0.005  # seconds. Calls may be on any event loop, so they can't be awaited.
 
 # The attempt that the running code is part of, with its services.
 CURRENT: ContextVar[tuple[Within, AttemptServices]] = ContextVar("threadline.hosted_call")
@@ -59,7 +60,7 @@ class _Try:
 class Calls:
     def __init__(self, link: Link, runner: Runner) -> None:
         self._link, self._runner = link, runner
-        self._tries: set[asyncio.Task[_Try]] = set()
+        self._tries: dict[str, asyncio.Task[_Try]] = {}  # by key
         self._running: dict[asyncio.Task[Any], bool] = {}  # with whether it is idempotent
         self._late: set[asyncio.Task[None]] = set()
         self._stopping_since: float | None = None
@@ -75,8 +76,10 @@ class Calls:
         while True:
             if not is_inner and (self._is_over or self._is_stopping()):
                 raise self.pause()
-            self._tries.add(task := asyncio.create_task(self._try(reached, work)))
-            task.add_done_callback(self._tries.discard)
+            while reached.call.key in self._tries:  # for a caller that was cancelled
+                await asyncio.sleep(_LOOK_EVERY)
+            self._tries[reached.call.key] = task = asyncio.create_task(self._try(reached, work))
+            task.add_done_callback(lambda _: self._tries.pop(reached.call.key))
             tried = await asyncio.shield(task)  # an attempt ends in the journal, whatever becomes of its caller
             call, due = tried.call, tried.due
             if call is None or due is None:
@@ -108,8 +111,8 @@ class Calls:
         for task, idempotent in list(self._running.items()):
             if interrupt and idempotent:
                 task.get_loop().call_soon_threadsafe(task.cancel, calling.GIVEN_UP)
-        while any(not task.get_loop().is_closed() for task in list(self._tries)):
-            await asyncio.sleep(0.005)  # they may be on any loop
+        while any(not task.get_loop().is_closed() for task in list(self._tries.values())):
+            await asyncio.sleep(_LOOK_EVERY)
 
     def _is_stopping(self) -> bool:
         if self._stopping_since is None and self._link.is_stopping():

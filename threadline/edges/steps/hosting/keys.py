@@ -26,6 +26,7 @@ class Within:
     attempt: str
     key: str = ""  # the tool's
     counts: Counter[str] = field(default_factory=Counter)
+    given_up: dict[str, list["Found"]] = field(default_factory=dict)  # tool calls whose callers were cancelled
     has_paused: bool = False
     was_stopped: bool = False  # by a pause that was no ask about a call or a question inside it
 
@@ -56,6 +57,8 @@ class Keys:
         """A model that is asked again gives the same call another id."""
         stem = _tool_stem(within, call, "tool")
         with self._lock:
+            if earlier := within.given_up.get(stem.rpartition(".")[0]):
+                return earlier.pop(0)
             is_known = f"{stem}.{within.counts[stem] + 1}" in self._known
             ahead = None if is_known else self._ahead.pop((call.id, call.name), None)
         if ahead and (call.alone or call.arguments in ahead.arguments):
@@ -67,6 +70,11 @@ class Keys:
         if unsteady := self._take([other for other in others if other.is_unsteady]):
             return Found(unsteady)
         return Found(key, others[0].step if others else None, needs_approval=bool(ahead and not ahead.is_used))
+
+    def give_up(self, within: Within, call: ToolCall, found: Found) -> None:
+        """It is seen through all the same, so code that tries again after a timeout of its own gets that result."""
+        with self._lock:
+            within.given_up.setdefault(_tool_stem(within, call, "tool").rpartition(".")[0], []).append(found)
 
     def of_approval(self, within: Within, call: ToolCall) -> tuple[str, bool]:
         """With whether it is known."""

@@ -127,7 +127,11 @@ class HostedRun:
         work = Work(
             partial(_run_tool, invoke), lambda error: not isinstance(error, call.refusals), call.pauses, has_rules
         )
-        return _verdict(call, await self._calls.make(self._reached(within, call, inline), work))
+        try:
+            return _verdict(call, await self._calls.make(self._reached(within, call, inline), work))
+        except asyncio.CancelledError:
+            self._keys.give_up(within, call, found)
+            raise
 
     async def approval(self, call: ToolCall, *, if_needed: bool = False) -> Verdict:
         within, call = self._current(), _with_plain_arguments(call)
