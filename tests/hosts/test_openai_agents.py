@@ -521,17 +521,18 @@ async def test_resume_asks_the_model_again_and_repeats_no_tool(model, fault):
     assert ran == ["fare Oslo"] and model.requests[1].body == model.requests[2].body
 
 
-async def test_a_deploy_that_drops_a_tool_of_a_waiting_turn_fails_by_name_until_it_is_back(model):
+async def test_a_deploy_that_drops_tools_fails_by_name_only_for_a_call_that_has_yet_to_run(model):
     model.script = [call("fare", city="Oslo"), call("pay", amount=1), "Paid."]
     agent = Agent("a", model="m", tools=[pay, fare])
     async with local(host("app", agent)) as client:
         session = client.session("s", "app")
         await session.send("Buy")
-        agent.tools.pop()
-        assert "fare" in (await session.approve()).error
-        agent.tools.append(fare)
+        agent.tools.clear()
+        assert '"pay" has yet to run' in (await session.approve()).error
+        agent.tools.append(pay)
         assert (await session.resume()).reply == "Paid."
     assert ran == ["fare Oslo", "pay 1"] and len(model.requests) == 3
+    assert results(model.requests[-1])[0] == "price=120 day=datetime.date(2027, 3, 1)"
 
 
 async def test_a_model_that_is_down_for_a_while_is_asked_again(model):
@@ -777,7 +778,7 @@ def with_tool(tool):
     [
         (with_tool(agents.LocalShellTool(lambda request: "")), {}, '"local_shell" of "b" is a LocalShellTool'),
         (with_tool(agents.HostedMCPTool({"type": "mcp", "server_label": "x"})), {}, "needs approval"),
-        (with_tool(Agent("c").as_tool("c", "", session=SQLiteSession("x"))), {}, "has `session`"),
+        (with_tool(Agent("c").as_tool("c", "", conversation_id="x")), {}, "has `conversation_id`"),
         (Agent("a", handoffs=[Agent("a")]), {}, 'two agents named "a"'),
         (with_tool(fare), {"tools": {"fares": Rules()}}, 'Is it "fare"'),
         (Agent("a"), {"max_turns": 0}, "max_turns"),

@@ -12,13 +12,14 @@ from agents.run import DEFAULT_MAX_TURNS
 from agents.run_internal.turn_preparation import validate_run_hooks
 
 from threadline.errors import DefinitionError
-from threadline.hosts.openai_agents import items, seams, servers, survey
+from threadline.hosts.openai_agents import items, offers, seams, servers, survey
 from threadline.hosts.openai_agents.contexts import Contexts
+from threadline.hosts.openai_agents.places import Place, at
 from threadline.hosts.openai_agents.saved import LAST_AGENT, TRIPWIRE, Progress, Saved
 from threadline.hosts.openai_agents.tools import fatal_cause
-from threadline.hosts.openai_agents.turn import Place, Turn, at
+from threadline.hosts.openai_agents.turn import Turn
 from threadline.journal.records import Message
-from threadline.journal.values import plain
+from threadline.journal.values import as_text, plain
 from threadline.logic.programs.adapter import Adapter, Answer, Description, Paused, Run, Savepoint
 
 REFUSAL = "I can't help with that."
@@ -100,6 +101,12 @@ class AgentsAdapter:
         known = survey.speakers(self.agent)
         if agent != state.agent and not (isinstance(agent, str) and agent in known):
             raise ValueError(f"there is no agent {agent!r}. There are: {', '.join(known)}")
+        called = state.turn.called if state.turn and not state.turn.ended and agent != state.agent else []
+        if called and (lacking := offers.lacks(known[agent], known.get(state.agent or ""), called)):
+            raise ValueError(
+                f'the turn is in the middle of a reply that calls {", ".join(lacking)}, which "{agent}" lacks. '
+                "Let those calls end, or cancel the turn"
+            )
         state.context = self.contexts.edited(state.context, values)
         conversation = state.conversation
         is_rewritten = messages is not None and list(messages) != items.as_conversation(conversation)
@@ -132,6 +139,7 @@ class AgentsAdapter:
                 # Or `resume` would only replay it.
                 last = str(turn.rounds - 1)
                 progress.discarded[last] = progress.discarded.get(last, 0) + 1
+                progress.called = []
             await turn.save()
             if cause := fatal_cause(error):
                 raise cause from None
@@ -170,9 +178,12 @@ class AgentsAdapter:
         if isinstance(output, str):
             return Answer(reply=plain(output))
         try:
-            return Answer(output=plain(output))
+            output = plain(output)
         except ValueError as error:
             raise DefinitionError(f'The output of "{result.last_agent.name}" can\'t be saved: {error}') from None
+        # After `stop_on_first_tool` the last message is a tool's, and is written for the model.
+        is_from_tool = any(isinstance(item, agents.ToolCallOutputItem) for item in result.new_items[-1:])
+        return Answer(reply=as_text(output) if is_from_tool else None, output=output)
 
     async def _refuse(self, turn: Turn, kind: str, error: Any) -> Answer:
         """A tripwire is an answer and no fault, since it would only trip again after `resume`."""

@@ -13,9 +13,9 @@ from openai._models import construct_type
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItem, ResponseUsage
 
 from threadline.errors import DefinitionError
-from threadline.hosts.openai_agents import survey
+from threadline.hosts.openai_agents import offers, survey
 from threadline.hosts.openai_agents.items import as_item, as_messages
-from threadline.hosts.openai_agents.turn import Place
+from threadline.hosts.openai_agents.places import Place
 from threadline.journal import records
 from threadline.journal.values import plain
 from threadline.logic.programs.adapter import ModelCall, ModelResult, OnText
@@ -81,14 +81,16 @@ class RecordedModel(Model):
         for tool in given["tools"]:
             survey.check_tool(self._agent, tool)  # tools can be added while it runs
         turn.tools |= {tool.qualified_name: tool for tool in given["tools"] if isinstance(tool, FunctionTool)}
-        scope = turn.round if place.is_main else f"{place.scope}/{place.replies}"
+        scope = turn.round if place.is_main else f"{await place.locate()}/{place.replies}"
         made: list[ModelResponse] = []
 
         async def invoke(on_text: OnText) -> ModelResult:
+            if place.in_sequence:
+                turn.go_live()
             made.append(reply := await request(on_text))
             if place.in_sequence:
                 await turn.keep_context(scope)
-            return _result(reply)
+            return _result(reply, given)
 
         if place.in_sequence:
             turn.enter(scope)
@@ -99,7 +101,10 @@ class RecordedModel(Model):
         if place.in_sequence:
             turn.leave(scope)
         place.replies, place.reply_scope = place.replies + 1, scope
+        place.offer = None if made else offers.Offer(saved["offered"])
         if place.is_main:
+            if turn.rounds == turn.progress.next_round:
+                turn.progress.called = [name for name, kind in saved["offered"].items() if kind]
             turn.rounds, turn.unused_reply = turn.rounds + 1, bool(made)
         if saved["checkpoint_reason"]:
             raise DefinitionError(
@@ -166,7 +171,7 @@ def _reply(response: Response, done: list[Any], control: Any) -> ModelResponse:
     )
 
 
-def _result(reply: ModelResponse) -> ModelResult:
+def _result(reply: ModelResponse, given: dict[str, Any]) -> ModelResult:
     output = list(map(as_item, reply._ordered_output()))
     kept = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
     saved = {"output": output, "usage": serialize_usage(reply.usage)} | {name: getattr(reply, name) for name in kept}
@@ -176,6 +181,7 @@ def _result(reply: ModelResponse) -> ModelResult:
         content="\n".join(part.content for part in said if part.content),
         tool_calls=[call for part in said for call in part.tool_calls],
     )
+    saved["offered"] = offers.kinds([call.name for call in message.tool_calls], given["tools"], given["handoffs"])
     usage = records.Usage(
         input_tokens=reply.usage.input_tokens,
         output_tokens=reply.usage.output_tokens,
@@ -189,6 +195,7 @@ def _restored(saved: dict[str, Any]) -> ModelResponse:
     # Built as OpenAI's client builds them, with no validation, so that fields which it doesn't know are kept.
     output = [construct_type(value=plain(item), type_=ResponseOutputItem) for item in saved["output"]]
     parts: dict[str, Any] = {**saved, "output": output, "usage": deserialize_usage(saved["usage"])}
+    del parts["offered"]
     return ModelResponse._from_provider_output(**parts)
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from agents import ApplyPatchTool, CustomTool, ShellTool, ToolCallOutputItem
@@ -12,7 +13,7 @@ from agents.util._approvals import evaluate_needs_approval_setting
 
 from threadline.errors import DefinitionError
 from threadline.hosts.openai_agents import items, tools
-from threadline.hosts.openai_agents.turn import Place, at
+from threadline.hosts.openai_agents.places import Place, at
 from threadline.journal.values import as_text, plain
 from threadline.logic.programs.adapter import ToolCall, ToolResult, Verdict
 
@@ -40,13 +41,15 @@ async def execute(original: Execute, place: Place, *, call: Any, **given: Any) -
         if name != tool.name:
             context = tools.context_for(given["context_wrapper"], tool.name, id, agent, given["config"])
             return await tools.read_again(place, label, context, name, arguments)
+        work = partial(make, arguments)
+        return await (turn.call(label, arguments, work) if place.in_sequence else work())
+
+    async def make(arguments: dict[str, Any]) -> ToolResult:
         approved = copy.copy(tool)
         approved.needs_approval = tool.needs_approval if tool.on_approval else False
         chosen = call.tool_call if arguments == ours.arguments else _changed(request, arguments)
-        with at(place.for_tool(label)):
+        with at(place.for_tool(label, arguments)):
             item = await original(call=type(call)(chosen, approved), **given)
-        if place.in_sequence:
-            await turn.keep_context(label)
         if not isinstance(item, ToolCallOutputItem):
             raise DefinitionError(f'`on_approval` of the tool "{tool.name}" must approve or reject.')
         sent = items.as_item(item.raw_item) | {"call_id": id}
@@ -57,6 +60,7 @@ async def execute(original: Execute, place: Place, *, call: Any, **given: Any) -
     verdict = await turn.run.approval(ours, if_needed=True)
     if verdict.outcome != "rejected":
         verdict = await turn.run.tool(ours, run)
+        turn.forget_result(label, verdict.arguments)
     if place.in_sequence:
         turn.leave(label)
     item = await _output(tool, request, verdict, given)

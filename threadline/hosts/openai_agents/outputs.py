@@ -42,10 +42,19 @@ def restored(tool: FunctionTool, call: ResponseFunctionToolCall, saved: dict[str
     return _as_output(saved["sent"])
 
 
-def with_note(saved: dict[str, Any], note: str) -> Any:
-    """The result after the words which say that an approver changed the arguments."""
-    sent = _as_output(saved["sent"])
-    return [{"type": "text", "text": note}, *sent] if isinstance(sent, list) else note + as_text(sent)
+def answered(tool: FunctionTool, told: Any) -> Any:
+    """A result that a person gave, as the tool's own type if it fits. Otherwise what the model gets for it."""
+    if not (isinstance(told, str) and str in _possible_types(tool, {})):
+        for hint in _possible_types(tool, {}):
+            with suppress(Exception):
+                if hint is not Any:
+                    return TypeAdapter(hint).validate_json(as_text(told), by_name=True)
+    return as_text(told)
+
+
+def with_note(sent: Any, note: str) -> Any:
+    """What the model gets, after the words which say that an approver changed the arguments."""
+    return [{"type": "input_text", "text": note}, *sent] if isinstance(sent, list) else note + as_text(sent)
 
 
 def _sent(tool: FunctionTool, call: ResponseFunctionToolCall, output: Any) -> Any:

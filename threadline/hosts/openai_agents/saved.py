@@ -30,6 +30,30 @@ class Progress:
     checks: dict[str, str | None] = field(default_factory=dict)  # by label: a tool's input guardrails' objection
     discarded: dict[str, int] = field(default_factory=dict)  # by round: how many replies the SDK couldn't use
     early: list[Item] = field(default_factory=list)  # finished calls, with their results, whose siblings aren't
+    called: list[str] = field(default_factory=list)  # the tools and handoffs of the reply that is under way
+    edited: dict[str, Any] = field(default_factory=dict)  # by label: what an edit has made of an early result
+    results: dict[str, Any] = field(default_factory=dict)  # of calls that changed the context, until they're recorded
+    runs: dict[str, list[Any]] = field(default_factory=dict)  # by where they were begun: the inner runs, in order
+    writes: dict[str, list[Any] | None] = field(default_factory=dict)  # by run: what it added to its own session
+
+    def scope(self, round: int) -> str:
+        return f"{round}.{self.discarded.get(str(round), 0)}"
+
+    def edit_early(self, conversation: list[Item]) -> None:
+        """A replay makes these calls from the recorded reply, so only their results can change. Raises ValueError."""
+        early = []
+        for call, result in zip(self.early[::2], self.early[1::2], strict=True):
+            own = [item for item in conversation if item.get("call_id") == call["call_id"]]
+            before, after = as_conversation([call, result]), as_conversation(own)
+            if len(own) != 2 or after[:1] != before[:1]:
+                raise ValueError(
+                    f'the call of "{before[0].tool_calls[0].name}" belongs to a reply whose other calls are waiting. '
+                    "Until they end, its result can be changed, but the call can't be changed or removed"
+                )
+            if after != before:
+                self.edited[f"{self.scope(self.next_round)}/{call['call_id']}"] = own[1]["output"]
+            early += own
+        self.early = early
 
 
 @dataclass
@@ -64,7 +88,7 @@ class Saved:
         self.items, self.agent = conversation, agent
         if turn := self.turn:
             under_way = {item["call_id"] for item in turn.early}
-            turn.early = [item for item in conversation if item.get("call_id") in under_way]
+            turn.edit_early(conversation)
             self.items = [item for item in conversation if item.get("call_id") not in under_way]
             turn.agent, turn.history, turn.input, turn.first_round = agent, len(self.items), [], turn.next_round
             turn.contexts, turn.reached = [self.context], {}

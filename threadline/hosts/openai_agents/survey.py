@@ -63,8 +63,10 @@ def found_tools(first: Agent[Any]) -> Iterator[FoundTool]:
 def check_tool(agent: Agent[Any], tool: Any) -> None:
     where = f'The tool "{tool.name}" of "{agent.name}"'
     if isinstance(tool, FunctionTool):
-        if tool._is_agent_tool and (kept := _own_history(tool)):
-            raise DefinitionError(f"{where} has `{kept}`, which a replay would write to twice. Leave that out.")
+        if tool._is_agent_tool and _has_conversation(tool):
+            raise DefinitionError(
+                f"{where} has `conversation_id`, which a replay would write to twice. Leave that out."
+            )
     elif isinstance(tool, agents.HostedMCPTool):
         if tool.tool_config.get("require_approval") != "never" and tool.on_approval_request is None:
             raise DefinitionError(
@@ -115,11 +117,11 @@ def _used_as_tools(agent: Agent[Any]) -> list[Agent[Any]]:
     return [tool._agent_instance for tool in agent.tools if isinstance(tool, FunctionTool) and tool._is_agent_tool]
 
 
-def _own_history(tool: FunctionTool) -> str | None:
+def _has_conversation(tool: FunctionTool) -> bool:
     """The SDK keeps the options of `as_tool` in a closure alone."""
     body = getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)
     options = inspect.getclosurevars(body).nonlocals if inspect.isfunction(body) else {}
-    return next((name for name in ("session", "conversation_id") if options.get(name) is not None), None)
+    return options.get("conversation_id") is not None
 
 
 def _validator(tool: FunctionTool) -> Callable[[dict[str, Any]], dict[str, Any]] | None:

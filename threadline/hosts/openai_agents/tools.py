@@ -3,11 +3,20 @@
 import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from agents import FunctionTool, FunctionToolResult, ModelBehaviorError, RunConfig, ToolApprovalItem
+from agents import (
+    FunctionTool,
+    FunctionToolResult,
+    ModelBehaviorError,
+    RunConfig,
+    ToolApprovalItem,
+    ToolCallOutputItem,
+    ToolInputGuardrailTripwireTriggered,
+)
 from agents.run_internal import guardrails
-from agents.run_internal.items import function_rejection_item
+from agents.run_internal.items import function_rejection_item, function_tool_error_output
 from agents.run_internal.tool_execution import (
     _execute_tool_input_guardrails,
     _FunctionToolBatchExecutor,
@@ -24,8 +33,10 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from threadline.errors import DefinitionError, StoreError
 from threadline.hosts.openai_agents import outputs, servers
-from threadline.hosts.openai_agents.items import as_item
-from threadline.hosts.openai_agents.turn import Place, at
+from threadline.hosts.openai_agents.items import as_item, output_text
+from threadline.hosts.openai_agents.offers import Gone
+from threadline.hosts.openai_agents.places import Place, at
+from threadline.hosts.openai_agents.turn import with_arguments
 from threadline.journal.values import as_text, dumps, loads, plain
 from threadline.logic.programs.adapter import Paused, ToolCall, ToolResult, Verdict
 
@@ -42,6 +53,9 @@ class Pending:
     request: ResponseFunctionToolCall
     call: ToolCall
     checks: int = 0
+    judged: dict[str, Any] | None = None  # the arguments that its input guardrails have been given
+    note: str = ""  # for the model alone
+    answer: tuple[Any, str] | None = None  # a person's, as hooks get it and as the model does
 
     def text_of(self, arguments: dict[str, Any]) -> str:
         if arguments == self.call.arguments:
@@ -70,24 +84,51 @@ class RecordedBatch(_FunctionToolBatchExecutor):
         self, *, task_state: Any, func_tool: FunctionTool, tool_call: ResponseFunctionToolCall
     ) -> Any:
         place, turn = self._place, self._place.turn
-        arguments = {_RAW: tool_call.arguments} if _is_raw(tool_call.arguments) else loads(tool_call.arguments or "{}")
         name, agent = func_tool.qualified_name, self.public_agent.name
-        call = ToolCall(place.reply_scope, name, arguments, tool_call.call_id, agent)
+        call = ToolCall(
+            place.reply_scope, name, _arguments(tool_call.arguments), tool_call.call_id, agent, refusals=(Gone,)
+        )
         _pending.set(pending := Pending(place, f"{place.reply_scope}/{tool_call.call_id}", tool_call, call))
         turn.unused_reply = False
-        if place.in_sequence and not func_tool._is_agent_tool:
+        if place.in_sequence and not (func_tool._is_agent_tool or turn.holds_runs(pending.label)):
             turn.enter(pending.label)
         try:
-            result = await super()._run_single_tool(task_state=task_state, func_tool=func_tool, tool_call=tool_call)
+            with at(place, pending.label):
+                result = await super()._run_single_tool(task_state=task_state, func_tool=func_tool, tool_call=tool_call)
         except Paused as paused:
             self._paused = paused
             return None
         if place.in_sequence and pending.label not in turn.progress.reached:
             turn.leave(pending.label)
-        item = result.run_item if isinstance(result, FunctionToolResult) else None
-        if place.is_main and (item := item or self.output_items_by_tool_run.get(id(task_state.tool_run))):
+        item = result.run_item if isinstance(result, FunctionToolResult) else self._item(task_state.tool_run, result)
+        if not isinstance(item, ToolCallOutputItem):
+            return result
+        if (edited := turn.progress.edited.get(pending.label)) is not None:
+            item.raw_item = as_item(item.raw_item) | {"output": plain(edited)}
+            item.output = outputs.answered(func_tool, output_text(edited))
+            result = replace(result, output=item.output) if isinstance(result, FunctionToolResult) else item.output
+        elif pending.note:
+            sent = as_item(item.raw_item)
+            noted, schema = outputs.with_note(sent["output"], pending.note), func_tool.output_json_schema
+            item.raw_item = sent | {"output": function_tool_error_output(tool_call, noted, output_json_schema=schema)}
+        if place.is_main:
             turn.keep_early(as_item(tool_call), as_item(item.raw_item))
         return result
+
+    def _item(self, run: Any, result: Any) -> ToolCallOutputItem | None:
+        """The SDK makes that of a guardrail's objection only when all the calls have ended."""
+        if id(run) in self.schema_bypassed_tool_runs and id(run) not in self.output_items_by_tool_run:
+            self._accept_output(
+                run, self._output_item(run.function_tool, run.tool_call, result, bypass_output_schema=True)
+            )
+        return self.output_items_by_tool_run.get(id(run))
+
+    def _output_item(self, func_tool: FunctionTool, tool_call: Any, result: Any, **given: Any) -> ToolCallOutputItem:
+        pending = _pending.get(None)
+        told = pending.answer[1] if pending and pending.answer and pending.answer[0] is result else result
+        item = super()._output_item(func_tool, tool_call, told, **given)
+        item.output = result
+        return item
 
     def _build_function_tool_results(self) -> list[FunctionToolResult]:
         if self._paused:
@@ -104,6 +145,7 @@ class RecordedBatch(_FunctionToolBatchExecutor):
         verdict = await self._place.turn.run.approval(pending.call, if_needed=True)
         if verdict.outcome != "rejected":
             _give_arguments(context, pending.text_of(verdict.arguments))
+            pending.note = verdict.note
             return None
         text = await rejection(verdict, context)
         item = function_rejection_item(
@@ -118,34 +160,40 @@ class RecordedBatch(_FunctionToolBatchExecutor):
 
 
 async def check_input(place: Place, **given: Any) -> str | None:
-    """A tool's input guardrails judge a call once. In a replay they might object to what the call itself has done."""
-    if not given["func_tool"].tool_input_guardrails:
-        return None
+    """A tool's input guardrails judge arguments once. In a replay they might object to what the call has done."""
     pending, checks = _pending.get(), place.turn.progress.checks
-    pending.checks += 1
-    label = f"{pending.label}/{pending.checks}"
-    if label not in checks:
-        checks[label] = plain(await _execute_tool_input_guardrails(**given))
+    pending.checks, pending.judged = pending.checks + 1, _arguments(given["tool_context"].tool_arguments)
+    label = with_arguments(f"{pending.label}/{pending.checks}", pending.judged)
+    if label not in checks and given["func_tool"].tool_input_guardrails:
+        with at(place, label):
+            checks[label] = plain(await _execute_tool_input_guardrails(**given))
         await place.turn.save()
-    return checks[label]
+    return checks.get(label)
 
 
 async def invoke(place: Place, *, function_tool: FunctionTool, context: ToolContext[Any], **_: Any) -> Invocation:
     pending, turn = _pending.get(), place.turn
     made: list[Invocation] = []
+    tripped: list[Exception] = []
 
     async def run(name: str, arguments: dict[str, Any]) -> ToolResult:
-        if place.in_sequence and not function_tool._is_agent_tool:
+        if place.in_sequence and not (function_tool._is_agent_tool or turn.holds_runs(pending.label)):
             turn.go_live()
         if name != pending.call.name:
             return await read_again(place, pending.label, context, name, arguments)
         _give_arguments(context, pending.text_of(arguments))
+        work = partial(make, arguments)
+        return await (turn.call(pending.label, arguments, work) if place.in_sequence else work())
+
+    async def make(arguments: dict[str, Any]) -> ToolResult:
         try:
-            result, error = await _call(place, pending.label, function_tool, context)
-        except Exception:
-            await _keep_context(pending)
-            raise
-        await _keep_context(pending)
+            objection = await _objection(pending, function_tool, context, arguments)
+        except ToolInputGuardrailTripwireTriggered as tripwire:  # which the journal would take for the tool's failure
+            tripped.append(tripwire)
+            objection = f'The guardrail "{tripwire.guardrail.get_name()}" refused these arguments.'
+        if objection is not None:
+            return outputs.recorded(function_tool, pending.request, objection, is_error=True)
+        result, error = await _call(place.for_tool(pending.label, arguments), function_tool, context)
         is_error = result.is_sdk_generated_error or error is not None
         recorded = outputs.recorded(function_tool, pending.request, result.output, is_error)
         if error is None:
@@ -161,17 +209,43 @@ async def invoke(place: Place, *, function_tool: FunctionTool, context: ToolCont
     except Exception as error:
         if isinstance(error, FATAL) or pending.label not in turn.progress.errors:
             raise
-        verdict = Verdict("returned", pending.call.arguments, turn.progress.errors[pending.label])
+        verdict = Verdict("returned", pending.call.arguments, turn.progress.errors[pending.label], note=pending.note)
         made.clear()
+    else:
+        _give_arguments(context, pending.text_of(verdict.arguments))
+    turn.forget_result(pending.label, verdict.arguments)
+    pending.note = verdict.note
     if place.in_sequence:
         turn.leave(pending.label)
+    if tripped:
+        raise tripped[-1]
+    if verdict.outcome == "answered":
+        pending.answer = outputs.answered(function_tool, verdict.told), as_text(verdict.told)
+        return Invocation(pending.answer[0], is_sdk_generated_error=True)
     if verdict.outcome != "returned":  # after a cut-off or a stale read, for which the SDK has no words
-        return Invocation(verdict.note + as_text(verdict.told), is_sdk_generated_error=True)
-    if verdict.note:
-        return Invocation(outputs.with_note(verdict.saved, verdict.note), is_sdk_generated_error=True)
+        return Invocation(as_text(verdict.told), is_sdk_generated_error=True)
     if made:
         return made[-1]
     return Invocation(outputs.restored(function_tool, pending.request, verdict.saved), verdict.saved["error"])
+
+
+async def _objection(
+    pending: Pending, tool: FunctionTool, context: ToolContext[Any], arguments: dict[str, Any]
+) -> str | None:
+    """Why a call that is about to run can't, for reasons that have come up since the SDK let it through."""
+    name, offer = pending.call.name, pending.place.offer
+    if offer and name in offer.dropped:
+        raise Gone(
+            f'A call of "{name}" has yet to run, and "{pending.call.agent}" no longer has that tool. '
+            "Put it back, or cancel the turn."
+        )
+    if offer and name in offer.disabled:
+        return f"Tool {name} is currently disabled."
+    if arguments == pending.judged:
+        return None
+    pending.checks -= 1  # it takes the place of the last
+    given = {"func_tool": tool, "tool_context": context, "agent": context.agent, "tool_input_guardrail_results": []}
+    return await check_input(pending.place, **given)
 
 
 async def report_failure(place: Place, *, context: Any, error: BaseException, **given: Any) -> str | None:
@@ -200,7 +274,7 @@ async def read_again(
     id = f"{context.tool_call_id}-{name}"
     request = ResponseFunctionToolCall(type="function_call", call_id=id, name=tool.name, arguments=dumps(arguments))
     own = ToolContext.from_agent_context(context, id, tool_call=request)
-    result, error = await _call(place, f"{label}/{name}", tool, own)
+    result, error = await _call(place.for_tool(f"{label}/{name}", arguments), tool, own)
     if error:
         raise error
     return outputs.recorded(tool, request, result.output, result.is_sdk_generated_error)
@@ -212,27 +286,20 @@ def context_for(context: Any, tool: str, id: str, agent: Any, config: RunConfig)
     )
 
 
-async def _call(
-    place: Place, label: str, tool: FunctionTool, context: ToolContext[Any]
-) -> tuple[Invocation, BaseException | None]:
+async def _call(place: Place, tool: FunctionTool, context: ToolContext[Any]) -> tuple[Invocation, BaseException | None]:
     """What the SDK makes of the call, and the exception that it has put into words, if any."""
     raised: list[BaseException] = []
     token = _raised.set((tool, raised))
     try:
         # A call is seen through even if the turn is cancelled, so it holds the connections itself.
         async with servers.connected(place.turn.servers):
-            with at(place.for_tool(label, tool._is_agent_tool)):
+            with at(place):
                 result = await _invoke_function_tool_with_metadata(
                     function_tool=tool, context=context, arguments=context.tool_arguments
                 )
     finally:
         _raised.reset(token)
     return result, next(iter(raised), None)
-
-
-async def _keep_context(pending: Pending) -> None:
-    if pending.place.in_sequence:
-        await pending.place.turn.keep_context(pending.label)
 
 
 async def input_guardrails(place: Place) -> None:
@@ -262,6 +329,10 @@ def _give_arguments(context: ToolContext[Any], text: str) -> None:
         context.tool_arguments, context._function_tool_arguments = text, None
         if context.tool_call is not None:
             context.tool_call = context.tool_call.model_copy(update={"arguments": text})
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    return {_RAW: text} if _is_raw(text) else loads(text or "{}")
 
 
 def _is_raw(arguments: str) -> bool:

@@ -1,14 +1,12 @@
-"""One attempt at a turn: the SDK's `Session`, the context through a replay, and where a call is being made."""
+"""One attempt at a turn: the SDK's `Session`, and the context through a replay."""
 
+import asyncio
 import copy
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agents import Agent, FunctionTool, SessionSettings, TResponseInputItem
+from agents import FunctionTool, SessionSettings, TResponseInputItem
 from agents.mcp import MCPServer
 
 from threadline.errors import DefinitionError
@@ -16,7 +14,9 @@ from threadline.hosts.openai_agents.contexts import Contexts
 from threadline.hosts.openai_agents.items import Item
 from threadline.hosts.openai_agents.saved import Progress, Saved
 from threadline.journal.values import fingerprint, plain, same
-from threadline.logic.programs.adapter import Run
+from threadline.logic.programs.adapter import Run, ToolResult
+
+_SIBLINGS = 0.1  # seconds for which a change to the context waits for the running call that may have made it
 
 
 class Turn:
@@ -34,10 +34,12 @@ class Turn:
         self.rounds = progress.first_round  # the conversation's own model calls
         self.unused_reply = False  # the latest of those was made in this attempt, and none of its tools has begun
         self.is_screened = False  # the SDK has run input guardrails in this attempt
+        self.running: set[str] = set()  # the calls that have begun no run, and haven't returned
         self.context = contexts.make(saved.attached)
         self._contexts = contexts
         self._items = saved.items[: progress.history]
         self._written = run.saved
+        self._states_written = len(progress.contexts)
         self._problem: DefinitionError | None = None
         self._is_live = False
         self._position = -1
@@ -60,7 +62,7 @@ class Turn:
     @property
     def round(self) -> str:
         """The scope of the conversation's next model call."""
-        return f"{self.rounds}.{self.progress.discarded.get(str(self.rounds), 0)}"
+        return self.progress.scope(self.rounds)
 
     def end_round(self) -> None:
         label = f"round {self.rounds}"
@@ -87,10 +89,44 @@ class Turn:
 
     async def keep_context(self, label: str) -> None:
         """Before a call's result is recorded: a call that has finished doesn't run again to make its changes."""
-        before = len(self.progress.contexts)
+        self.go_live()
         self._mark(label)
-        if len(self.progress.contexts) > before:
+        if len(self.progress.contexts) > self._states_written:
             await self.save()
+
+    def holds_runs(self, label: str) -> bool:
+        """Such a call starts over with the context that it began with, and is replayed as the turn is."""
+        return any(key.startswith(f"{label} ") for key in self.progress.runs)
+
+    async def call(
+        self, label: str, arguments: dict[str, Any], invoke: Callable[[], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        """Its change to the context is saved with its result, so that no kill or fork gets one without the other."""
+        key, progress = with_arguments(label, arguments), self.progress
+        if key in progress.results:
+            return ToolResult(**progress.results[key])
+        states = self._states_written
+        self.running.add(key)
+        try:
+            result = await invoke()
+            self.go_live()
+            self.note_context()
+            if key in self.running and len(progress.contexts) > states:
+                progress.results[key] = plain(vars(result))
+        except Exception:
+            self.running.discard(key)
+            await self.keep_context(label)
+            raise
+        finally:
+            self.running.discard(key)
+        await self.keep_context(label)
+        if key in progress.results:
+            await self.save()
+        return result
+
+    def forget_result(self, label: str, arguments: dict[str, Any]) -> None:
+        """Once the journal has it."""
+        self.progress.results.pop(with_arguments(label, arguments), None)
 
     def note_context(self) -> None:
         if not self._is_live:
@@ -134,7 +170,10 @@ class Turn:
         await self.save()
 
     async def save(self) -> None:
-        self.saved.context = self.progress.contexts[-1]
+        deadline = time.monotonic() + _SIBLINGS
+        while self.running and len(self.progress.contexts) > self._states_written and time.monotonic() < deadline:
+            await asyncio.sleep(0.002)
+        self.saved.context, self._states_written = self.progress.contexts[-1], len(self.progress.contexts)
         if (form := self.saved.form()) != self._written:
             self._written = form
             await self.run.save(self.saved.savepoint())
@@ -145,7 +184,7 @@ class Turn:
     def _show(self, items: list[Item], agent: str | None) -> None:
         self.saved.items, self.saved.agent = items, agent or self.saved.agent
         if self.rounds > self.progress.next_round:
-            self.progress.next_round, self.progress.early = self.rounds, []
+            self.progress.next_round, self.progress.early, self.progress.called = self.rounds, [], []
 
     def _mark(self, label: str) -> None:
         self.note_context()
@@ -160,53 +199,11 @@ class Turn:
         self._position = position
 
 
-@dataclass
-class Place:
-    """One `Runner.run`, or one tool call, inside a turn."""
-
-    turn: Turn
-    scope: str
-    is_main: bool = False  # the run that holds the conversation
-    in_sequence: bool = True  # it is that run or inside its tools, and not beside it as a guardrail's run is
-    runs_one_agent: bool = False  # a tool from `as_tool`
-    replies: int = 0
-    reply_scope: str = ""  # that of the latest model call, and of the tools that it asked for
-    runs: Counter[str] = field(default_factory=Counter)
-
-    def for_run(self, agent: Agent[Any], input: Any) -> "Place":
-        """Runs that start together may do so in any order, so they are told apart by their input."""
-        if not self.scope:
-            return Place(self.turn, "turn", is_main=True)
-        name = agent.name if self.runs_one_agent else f"{agent.name} {fingerprint(_plain_input(input))[:16]}"
-        self.runs[name] += 1
-        in_sequence = self.in_sequence and not self.is_main
-        return Place(self.turn, f"{self.scope}/{name} {self.runs[name]}", in_sequence=in_sequence)
-
-    def for_tool(self, label: str, runs_one_agent: bool = False) -> "Place":
-        return Place(self.turn, label, in_sequence=self.in_sequence, runs_one_agent=runs_one_agent)
-
-
-_place: ContextVar[Place | None] = ContextVar("threadline.openai_agents", default=None)
-
-
-def current() -> Place | None:
-    """None outside a hosted turn, where the SDK is left as it is."""
-    return _place.get()
-
-
-@contextmanager
-def at(place: Place) -> Iterator[None]:
-    token = _place.set(place)
-    try:
-        yield
-    finally:
-        _place.reset(token)
+def with_arguments(label: str, arguments: dict[str, Any]) -> str:
+    """What was found for a call doesn't hold once a person has changed its arguments."""
+    return f"{label} {fingerprint(plain(arguments))[:8]}"
 
 
 def _alone(item: Item) -> Item:
     """With no id, since the provider would then want the reasoning that came with it."""
     return {key: part for key, part in item.items() if key != "id"}
-
-
-def _plain_input(input: Any) -> Any:
-    return plain(input) if isinstance(input, str | list) else None
