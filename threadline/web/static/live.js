@@ -13,7 +13,12 @@ let shown = null;
 /** Whether a button arrived under the pointer too recently for a press to have been meant for it. */
 export const isSettling = (button) => settling.has(button);
 
-export async function refresh() {
+let newest;
+
+/** Resolves once the page is up to date, also if a later refresh overtakes this one. */
+export const refresh = () => (newest = load());
+
+async function load() {
   const mine = ++latest;
   let response, text;
   try {
@@ -22,7 +27,7 @@ export async function refresh() {
   } catch {
     return say("The page's server doesn't answer. Trying again…");
   }
-  if (mine !== latest) return;
+  if (mine !== latest) return newest;
   if (text === shown) return caughtUp();
   const page = new DOMParser().parseFromString(text, "text/html");
   if (response.status === 401) return say("You are no longer signed in. Load the page again.");
