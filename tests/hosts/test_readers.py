@@ -158,7 +158,8 @@ async def test_history_tells_each_change_and_no_pause_as_a_fault(paid):
         ("conclude", "messages"),
     ]
     assert [line for item in history for line in item.events][1:] == [
-        'ask a1: Run pay with {"card":"4111","amount":9}? It is over the limit.',
+        'ask a1: Run pay with {"card":"4111","amount":9}? It is over the limit. '
+        "It is called inside delegate, whose own code then runs again.",
         "ask a1 approved by dana",
         'pay {"card":"4111","amount":9} returned: paid 9',
     ]
