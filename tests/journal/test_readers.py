@@ -81,7 +81,7 @@ logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic
 logic/engine/window.py logic/process.py logic/prompts.py logic/step.py web/ag_ui/transcript.py web/readings.py
 testing/serverless/workflow.py edges/metrics/worker.py edges/store/sent.py logic/alerts.py web/actions.py
 web/ask_history.py logic/engine/hosted.py logic/engine/approvals.py logic/hosting.py edges/steps/hosting/run.py
-edges/steps/hosting/calls.py
+edges/steps/hosting/calls.py logic/engine/closing.py
 """
 
 
