@@ -303,6 +303,32 @@ async def test_code_that_gives_a_call_up_and_tries_again_gets_the_first_result(p
         assert ((await client.session("s", "tiny").start({})).state, paid) == ({"receipt": "paid"}, [5])
 
 
+async def test_a_result_that_cannot_be_saved_asks_what_happened(paid):
+    async def pay(amount):
+        paid.append(amount)
+        return object()
+
+    async with local(tiny(paying, tools=[pay])) as client:
+        [ask] = (await client.session("s", "tiny").start({})).asks
+        assert ask.kind == "unknown_outcome" and 'The result of "pay" can\'t be saved' in ask.question
+        assert ((await client.session("s").answer(value="paid")).state, paid) == ({"receipt": "paid"}, [5])
+
+
+async def test_a_frameworks_own_retry_repeats_reads_and_no_effects(pay, paid):
+    async def look():
+        paid.append("look")
+
+    async def thrice(scope, values):
+        for _ in range(3):
+            scope.run.retry(scope.name)
+            await scope.call("look")
+            await scope.call("pay", amount=5)
+
+    async with local(tiny(thrice, tools=[pay, look], rules={"look": Rules(idempotent=True)})) as client:
+        await client.session("s", "tiny").start({})
+        assert paid == ["look", 5, "look", "look"]
+
+
 async def test_a_pause_inside_a_tool_is_no_cut_off(pay, paid):
     scopes = []
 

@@ -95,7 +95,7 @@ def _recover_host(draft: Draft, step: Step, fault: Fault) -> None:
         assert call.fault
         if call.traits.prompts:
             _recover_prompt(draft, call, call.fault)
-        elif call.idempotent or call.fault.remedy == "none":
+        elif call.idempotent:
             _give_up(draft, call, f'Tool "{call.name}"', call.fault)
         else:
             _ask_what_happened(draft, call, call.fault)
@@ -113,7 +113,7 @@ def take_up_inner(draft: Draft, tool: Step) -> None:
         call for call in draft.state.hosted_calls() if call.planned.inline and call.planned.inline.inside == tool.id
     ]
     for call in takewhile(lambda call: not call.result, reversed(inner)):
-        if call.fault and (call.idempotent or call.fault.remedy == "none"):
+        if call.fault and call.raised and (call.idempotent or call.raised["refusal"]):
             draft.emit(e.RetrySet(step=call.id, at=draft.now))
         elif call.fault:
             _ask_what_happened(draft, call, call.fault)
@@ -121,7 +121,7 @@ def take_up_inner(draft: Draft, tool: Step) -> None:
 
 def _recover_raised(draft: Draft, step: Step, fault: Fault) -> None:
     """A tool's rules hold as they do for any tool. Beyond those, it is the framework's turn, and the fault stays."""
-    if not step.traits.calls_tool or fault.remedy == "none" or step.name not in draft.hosted.rules:
+    if not step.traits.calls_tool or step.raised["refusal"] or step.name not in draft.hosted.rules:
         return
     if step.idempotent and (tool := draft.tool(step)).idempotent:
         _retry(draft, step, fault, tool.retry)

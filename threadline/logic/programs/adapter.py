@@ -173,6 +173,12 @@ class Run(Protocol):
         if_needed: ask only if `needs_approval` or the tool's rules say so, and never about a call that has begun.
         """
 
+    def retry(self, scope: str) -> None:
+        """The framework is about to run a scope again by a policy of its own, in this attempt.
+
+        A call with effects that has its result is then given that, once, and any other is made anew.
+        """
+
     async def ask(self, scope: str, name: str, text: str, value: Any = None, *, takes_answer: bool = True) -> Any:
         """A person's answer, or without `takes_answer`, None once they let it go on. Raises Paused.
 

@@ -11,11 +11,13 @@ from typing import Any
 
 from threadline.edges import clock
 from threadline.edges.steps import calling, jobs
+from threadline.edges.steps.failures import fault_of
 from threadline.edges.steps.hosting import raised
 from threadline.edges.steps.hosting.keys import Within
 from threadline.edges.steps.hosting.link import Detached, Link
 from threadline.edges.steps.runner import Prepared, Runner, timed_out
 from threadline.edges.steps.services import AttemptServices
+from threadline.errors import DefinitionError
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
 from threadline.journal.records import Fault
@@ -41,7 +43,7 @@ class Work:
     """How to make a call."""
 
     invoke: Callable[[Step, AttemptServices], Awaitable[jobs.Result]]
-    may_pass: Callable[[Exception], bool]  # False for an exception after which trying again is of no use
+    refusals: tuple[type[Exception], ...] = ()
     pauses: tuple[type[BaseException], ...] = ()
     has_rules: bool = False  # then not even an ask inside it is taken as leave to run it again
 
@@ -188,8 +190,13 @@ class Calls:
                 return {"fault": Fault(type=PAUSED, message="It waits for a pause inside it.", began=False)}
             tried.error = None  # its caller waits for the ask that follows
             return {"fault": Fault(type="halted", message="It stopped at a pause inside it, and would start over.")}
+        if isinstance(tried.error, DefinitionError) and not step.idempotent:
+            # Its result can't be saved. A model that was told of an error would make the call again.
+            return {"fault": fault_of(tried.error)}
         if isinstance(tried.error, Exception):
-            return {"fault": raised.as_fault(tried.error, work.may_pass(tried.error))}
+            is_refusal = isinstance(tried.error, work.refusals)
+            may_pass = raised.is_passing(tried.error) if step.traits.prompts else not is_refusal
+            return {"fault": raised.as_fault(tried.error, may_pass, is_refusal)}
         if tried.error:
             raise tried.error
         return result

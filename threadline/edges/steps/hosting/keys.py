@@ -26,7 +26,10 @@ class Within:
     attempt: str
     key: str = ""  # the tool's
     counts: Counter[str] = field(default_factory=Counter)
-    given_up: dict[str, list["Found"]] = field(default_factory=dict)  # tool calls whose callers were cancelled
+    given_up: dict[str, list["Found"]] = field(
+        default_factory=dict
+    )  # tool calls that the next one like them stands for
+    done: dict[str, list[tuple[ToolCall, "Found"]]] = field(default_factory=dict)  # by scope, the calls with effects
     has_paused: bool = False
     was_stopped: bool = False  # by a pause that was no ask about a call or a question inside it
 
@@ -72,7 +75,7 @@ class Keys:
         return Found(key, others[0].step if others else None, needs_approval=bool(ahead and not ahead.is_used))
 
     def give_up(self, within: Within, call: ToolCall, found: Found) -> None:
-        """It is seen through all the same, so code that tries again after a timeout of its own gets that result."""
+        """Its caller has timed out, or failed later on. If that tries again, it gets this call's result."""
         with self._lock:
             within.given_up.setdefault(_tool_stem(within, call, "tool").rpartition(".")[0], []).append(found)
 

@@ -19,12 +19,12 @@ _PASSING_STATUSES = (408, 409, 425, 429)
 _PASSING_NAMES = ("Connect", "Timeout", "Transport", "Network")
 
 
-def as_fault(error: Exception, may_pass: bool) -> Fault:
+def as_fault(error: Exception, may_pass: bool, is_refusal: bool) -> Fault:
     def text(words: str) -> str:
         return cut(clean(masked(words)), _MAX_TEXT)
 
     classes = [f"{kind.__module__}:{kind.__qualname__}" for kind in type(error).__mro__[:-2]]
-    raised: dict[str, Any] = {"classes": classes, "text": "", "repr": "", "attributes": {}}
+    raised: dict[str, Any] = {"classes": classes, "text": "", "repr": "", "attributes": {}, "refusal": is_refusal}
     with suppress(Exception):  # the error's own methods may fail
         raised |= {"text": text(str(error)), "repr": text(repr(error))}
         simple = {name: item for name, item in vars(error).items() if type(item) in ATOMS}

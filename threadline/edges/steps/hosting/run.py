@@ -114,7 +114,7 @@ class HostedRun:
         reached = Reached(
             self._step, within.attempt, "model", "model", inline, _text(call.agent), model=_text(call.model)
         )
-        step = await self._calls.make(reached, Work(partial(_ask_model, call, invoke), raised.is_passing))
+        step = await self._calls.make(reached, Work(partial(_ask_model, call, invoke)))
         if not isinstance(step.result, e.Finished):
             raise self._calls.pause()
         return step.result.saved
@@ -124,14 +124,20 @@ class HostedRun:
         found = await self._keys.of_tool(within, call)
         inline = _inline(call, found.key, call.needs_approval or found.needs_approval, instead_of=found.instead_of)
         has_rules = call.name in self._start.program.rules
-        work = Work(
-            partial(_run_tool, invoke), lambda error: not isinstance(error, call.refusals), call.pauses, has_rules
-        )
+        work = Work(partial(_run_tool, invoke), call.refusals, call.pauses, has_rules)
         try:
-            return _verdict(call, await self._calls.make(self._reached(within, call, inline), work))
+            step = await self._calls.make(self._reached(within, call, inline), work)
         except asyncio.CancelledError:
             self._keys.give_up(within, call, found)
             raise
+        if not (step.idempotent and step.attempts) or step.decisions:
+            within.done.setdefault(call.scope, []).append((call, found))
+        return _verdict(call, step)
+
+    def retry(self, scope: str) -> None:
+        within = self._current()
+        for call, found in within.done.pop(scope, []):
+            self._keys.give_up(within, call, found)
 
     async def approval(self, call: ToolCall, *, if_needed: bool = False) -> Verdict:
         within, call = self._current(), _with_plain_arguments(call)
