@@ -5,7 +5,6 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import Any, TypeVar
 
 from threadline.edges.steps import messages as m
@@ -43,17 +42,19 @@ class Link:
     # What this attempt has written is in no history yet, so only it can tell a store that has gone back.
     _last: tuple[int, str] = (0, "")
     _told: list[InnerFact] = field(default_factory=list)
-    _begun: list[tuple[e.Planned, e.Attempted]] = field(default_factory=list)
+    _begun: list[tuple[e.Entry, e.Entry]] = field(default_factory=list)
     _guard: threading.Lock = field(default_factory=threading.Lock)
 
     async def offer(self, fact: InnerFact, look: Callable[[Code], T]) -> T:
         """Record it, and look at the state that follows. It waits while the store is away. Raises Detached."""
+
+        def record() -> tuple[T] | None:
+            facts, note = partial(self._facts, fact), partial(self._note, fact, look)
+            return self.recorder.inside(self.run, self.request, self.trace_id, facts, note)
+
         while True:
             try:
-                call = partial(self.recorder.inside, self.run, self.request, self.trace_id, partial(self._facts, fact))
-                found: tuple[T] | None = await Deciding(self.recorder.rule_timeout).call(
-                    "", partial(call, partial(self._note, fact, look))
-                )
+                found = await Deciding(self.recorder.rule_timeout).call(self.run.session, record)
             except Behind:
                 await self._mend()
             except StoreUnavailable as error:
@@ -72,8 +73,8 @@ class Link:
             return
         with self._guard:
             self._begun.append((planned, attempted))
-            while len(text := dumps(dump_entries([*chain(*self._begun)]))) > _MAX_LEFT:
-                self._begun.remove(max(self._begun, key=lambda pair: len(dumps(pair[0].arguments))))
+            while len(text := dumps(dump_entries([entry for pair in self._begun for entry in pair]))) > _MAX_LEFT:
+                self._begun.remove(max(self._begun, key=lambda pair: len(repr(pair))))
         if not await self.leave(text):
             raise Detached
 
