@@ -32,7 +32,7 @@ def arguments() -> argparse.Namespace:
         parser.error("--publish and --saved go with neither --quick nor --json")
     charted = publish.CHARTED.intersection(given.names or MEASURES)
     if given.publish and charted and (installed() != list(SYSTEMS) or not find_spec("matplotlib")):
-        parser.error(f'publishing {min(charted)} needs the peers and matplotlib: pip install -e ".[bench]"')
+        parser.error(f"publishing {min(charted)} needs the peers and matplotlib. Run it with: make bench")
     return given
 
 
@@ -57,7 +57,7 @@ def main() -> int:
     path = ROOT / publish.RESULTS if published else given.json or ROOT / "benchmarks/latest.json"
     results = saved(path) if published else {}
     if absent := [system.label for name, system in SYSTEMS.items() if name not in installed()]:
-        print(f'Not installed, so left out: {"; ".join(absent)}. To have them: pip install -e ".[bench]"')
+        print(f"Not installed, so left out: {'; '.join(absent)}. To have them, run it with: make bench")
     path.parent.mkdir(parents=True, exist_ok=True)
     reports, names = [], [name for name in given.names or MEASURES if name in results or not given.saved]
     for name in names:

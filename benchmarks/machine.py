@@ -14,7 +14,7 @@ from threadline.edges.devserver.temporal_cli import find_cli
 
 _PACKAGES = (
     *("threadline", "temporalio", "openai", "pydantic", "temporalio-openai-agents", "openai-agents"),
-    *("langgraph", "langgraph-checkpoint-sqlite", "dbos"),
+    *("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai", "dbos"),
 )
 
 

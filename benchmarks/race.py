@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks import gauges
 from benchmarks.lab import Lab, faults, laboratory, require, until
-from benchmarks.systems import OURS, SYSTEMS
+from benchmarks.systems import EVERY
 from benchmarks.workload import DONE
 
 
@@ -34,7 +34,7 @@ def in_turn(names: list[str], repeat: int) -> list[str]:
 
 async def race(system: str, *jobs: Job) -> dict[str, dict[str, Any]]:
     """Each job's readings. The last job may be too much for a system, and then they say why it `stopped`."""
-    on_temporal, jobs = SYSTEMS[system].on_temporal, (_WARM_UP, *jobs)
+    on_temporal, jobs = EVERY[system].on_temporal, (_WARM_UP, *jobs)
     with laboratory() as lab:
         lab.start(on_temporal)
         described = [asdict(job) | {"ids": job.ids} for job in jobs]
@@ -58,13 +58,13 @@ async def _checked(lab: Lab, system: str, job: Job, result: dict[str, Any]) -> d
         whole = all(calls[id] == wanted for id in job.ids)
         require(whole, f"{system} didn't show the model each page once more, with all those before it.")
     result["history_bytes"] = result["events"] = 0
-    if SYSTEMS[system].on_temporal:
+    if EVERY[system].on_temporal:
         client = lab.client()
         for id in job.ids:
             history = await gauges.history(await client.reach(), id)
             result["history_bytes"] += history.bytes
             result["events"] += history.events
-        if system == OURS and "stopped" not in result:
+        if EVERY[system].is_ours and "stopped" not in result:
             result["spans"], result["faults"] = await lab.whole_traces(client, job.ids), faults(client, job.ids)
             require(result["spans"] > result["steps"], "A step has no span.")
     return result

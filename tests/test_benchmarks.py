@@ -9,7 +9,7 @@ import pytest
 from benchmarks import publish, stores
 from benchmarks.lab import WorkNotDone, laboratory
 from benchmarks.race import Job, race
-from benchmarks.systems import BARE, OURS
+from benchmarks.systems import ALONE, BARE, HOSTED, OURS
 from tests.support import ROOT
 
 
@@ -22,7 +22,7 @@ def saved():
     return json.loads((ROOT / publish.RESULTS).read_text())
 
 
-@pytest.mark.parametrize("system", [OURS, BARE])
+@pytest.mark.parametrize("system", [OURS, BARE, HOSTED])
 async def test_a_system_does_every_step_of_its_jobs(system):
     found = (await race(system, Job("job", sessions=2, steps=4, size=2000)))["job"]
     assert found["steps"] == 10
@@ -62,6 +62,16 @@ def test_each_of_a_maps_costs_is_judged_against_its_own_target():
         ("9.00x", True),
         ("1.60x", False),
     ]
+
+
+@pytest.mark.parametrize(("ours", "met"), [(440, [True, True]), (444, [False, True]), (500, [False, False])])
+def test_a_hosted_conversation_is_judged_by_its_growth_and_against_its_own_saver(ours, met):
+    def run(steps, stored):
+        return {"steps": steps, "history_bytes": 40, "store_bytes": stored - 40, "worker_cpu": 1}
+
+    runs = {HOSTED: [run(10, 100), run(40, ours)], ALONE: [run(10, 700), run(40, 10_000)]}
+    verdicts = publish.report("hosted", {"readings": {"lengths": [10, 40], "runs": runs}}).verdicts
+    assert [verdict.met for verdict in verdicts] == met
 
 
 def test_streams_are_judged_at_the_stated_activity_and_against_one_idle_stream():

@@ -6,6 +6,7 @@ from benchmarks.measures import (
     customer,
     endurance,
     graph,
+    hosted,
     imports,
     kill,
     long,
@@ -20,7 +21,7 @@ from benchmarks.measures import (
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        *(speed, long, graph, kill, busy, billed, wide, maps, streams),
+        *(speed, long, hosted, graph, kill, busy, billed, wide, maps, streams),
         *(waiting, reads, customer, imports, endurance),
     )
 }

@@ -14,19 +14,31 @@ class System:
     needs: str  # a package that it imports
     on_temporal: bool
     whole_state: bool  # it saves the whole conversation again and again
+    is_ours: bool = False  # so it has a journal and a trace to check
+
+    def is_installed(self) -> bool:
+        return find_spec(self.needs) is not None
 
 
 OURS, BARE, AGENTS = "threadline", "bare", "agents"
 
 SYSTEMS = {
-    OURS: System("ours", "threadline", "threadline", on_temporal=True, whole_state=False),
+    OURS: System("ours", "threadline", "threadline", on_temporal=True, whole_state=False, is_ours=True),
     BARE: System("bare", "Bare Temporal loop", "temporalio", on_temporal=True, whole_state=True),
-    AGENTS: System("openai_agents", "Temporal + OpenAI Agents", "agents", on_temporal=True, whole_state=True),
+    AGENTS: System("openai_agents", "Temporal + OpenAI Agents", "temporalio.openai_agents", True, whole_state=True),
     "langgraph": System("lang_graph", "LangGraph", "langgraph", on_temporal=False, whole_state=True),
     "langgraph-delta": System("lang_graph_delta", "LangGraph, DeltaChannel", "langgraph", False, whole_state=False),
     "dbos": System("dbos_transact", "DBOS", "dbos", on_temporal=False, whole_state=False),
 }
 
+# One LangGraph graph, run in two ways. Only the measure `hosted` has these.
+HOSTED, ALONE = "hosted", "alone"
+PAIR = {
+    HOSTED: System("conversation_hosted", "Hosted", "langchain_openai", True, whole_state=False, is_ours=True),
+    ALONE: System("conversation_alone", "Its SQLite saver", "langgraph", on_temporal=False, whole_state=True),
+}
+EVERY = SYSTEMS | PAIR
+
 
 def installed() -> list[str]:
-    return [name for name, system in SYSTEMS.items() if find_spec(system.needs)]
+    return [name for name, system in SYSTEMS.items() if system.is_installed()]

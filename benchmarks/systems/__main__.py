@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import gauges, workload
-from benchmarks.systems import SYSTEMS, Run
+from benchmarks.systems import EVERY, Run
 
 
 async def timed(run: Run, job: dict[str, Any], home: Path, server: int | None) -> dict[str, Any]:
@@ -33,7 +33,7 @@ async def timed(run: Run, job: dict[str, Any], home: Path, server: int | None) -
 
 async def main(folder: Path) -> None:
     plan, home = json.loads((folder / "plan.json").read_text()), Path(os.environ["THREADLINE_HOME"])
-    system = importlib.import_module(f"benchmarks.systems.{SYSTEMS[plan['system']].module}")
+    system = importlib.import_module(f"benchmarks.systems.{EVERY[plan['system']].module}")
     async with system.running(home) as run:
         results: list[dict[str, Any]] = []
         for job in plan["jobs"]:
