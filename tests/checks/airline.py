@@ -38,11 +38,11 @@ def essentials(message: dict[str, Any]) -> tuple[Any, ...]:
 
 
 class Replay:
-    def __init__(self, folder: Path, log: Log, form: Form, sample: int | None = None, seed: int = 1) -> None:
+    def __init__(self, folder: Path, log: Log, form: Form, sample: int | None = None) -> None:
         self.conversations = read_conversations(folder)
         if sample:
             changing = [each for each in self.conversations if any(call.writes for call in each.calls)]
-            self.conversations = random.Random(seed).sample(changing, min(sample, len(changing)))
+            self.conversations = sorted(changing, key=lambda each: len(each.messages))[:sample]
         self.conversations = [replace(each, messages=form.ids(each.messages)) for each in self.conversations]
         self.log, self._form = log, form
         self.problems: list[str] = []
@@ -175,7 +175,7 @@ def trace_problems(conversation: Conversation, events: list[Event], spans: list[
 async def check(options: argparse.Namespace, scratch: Path) -> list[str]:
     folder, home = options.folder.resolve(), (options.keep or scratch / "home").resolve()
     framework, kills, seed = options.framework, options.kills, options.seed
-    replay = Replay(folder, Log(scratch / "events.jsonl"), FORMS[framework], options.sample, seed)
+    replay = Replay(folder, Log(scratch / "events.jsonl"), FORMS[framework], options.sample)
     began = time.monotonic()
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]
@@ -241,7 +241,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--framework", choices=FORMS, default="threadline", help="what the agent is written in")
-    parser.add_argument("--sample", type=int, metavar="N", help="only so many conversations, which change a booking")
+    parser.add_argument("--sample", type=int, metavar="N", help="only the N shortest that change a booking")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--kills", type=int, default=12, choices=range(101), metavar="0..100")
     parser.add_argument("--keep", type=Path, metavar="HOME", help="keep the store here, for THREADLINE_HOME")
