@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 
 from threadline.errors import Refused, explain
+from threadline.hosts.langgraph.ownership import why_anothers
 from threadline.hosts.langgraph.savers import Source
 from threadline.hosts.langgraph.threads import saved_thread
 from threadline.hosts.stored import Stored
@@ -74,8 +75,6 @@ def _stored(source: Source, thread: str, steps: Collection[str]) -> Stored:
         return Stored(str(thread), problem=f"It can't be read. {cut(explain(error), 500)}")
     if saved is None:
         return Stored(str(thread), problem="Its saver finds no latest checkpoint of the graph itself.")
-    ran = {node for node in saved["namespaces"][""]["checkpoint"]["versions_seen"] if not node.startswith("__")}
-    if steps and ran and ran.isdisjoint(steps):
-        nodes = cut(", ".join(sorted(ran)), 200)
-        return Stored(str(thread), problem=f"It is another graph's: this one has none of the nodes it ran ({nodes}).")
+    if steps and (why := why_anothers(saved["namespaces"][""], steps)):
+        return Stored(str(thread), problem=f"It is another graph's: {why}.")
     return Stored(str(thread), saved)
