@@ -172,7 +172,7 @@ async def test_a_node_that_swallows_a_pause_does_not_go_on(caught, in_subgraph, 
 
 
 async def test_a_rejection_is_told_to_a_model_and_raised_to_code(start, threadline_local):
-    session = await start(programs.loop_in_one_node(), tools=ASKS)
+    session = await start(programs.loop(), tools=ASKS)
     await session.send(use("pay", amount=5))
     assert "Too much" in (await session.reject(reason="Too much")).reply
 

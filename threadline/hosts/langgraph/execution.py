@@ -39,7 +39,8 @@ class Execution(Saver):
         # A thread, because a node may hold up the event loop with a subgraph that waits for its own save.
         self._saving = ThreadPoolExecutor(1, "threadline-langgraph-save")
         self._context = contextvars.copy_context()
-        self._is_over = False
+        self.is_over = False
+        self._wanted = self._kept = 0  # counts of the notes that must outlast a kill, and of those that are saved
 
     @property
     def has_moved(self) -> bool:
@@ -61,14 +62,25 @@ class Execution(Saver):
                 keys.append(key)
             return keys.index(key)
 
+    def save_before_calls(self) -> None:
+        """The notes have something new without which a call wouldn't be found again."""
+        with self.lock:
+            self._wanted += 1
+            self.is_changed = True
+
+    async def before_call(self) -> None:
+        if (wanted := self._wanted) > self._kept and (saving := self._save_soon()):
+            await asyncio.wrap_future(saving)
+            self._kept = wanted
+
     async def end(self) -> None:
         """After this, only the adapter saves."""
-        self._is_over = True
+        self.is_over = True
         if self._view:
             await asyncio.wrap_future(self._saving.submit(int))
 
     def close(self) -> None:
-        self._is_over = True
+        self.is_over = True
         self._saving.shutdown(wait=False)
 
     async def save(self, view: View | None = None) -> None:
@@ -84,14 +96,14 @@ class Execution(Saver):
         return view.savepoint(saved, self.notes.next)
 
     def _save_soon(self) -> Future[None] | None:
-        if self._is_over or self.run.begins or self.has_moved:
+        if self.is_over or self.run.begins or self.has_moved:
             return None
         self._view = self._view or self._saved_view()
         return self._saving.submit(self._context.run, self._save_now)
 
     def _save_now(self) -> None:
         with self.lock, self._lock:
-            if not self.is_changed or self._is_over or self.has_moved:
+            if not self.is_changed or self.is_over or self.has_moved:
                 return
             assert self._view
             savepoint = self._savepoint(self._view)

@@ -27,17 +27,18 @@ class Waiting(GraphDrained):
     """`Paused`, in the form for which LangGraph lets a task's siblings finish, and saves nothing of the task."""
 
 
-@dataclass(eq=False)
 class GraphRun:
-    caller: "Frame"
-    loop: PregelLoop
-    key: str
-    scope: str
-    is_ours: bool  # False for one that the application runs on a thread of its own, and resumes itself
-    first_step: int | None = None
-    stop_before: Any = ()
-    stop_after: Any = ()
-    running: dict[str, "Frame"] = field(default_factory=dict)  # by the task's path
+    """Not a dataclass: it is in the config of a `ToolRuntime`, and pydantic would dump all that it leads to."""
+
+    def __init__(self, caller: "Frame", loop: PregelLoop, key: str, scope: str, is_ours: bool) -> None:
+        self.caller, self.loop, self.key, self.scope = caller, loop, key, scope
+        self.is_ours = is_ours  # False for one that the application runs on a thread of its own, and resumes itself
+        self.thread = ""  # for such a one, the key of its start in the notes
+        self.first_step: int | None = None
+        self.stop_before: Any = ()
+        self.stop_after: Any = ()
+        self.running: set[Frame] = set()
+        self.called: dict[str, tuple[Frame, str]] = {}  # by a @task's id, its caller and its name
 
 
 @dataclass(eq=False)
@@ -54,6 +55,10 @@ class Frame:
     input: Any = None  # the task's
     replies: list[ToolCall] = field(default_factory=list)  # the calls in its latest model reply
     counts: Counter[str] = field(default_factory=Counter)
+    met: dict[str, dict[int, str]] = field(default_factory=dict)  # of the children in the notes, by their kind
+    retries: int = 0  # of its task, before this try
+    results: dict[str | None, tuple[str, str]] = field(default_factory=dict)  # text and status, by the model's id
+    is_rejected: bool = False  # its code has ended at a rejection, which the model is to be told
     last_question: str | None = None
     # Once it is paused it stays so, whatever its code catches. These are the graphs in it whose other tasks go on.
     paused: bool = False
@@ -102,8 +107,8 @@ class Frame:
             done.set_result(None)
 
     async def settle(self) -> None:
-        """`gather` raises as soon as one call pauses, while the others are still running."""
-        while self.paused and (busy := list(self._busy)):
+        """`gather` raises as soon as one call pauses or is rejected, while the others are still running."""
+        while (self.paused or self.is_rejected) and (busy := list(self._busy)):
             await asyncio.wait([asyncio.wrap_future(done) for done in busy])
 
 

@@ -1,5 +1,6 @@
 """Gives each `interrupt()` its own answer, or notes its question."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +13,20 @@ from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.types import _interrupt_id
 from pydantic import ValidationError
 
+from threadline.errors import DefinitionError
 from threadline.hosts.langgraph import questions
 from threadline.hosts.langgraph.codec import decode
 from threadline.hosts.langgraph.frames import FRAME, Frame
 from threadline.hosts.langgraph.messages import latest_calls
 from threadline.hosts.langgraph.notes import Question
-from threadline.journal.values import fingerprint
+from threadline.journal.values import dumps, fingerprint, same
 from threadline.logic.programs.adapter import Paused
 
 _UNANSWERED = object()
+_MAX_CHANGES = 2
+_TIME_OR_ID = re.compile(
+    r"\d{4}-\d\d-\d\d|\d\d?:\d\d(:\d\d(\.\d+)?)?|\b\d{10}(\d{3})*(\.\d+)?\b|[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+)
 
 
 class Interrupts:
@@ -31,7 +37,6 @@ class Interrupts:
         self._frame, self._namespace = frame, own["checkpoint_ns"]
         self._resumes = frame.execution.notes.resumes.get(own[CONFIG_KEY_TASK_ID], [])
         self._answers: list[Any] = []
-        frame.counts["interrupt"] = 0
         scratchpad = replace(own[CONFIG_KEY_SCRATCHPAD], interrupt_counter=self._index, resume=self._answers)
         self.config: RunnableConfig = {**config, "configurable": own | {CONFIG_KEY_SCRATCHPAD: scratchpad}}
 
@@ -75,7 +80,32 @@ class Interrupts:
                 key = imported
         known = execution.notes.questions.setdefault(key, question)
         frame.last_question, execution.is_changed = key, True
+        if known.answered and not reviewed and not _is_same(known, question):
+            _ask_changed(frame, key, known, question)
+            return _UNANSWERED
         return known.answer if known.answered else _UNANSWERED
+
+
+def _is_same(known: Question, question: Question) -> bool:
+    """A time or an id may be the point of a question, so it is ignored only once it has changed twice."""
+    if same(known.value, question.value):
+        return True
+    before, now = (_TIME_OR_ID.sub("", dumps(asked.value)) for asked in (known, question))
+    return known.changes > 0 and before == now
+
+
+def _ask_changed(frame: Frame, key: str, known: Question, question: Question) -> None:
+    is_endless = known.changes >= _MAX_CHANGES
+    question.round, question.changes = known.round + 1, 0 if is_endless else known.changes + 1
+    question.problem = "The question has changed since it was answered."
+    frame.execution.notes.questions[key] = question
+    if is_endless:
+        raise frame.execution.fail(
+            DefinitionError(
+                f'"{frame.node}" gives interrupt() another value each time it runs, so no answer holds. '
+                "Make that value in an earlier node, a @task or a tool."
+            )
+        )
 
 
 @contextmanager

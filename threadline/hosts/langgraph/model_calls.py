@@ -91,6 +91,7 @@ class _Request:
             named = first.response_metadata.get("model_name") or first.response_metadata.get("model")
             return ModelResult(saved, ours(first) or Message(role="assistant"), _usage(first), named, self.provider)
 
+        await self.frame.execution.before_call()
         saved = await self.frame.execution.run.model(self.call, lambda on_text: asyncio.create_task(invoke(on_text)))
         replies = decode(saved["replies"], _REPLY)
         self.frame.replies = list(getattr(replies[0], "tool_calls", ()))

@@ -29,6 +29,7 @@ class Question(BaseModel):
     batched: bool = False
     round: int = 0  # it is asked again if an answer doesn't fit
     problem: str = ""
+    changes: int = 0  # how often it has come with another value than was answered, since the last edit
     answered: bool = False
     answer: Any = None  # encoded
 
@@ -46,6 +47,8 @@ class Notes(BaseModel):
     stop_after: dict[str, list[str]] = {}  # the nodes with `interrupt_after` that ran before a superstep
     questions: dict[str, Question] = {}
     places: dict[str, list[str]] = {}  # a task's subgraphs or interrupts, in the order in which it first came to them
+    children: dict[str, list[str]] = {}  # a frame's @tasks or graphs, each with a fingerprint of its input
+    starts: dict[str, str] = {}  # the checkpoint, if any, from which a graph with a thread of its own began
     imported: list[str] = []  # the ids of checkpoints that another saver wrote
     resumes: dict[str, list[Any]] = {}  # the answers that their tasks had there, by the task's id
 

@@ -12,7 +12,8 @@ from langgraph.pregel._checkpoint import channels_from_checkpoint, empty_checkpo
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from threadline.errors import DefinitionError
-from threadline.hosts.langgraph import messages
+from threadline.hosts.langgraph import messages, pending
+from threadline.hosts.langgraph.notes import Notes
 from threadline.hosts.langgraph.saver import Place, Record, Saver, encode_channel
 from threadline.journal.records import Message
 from threadline.logic.programs.adapter import Savepoint
@@ -116,12 +117,18 @@ class State:
                 changes[name] = self._typed(name, value)
             except ValidationError as error:
                 raise ValueError(f'"{name}" can\'t be that: {error.errors()[0]["msg"]}.') from None
-        if wanted is not None:
-            changes["messages"] = messages.rewritten(_conversation(self.channels(saver, place)), wanted)
         record = saver.record(place)
         assert record
-        saver.replace(place, _with_values(record, changes), saver.writes(place, record))
-        notes = (saved or {}).get("notes", {})
+        writes = saver.writes(place, record)
+        if wanted is not None:
+            before = _conversation(self.channels(saver, place))
+            after = changes["messages"] = messages.rewritten(before, wanted)
+            record, writes = pending.without_gone_calls(self._graph.nodes, record, writes, before, after)
+        saver.replace(place, _with_values(record, changes), writes)
+        edited = Notes.model_validate((saved or {}).get("notes", {}))
+        for question in edited.questions.values():
+            question.changes = 0  # so that a date which this sets isn't taken for the clock's
+        notes = edited.model_dump(exclude_defaults=True)
         view = self.view(self.channels(saver, place))
         return view.savepoint(saver.dump(place.thread) | {"notes": notes}, notes.get("next", ()))
 

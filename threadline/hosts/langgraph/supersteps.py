@@ -12,6 +12,7 @@ from langgraph.constants import START, TAG_HIDDEN
 from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop
 
 from threadline.errors import DefinitionError
+from threadline.hosts.langgraph import children, middleware, own_threads
 from threadline.hosts.langgraph.execution import GRAPH_RUN, Execution
 from threadline.hosts.langgraph.frames import FRAME, GraphRun, Waiting
 from threadline.hosts.langgraph.notes import TOP, Question
@@ -25,17 +26,21 @@ def make_loop(original: Callable[..., None], loop: PregelLoop, *args: Any, **kwa
         own.pop(GRAPH_RUN, None)
         return original(loop, *args, **kwargs)
     execution = caller.execution
+    middleware.allow_sync()
     if caller.graph is None:
         graph, execution.loop = GraphRun(caller, loop, TOP, TOP, is_ours=True), loop
     else:
-        name = f"/{caller.count('graph')}"
+        name = "/" + str(children.number(caller, "graphs", "a graph", [sorted(kwargs["nodes"]), *args]))
         is_ours = caller.graph.is_ours and CONFIG_KEY_TASK_ID in own
         graph = GraphRun(caller, loop, caller.key + name, caller.scope + name, is_ours)
         if is_ours:
-            place = execution.place(f"{caller.task} graphs", graph.key)
+            place = children.place(caller, "graphs", name)
             own[CONFIG_KEY_SCRATCHPAD] = replace(own[CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: place)
+        elif CONFIG_KEY_TASK_ID not in own:
+            own_threads.rewind(graph, kwargs)
     own[GRAPH_RUN] = graph
     original(loop, *args, **kwargs)
+    own_threads.empty_if_it_was(graph)
     if graph.is_ours:
         graph.stop_before, graph.stop_after = loop.interrupt_before, loop.interrupt_after
         loop.interrupt_before = loop.interrupt_after = ()
@@ -61,6 +66,7 @@ def tick(original: Callable[[PregelLoop], bool], loop: PregelLoop) -> bool:
     execution = graph.caller.execution
     if graph.first_step is None:
         graph.first_step = loop.step
+        own_threads.note_start(graph)
         if graph.is_ours:
             _take_up(execution, graph)
     has_tasks = original(loop)
@@ -110,7 +116,7 @@ def _next_but_gone(loop: PregelLoop) -> Iterator[str]:
     if loop.checkpoint_metadata.get("source") != "input":  # which drops the tasks that were next
         for name, value in loop.checkpoint["channel_values"].items():
             if name == TASKS:
-                yield from (send.node for send in value if send.node not in loop.nodes)
+                yield from (send.node for send in value if send and send.node not in loop.nodes)
             elif name not in loop.specs and name.startswith("branch:to:"):
                 yield name.removeprefix("branch:to:")
             elif name not in loop.specs and name.startswith("join:"):

@@ -3,12 +3,14 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel._algo import task_path_str
 from langgraph.types import PregelExecutableTask
 
+from threadline.hosts.langgraph import rejections
 from threadline.hosts.langgraph.execution import GRAPH_RUN
 from threadline.hosts.langgraph.frames import Frame, GraphRun, Waiting
 from threadline.hosts.langgraph.interrupts import Interrupts, pausing
@@ -24,42 +26,52 @@ def run_task(original: Callable[..., Any], task: PregelExecutableTask, *args: An
 
 class _Node:
     def __init__(self, graph: GraphRun, task: PregelExecutableTask) -> None:
-        self._graph, self._task, self._path = graph, task, task_path_str(task.path)
-        step = task.config["metadata"]["langgraph_step"] - (0 if graph.is_ours else graph.first_step)
-        name = f"@{step} {task.name} {self._path}"
-        key, caller = graph.key + name, graph.caller
-        self._frame = Frame(
-            caller.execution, key, graph.scope + name, task.name, key, graph, caller.in_tool, input=task.input
+        self._graph, self._task = graph, task
+        self._caller: Frame | None
+        self._caller, name = graph.called.get(task.id, (None, ""))  # if it is a @task
+        if not self._caller:
+            assert graph.first_step is not None
+            step = task.config["metadata"]["langgraph_step"] - (0 if graph.is_ours else graph.first_step)
+            name = f"@{step} {task.name} {task_path_str(task.path)}"
+        above, caller = self._caller or graph, self._caller or graph.caller
+        key, scope = above.key + name, above.scope + name
+        self._new_frame = partial(
+            Frame, caller.execution, key, scope, task.name, key, graph, caller.in_tool, task.input
         )
-        # A @task is called by another task, whose path is in its own.
-        called_by = task.path[1] if task.path[-1] is True else None
-        self._caller = graph.running.get(task_path_str(called_by)) if called_by else None
-        graph.running[self._path] = self._frame
+        self._first = self._new_frame()
+        self._latest: Frame | None = None
+        graph.running.add(self._first)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._task.proc, name)
 
-    def _begin(self, config: RunnableConfig) -> RunnableConfig:
+    def _begin(self, frame: Frame, config: RunnableConfig) -> RunnableConfig:
         graph = self._graph
+        frame.check()
         graph.caller.check(is_sibling=graph in graph.caller.paused_in)
         if self._caller:
             self._caller.check()
+        # Even on its first try, since a task around it may be on its second.
+        frame.execution.run.retry(frame.scope)
         if not graph.is_ours:
             return config
-        interrupts = Interrupts(self._frame, config)
+        interrupts = Interrupts(frame, config)
         if interrupts.is_waiting:
             raise Paused
         return interrupts.config
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        graph, frame = self._graph, self._frame
-        graph.running[self._path] = frame
+    def _trying(self, config: RunnableConfig) -> Iterator[Frame]:
+        """Each try has a frame of its own, with the same key and scope."""
+        graph, last = self._graph, self._latest
+        frame = self._latest = self._new_frame(retries=last.retries + 1, paused=last.paused) if last else self._first
+        graph.running.add(frame)
         try:
             with frame.entered():
-                yield
+                yield frame
+                rejections.tell_model(frame, self._task, config)
         finally:
-            del graph.running[self._path]
+            graph.running.discard(frame)
         if frame.paused:
             self._task.writes.clear()
             graph.caller.pause(graph)
@@ -68,20 +80,20 @@ class _Node:
             raise Waiting
 
     def invoke(self, input: Any, config: RunnableConfig) -> Any:
-        with self._running(), pausing(self._frame):
-            return self._task.proc.invoke(input, self._begin(config))
+        with self._trying(config) as frame, rejections.held(frame, self._task), pausing(frame):
+            return self._task.proc.invoke(input, self._begin(frame, config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
         result = None
-        with self._running():
-            with pausing(self._frame):
-                result = await self._task.proc.ainvoke(input, self._begin(config))
-            await self._frame.settle()
+        with self._trying(config) as frame:
+            with rejections.held(frame, self._task), pausing(frame):
+                result = await self._task.proc.ainvoke(input, self._begin(frame, config))
+            await frame.settle()
         return result
 
     async def astream(self, input: Any, config: RunnableConfig) -> AsyncIterator[Any]:
-        with self._running():
-            with pausing(self._frame):
-                async for chunk in self._task.proc.astream(input, self._begin(config)):
+        with self._trying(config) as frame:
+            with rejections.held(frame, self._task), pausing(frame):
+                async for chunk in self._task.proc.astream(input, self._begin(frame, config)):
                     yield chunk
-            await self._frame.settle()
+            await frame.settle()

@@ -20,11 +20,12 @@ from pydantic import ValidationError
 from pydantic.v1 import ValidationError as OldValidationError
 
 from threadline.errors import DefinitionError
-from threadline.hosts.langgraph import questions
+from threadline.hosts.langgraph import pools, questions
 from threadline.hosts.langgraph.codec import decode, encode
 from threadline.hosts.langgraph.frames import FRAME, Frame, Waiting
 from threadline.hosts.langgraph.interrupts import pausing
 from threadline.hosts.langgraph.messages import latest_calls, shown
+from threadline.hosts.langgraph.rejections import Rejected
 from threadline.hosts.langgraph.threaded import in_thread
 from threadline.journal.values import as_text, fingerprint, same
 from threadline.logic.programs.adapter import Paused, ToolCall, ToolResult, Verdict
@@ -75,7 +76,11 @@ class _Call:
             call = ToolCall(
                 frame.scope, self.tool.name, self.arguments, self.id, frame.node, refusals=refusals, pauses=(Waiting,)
             )
-            return self._output(await frame.execution.run.tool(call, self._invoke))
+            await frame.execution.before_call()
+            output = self._output(await frame.execution.run.tool(call, self._invoke))
+            if self.id and not self.given_id:
+                frame.results[self.id] = as_text(_told(output)), "success"
+            return output
 
     def _is_invalid(self) -> bool:
         """Only then does a ValidationError mean that the tool's own code hasn't run."""
@@ -93,6 +98,7 @@ class _Call:
             key, (tool, input, options) = f"{self.key} {uuid4()}", self._reading_again(name, arguments)
             use = unwrap(BaseTool.arun)
         frame = Frame(outer.execution, key, "", outer.node, outer.task, outer.graph, in_tool=True, input=outer.input)
+        frame.retries = outer.retries
         output, leaves = None, False
         with frame.entered():
             try:
@@ -153,8 +159,9 @@ class _Call:
             return output
         if verdict.outcome == "answered":
             return _format_output(verdict.told, None, self.given_id, name, "success")
-        if self.id is None:  # code that calls a tool for itself would take the words for its result
-            raise ToolException(f"{name}: {as_text(verdict.told)}")
+        if self.given_id is None:  # it would get bare words, and take them for the tool's result
+            self.frame.results[self.id] = as_text(verdict.told), "error"
+            raise Rejected(f"{name}: {as_text(verdict.told)}", self.id)
         return _format_output(as_text(verdict.told), None, self.given_id, name, "error")
 
 
@@ -199,6 +206,7 @@ def _call(frame: Frame, use: Use, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 def run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if (frame := FRAME.get()) is None:
+        pools.refuse_stray(args[0].name)
         return original(*args, **kwargs)
 
     def use(*args: Any, **kwargs: Any) -> Awaitable[Any]:
@@ -208,7 +216,8 @@ def run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 async def arun(original: Use, /, *args: Any, **kwargs: Any) -> Any:
-    frame = FRAME.get()
+    if (frame := FRAME.get()) is None:
+        pools.refuse_stray(args[0].name)
     return await (_call(frame, original, args, kwargs).make() if frame else original(*args, **kwargs))
 
 

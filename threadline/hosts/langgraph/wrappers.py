@@ -1,11 +1,14 @@
-"""Every place where LangChain or LangGraph is wrapped. Outside a hosted step, each wrapper only calls the original.
+"""Where LangChain, LangGraph and threads are wrapped. Outside a hosted step, each wrapper only calls the original.
 
 Their own hooks won't do: callbacks only observe, and middleware is bound when an agent is built.
+`middleware.py` changes two more methods, once the application has loaded LangChain's agents.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
 from inspect import iscoroutinefunction
+from threading import Thread
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -15,7 +18,7 @@ from langgraph.pregel import _runner
 from langgraph.pregel._loop import PregelLoop
 
 from threadline.errors import DefinitionError
-from threadline.hosts.langgraph import model_calls, supersteps, tasks, tool_calls
+from threadline.hosts.langgraph import children, model_calls, pools, supersteps, tasks, tool_calls
 
 _WRAPPERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (BaseChatModel, "generate", model_calls.generate),
@@ -29,6 +32,9 @@ _WRAPPERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (ToolNode, "_arun_one", tool_calls.arun_in_node),
     (PregelLoop, "__init__", supersteps.make_loop),
     (PregelLoop, "tick", supersteps.tick),
+    (PregelLoop, "accept_push", children.accept_push),
+    (ThreadPoolExecutor, "submit", pools.submit),
+    (Thread, "start", pools.start),
     (_runner, "run_with_retry", tasks.run_task),
     (_runner, "arun_with_retry", tasks.run_task),
 ]
