@@ -2,12 +2,13 @@
 
 import asyncio
 import itertools
+import threading
 from importlib import metadata
 
 import pytest
 
 from tests.hosts.tiny import tiny
-from tests.support import until
+from tests.support import entries, until
 from threadline import Approval, Limits, Retry, Rules, host
 from threadline.errors import DefinitionError, Refused
 from threadline.journal.records import Call
@@ -272,14 +273,19 @@ async def test_a_model_that_is_away_is_tried_again():
         assert (await client.session("s", "tiny").start({})).state == {"said": "here"}
 
 
-async def test_a_tool_past_its_time_asks_what_happened():
+async def test_a_tool_past_its_time_asks_what_happened_until_its_result_comes():
+    go_on = threading.Event()
+
     async def pay(amount):
-        await asyncio.Event().wait()
+        await asyncio.to_thread(go_on.wait, 60)
+        return "paid late"
 
     async with local(tiny(paying, tools=[pay], rules={"pay": Rules(timeout=0.05)})) as client:
-        [ask] = (await client.session("s", "tiny").start({})).asks
-        assert ask.kind == "unknown_outcome"
-        assert (await client.session("s").answer(value="it went through")).state == {"receipt": "it went through"}
+        session = client.session("s", "tiny")
+        [ask] = (await session.start({})).asks
+        go_on.set()
+        await until(lambda: entries(session, "late"))
+        assert (ask.kind, (await session.wait()).state) == ("unknown_outcome", {"receipt": "paid late"})
 
 
 async def test_code_that_gives_a_call_up_and_tries_again_gets_the_first_result(paid):

@@ -64,7 +64,6 @@ class Calls:
         self._link, self._runner = link, runner
         self._tries: dict[str, asyncio.Task[_Try]] = {}  # by key
         self._running: dict[asyncio.Task[Any], bool] = {}  # with whether it is idempotent
-        self._late: set[asyncio.Task[None]] = set()
         self._stopping_since: float | None = None
         self._is_over = False
         self.has_paused = False
@@ -155,20 +154,21 @@ class Calls:
         self._running[task := asyncio.create_task(self._runner.work(prepared, started))] = prepared.entry.idempotent
         try:
             in_time, _ = await asyncio.wait([task], timeout=prepared.entry.timeout)
-            if not in_time:
+            if not in_time and prepared.entry.idempotent:  # a framework would drop the result of a tool's thread
                 task.cancel(calling.GIVEN_UP)
                 await asyncio.wait([task], timeout=_UNWINDING)
         finally:
             del self._running[task]
         if not task.done():
-            self._late.add(late := asyncio.create_task(self._deliver(task)))
-            late.add_done_callback(self._late.discard)
+            self._link.home.call_soon_threadsafe(self._runner.see_through, self._deliver(task), prepared)
         end = task.result() if task.done() and not task.cancelled() else None
         return end if end and (in_time or isinstance(end, e.Finished)) else timed_out(prepared, started)
 
     async def _deliver(self, task: "asyncio.Task[e.Finished | e.Faulted]") -> None:
-        if isinstance(end := await task, e.Finished):
-            await self._link.at_home(self._link.on_late(end))
+        """On the worker's loop, which needn't be the task's."""
+        ended = asyncio.run_coroutine_threadsafe(asyncio.wait_for(task, None), task.get_loop())
+        if isinstance(end := await asyncio.wrap_future(ended), e.Finished):
+            await self._link.on_late(end)
 
     async def _job(self, tried: _Try, work: Work, context: Context, services: AttemptServices) -> jobs.Result:
         step = tried.due
