@@ -10,6 +10,8 @@ from google.adk.sessions import InMemorySessionService
 from google.genai import types
 from openai import AsyncOpenAI
 
+from threadline.hosts.adk.level import current
+
 
 def scripted(model=None, name="gpt-4o"):
     """A model for an ADK agent. With no ScriptedModel, it goes by OPENAI_BASE_URL, as in a worker process."""
@@ -79,6 +81,9 @@ class _Crashing:
                 return getattr(run, name)
 
             async def save(self, savepoint):
+                if current.get() is None:  # as for a call that has begun, which is seen through
+                    await run.save(savepoint)
+                    return
                 if crashing.crashes % 2 or not savepoint.saved["leg"]:
                     await run.save(savepoint)
                 if savepoint.saved["leg"]:

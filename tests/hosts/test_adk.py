@@ -435,7 +435,7 @@ async def test_after_a_cancel_the_model_knows_what_ran_and_what_did_not(by_adk, 
         await session.cancel()
         assert (await session.send("Never mind")).reply == "Right." and paid == [1]
     first, second = results(model.requests[-1])
-    assert "paid 1" in first and "did not run" in second
+    assert ("paid 1" if by_adk else "took effect") in first and "did not run" in second
 
 
 async def test_a_tool_that_raises_asks_a_person_and_the_turn_goes_on_from_the_answer(agent, pay, paid, model):

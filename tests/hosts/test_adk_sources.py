@@ -68,6 +68,25 @@ async def test_sessions_go_on_here_as_they_would_there(source, env, model, sid, 
     assert asked[2:4] == asked[4:]
 
 
+@pytest.mark.parametrize("confirms", [False, True])
+async def test_a_session_that_was_cut_off_in_a_call_asks_first(confirms, env, model, sid, tmp_path):
+    def pay(amount: int):
+        raise ConnectionError
+
+    desk = LlmAgent(name="desk", model=scripted(model), tools=[FunctionTool(pay, require_confirmation=confirms)])
+    model.script = [ToolCall("pay", '{"amount": 5}', id="c"), "I will check."]
+    alone = Alone(desk, SqliteSessionService(path := str(tmp_path / "adk.db")))
+    with pytest.raises(ConnectionError):
+        await alone.send("Pay")
+        await alone.respond(confirmed=True)
+    async with worker(host("desk", desk)) as client:
+        await import_threads(client, "desk", path, prefix=sid)
+        (ask,) = (await client.session(f"{sid}s").wait()).asks
+        assert "before the end of pay" in ask.question
+        assert (await client.session(f"{sid}s").approve()).reply == "I will check."
+    assert "may or may not" in model.requests[-1].messages[-1]["content"]
+
+
 async def test_apps_and_users_are_kept_apart_and_a_bad_row_spoils_one_session(tmp_path):
     service = SqliteSessionService(path := str(tmp_path / "adk.db"))
     for app, user, id in [("desk", "dana", "1"), ("desk", "eli", "1"), ("desk", "eli", "2"), ("shop", "dana", "3")]:

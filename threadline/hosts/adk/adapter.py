@@ -6,7 +6,7 @@ loses `temp:` state. So a turn is a series of legs, each one run of the runner. 
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -21,18 +21,20 @@ from google.adk.sessions import Session
 from google.adk.workflow import BaseNode
 from google.genai import types
 
-from threadline.errors import DefinitionError
-from threadline.hosts.adk import asks, editing, events, seams, writing
+from threadline.errors import DefinitionError, ThreadlineError
+from threadline.hosts.adk import asks, editing, events, imported, misfits, seams, writing
 from threadline.hosts.adk.description import describe, nodes_of
+from threadline.hosts.adk.ledger import Ledger
 from threadline.hosts.adk.level import Confirmations, Level
 from threadline.hosts.adk.memory import SharedState
 from threadline.hosts.adk.saved import Leg, Saved, is_shared
 from threadline.hosts.adk.service import JournalSessions, savepoint
 from threadline.hosts.adk.trail import Trail
 from threadline.hosts.adk.values import encode_state, shown
+from threadline.hosts.adk.writes import Writes
 from threadline.journal.records import Message
 from threadline.journal.values import as_text, dumps, plain
-from threadline.logic.programs.adapter import Adapter, Answer, Description, Run, Savepoint
+from threadline.logic.programs.adapter import Adapter, Answer, Description, Paused, Run, Savepoint
 
 FirstState = Mapping[str, Any] | Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
@@ -111,23 +113,28 @@ class AdkAdapter:
     async def advance(self, run: Run) -> Answer | None:
         saved = self._saved(run)
         history = list(map(events.load, saved.events))
+        shared = SharedState(run, saved.app)
         if run.imported:
+            saved = imported.with_calls_closed(saved, history, self.root.name)
             await run.save(savepoint(saved, events.conversation(history)))
-            return None if asks.waiting(history) else Answer()
-        if run.begins or saved.leg is None:
-            saved = saved.settled()
+            return None if saved.cut_off or asks.waiting(history) else Answer()
+        if saved.cut_off and not run.begins:
+            await run.ask("imported", saved.cut_off[0], imported.question(saved), takes_answer=False)
+            saved = replace(saved, rewritten=isinstance(self.root, LlmAgent) and not asks.waiting(history))
+        if is_new := run.begins or saved.leg is None:
+            saved = await shared.with_late(saved.dropped())
             if run.begins or saved.rewritten:
                 message = self._next_message(run, history, run.begins)
             else:
-                message = await asks.answers(run, calls, saved.arguments) if (calls := asks.waiting(history)) else None
+                message = await asks.answers(run, history, saved.arguments)
             forms = saved.events[: len(history)] + [events.dump(event) for event in history[len(saved.events) :]]
-            saved = replace(saved, events=forms, rewritten=False)
+            saved = replace(saved, events=forms, rewritten=False, cut_off=[])
             if message is None:
                 await run.save(savepoint(saved, events.conversation(history)))
                 return self._answer(history)
             leg = Leg(str(uuid.uuid4()), len(history), plain(message.model_dump(mode="json", exclude_none=True)))
-            saved = replace(saved, leg=leg, shared=await SharedState(run, saved.app).read())
-        history = await self._run_leg(run, saved, history)
+            saved = replace(saved, leg=replace(leg, user=shared.user), shared=await shared.read())
+        history = await self._run_leg(shared, saved, history, is_replay=not is_new)
         return None if asks.waiting(history) else self._answer(history)
 
     def _saved(self, run: Run) -> Saved:
@@ -160,14 +167,22 @@ class AdkAdapter:
         del history[last:]
         return content
 
-    async def _run_leg(self, run: Run, saved: Saved, history: list[Event]) -> list[Event]:
-        leg = saved.leg
+    async def _run_leg(
+        self, shared: SharedState, saved: Saved, history: list[Event], *, is_replay: bool
+    ) -> list[Event]:
+        run, leg = shared.run, saved.leg
         assert leg
+        if leg.user != shared.user:
+            raise DefinitionError(
+                "The session's `user_id` has changed in the middle of a turn, which has read the other user's state. "
+                "Put it back, or cancel the turn."
+            )
         earlier, message = history[: leg.start], types.Content.model_validate_json(dumps(leg.message))
         asked = asks.to_confirm([*earlier, Event(author="user", content=message)])
         confirmations = Confirmations(asked, set(saved.arguments))
-        level = Level(run, self.root, leg.id, Trail(leg.replies), confirmations, self.stream_text)
-        sessions = JournalSessions(level, saved, earlier)
+        writes = Writes(shared, saved, is_replay=is_replay)
+        level = Level(run, self.root, leg.id, Ledger(leg), writes, Trail(leg.replies), confirmations, self.stream_text)
+        sessions = JournalSessions(level, saved, earlier, shared.user_id)
         # It is never closed, since that would close toolsets and plugins that other sessions are using.
         runner = _Runner(app=self.app, app_name=saved.app, session_service=sessions, **self.services)
         runner.invocation_id = f"e-{leg.id}"
@@ -178,10 +193,20 @@ class AdkAdapter:
                 async for _ in coming:
                     pass
 
-        await level.host(run_to_end)
+        try:
+            await level.host(run_to_end)
+        except (Exception, Paused) as error:
+            if misfit := misfits.behind(error, level.ledger.misfits):  # so that `resume` asks the model again
+                level.trail.forget(misfit.step)
+                level.ledger.asked_again[misfit.step] = level.ledger.asked_again.get(misfit.step, 0) + 1
+            with suppress(Paused):
+                await sessions.save()
+            if misfit:
+                raise ThreadlineError(misfit.text) from error
+            raise
         asked = asks.to_confirm(sessions.events)
         arguments = {id: given for id, given in (saved.arguments | confirmations.arguments).items() if id in asked}
-        await run.save(savepoint(replace(sessions.saved.settled(), arguments=arguments), sessions.messages))
+        await run.save(savepoint(replace(sessions.end(), arguments=arguments), sessions.messages))
         return sessions.events
 
     def _answer(self, history: Sequence[Event]) -> Answer:

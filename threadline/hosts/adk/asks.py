@@ -9,6 +9,7 @@ from google.adk.events import Event
 from google.genai import types
 
 from threadline.hosts.adk.events import CONFIRMATION, INPUT, as_response, last_turn, refuse_credentials
+from threadline.hosts.adk.level import call_name
 from threadline.hosts.adk.tools import node_call_id
 from threadline.hosts.adk.values import shown
 from threadline.hosts.adk.writing import responding
@@ -29,14 +30,24 @@ def waiting(events: Sequence[Event]) -> list[Waiting]:
     return list(found.values())
 
 
-def to_confirm(events: Sequence[Event]) -> set[str | None]:
-    """The calls that have needed confirmation in this turn."""
-    return {id for event in last_turn(events) for id in event.actions.requested_tool_confirmations}
+def to_confirm(events: Sequence[Event]) -> dict[str, str]:
+    """The calls that have needed confirmation in this turn, by name, each with an id that is its own."""
+    ids: dict[str, str] = {}
+    for event in last_turn(events):
+        for call in event.get_function_calls():
+            if call.name == CONFIRMATION:
+                id = (call.args or {})["originalFunctionCall"]["id"]
+                name = call_name(event.author, event.branch, id)
+                ids.setdefault(name, name if id in ids.values() else id)
+    return ids
 
 
-async def answers(run: Run, calls: Sequence[Waiting], arguments: Mapping[str, Any]) -> types.Content:
+async def answers(run: Run, events: Sequence[Event], arguments: Mapping[str, Any]) -> types.Content | None:
     """Ask about all at once. ADK gives a message to one agent, so this one has the answers for the first."""
-    given = await asyncio.gather(*(_answer(run, *waits, arguments) for waits in calls), return_exceptions=True)
+    if not (calls := waiting(events)):
+        return None
+    ids = to_confirm(events)
+    given = await asyncio.gather(*(_answer(run, *waits, ids, arguments) for waits in calls), return_exceptions=True)
     parts: list[types.Part] = []
     for (event, call), answer in zip(calls, given, strict=True):
         if isinstance(answer, BaseException):
@@ -46,13 +57,16 @@ async def answers(run: Run, calls: Sequence[Waiting], arguments: Mapping[str, An
     return types.Content(role="user", parts=parts)
 
 
-async def _answer(run: Run, event: Event, call: types.FunctionCall, arguments: Mapping[str, Any]) -> dict[str, Any]:
+async def _answer(
+    run: Run, event: Event, call: types.FunctionCall, ids: Mapping[str, str], arguments: Mapping[str, Any]
+) -> dict[str, Any]:
     scope, asked = f"{event.id}/{call.id}", shown(call.args or {})
     refuse_credentials(event)
     if call.name == CONFIRMATION:
         made, wanted = asked["originalFunctionCall"], asked.get("toolConfirmation", {})
-        given = arguments.get(made["id"], made.get("args", {}))
-        tool = ToolCall(scope, made["name"], given, made["id"], event.author, needs_approval=True)
+        name = call_name(event.author, event.branch, made["id"])
+        given = arguments.get(name, made.get("args", {}))
+        tool = ToolCall(scope, made["name"], given, ids[name], event.author, needs_approval=True)
         return await _confirm(run, tool, wanted.get("hint"), wanted.get("payload"))
     if call.name == INPUT and call.id and call.id.startswith(_NODE_CONFIRMATION):
         made, id = asked["payload"], node_call_id(event.invocation_id, call.id.removeprefix(_NODE_CONFIRMATION))

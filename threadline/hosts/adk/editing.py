@@ -20,8 +20,9 @@ def with_values(saved: Saved, values: Mapping[str, Any]) -> Saved:
         delta, leg = encode_state(values), saved.leg
     except DefinitionError as error:
         raise ValueError(str(error)) from None
+    leg = leg and replace(leg, early={key: form for key, form in leg.early.items() if key not in delta})
     if not (delta and leg and len(saved.events) > leg.start):
-        return replace(saved, state=saved.state | delta)
+        return replace(saved, state=saved.state | delta, leg=leg)
     # The leg will be replayed, and must meet the new values no sooner than it did now.
     last, count = saved.events[-1], str(len(saved.events) - leg.start)
     return replace(
@@ -43,4 +44,4 @@ def with_messages(saved: Saved, messages: Sequence[Message], agent: str) -> Save
         if any(call.id not in answered for message in messages for call in message.tool_calls):
             raise ValueError("while a call is open, only the messages of earlier turns can change. Decide it first")
     new = list(map(events.dump, writing.rewritten(old, messages, agent)))
-    return replace(saved.settled(), events=new, rewritten=saved.rewritten or leg is not None)
+    return replace(saved.dropped(), events=new, rewritten=saved.rewritten or leg is not None)

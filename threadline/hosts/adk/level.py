@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
+from weakref import WeakKeyDictionary
 
-from google.adk.agents import InvocationContext
+from google.adk.agents import Context, InvocationContext
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import Session
 from google.adk.workflow import BaseNode
 
+from threadline.hosts.adk.ledger import Ledger
 from threadline.hosts.adk.trail import Trail
+from threadline.hosts.adk.writes import Writes
 from threadline.logic.programs.adapter import Paused, Run
 
 T = TypeVar("T")
@@ -43,11 +46,20 @@ class ModelStep:
         return f"adk-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.key}/{number}')}"
 
 
+def caller(context: Context) -> str:
+    return call_name(context.agent_name, context.branch, context.function_call_id)
+
+
+def call_name(agent: str, branch: str | None, id: str | None) -> str:
+    """Parallel agents may give their calls the same id."""
+    return f"{id}@{branch or ''}:{agent}"
+
+
 @dataclass
 class Confirmations:
-    """By call id."""
+    """By `call_name`."""
 
-    asked: set[str | None] = field(default_factory=set)  # in this turn's earlier legs
+    asked: dict[str, str] = field(default_factory=dict)  # in this turn's earlier legs, each with its id in the journal
     approved: set[str] = field(default_factory=set)  # just before this leg, on the arguments that callbacks had left
     arguments: dict[str, Any] = field(default_factory=dict)  # of this leg's calls, as callbacks have left them
 
@@ -57,14 +69,18 @@ class Level:
     run: Run
     root: BaseNode
     name: str  # begins its scopes
+    ledger: Ledger
+    writes: Writes
     trail: Trail = field(default_factory=Trail)
     confirmations: Confirmations = field(default_factory=Confirmations)
     stream_text: bool | None = None
     tool: str | None = None  # that it is inside
+    owner: str | None = None  # of the outermost such tool's writes
     session: Session | None = None  # that tool's
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # ADK no longer waits for that tool
     steps: dict[int, ModelStep] = field(default_factory=dict)  # by the id() of their requests
     made_in: dict[tuple[str | None, str | None], str] = field(default_factory=dict)  # by branch and call id
+    scopes: WeakKeyDictionary[Context, str] = field(default_factory=WeakKeyDictionary)  # of the model's calls
     written_at: dict[str, int] = field(default_factory=dict)  # which tool wrote a key last, counted as they ended
     stopped: BaseException | None = None
     _counts: Counter[str] = field(default_factory=Counter)
@@ -85,8 +101,13 @@ class Level:
         )
         return ModelStep(key, agent, is_filtered)
 
-    def inside(self, scope: str, tool: str, session: Session, abandoned: asyncio.Event) -> "Level":
-        return Level(self.run, self.root, scope, tool=tool, session=session, abandoned=abandoned)
+    def owner_of(self, context: Context) -> str:
+        return self.owner or (context in self.scopes and context.function_call_id) or context.node_path
+
+    def inside(self, name: str, tool: str, context: Context, abandoned: asyncio.Event) -> "Level":
+        level = Level(self.run, self.root, name, self.ledger, self.writes, tool=tool, abandoned=abandoned)
+        level.owner, level.session = self.owner_of(context), context.session
+        return level
 
     async def host(self, work: Callable[[], Awaitable[T]]) -> T:
         """Raises what stopped it, whatever ADK made of that."""
@@ -100,6 +121,8 @@ class Level:
                 raise
         if self.stopped is not None:
             raise self.stopped
+        self.trail.check_used_up()
+        self.ledger.check_met(self.name)
         return result
 
     async def through(self, call: Callable[[], Awaitable[T]]) -> T:

@@ -72,6 +72,8 @@ def replied(level: Level, step: ModelStep, response: LlmResponse, branch: str | 
         step.calls += 1
         call.id = call.id or step.call_id(step.calls)
         level.made_in[branch, call.id] = step.key
+    if not calls:
+        level.ledger.texts[text_of(response.content).strip()] = step.key
     step.replies += 1
     key = step.key if step.replies == 1 else f"{step.key}.{step.replies}"
     try:
@@ -82,8 +84,9 @@ def replied(level: Level, step: ModelStep, response: LlmResponse, branch: str | 
 
 def _call(level: Level, llm: BaseLlm, request: LlmRequest, step: ModelStep | None) -> ModelCall:
     instructions = request.config.system_instruction if request.config else None
+    scope = step.key if step else f"{level.name}/direct"
     return ModelCall(
-        scope=step.key if step else f"{level.name}/direct",
+        scope=scope + "+" * level.ledger.asked_again.get(scope, 0),
         model=llm.model,
         messages=[message for content in request.contents for message in as_messages(content)],
         instructions=None if instructions is None else as_text(shown(instructions)),

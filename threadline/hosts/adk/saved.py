@@ -6,6 +6,7 @@ from typing import Any, Self
 from threadline.hosts.adk.events import state_after
 
 APP, USER = "app:", "user:"
+_LATE_CALLS = 100
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,13 @@ class Leg:
     replies: list[list[str]] = field(default_factory=list)  # its `Trail`
     written: dict[str, int] = field(default_factory=dict)  # how often it has written each `user:` and `app:` key
     edits: dict[str, dict[str, Any]] = field(default_factory=dict)  # state that was set after so many of its events
+    user: str | None = None  # whose state it runs on
+    found: dict[str, dict[str, list[Any]]] = field(default_factory=dict)  # likewise, what other sessions had written
+    early: dict[str, Any] = field(default_factory=dict)  # state that calls have written, and no event has yet
+    begun: dict[str, list[str]] = field(default_factory=dict)  # each call's name, and the level that made it
+    responses: dict[str, Any] = field(default_factory=dict)  # of the model's calls, as callbacks left them
+    nodes: list[list[str]] = field(default_factory=list)  # each run's scope, id, and what it was given
+    asked_again: dict[str, int] = field(default_factory=dict)  # by model step, the replies that broke a schema
 
 
 @dataclass(frozen=True)
@@ -29,8 +37,10 @@ class Saved:
     state: dict[str, Any] = field(default_factory=dict)
     shared: dict[str, Any] = field(default_factory=dict)  # the `user:` and `app:` state
     leg: Leg | None = None
-    arguments: dict[str, Any] = field(default_factory=dict)  # by id, of calls that await confirmation, after callbacks
+    arguments: dict[str, Any] = field(default_factory=dict)  # of calls that await confirmation, after callbacks
     rewritten: bool = False  # an edit of its messages has ended a leg
+    late: list[str] = field(default_factory=list)  # calls of cancelled turns, which may yet write state
+    cut_off: list[str] = field(default_factory=list)  # what it was in the middle of when it was imported
 
     @classmethod
     def load(cls, form: dict[str, Any]) -> Self:
@@ -43,8 +53,13 @@ class Saved:
         """With the leg over, as far as it got."""
         if self.leg is None:
             return self
-        state = state_after(self.state, self.events[self.leg.start :])
+        state = state_after(self.state, self.events[self.leg.start :]) | self.leg.early
         return replace(self, state={key: value for key, value in state.items() if not is_shared(key)}, leg=None)
+
+    def dropped(self) -> Self:
+        """With the leg over before its end."""
+        calls = [key for key in self.leg.begun if key not in self.leg.responses] if self.leg else []
+        return replace(self.settled(), late=[*self.late, *calls][-_LATE_CALLS:])
 
 
 def is_shared(key: str) -> bool:

@@ -9,18 +9,23 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from google.adk.agents import InvocationContext
+from google.adk.agents import InvocationContext, llm_agent
 from google.adk.flows.llm_flows.base_llm_flow import BaseLlmFlow
 from google.adk.flows.llm_flows.tools import _caller
 from google.adk.models import BaseLlm
+from google.adk.plugins.plugin_manager import PluginManager
+from google.adk.sessions import State
 from google.adk.telemetry.tracing import tracer
-from google.adk.workflow import FunctionNode
+from google.adk.tools import agent_tool
+from google.adk.workflow import FunctionNode, _llm_agent_wrapper
 from google.adk.workflow._tool_node import _ToolNode
 from opentelemetry import trace
 
 from threadline.errors import DefinitionError
-from threadline.hosts.adk import models, tools
-from threadline.hosts.adk.level import Level, current
+from threadline.hosts.adk import models, responses, tools
+from threadline.hosts.adk.effects import Lost
+from threadline.hosts.adk.level import Level, caller, current
+from threadline.hosts.adk.misfits import Misfit
 from threadline.hosts.adk.values import shown
 
 Original = Callable[..., Any]
@@ -30,11 +35,17 @@ Original = Callable[..., Any]
 def install() -> None:
     _wrap(BaseLlmFlow, "_handle_before_model_callback", _begin_step)
     _wrap(BaseLlmFlow, "_finalize_model_response_event", _end_step)
+    _wrap(_caller, "_execute_single_prepared_call", _respond)
+    _wrap(PluginManager, "run_before_tool_callback", _before_tool)
+    _wrap(_caller, "_run_callbacks", _run_callbacks)
     _wrap(_caller, "_call_tool_async", _call_tool)
     _wrap(_caller, "apply_confirmation_gate", _gate)
     _wrap(_ToolNode, "_run_tool_with_plugin_callbacks", _run_tool_node)
     _wrap(FunctionNode, "_run_impl", _run_function_node)
     _wrap(InvocationContext, "_enqueue_event", _enqueue)
+    _wrap(State, "__getitem__", _read_state)
+    for module in (llm_agent, _llm_agent_wrapper, agent_tool):
+        _wrap(module, "validate_schema", _validate)
     _wrap(tracer, "start_span", _no_span)
     _wrap(tracer, "start_as_current_span", _no_current_span)
     _wrap_model(BaseLlm)
@@ -77,6 +88,34 @@ def _end_step(level: Level, original: Original, flow: Any, request: Any, respons
     return original(flow, request, response, event)
 
 
+def _validate(level: Level, original: Original, schema: Any, text: str) -> Any:
+    try:
+        return original(schema, text)
+    except ValueError as error:
+        if step := level.ledger.texts.get(text.strip()):
+            level.ledger.misfits.append(Misfit(error, step, schema))
+        raise
+
+
+def _read_state(level: Level, original: Original, state: Any, key: str) -> Any:
+    if isinstance(value := original(state, key), Lost):
+        level.stop(value.error())
+    return value
+
+
+def _respond(level: Level, original: Original, context: Any, call: Any, *args: Any, **kwargs: Any) -> Any:
+    return responses.respond(level, call, lambda: original(context, call, *args, **kwargs))
+
+
+def _before_tool(level: Level, original: Original, *args: Any, **kwargs: Any) -> Any:
+    return responses.unless_begun(level, kwargs["tool_context"], lambda: original(*args, **kwargs))
+
+
+def _run_callbacks(level: Level, original: Original, *args: Any, **kwargs: Any) -> Any:
+    is_before = kwargs["callback_type"].name == "BEFORE_TOOL"
+    return _before_tool(level, original, *args, **kwargs) if is_before else original(*args, **kwargs)
+
+
 def _call_tool(level: Level, _: Original, tool: Any, args: Any, tool_context: Any) -> Any:
     return tools.call_tool(level, tool, args, tool_context)
 
@@ -85,8 +124,8 @@ async def _gate(level: Level, original: Original, tool: Any, arguments: Any, con
     """ADK runs a tool that was rejected unless its rule still asks, and has no place for the reason."""
     if context.tool_confirmation is not None and not context.tool_confirmation.confirmed:
         return tools.rejection(context.tool_confirmation.hint)
-    level.confirmations.arguments[context.function_call_id] = shown(arguments)
-    return await original(tool, arguments, context)
+    level.confirmations.arguments[caller(context)] = shown(arguments)
+    return await responses.unless_begun(level, context, lambda: original(tool, arguments, context))
 
 
 def _run_tool_node(level: Level, original: Original, node: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import inspect
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any
@@ -18,9 +19,10 @@ from google.adk.workflow._errors import NodeInterruptedError
 from google.adk.workflow._tool_node import _ToolNode
 
 from threadline.errors import DefinitionError
+from threadline.hosts.adk import misfits
 from threadline.hosts.adk.description import is_recorded, nodes_of, schema_of
 from threadline.hosts.adk.effects import Effects
-from threadline.hosts.adk.level import Level, using
+from threadline.hosts.adk.level import Level, caller, using
 from threadline.hosts.adk.values import decode, encode, shown
 from threadline.journal.values import fingerprint, same
 from threadline.logic.programs.adapter import ToolCall, ToolResult, Verdict
@@ -36,11 +38,13 @@ def node_call_id(invocation: str, path: str) -> str:
 
 
 async def call_tool(level: Level, tool: BaseTool, arguments: dict[str, Any], context: Context) -> Any:
-    id = context.function_call_id
-    scope = f"{level.made_in.get((context.branch, id), level.name)}/{id}"
+    id, name = context.function_call_id, caller(context)
+    scope, asked = level.scopes.get(context, f"{level.name}/{id}"), level.confirmations.asked
     # A call that was approved on other arguments than a callback has given it since is asked about again.
-    alone = context.tool_confirmation is None or id in level.confirmations.approved
-    if context.tool_confirmation is None and id in level.confirmations.asked:
+    alone = context.tool_confirmation is None or name in level.confirmations.approved
+    if context.tool_confirmation is not None:
+        id = asked.get(name, id)
+    elif id in asked.values():
         id = f"{id}+"  # some providers reuse ids, and the other call's approval is not this one's
     call = ToolCall(scope, tool.name, shown(arguments), id, context.agent_name, pauses=_PAUSES, alone=alone)
     verdict, result = await _guarded(
@@ -64,7 +68,7 @@ def with_recorded_tool(level: Level, node: _ToolNode) -> _ToolNode:
     """A copy of the node, whose tool runs through the `Run`."""
 
     async def run_async(*, args: dict[str, Any], tool_context: Context) -> Any:
-        call = _node_call(level, node.tool.name, args, tool_context)
+        call = await _node_call(level, node.tool.name, args, tool_context)
         _, result = await _guarded(
             level, call, args, tool_context, lambda given: _run_tool(node.tool, given, args, tool_context)
         )
@@ -82,7 +86,7 @@ def with_recorded_function(level: Level, node: FunctionNode, context: Context) -
 
     async def function(**arguments: Any) -> AsyncIterator[Any]:
         arguments.pop(node._context_param_name or "", None)
-        call = _node_call(level, node.name, arguments, context)
+        call = await _node_call(level, node.name, arguments, context)
         verdict, result = await _guarded(level, call, arguments, context, lambda given: _run(node, given, context))
         for item in result if verdict.outcome == "returned" and _yields(node) else [result]:
             if isinstance(item, Event):
@@ -94,11 +98,25 @@ def with_recorded_function(level: Level, node: FunctionNode, context: Context) -
     return recorded
 
 
-def _node_call(level: Level, name: str, arguments: dict[str, Any], context: Context) -> ToolCall:
-    """The same in every leg, since ADK runs a node again if it finished without an event."""
+async def _node_call(level: Level, name: str, arguments: dict[str, Any], context: Context) -> ToolCall:
+    """The same in each retry, and in every leg, since ADK runs a node again if it finished without an event."""
     id = node_call_id("" if level.tool else context.invocation_id, context.node_path)
-    scope = level.next_key(f"{id}/{fingerprint(shown(context.resume_inputs))}")
-    return ToolCall(scope, name, shown(arguments), id, pauses=_PAUSES, alone=True)
+    scope, given = f"{id}/{fingerprint(shown(context.resume_inputs))}", shown(arguments, by_alias=False)  # as ADK asks
+    what = fingerprint([level.name, re.sub(r"@\d+", "", scope), given])
+    place, id = level.ledger.place_of(scope, id, what)
+    try:
+        if place == scope:  # otherwise it is a recorded run, and nothing new
+            await level.trail.wait_for_turn(scope)
+        level.trail.note(scope, [name])
+    except DefinitionError as error:
+        level.stop(error)
+    level.ledger.met.add(_key(level, scope))
+    return ToolCall(place, name, given, id, pauses=_PAUSES)
+
+
+def _key(level: Level, scope: str) -> str:
+    """A call's name in the ledger."""
+    return scope if scope.startswith(level.name) else f"{level.name}/{scope}"
 
 
 def _yields(node: FunctionNode) -> bool:
@@ -123,7 +141,8 @@ async def _run(node: FunctionNode, arguments: dict[str, Any], context: Context) 
 async def _guarded(
     level: Level, call: ToolCall, arguments: dict[str, Any], context: Context, function: Function
 ) -> tuple[Verdict, Any]:
-    effects = Effects(level, context)
+    effects, place = Effects(level, context), _key(level, call.scope)
+    level.ledger.met.add(place)
     abandoned = level.abandoned if context.session is level.session else asyncio.Event()
     fresh: list[tuple[Any, Any]] = []  # the record and the result, if it ran just now
 
@@ -132,14 +151,21 @@ async def _guarded(
             return await _read_again(level, name, given, context)
         # An argument that nobody changed is passed as it came, which may not be as JSON.
         kept = {key: arguments[key] for key in given.keys() & arguments.keys() if same(given[key], call.arguments[key])}
-        inside = level.inside(call.scope, name, context.session, abandoned)
+        await level.writes.refresh(context.session)
+        await level.ledger.begin(place, name, level.name)
+        inside = level.inside(place, name, context, abandoned)
+        level.ledger.running.add(place)
         try:
             result = await inside.host(lambda: function(copy.deepcopy(given) | kept))
-        except Exception:
+        except Exception as error:
             effects.undo()
+            if (misfit := misfits.behind(error, level.ledger.misfits)) and misfit.error is error:
+                raise ValueError(misfit.text) from error
             raise
+        finally:
+            level.ledger.running.discard(place)
         try:
-            record = {"result": encode(result, exact=False), **effects.record()}
+            record = {"result": encode(result, exact=False), **await effects.keep(place)}
         except ValueError as problem:
             record = {"problem": f"Its result can't be saved: {problem}."}
         fresh[:] = [(record, result)]
@@ -155,9 +181,7 @@ async def _guarded(
             effects.undo()
         return verdict, _told(verdict)
     if problem := verdict.saved.get("problem"):
-        level.stop(
-            DefinitionError(f'"{call.name}" ran, and the turn can\'t go on. {problem} Fix it, and cancel the turn.')
-        )
+        level.stop(DefinitionError(f'"{call.name}" ran, and the turn can\'t go on. {problem} Cancel the turn.'))
     if fresh:
         return verdict, fresh[0][1]
     try:
@@ -194,6 +218,7 @@ def rejection(reason: str | None) -> dict[str, Any]:
 async def _read_again(level: Level, name: str, arguments: dict[str, Any], beside: Context) -> ToolResult:
     """Run a tool whose `fresh_for` has run out. Only its result matters, so its changes go to a copy."""
     session = beside.session
+    await level.writes.refresh(session, always=True)
     state = {key: copy.deepcopy(v) if isinstance(v, list | dict) else v for key, v in session.state.items()}
     scratch = session.model_copy(update={"state": state, "events": list(session.events)})
     invocation = beside._invocation_context.model_copy(update={"session": scratch})

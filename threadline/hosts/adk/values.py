@@ -131,9 +131,9 @@ def decode_state(state: Mapping[str, Any]) -> dict[str, Any]:
     return {key: decode(form) for key, form in state.items()}
 
 
-def shown(value: Any) -> Any:
+def shown(value: Any, *, by_alias: bool = True) -> Any:
     """As plain JSON, for readers."""
     try:
-        return plain(to_jsonable_python(value, serialize_unknown=True, bytes_mode="base64"))
+        return plain(to_jsonable_python(value, by_alias=by_alias, serialize_unknown=True, bytes_mode="base64"))
     except ValueError:
         return clean(repr(value))
