@@ -8,18 +8,19 @@ INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 export THREADLINE_TEST_VENV := $(abspath $(VENV))
 
-.PHONY: demo test test-fleet test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
+.PHONY: demo test test-fleet test-hosts test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
 
-test: MARKS = not fleet
-test-fleet: MARKS = fleet
-test test-fleet: $(VENV)/.has-dev
+test: CHOSEN = -m "not fleet" --ignore tests/hosts
+test-fleet: CHOSEN = -m fleet --ignore tests/hosts
+test-hosts: CHOSEN = -o testpaths=tests/hosts
+test test-fleet test-hosts: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	@$(BIN)/python -m compileall -q threadline  # once, and not in each of the processes that the tests start
-	$(BIN)/pytest -n 2 --dist loadfile -m "$(MARKS)" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(CHOSEN) $(ARGS)
 
 test-oldest: $(VENV)/oldest/.installed
 	@scripts/test-tools $(VENV)
@@ -77,8 +78,7 @@ $(VENV)/oldest/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 # temporalio-openai-agents needs an older openai-agents than the one that threadline hosts.
 $(VENV)/bench/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 	@scripts/new-venv $(@D)
-	@grep -vE '^openai-agents' constraints.txt >$(@D)/constraints.txt
-	@$(@D)/bin/python $(INSTALL) -c $(@D)/constraints.txt -e ".[bench]"
+	@$(@D)/bin/python $(INSTALL) -c constraints.txt -e ".[bench]"
 	@touch $@
 
 $(VENV)/ag-ui/.installed: tests/checks/ag_ui/package.json | $(VENV)/bin/python

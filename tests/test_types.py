@@ -25,7 +25,9 @@ from threadline.diagnosis.verify import verify
 from threadline.edges.memory.stored import StoredMemory
 from threadline.web import serving
 
-PUBLIC_MODULE = r"threadline(\.(types|errors|testing|web|diagnosis\.(patterns|verify|compare|replay)))?"
+PUBLIC_MODULE = (
+    r"threadline(\.(types|errors|testing|web|hosts\.importing|diagnosis\.(patterns|verify|compare|replay)))?"
+)
 FACADES = [threadline, threadline.testing, types, threadline.diagnosis.patterns, threadline.diagnosis.replay]
 
 

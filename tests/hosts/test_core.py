@@ -99,6 +99,15 @@ async def test_calls_side_by_side_wait_each_on_its_own(pay, paid):
         assert paid == [2]
 
 
+async def test_calls_side_by_side_begin_in_their_frameworks_order(pay, paid):
+    async def fan(scope, values):
+        await asyncio.gather(*(scope.call("pay", amount=amount) for amount in range(40)))
+
+    async with local(tiny(fan, tools=[pay])) as client:
+        await client.session("s", "tiny").start({})
+    assert paid == list(range(40))
+
+
 async def test_a_decision_made_ahead_holds_at_the_tool(pay, paid):
     async def asking(scope, values):
         await scope.run.approval(ToolCall(scope.name, "pay", {"amount": 5}, "c1"))

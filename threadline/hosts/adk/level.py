@@ -15,6 +15,7 @@ from google.adk.plugins import BasePlugin
 from google.adk.sessions import Session
 from google.adk.workflow import BaseNode
 
+from threadline.edges.steps.hosting.order import Line
 from threadline.hosts.adk.ledger import Ledger
 from threadline.hosts.adk.trail import Trail
 from threadline.hosts.adk.writes import Writes
@@ -82,6 +83,7 @@ class Level:
     made_in: dict[tuple[str | None, str | None], str] = field(default_factory=dict)  # by branch and call id
     scopes: WeakKeyDictionary[Context, str] = field(default_factory=WeakKeyDictionary)  # of the model's calls
     written_at: dict[str, int] = field(default_factory=dict)  # which tool wrote a key last, counted as they ended
+    line: Line = field(default_factory=Line)  # of its tool calls
     stopped: BaseException | None = None
     _counts: Counter[str] = field(default_factory=Counter)
     _begun: int = 0

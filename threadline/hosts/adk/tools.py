@@ -151,8 +151,13 @@ async def _guarded(
             return await _read_again(level, name, given, context)
         # An argument that nobody changed is passed as it came, which may not be as JSON.
         kept = {key: arguments[key] for key in given.keys() & arguments.keys() if same(given[key], call.arguments[key])}
-        await level.writes.refresh(context.session)
-        await level.ledger.begin(place, name, level.name)
+        turn = level.line.join()
+        try:
+            await level.writes.refresh(context.session)
+            await level.ledger.begin(place, name, level.name)
+            await turn.take_turn()
+        finally:
+            turn.leave()
         inside = level.inside(place, name, context, abandoned)
         level.ledger.running.add(place)
         try:

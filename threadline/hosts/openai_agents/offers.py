@@ -6,12 +6,12 @@ from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, handoff, tool_namespace
 
-from threadline.errors import DefinitionError
+from threadline.logic.programs.adapter import NotRun
 
 Kinds = dict[str, str | None]  # by each name that a reply calls: what was offered under it, if anything
 
 
-class Gone(DefinitionError):
+class Gone(NotRun):
     """A call has yet to run, and its agent no longer has the tool."""
 
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
+from threadline.errors import DefinitionError
 from threadline.journal.records import Message, StepSpec, Usage
 from threadline.logic.programs.context import Memory
 
@@ -19,6 +20,10 @@ T = TypeVar("T")
 
 class Paused(BaseException):
     """The call has to wait. Let its siblings end, save what the framework can, and let this leave `advance`."""
+
+
+class NotRun(DefinitionError):
+    """From a tool call's `invoke`: today's code can't begin it. The session fails until `resume`."""
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,19 @@ from threadline.edges.steps.failures import fault_of
 from threadline.edges.steps.hosting import raised
 from threadline.edges.steps.hosting.keys import Within
 from threadline.edges.steps.hosting.link import Detached, Link
+from threadline.edges.steps.hosting.order import Place
 from threadline.edges.steps.runner import Prepared, Runner, timed_out
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import DefinitionError
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
 from threadline.journal.records import Fault
+from threadline.journal.values import clean
 from threadline.logic.engine import hosted, steps
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import CallEnded, Outcome, Reached
 from threadline.logic.hosting import PAUSED
-from threadline.logic.programs.adapter import Paused
+from threadline.logic.programs.adapter import NotRun, Paused
 from threadline.logic.programs.context import Context
 from threadline.logic.step import Step
 
@@ -46,6 +48,7 @@ class Work:
     refusals: tuple[type[Exception], ...] = ()
     pauses: tuple[type[BaseException], ...] = ()
     has_rules: bool = False  # then not even an ask inside it is taken as leave to run it again
+    place: Place | None = None
 
 
 @dataclass
@@ -81,6 +84,8 @@ class Calls:
                 await asyncio.sleep(_LOOK_EVERY)
             self._tries[reached.call.key] = task = asyncio.create_task(self._try(reached, work))
             task.add_done_callback(lambda _: self._tries.pop(reached.call.key))
+            if work and work.place:
+                task.add_done_callback(work.place.leave)
             tried = await asyncio.shield(task)  # an attempt ends in the journal, whatever becomes of its caller
             call, due = tried.call, tried.due
             if call is None or due is None:
@@ -179,6 +184,8 @@ class Calls:
         result: jobs.Result = {}
         caught: tuple[type[BaseException], ...] = (Exception, Paused, BaseExceptionGroup, *work.pauses)
         try:
+            if work.place:
+                await work.place.take_turn()
             result = await work.invoke(step, services)
         except caught as error:
             tried.error = error
@@ -190,6 +197,8 @@ class Calls:
                 return {"fault": Fault(type=PAUSED, message="It waits for a pause inside it.", began=False)}
             tried.error = None  # its caller waits for the ask that follows
             return {"fault": Fault(type="halted", message="It stopped at a pause inside it, and would start over.")}
+        if isinstance(tried.error, NotRun):
+            return {"fault": Fault(type="definition_changed", message=clean(str(tried.error)), remedy="deploy")}
         if isinstance(tried.error, DefinitionError) and not step.idempotent:
             # Its result can't be saved. A model that was told of an error would make the call again.
             return {"fault": fault_of(tried.error)}

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from threadline.edges.steps.hosting.order import Line
 from threadline.edges.steps.hosting.start import KnownCall
 from threadline.journal.values import fingerprint
 from threadline.logic.programs.adapter import ModelCall, ToolCall
@@ -30,6 +31,7 @@ class Within:
         default_factory=dict
     )  # tool calls that the next one like them stands for
     done: dict[str, list[tuple[ToolCall, "Found"]]] = field(default_factory=dict)  # by scope, the calls with effects
+    line: Line = field(default_factory=Line)  # of its tool calls
     has_paused: bool = False
     was_stopped: bool = False  # by a pause that was no ask about a call or a question inside it
 

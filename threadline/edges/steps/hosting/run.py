@@ -124,12 +124,14 @@ class HostedRun:
         found = await self._keys.of_tool(within, call)
         inline = _inline(call, found.key, call.needs_approval or found.needs_approval, instead_of=found.instead_of)
         has_rules = call.name in self._start.program.rules
-        work = Work(partial(_run_tool, invoke), call.refusals, call.pauses, has_rules)
+        work = Work(partial(_run_tool, invoke), call.refusals, call.pauses, has_rules, place := within.line.join())
         try:
             step = await self._calls.make(self._reached(within, call, inline), work)
         except asyncio.CancelledError:
             self._keys.give_up(within, call, found)
             raise
+        finally:
+            place.leave()
         if not (step.idempotent and step.attempts) or step.decisions:
             within.done.setdefault(call.scope, []).append((call, found))
         return _verdict(call, step)
