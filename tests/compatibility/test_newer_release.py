@@ -16,6 +16,7 @@ from tests.support import cli, cli_json, entries, notes, open_gate, until
 from threadline import Client, Threadline
 from threadline.diagnosis.patterns import find_patterns
 from threadline.edges.devserver.processes import free_port
+from threadline.edges.steps.messages import VERSION
 from threadline.edges.store.outbox import Outbox, Progress
 from threadline.edges.temporal import history
 from threadline.errors import NewerFormat, Refused, StoreError
@@ -280,7 +281,8 @@ def test_an_outbox_claims_past_any_number_of_sessions_that_it_has_left_to_others
 
 async def test_a_run_with_newer_messages_fails_its_task_and_not_the_workflow(deploy, client, sid):
     deploy(OLDER)
-    handle = await client.temporal.start_workflow("payer", {"threadline": 2}, id=sid, task_queue=client.task_queue)
+    newer = {"threadline": VERSION + 1}
+    handle = await client.temporal.start_workflow("payer", newer, id=sid, task_queue=client.task_queue)
 
     async def failures():
         events = (await handle.fetch_history()).events

@@ -181,3 +181,10 @@ def test_a_thread_is_copied_without_its_classes_and_resumes_inside_its_subgraph(
                 reloaded(saved).get_tuple(thread())
     assert len(saved["namespaces"]) == 2
     assert outer.compile(reloaded(saved)).invoke(Command(resume="yes"), thread()) == {"order": order, "answer": "yes"}
+
+
+@pytest.mark.parametrize("tag", ["$named", "$model", "$dataclass"])
+def test_saved_state_can_name_no_function_to_call(tag, tmp_path):
+    with pytest.raises(DefinitionError, match="isn't a class of data"):
+        decode({tag: "os:mkdir", "fields": {"path": str(tmp_path / "made")}}, "The state")
+    assert not (tmp_path / "made").exists()

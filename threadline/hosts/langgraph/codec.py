@@ -134,7 +134,7 @@ def _name(kind: type) -> str:
 
 
 def _class(name: str) -> Any:
-    return packed.find_class(*name.split(":"))
+    return packed.data_class(*name.split(":"))
 
 
 def _decode(form: Any) -> Any:

@@ -85,8 +85,7 @@ def _packable(form: Any, classes: list[tuple[str, str]]) -> Any:
     match form:
         case {"$ext": code, "of": inner}:
             if code in _NAMES_A_CLASS and (inner[0], inner[1]) not in SAFE_MSGPACK_TYPES:
-                if not _holds_data(find_class(inner[0], inner[1])):
-                    raise ValueError(f"{inner[0]}.{inner[1]} isn't a class of data, so it isn't called")
+                data_class(inner[0], inner[1])
                 classes.append((inner[0], inner[1]))
             return ormsgpack.Ext(code, ormsgpack.packb(_packable(inner, classes), option=_OPTIONS))
         case {"$float": text}:
@@ -100,9 +99,11 @@ def _packable(form: Any, classes: list[tuple[str, str]]) -> Any:
     raise ValueError(f"{next(iter(form))} is from a newer threadline")
 
 
-def _holds_data(kind: Any) -> bool:
-    """An imported thread may name any callable, such as `os.system`."""
-    marks = ("model_fields", "__fields__", "_fields", "get_secret_value")
-    return isinstance(kind, type) and (
+def data_class(module: str, name: str) -> Any:
+    """Raises ValueError for any other callable, such as `os.system`, which an import may name."""
+    kind, marks = find_class(module, name), ("model_fields", "__fields__", "_fields", "get_secret_value")
+    if isinstance(kind, type) and (
         issubclass(kind, Enum) or dataclasses.is_dataclass(kind) or any(hasattr(kind, mark) for mark in marks)
-    )
+    ):
+        return kind
+    raise ValueError(f"{module}.{name} isn't a class of data, so it isn't called")
