@@ -18,8 +18,9 @@ SETTINGS = settings(
 
 # These come from typed answers, computed instructions, windows, `ctx.llm` and `ctx.memory`, which the programs lack.
 OUT_OF_REACH = {"corrected", "instructed", "trimmed", "prompted", "memory_used"}
+HOSTED = {"given", "saved", "stopped"}  # tests/hosts has the walk for these
 TO_REACH = {
-    "entry": ENTRY_TYPES - OUT_OF_REACH - PROCESS_ENTRY_TYPES - CONVERSATION_ENTRY_TYPES,
+    "entry": ENTRY_TYPES - OUT_OF_REACH - HOSTED - PROCESS_ENTRY_TYPES - CONVERSATION_ENTRY_TYPES,
     "ask": ASK_CAUSES - {"amended", "changed"},  # which need several approvers
     "status": {"running", "waiting", "idle", "done", "failed", "cancelled"},
     "decided": {"approve", "changed", "reject", "answer", "withdraw", "deadline"},

@@ -101,7 +101,7 @@ class Threadline(Plugin):
         self.programs: dict[str, Program] = {}
         for program in programs:
             if not isinstance(program, Program):
-                raise DefinitionError(f"Threadline takes agents, graphs and what host() returns, not {program!r}.")
+                raise DefinitionError(f"Threadline takes agents and graphs, its own or from host(), not {program!r}.")
             if self.programs.setdefault(program.name, program) is not program:
                 raise DefinitionError(f'Two programs are named "{program.name}". Rename one.')
             program.check()
