@@ -1,8 +1,6 @@
 """Opening one session from what another framework has stored, at most once."""
 
 import asyncio
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from shlex import quote
@@ -13,7 +11,7 @@ from threadline.api.connection import Connection
 from threadline.api.sending import OutgoingSignal, Sent
 from threadline.edges.store import Head
 from threadline.errors import Refused
-from threadline.journal.values import plain
+from threadline.journal.values import fingerprint, plain
 from threadline.logic.labels import Labels, require
 from threadline.logic.state import State
 
@@ -40,7 +38,7 @@ class Import:
             content = plain({"saved": saved, "context": context})
         except ValueError as error:
             raise Refused(f"It can't be sent as JSON: {error}.") from None
-        mark = f"{_MARK}{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]}:"
+        mark = f"{_MARK}{fingerprint(content)[:24]}:"
         try:
             signal = OutgoingSignal.of(
                 "import", None, id_prefix=mark, framework=framework, labels=labels or None, **content

@@ -40,7 +40,7 @@ def looks_wrong(state: State, ask: OpenAsk, sent: SentSignal) -> bool:
     if "arguments" in values:
         if step is None or step.planned.call_id is None or step.question or ask.call or ask.cause == "breakpoint":
             return True
-        if step.planned.inline and step.planned.inline.fixed:
+        if step.is_fixed:
             return True
         tool = state.tool_spec(step.planned.agent, step.name)
         return tool is not None and not _fits(values["arguments"], tool.parameters)

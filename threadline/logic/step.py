@@ -75,6 +75,11 @@ class Step:
         return replace(fresh, frame=self.frame, items=self.items, place=self.place)
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether a hosted framework lets the call be approved or rejected, and not changed."""
+        return bool(self.planned.inline and self.planned.inline.fixed)
+
+    @property
     def unsettled_call(self) -> Called | None:
         """One that began and has no result, so that a person must say what happened."""
         return next((call for call in self.calls.values() if call.outcome == "unknown" and not call.idempotent), None)

@@ -240,9 +240,8 @@ def closing(ask: OpenAsk, pending: Sequence[SentSignal]) -> SentSignal | None:
 
 
 def is_fixed(state: State, ask: OpenAsk) -> bool:
-    """Whether a hosted framework lets the call be approved or rejected, and not changed."""
     step = state.steps.get(ask.step or "")
-    return bool(step and step.planned.inline and step.planned.inline.fixed)
+    return bool(step and step.is_fixed)
 
 
 def call_schema(state: State, ask: OpenAsk) -> dict[str, Any] | None:

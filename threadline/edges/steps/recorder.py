@@ -298,7 +298,8 @@ class Recorder:
         known = request["seq"]
         missed: list[EncodedCheckpoint] = []
         cut_short, size = False, 0
-        first = next(self.store.rows(run.session, known, known + 1), None) if known else None
+        is_long_gap = known > 0 and state.seq - known > _CATCH_UP
+        first = next(self.store.rows(run.session, known, known + 1), None) if is_long_gap else None
         is_own_gap = first is not None and first[2].document()["run"] == run.id  # a hosted step may write any number
         rows = self.store.rows(run.session, known if is_own_gap else max(known, state.seq - _CATCH_UP))
         own: Iterable[EncodedCheckpoint] = (saved for holder, _, saved in rows if holder == run.session)

@@ -119,7 +119,7 @@ def _checked(draft: Draft, ask: OpenAsk, decision: e.Decided, exact: Any) -> e.D
     if decision.arguments is not None:
         if step is None or ask.cause == "breakpoint" or step.planned.call_id is None or step.question or ask.call:
             raise Refused(f"Ask {ask.id} is not about a tool call, so it has no arguments to change.")
-        if step.planned.inline and step.planned.inline.fixed:
+        if step.is_fixed:
             raise Refused(f"The program lets the call of ask {ask.id} be approved or rejected, and not changed.")
         with refusing(f"The arguments don't fit {step.name}"):
             earlier = Fixed(ask.arguments or {}, step.exact)

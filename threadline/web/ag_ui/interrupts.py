@@ -106,6 +106,6 @@ def _form(state: State, ask: OpenAsk) -> type[Confirmation] | None:
     step = state.steps.get(ask.step or "")
     if ask.into or (step and step.question):
         return None
-    if step and step.planned.inline and step.planned.inline.fixed:
+    if step and step.is_fixed:
         return Confirmation
     return CallApproval if step and step.planned.call_id is not None else Confirmation
