@@ -23,9 +23,9 @@ def _note(*words: object) -> None:
         ledger.write(" ".join(map(str, words)) + "\n")
 
 
-def _reader(window: Window | None = None) -> Agent:
+def _reader(window: Window | None = None, batch: bool = False) -> Agent:
     model = Model(READER, stream=False)  # as the peers call it
-    return Agent("reader", model=model, tools=[tool(read_page)], limits=_ENDLESS, window=window)
+    return Agent("reader", model=model, tools=[tool(read_page)], limits=_ENDLESS, window=window, batch=batch)
 
 
 @tool(approval=True)
@@ -35,7 +35,7 @@ async def pay(ctx: Context, amount: int) -> str:
     return "Paid."
 
 
-reader = _reader()
+reader, batched_reader = _reader(), _reader(batch=True)
 clerk = Agent("clerk", model=Model(CLERK, stream=False), tools=[pay])
 foreman = Agent("foreman", model=clerk.model, tools=[pay, _reader(Window(tokens=4000))], limits=_ENDLESS)
 

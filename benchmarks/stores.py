@@ -52,4 +52,4 @@ def _first_step(recorder: Recorder, number: int, program: str, signal: str, payl
     )
     attempt = recorder.advance(run, request)["attempts"][0]["id"]
     end = Finished(step=attempt.partition(".")[0], attempt=1, started_at=now, ended_at=now, **result)
-    recorder.finish(run, Outcome(end, ()), m.StepRequest(attempt=attempt, seq=1), trace_id(run.session, run.id))
+    recorder.finish(run, [Outcome(end)], m.StepRequest(attempt=attempt, seq=1), trace_id(run.session, run.id))

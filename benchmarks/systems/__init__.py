@@ -20,10 +20,11 @@ class System:
         return find_spec(self.needs) is not None
 
 
-OURS, BARE, AGENTS = "threadline", "bare", "agents"
+OURS, BATCHED, BARE, AGENTS = "threadline", "batched", "bare", "agents"
 
 SYSTEMS = {
     OURS: System("ours", "threadline", "threadline", on_temporal=True, whole_state=False, is_ours=True),
+    BATCHED: System("ours_batched", "threadline, batched", "threadline", True, whole_state=False, is_ours=True),
     BARE: System("bare", "Bare Temporal loop", "temporalio", on_temporal=True, whole_state=True),
     AGENTS: System("openai_agents", "Temporal + OpenAI Agents", "temporalio.openai_agents", True, whole_state=True),
     "langgraph": System("lang_graph", "LangGraph", "langgraph", on_temporal=False, whole_state=True),

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from benchmarks.programs import reader
 from benchmarks.systems import Run
+from threadline import Agent
 from threadline.testing import worker
 
 
 @asynccontextmanager
-async def running(home: Path) -> AsyncIterator[Run]:
-    async with worker(reader) as client:
+async def running(home: Path, program: Agent = reader) -> AsyncIterator[Run]:
+    async with worker(program) as client:
 
         async def run(id: str, prompt: str) -> str | None:
-            return (await client.session(id, reader).send(prompt)).reply
+            return (await client.session(id, program).send(prompt)).reply
 
         yield run

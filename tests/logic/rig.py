@@ -63,7 +63,7 @@ class Rig:
         job, at = jobs.prepare(Code(state, self.program), state.steps[step]), state.updated_at
         result = asyncio.run(job(None, None))
         end = Finished(step=step, attempt=number, started_at=at, ended_at=at, **result)
-        plan = self.recorder.finish(self.run, Outcome(end), {"seq": self.plan["seq"]}, state.trace_id)
+        plan = self.recorder.finish(self.run, [Outcome(end)], {"seq": self.plan["seq"]}, state.trace_id).plan
         if lose_reply:
             self.advance([{"type": "lost", "attempt": attempt["id"], "message": "killed", "at": 0}])
         else:

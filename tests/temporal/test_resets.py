@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from tests.support import until
 from tests.temporal.resetting import reset_to
 from threadline import Graph
-from threadline.edges.temporal.activities import Activities
+from threadline.edges.temporal.step_activity import StepActivity
 from threadline.edges.temporal.trail import read_trail
 from threadline.testing import worker
 
@@ -22,14 +22,14 @@ count.step(name="two", after="one")(lambda state: {"n": 2})
 
 
 async def test_a_checkpoint_that_was_on_its_way_to_history_at_a_reset_still_gets_there(env, sid, monkeypatch):
-    finish, reset = Activities._finish, asyncio.Event()
+    finish, reset = StepActivity._result, asyncio.Event()
 
     async def slow_finish(*args):
         result = await finish(*args)
         await reset.wait()
         return result
 
-    monkeypatch.setattr(Activities, "_finish", slow_finish)
+    monkeypatch.setattr(StepActivity, "_result", slow_finish)
     async with worker(count) as client:
         await client.session(sid, "count").start(wait=False)
         await until(lambda: client.store.head(sid).seq == 2)

@@ -52,6 +52,7 @@ def host(
     limits: Limits | None = None,
     on_ask: Hook | None = None,
     remind_before: Duration | None = None,
+    batch: bool = False,
     **options: Any,
 ) -> Program:
     """Make a program of a compiled LangGraph graph, an OpenAI Agents SDK agent or an ADK agent.
@@ -60,11 +61,11 @@ def host(
     other_tools: the names of tools that are known only while it runs, such as an MCP server's, so that they can
         have rules.
     timeout: for one step, with the calls inside it.
-    limits, on_ask, remind_before: as for an `Agent`.
+    limits, on_ask, remind_before, batch: as for an `Agent`.
     options: the framework's own, which its page lists.
     """
     adapter = _adapter_for(name, agent, options)
-    return Hosted(name, adapter, tools or {}, other_tools, timeout, limits, on_ask, remind_before)
+    return Hosted(name, adapter, tools or {}, other_tools, timeout, limits, on_ask, remind_before, batch)
 
 
 def _adapter_for(name: str, agent: object, options: dict[str, Any]) -> Adapter:

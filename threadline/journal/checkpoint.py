@@ -53,6 +53,11 @@ class EncodedCheckpoint:
     def hash(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()[:32]
 
+    @cached_property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.text.encode())
+
     def document(self) -> formats.Document:
         """The text, parsed. The keys around `entries` are the same in every format. Raises ValueError."""
         document: formats.Document = json.loads(self.text)

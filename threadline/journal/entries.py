@@ -402,7 +402,7 @@ class Planned(Framed):
 
 
 class Attempted(Record):
-    """An activity is about to be scheduled."""
+    """An attempt is about to begin."""
 
     type: Literal["attempted"] = "attempted"
     step: str
@@ -413,6 +413,7 @@ class Attempted(Record):
     task_queue: str | None = None  # where it runs, if not on the session's
     calls: Literal["activity", "workflow"] | None = None  # it runs one of Temporal's, which knows nothing of sessions
     within: str | None = None  # for a hosted call, which has no activity: the id of the attempt that makes it
+    batch: str | None = None  # where it shares an activity: the id of that activity's first attempt
 
 
 class Question(Record):

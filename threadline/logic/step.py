@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from threadline.journal.entries import MAIN, Attempted, Called, Finished, Planned, Question, Settled
+from threadline.journal.ids import attempt_id
 from threadline.journal.kinds import StepKind, Traits
 from threadline.journal.records import AskDecision, Difference, Fault, Message
 from threadline.journal.values import as_text, dumps
@@ -18,6 +19,15 @@ class Running:
     entry: Attempted
     run: str
     since: datetime
+
+    @property
+    def id(self) -> str:
+        return attempt_id(self.entry.step, self.entry.attempt)
+
+    @property
+    def activity(self) -> str:
+        """The id of the activity that it belongs to, which is that of the activity's first attempt."""
+        return self.entry.batch or self.id
 
 
 @dataclass

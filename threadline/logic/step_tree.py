@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Literal
 
 from threadline.journal import entries as e
+from threadline.journal.ids import split_attempt_id
 from threadline.logic.frames import FanOut, Frame
 from threadline.logic.step import Running, Step
 from threadline.logic.thread import Thread
@@ -50,6 +51,13 @@ class StepTree:
     def running(self, step: str, attempt: int) -> Running | None:
         found = self.steps.get(step)
         return found.running if found and found.attempts == attempt else None
+
+    def running_in(self, activity: str) -> list[Running]:
+        """The attempts that are under way in an activity, oldest first."""
+        if (first := self.running(*split_attempt_id(activity))) and not first.entry.batch:
+            return [first]
+        found = (step.running for step in self.under_way.values())
+        return [running for running in found if running and running.entry.batch == activity]
 
     def has_ended(self, step: str, attempt: int) -> bool:
         """False for an attempt that is under way, and for one that this state is too early to know."""

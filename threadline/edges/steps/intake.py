@@ -12,7 +12,7 @@ from threadline.edges.steps import messages as m
 from threadline.edges.store import Store
 from threadline.journal import entries as e, formats
 from threadline.journal.checkpoint import dump_entries, load_entries
-from threadline.journal.ids import attempt_id, split_attempt_id
+from threadline.journal.ids import attempt_id
 from threadline.journal.packing import pack, unpack
 from threadline.journal.records import Fault
 from threadline.journal.values import dumps, fingerprint, loads
@@ -23,6 +23,7 @@ from threadline.logic.state import State
 Origins = Mapping[str, tuple[datetime, str] | None]
 
 _PROMPT = 2.0  # seconds. A signal that is handled this soon after its stamp is taken to have come just then.
+_FROM_INSIDE = (e.Prompted, e.MemoryUsed, e.Called, e.Instructed, e.Late, e.Stopped)  # an attempt, before its end
 
 
 def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact], origins: Origins) -> list[Fact]:
@@ -30,11 +31,12 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
     facts: list[Fact] = []
     for item in given:
         if item["type"] == "outcome":
-            facts += _outcomes(store, session, item["text"])
+            found = _outcomes(store, session, item["text"], "batch" in item)
+            facts += (outcome for outcome in found if "batch" not in item or _is_of(state, outcome, item["batch"]))
         elif item["type"] == "lost":
-            step, attempt = split_attempt_id(item["attempt"])
-            if running := state.running(step, attempt):
-                outcome = lost(store, state, step, item["message"], datetime.fromtimestamp(item["at"], UTC))
+            for running in state.running_in(item["attempt"]):
+                at = datetime.fromtimestamp(item["at"], UTC)
+                outcome = lost(store, state, running.entry.step, item["message"], at)
                 # After a reset, the run that the attempt belongs to may have gone on to begin it.
                 never_began = item.get("unstarted_in") == running.run
                 if "begun" in item:
@@ -48,6 +50,11 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
             if not (signal.receipt and store.scratch.refusal(session, signal.receipt)):
                 facts.append(_with_streamed(store, state, signal))
     return facts
+
+
+def _is_of(state: State, outcome: Outcome, batch: str) -> bool:
+    running = state.running(outcome.end.step, outcome.end.attempt)
+    return running is not None and running.entry.batch == batch
 
 
 def _with_streamed(store: Store, state: State, signal: Signal) -> Signal:
@@ -112,21 +119,22 @@ def _late(item: m.SignalFact) -> tuple[str, str] | None:
     return None
 
 
-def _outcomes(store: Store, session: str, text: str) -> list[Outcome]:
+def _outcomes(store: Store, session: str, text: str, is_batch: bool = False) -> list[Outcome]:
     """The text is an attempt's entries, or the whole checkpoint that its activity wrote."""
     dumped, gone = json.loads(text), list[str]()
     if isinstance(dumped, dict):
         dumped = unpack(dumped, partial(store.large, session), gone)
-    before: list[e.Entry] = []
+    found, before = [], list[e.Entry]()
     for entry in load_entries(session, dumped):
         if isinstance(entry, e.Finished) and gone:
             fault = Fault(type="worker_lost", message=f"Its result is gone: {gone[0]}")
-            return [Outcome(e.Faulted(**entry.model_dump(include=set(e.Ended.model_fields)), fault=fault))]
+            entry = e.Faulted(**entry.model_dump(include=set(e.Ended.model_fields)), fault=fault)
         if isinstance(entry, e.Finished | e.Faulted):
-            return [Outcome(entry, () if gone else tuple(before))]
-        if not isinstance(entry, e.Defined):
+            found.append(Outcome(entry, () if gone else tuple(before)))
+            before = []
+        elif isinstance(entry, _FROM_INSIDE):
             before.append(entry)
-    return []
+    return found if is_batch else found[:1]
 
 
 def _payload(item: m.SignalFact) -> Any:

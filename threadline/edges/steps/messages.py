@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from threadline.journal.kinds import TRAITS
 
 # Of these messages. A `Start` or `Plan` that an older workflow would carry out wrongly must bear a higher one.
-VERSION = 2  # which adds an attempt's plan with several checkpoints
+VERSION = 2  # which adds batches, and an activity's plan with several checkpoints
 
 ADVANCE = "threadline.advance"
 PREPARE_CALL = "threadline.prepare_call"  # a local activity, for a tool that is an activity or a workflow
@@ -20,6 +20,10 @@ WORKFLOW_TASK_SECONDS = 3  # how long a dead worker can hold a session's workflo
 HEARTBEAT_SECONDS = 3  # how long it can hold a step, where the plan doesn't say
 WORKER_LOST = "worker_lost"  # the type of the error with which another worker fails a dead one's activities
 LATE = "threadline.late"  # the signal by which a worker delivers a result whose activity has ended
+CATCH_UP = "threadline.catch_up"  # the signal by which a running batch has its workflow read the store
+LAST_CHECKPOINT = "threadline.last_checkpoint"  # the query for how far that has got
+BATCH = "batch"  # the kind of an activity that attempts share
+STORE_WAIT = 120  # seconds that an activity has beyond its attempts' own time limit, which the worker keeps
 
 AT_REST = ("idle", "done", "cancelled")  # the statuses in which no turn is under way
 
@@ -42,7 +46,8 @@ def activity_name(kind: str) -> str:
     return f"threadline.{kind}"
 
 
-STEP_ACTIVITIES = [activity_name(kind) for kind, traits in TRAITS.items() if not (traits.holds_steps or traits.inline)]
+_KINDS = [kind for kind, traits in TRAITS.items() if not (traits.holds_steps or traits.inline)]
+STEP_ACTIVITIES = [activity_name(kind) for kind in (*_KINDS, BATCH)]
 
 
 class SignalFact(TypedDict):
@@ -60,7 +65,7 @@ class SignalFact(TypedDict):
 
 
 class LostFact(TypedDict):
-    """An attempt whose activity ended with no result."""
+    """An activity that ended with no result for some of its attempts."""
 
     type: Literal["lost"]
     attempt: str
@@ -90,6 +95,7 @@ class OutcomeFact(TypedDict):
     type: Literal["outcome"]
     text: str
     returned: NotRequired[Returned]  # with this, the text is a call's payload in base64, or its error's message
+    batch: NotRequired[str]  # it counts only for that batch's attempts, since another chain may have used their ids
 
 
 Fact = SignalFact | LostFact | OutcomeFact
@@ -129,7 +135,7 @@ class AdvanceRequest(TypedDict):
 
 
 class StepRequest(TypedDict):
-    """Which attempt to run, and the checkpoint that the store must have by then."""
+    """Which attempt to run, or which batch, and the checkpoint that the store must have by then."""
 
     attempt: str
     seq: int
@@ -141,7 +147,7 @@ class StepRequest(TypedDict):
 
 
 class Attempt(TypedDict):
-    """An activity that should be under way."""
+    """An activity that should be under way. A batch goes by its first attempt's id for as long as it has any."""
 
     id: str
     kind: str
@@ -198,7 +204,9 @@ class Plan(TypedDict):
 class StepResult(TypedDict, total=False):
     """With no key at all, the attempt was no longer wanted."""
 
+    ran: list[str]  # a batch's attempts, for people who read its history
     plan: Plan
     fact: OutcomeFact
+    facts: list[OutcomeFact]  # those that a batch couldn't record
     call: Call  # from PREPARE_CALL alone
     unstarted: bool  # this worker couldn't read the session, so nothing ran

@@ -1,11 +1,15 @@
 """Calls inside a step that a retry must not repeat: each goes in the attempt's log, and in a note that outlives it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from threadline.edges.store.outages import when_available
 from threadline.journal import entries as e
 from threadline.logic.attempt import AttemptLog
+
+# Waits until Temporal's history has the attempt, as it must before an effect. Raises StoreUnavailable if it never will.
+InHistory = Callable[[], Awaitable[None]]
 
 
 class StepScratch(Protocol):
@@ -19,8 +23,8 @@ class StepScratch(Protocol):
 
 
 class Notebook:
-    def __init__(self, attempt: AttemptLog, scratch: StepScratch) -> None:
-        self.attempt, self._scratch = attempt, scratch
+    def __init__(self, attempt: AttemptLog, scratch: StepScratch, in_history: InHistory | None = None) -> None:
+        self.attempt, self._scratch, self.in_history = attempt, scratch, in_history
 
     async def keep(self, key: str, entry: e.Entry, replaces: e.Entry | None = None) -> bool:
         """False if some attempt has left a note with this key already."""

@@ -14,4 +14,5 @@ class Options:
     max_parallel: int = MAX_PARALLEL
     rule_timeout: float = 30.0
     search_attributes: bool = False
+    batching: bool = True  # False with no server, where there are no activities to share
     ordered: bool = True  # False under Worker Versioning, where Temporal decides which version gets a session

@@ -15,6 +15,7 @@ from threadline.logic.step import Step
 from threadline.logic.views import senders_status, senders_view
 
 _MAX_RESULT_BYTES = 1024 * 1024
+_BATCH_TIMEOUT = 600.0  # the default for a step, so that any such can join a batch whatever began it
 
 
 def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime, hold: bool = False) -> m.Plan:
@@ -24,8 +25,10 @@ def plan(state: State, new: Sequence[EncodedCheckpoint], run: str, now: datetime
         seq=state.seq,
         hash=state.hash,
         status=state.status,
-        attempts=[_attempt(state, step, run) for step in state.in_order() if _has_activity(step, run)],
+        attempts=_activities(state, run),
     )
+    if any(attempt["kind"] == m.BATCH for attempt in made["attempts"]):
+        made["threadline"] = m.VERSION
     if wake := next_wake(state, now, hold):
         made["wake"] = wake.timestamp()
     if waiting := _waiting_for(state):
@@ -52,8 +55,30 @@ def is_under_way(step: Step, run: str) -> bool:
     return step.running is not None and (step.running.run == run or step.running.entry.calls == "workflow")
 
 
-def _has_activity(step: Step, run: str) -> bool:
-    return is_under_way(step, run) and not step.traits.inline
+def beside(state: State, activity: str) -> tuple[set[str], str]:
+    """What a plan would have the workflow run and show, apart from one activity."""
+    others = {step.running.activity for step in state.under_way.values() if step.running and not step.traits.inline}
+    return others - {activity}, _waiting_for(state)
+
+
+def label(step: Step) -> str:
+    model = step.running.entry.model if step.running else None
+    return brief(step.traits.label.format(name=step.name, model=model), 100)
+
+
+def _activities(state: State, run: str) -> list[m.Attempt]:
+    found: dict[str, m.Attempt] = {}
+    for step in sorted(state.under_way.values(), key=lambda step: step.number):
+        if not (step.running and is_under_way(step, run)) or step.traits.inline:
+            continue
+        if (id := step.running.activity) not in found:
+            found[id] = _batch(id, step) if step.running.entry.batch else _attempt(state, step, run)
+        found[id]["timeout"] = max(found[id]["timeout"], step.running.entry.timeout)
+    return list(found.values())
+
+
+def _batch(id: str, first: Step) -> m.Attempt:
+    return m.Attempt(id=id, kind=m.BATCH, label=f"batch from {label(first)}", timeout=_BATCH_TIMEOUT)
 
 
 def child_id(state: State, step: Step) -> str:
@@ -64,12 +89,7 @@ def child_id(state: State, step: Step) -> str:
 def _attempt(state: State, step: Step, run: str) -> m.Attempt:
     assert step.running is not None
     entry = step.running.entry
-    made = m.Attempt(
-        id=attempt_id(step.id, entry.attempt),
-        kind=step.kind,
-        label=brief(step.traits.label.format(name=step.name, model=entry.model), 100),
-        timeout=entry.timeout,
-    )
+    made = m.Attempt(id=step.running.id, kind=step.kind, label=label(step), timeout=entry.timeout)
     if entry.task_queue:
         made["task_queue"], made["offered_at"] = entry.task_queue, (step.offered_at or step.running.since).timestamp()
     if entry.calls:

@@ -4,7 +4,7 @@ A call that raises NewerFormat or WrongStore has written nothing, so that anothe
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from threadline.edges import clock
 from threadline.edges.steps import alerting, intake, messages as m, plans
+from threadline.edges.steps.batch import MAX_CHECKPOINTS, RESULT_BYTES, Batch
 from threadline.edges.steps.newer_workers import NewerDefinition, NewerWorkers
 from threadline.edges.steps.options import Options
 from threadline.edges.store import Store
@@ -23,6 +24,7 @@ from threadline.journal.checkpoint import EncodedCheckpoint, encode_checkpoint
 from threadline.journal.ids import split_attempt_id
 from threadline.journal.values import dumps
 from threadline.logic.engine import late
+from threadline.logic.engine.batches import OpenBatch
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Signal
@@ -35,8 +37,7 @@ log = logging.getLogger("threadline")
 
 _DEFAULTS = Options()
 _PATIENCE = 1.0  # seconds that a call waits for its turn at a session, since user code may hang in the one before
-_CATCH_UP = 50  # checkpoints. A longer gap was written by other runs, whose histories hold it.
-_CATCH_UP_BYTES = 512 * 1024
+_CATCH_UP = 2 * MAX_CHECKPOINTS  # a longer gap was written by other runs, whose histories hold it
 
 
 class Behind(StoreError):
@@ -88,6 +89,15 @@ class _Result:
     state: State
     written: list[EncodedCheckpoint] = field(default_factory=list)  # one checkpoint, or none
     refusals: dict[str, str] = field(default_factory=dict)  # by signal id
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What came of the ends of an activity's attempts."""
+
+    plan: m.Plan
+    taken: list[Outcome]  # the session had gone on without the others
+    is_news: bool  # for a batch: the workflow has something else to start, cancel or show
 
 
 @dataclass(frozen=True)
@@ -151,35 +161,46 @@ class Recorder:
         plan["bytes"] = len(dumps(plan["checkpoints"]).encode())
         return plan
 
-    def begin(self, run: Run, request: m.StepRequest, prepare: Callable[[Code, e.Attempted], T]) -> T | None:
-        """Prepare an attempt from the state. None if it has ended, or a reset handed it to this run from another."""
+    def begin(
+        self, run: Run, request: m.StepRequest, prepare: Callable[[Code, e.Attempted], T], begun: Container[str] = ()
+    ) -> dict[str, T | None]:
+        """By id, an activity's attempts that are under way, each prepared from the state unless it has `begun`.
 
-        def begin(state: State) -> T | None:
-            running = state.running(*split_attempt_id(request["attempt"]))
-            if running is None or running.run != run.id:
-                return None
+        Those that a reset has handed to this run from another are left out.
+        """
+
+        def begin(state: State) -> dict[str, T | None]:
+            own = [running for running in state.running_in(request["attempt"]) if running.run == run.id]
+            if all(running.id in begun for running in own):
+                return {running.id: None for running in own}
             program = self._own_program(run, state, state.program)
-            return prepare(Code(state, program, format=self.newer.common_format(run.task_queue)), running.entry)
+            code = Code(state, program, format=self.newer.common_format(run.task_queue))
+            return {running.id: None if running.id in begun else prepare(code, running.entry) for running in own}
 
         return self._with_state(run, request, begin)
 
     def finish(
-        self, run: Run, outcome: Outcome, request: m.StepRequest, trace_id: str, missed: InnerFacts = lambda *_: ()
-    ) -> m.Plan | None:
-        """Record an attempt's end from its own activity. None if the session has gone on without it."""
-        end = outcome.end
+        self,
+        run: Run,
+        outcomes: Sequence[Outcome],
+        request: m.StepRequest,
+        trace_id: str,
+        batch: Batch | None = None,
+        missed: InnerFacts = lambda *_: (),
+    ) -> Recorded | None:
+        """Record the ends of attempts from their own activity. None if the session has gone on without them all."""
 
-        def finish(state: State) -> m.Plan | None:
-            # Another trace: the session was deleted, and its id used again.
-            if state.trace_id != trace_id or not state.running(end.step, end.attempt):
+        def finish(state: State) -> Recorded | None:
+            taken = [outcome for outcome in outcomes if state.running(outcome.end.step, outcome.end.attempt)]
+            if state.trace_id != trace_id or not taken:  # another trace: the session was deleted, and its id used again
                 return None
-            hosts, moment = state.steps[end.step].traits.hosts, self._step_moment(run, state, request)
-            written = self._commit(run, state, [*missed(state.seq, state.hash), outcome], moment).written
-            inner = self._written_inside(run, request, written[0].seq) if hosts and written else []
-            plan = self._plan(run, state, [*inner, *written], moment.now, moment.hold)
-            if inner:
-                plan["threadline"] = m.VERSION
-            return plan
+            moment = self._step_moment(run, state, request, batch.opening(state.hash) if batch else None)
+            is_shared = batch is not None and batch.is_shared
+            before = plans.beside(state, request["attempt"]) if is_shared else None
+            facts = [*missed(state.seq, state.hash), *taken]
+            written = self._commit(run, state, facts, moment, batch, durable=is_shared).written
+            is_news = is_shared and plans.beside(state, request["attempt"]) != before
+            return Recorded(self._plan(run, state, written, moment.now, moment.hold), taken, is_news)
 
         return self._with_state(run, request, finish)
 
@@ -190,6 +211,7 @@ class Recorder:
         trace_id: str,
         facts: InnerFacts,
         look: Callable[[Code, bool], T],
+        batch: Batch | None = None,
     ) -> T | None:
         """Record facts from a hosted step that is running. None if the session has gone on without that attempt.
 
@@ -200,25 +222,19 @@ class Recorder:
             running = state.running(*split_attempt_id(request["attempt"]))
             if state.trace_id != trace_id or running is None or running.run != run.id:
                 return None
-            result = self._commit(run, state, facts(state.seq, state.hash), self._step_moment(run, state, request))
+            moment = self._step_moment(run, state, request)
+            result = self._commit(run, state, facts(state.seq, state.hash), moment, batch, durable=True)
             code = Code(state, self._programs.get(state.program), format=self.newer.common_format(run.task_queue))
             return look(code, bool(result.written))
 
         return self._with_state(run, request, inside)
 
-    def _step_moment(self, run: Run, state: State, request: m.StepRequest) -> Moment:
+    def _step_moment(self, run: Run, state: State, request: m.StepRequest, batch: OpenBatch | None = None) -> Moment:
         own = self._programs.get(state.program)
         # Definitions have no order across task queues, so only the session's own workers may change its.
         if run.other_queue and not (own and own.version == state.version):
             raise NewerDefinition(f'Session "{run.session}" has another definition than this worker.', is_up=True)
-        return self._moment(run, state.program, request, clock.now(), drained=False)
-
-    def _written_inside(self, run: Run, request: m.StepRequest, before: int) -> list[EncodedCheckpoint]:
-        """Those since the attempt was scheduled, if its result can carry them. If not, the workflow catches up."""
-        if not 0 < before - 1 - request["seq"] <= _CATCH_UP or self.newer.common_format(run.task_queue) == 1:
-            return []
-        found = [saved for *_, saved in self.store.rows(run.session, request["seq"], before - 1)]
-        return found if sum(len(saved.text.encode()) for saved in found) <= _CATCH_UP_BYTES else []
+        return self._moment(run, state.program, request, clock.now(), drained=False, batch=batch)
 
     def keep_late(self, run: Run, end: e.Finished, request: m.StepRequest, trace_id: str) -> bool:
         """Leave a late result where the step's next attempt will find it. Returns whether the workflow should hear."""
@@ -268,7 +284,13 @@ class Recorder:
         return own
 
     def _moment(
-        self, run: Run, program: str, request: m.AdvanceRequest | m.StepRequest, now: datetime, drained: bool
+        self,
+        run: Run,
+        program: str,
+        request: m.AdvanceRequest | m.StepRequest,
+        now: datetime,
+        drained: bool,
+        batch: OpenBatch | None = None,
     ) -> Moment:
         return Moment(
             *(run.session, program, run.id, now, request.get("hold", False), drained),
@@ -276,6 +298,8 @@ class Recorder:
             format=self.newer.common_format(run.task_queue),
             max_parallel=self._options.max_parallel,
             scheduled="scheduled" in request,
+            batching=self._options.batching,
+            batch=batch,
         )
 
     def _plan(
@@ -306,8 +330,8 @@ class Recorder:
         if not known:
             own = _not_in_history(run, list(own), _NOTHING_BEFORE if request.get("follows") else checked)
         for saved in own:
-            size += len(saved.text.encode())
-            if cut_short := bool(missed) and size > _CATCH_UP_BYTES:
+            size += saved.size
+            if cut_short := bool(missed) and size > RESULT_BYTES:
                 break
             missed.append(saved)
         plan = self._plan(run, state, missed, now)
@@ -369,7 +393,16 @@ class Recorder:
         state.session = source  # a past that the source shares with its own source bears that one's id
         return self._commit(run, state, [signal], moment)
 
-    def _commit(self, run: Run, state: State, facts: Sequence[Fact], moment: Moment) -> _Result:
+    def _commit(
+        self,
+        run: Run,
+        state: State,
+        facts: Sequence[Fact],
+        moment: Moment,
+        batch: Batch | None = None,
+        durable: bool = False,
+    ) -> _Result:
+        """durable: its activity goes on, so history won't have the checkpoint for a while."""
         program = self._own_program(run, state, state.program or moment.program)
         self.newer.check_signals(run.task_queue, run.session, facts)
         origins = _origins(state, facts)
@@ -382,8 +415,10 @@ class Recorder:
         encoded = encode_checkpoint(decision.checkpoint)
         state.close(decision.checkpoint, encoded.hash)
         alerting.note_failure(self.store, run.task_queue, state, decision.checkpoint)
-        if not self.store.append(state, decision.checkpoint, encoded, run.task_queue):
+        if not self.store.append(state, decision.checkpoint, encoded, run.task_queue, durable):
             raise _Overtaken
+        if batch:
+            batch.add(decision.checkpoint.parent_hash, encoded)
         self._on_commit()
         self._count(state.program, entries, origins)
         for entry in entries:

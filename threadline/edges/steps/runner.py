@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,9 +15,10 @@ from threadline.edges import clock
 from threadline.edges.memory.in_step import AttemptMemory
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.models import Models
-from threadline.edges.steps import calling, jobs
+from threadline.edges.steps import calling, jobs, plans
 from threadline.edges.steps.deps import NO_DEPS
 from threadline.edges.steps.failures import fault_of
+from threadline.edges.steps.notebook import InHistory
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
@@ -39,7 +40,7 @@ _TURN_WAIT = 20.0  # likewise, for a turn at a model with a rate. A stopping wor
 _UNWINDING = 50.0  # seconds that an async function gets to clean up after its time limit
 _LAST_UNWINDING = 2.0  # likewise, when the worker stops
 
-OnLate = Callable[[e.Finished], Awaitable[None]]
+OnLate = Callable[[e.Finished], Coroutine[Any, Any, None]]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Prepared:
     """All that an attempt needs from the session's state, so that it can run outside the session's lock."""
 
     entry: e.Attempted
+    label: str
     log: AttemptLog
     job: jobs.Job | jobs.Result  # or its end, where nothing is to run
     trace_id: str
@@ -57,6 +59,7 @@ class Prepared:
     blocks: bool = False  # its function needs a thread
     has_effects: bool = False  # or calls inside it may have, so a worker that stops waits for its result
     turn_at: tuple[Model, float] | None = None  # its model, and when it was planned, which is its place in the line
+    in_history: InHistory | None = None  # for an attempt that a batch began by itself
 
 
 class Runner:
@@ -101,6 +104,7 @@ class Runner:
         waits = step.running if is_ours and step.traits.calls_model else None
         return Prepared(
             entry=entry,
+            label=plans.label(step),
             log=attempt,
             job=job,
             trace_id=state.trace_id,
@@ -171,7 +175,7 @@ class Runner:
             return _ended(prepared, started, prepared.job)
         attempt = prepared.log
         memory = AttemptMemory(self._store, self._search, attempt)
-        services = AttemptServices(attempt, self._models, memory, self._store.scratch, self.deps)
+        services = AttemptServices(attempt, self._models, memory, self._store.scratch, self.deps, prepared.in_history)
         key = ids.idempotency_key(prepared.trace_id, attempt.step)
         context = Context(
             attempt.session, key, attempt.number, prepared.context, services, prepared.decisions, prepared.failure
@@ -197,6 +201,12 @@ class Runner:
 def timed_out(prepared: Prepared, started: datetime) -> e.Finished | e.Faulted:
     fault = Fault(type="timeout", message=f"It took longer than {prepared.entry.timeout:g} seconds.")
     return _ended(prepared, started, {"fault": fault})
+
+
+def not_begun(prepared: Prepared) -> Outcome:
+    """For an attempt that `run` gave back. Its step goes to another activity."""
+    fault = Fault(type="worker_lost", message="No thread came free for it, or no turn at its model.")
+    return Outcome(_ended(prepared, clock.now(), {"fault": fault}), never_began=True)
 
 
 def _ended(prepared: Prepared, started: datetime, result: jobs.Result) -> e.Finished | e.Faulted:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
 from threadline.edges.steps.deps import NO_DEPS, given_deps
-from threadline.edges.steps.notebook import Notebook, StepScratch
+from threadline.edges.steps.notebook import InHistory, Notebook, StepScratch
 from threadline.edges.steps.once import Unsettled, once
 from threadline.edges.store.scratch import LLM_NOTE
 from threadline.errors import ThreadlineError, explain
@@ -28,10 +28,16 @@ _REPAIRS = 2
 
 class AttemptServices:
     def __init__(
-        self, attempt: AttemptLog, models: Models, memory: Memory, scratch: StepScratch, deps: Any = NO_DEPS
+        self,
+        attempt: AttemptLog,
+        models: Models,
+        memory: Memory,
+        scratch: StepScratch,
+        deps: Any = NO_DEPS,
+        in_history: InHistory | None = None,
     ) -> None:
         self.attempt, self.models, self.memory, self.scratch = attempt, models, memory, scratch
-        self._notebook = Notebook(attempt, scratch)
+        self._notebook = Notebook(attempt, scratch, in_history)
         self._loop, self._clock, self._deps = asyncio.get_running_loop(), clock.current(), deps
 
     @property

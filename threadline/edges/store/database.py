@@ -33,7 +33,8 @@ class Database(Protocol):
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
-    def transaction(self) -> AbstractContextManager[Transaction]: ...
+    def transaction(self, durable: bool = False) -> AbstractContextManager[Transaction]:
+        """durable: it outlasts a power cut. Any other may be lost in one, and history then restores it."""
 
     def now(self) -> float:
         """The database's own clock, by which processes on different machines compare signs of life."""

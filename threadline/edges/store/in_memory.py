@@ -32,7 +32,7 @@ class InMemory:
             return self._open().query(sql, parameters)
 
     @contextmanager
-    def transaction(self) -> Iterator[SqliteConnection]:
+    def transaction(self, durable: bool = False) -> Iterator[SqliteConnection]:
         with self.turn, self._open().transaction() as transaction:
             yield transaction
 

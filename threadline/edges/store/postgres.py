@@ -27,6 +27,10 @@ _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; "
     "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'"
 )
+# Any other value already waits for the disk.
+_DURABLE = (
+    "; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'"
+)
 # So that the server notices within 4 seconds when a lock's whole machine has gone. A busy one's kernel answers.
 _WATCH_PEER = (
     "SET tcp_keepalives_idle = 1; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3; "
@@ -97,10 +101,11 @@ class Postgres:
             return self._first(stack, lambda connection: connection.query(sql, parameters))[1]
 
     @contextmanager
-    def transaction(self) -> Iterator[_Connection]:
+    def transaction(self, durable: bool = False) -> Iterator[_Connection]:
+        begin = _BEGIN + _DURABLE if durable else _BEGIN
         with self._pooled() as stack:
             # The pool commits on leaving, or rolls back after an error.
-            yield self._first(stack, lambda connection: connection.raw.execute(_BEGIN))[0]
+            yield self._first(stack, lambda connection: connection.raw.execute(begin))[0]
 
     def now(self) -> float:
         return float(self.query(self.clock)[0][0])

@@ -23,6 +23,7 @@ class SqliteConnection:
     def __init__(self, path: Path) -> None:
         self.raw = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self.inode = _inode(path)
+        self._durable: bool | None = None
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         return self.raw.execute(sql, parameters).rowcount
@@ -31,7 +32,10 @@ class SqliteConnection:
         return self.raw.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def transaction(self) -> Iterator["SqliteConnection"]:
+    def transaction(self, durable: bool = False) -> Iterator["SqliteConnection"]:
+        if durable is not self._durable:
+            self.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
         self.execute("BEGIN IMMEDIATE")
         try:
             yield self
@@ -85,11 +89,11 @@ class Sqlite:
             return connection.query(sql, parameters)
 
     @contextmanager
-    def transaction(self) -> Iterator[SqliteConnection]:
+    def transaction(self, durable: bool = False) -> Iterator[SqliteConnection]:
         if not self._writing.acquire(timeout=_BUSY_SECONDS):
             raise StoreUnavailable(f"The store at {self.name} is busy.")
         try:
-            with self._connection() as connection, connection.transaction():
+            with self._connection() as connection, connection.transaction(durable):
                 yield connection
         finally:
             self._writing.release()
@@ -169,8 +173,6 @@ class Sqlite:
             tables = [name for (name,) in connection.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
             if tables and migrating.VERSION_TABLE not in tables:
                 raise StoreError(f"{self.name} is another program's database. Give the store a file of its own.")
-            # A power cut can cost the last commits, which history then restores. A kill costs nothing.
-            connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA secure_delete = ON")
             if not migrating.is_current(connection, self.name, tables):
                 _use_wal(connection)

@@ -87,13 +87,15 @@ class Store:
             if transaction.execute("DELETE FROM sessions WHERE id = ? AND seq = 0", (session,)):
                 transaction.execute("DELETE FROM large_values WHERE session = ?", (session,))
 
-    def append(self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str) -> bool:
+    def append(
+        self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str, durable: bool = False
+    ) -> bool:
         """Write a checkpoint that `state` has taken in. The first write wins: False if another came first."""
         session, at = state.session, checkpoint.at.timestamp()
         fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == encoded.seq else None
         first = fork is not None or encoded.seq == 1
         shown = self.catalog.summary_of(state)
-        with self.db.transaction() as transaction:
+        with self.db.transaction(durable) as transaction:
             # An update, for its lock: the source can't be deleted without seeing this fork.
             if fork and not transaction.execute("UPDATE sessions SET seq = seq WHERE id = ?", (fork.source,)):
                 return False

@@ -1,15 +1,13 @@
-"""The activities: `advance`, and one for each kind of step.
+"""The activities: `advance`, one for each kind of step, and one for a batch of steps.
 
 A step's own activity records its result and decides what follows, which saves a round trip for each step and
 keeps a result that was reached just before a kill. `advance` does the same for signals, timers and lost steps.
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
@@ -19,32 +17,17 @@ from temporalio.service import RPCError
 
 from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m, plans
-from threadline.edges.steps.hosting.link import Link
-from threadline.edges.steps.hosting.run import attach
-from threadline.edges.steps.interrupts import Interrupts
 from threadline.edges.steps.options import Options
 from threadline.edges.steps.recorder import Recorder, Run
-from threadline.edges.steps.runner import Prepared, Runner
-from threadline.edges.store.outages import report, when_available
+from threadline.edges.steps.runner import Runner
+from threadline.edges.store.outages import report
 from threadline.edges.temporal.adopting import await_child_activity
-from threadline.edges.temporal.checked_calls import CheckedCalls
 from threadline.edges.temporal.connection import payload
-from threadline.edges.temporal.hand_back import HandBack
-from threadline.edges.temporal.heartbeats import Beat, Heartbeats
-from threadline.edges.temporal.late_results import LateResults
 from threadline.edges.temporal.pollers import is_polled
-from threadline.edges.temporal.targets import Targets
-from threadline.errors import NewerFormat, StoreError, StoreUnavailable, WrongStore
-from threadline.journal import entries as e
-from threadline.journal.packing import LARGE_BYTES
+from threadline.edges.temporal.step_activity import StepActivity
+from threadline.edges.temporal.steps import HANDS_BACK, Steps
+from threadline.errors import StoreError, StoreUnavailable
 from threadline.journal.values import dumps
-from threadline.logic.engine.draft import Code
-from threadline.logic.engine.facts import Outcome
-
-T = TypeVar("T")
-
-_STORE_PATIENCE = 20.0  # seconds that an activity waits for the store before it leaves that to the workflow
-_HANDS_BACK = (NewerFormat, WrongStore)
 
 
 class Activities:
@@ -58,12 +41,9 @@ class Activities:
     ) -> None:
         self._on_held_up = on_held_up
         self._recorder, self._runner, self._temporal = recorder, runner, temporal
-        self._calls = CheckedCalls(recorder, temporal, options)
-        self._late = LateResults(recorder, self._calls, temporal)
-        self._targets = Targets(temporal.data_converter)
-        self._hand_back = HandBack(temporal, recorder.newer)
-        self._heartbeats: Heartbeats | None = None
-        self.interrupts = Interrupts(recorder.store, self._calls.unwanted)
+        self._steps = steps = Steps(recorder, runner, temporal, options)
+        self._calls, self._targets, self._hand_back = steps.calls, steps.targets, steps.hand_back
+        self.interrupts = steps.interrupts
         self._cut_short = False  # a step outlasted the time that the worker had to stop in
 
     def definitions(self) -> Sequence[Callable[..., Any]]:
@@ -80,8 +60,7 @@ class Activities:
     async def close(self, patience: float) -> None:
         """`patience` is how many seconds to wait for late results."""
         self._hand_back.close()
-        if self._heartbeats:
-            await asyncio.to_thread(self._heartbeats.close)
+        await asyncio.to_thread(self._steps.heartbeats.close)
         await self._runner.close(0 if self._cut_short else patience)
 
     async def advance(self, request: m.AdvanceRequest) -> m.Plan:
@@ -98,7 +77,7 @@ class Activities:
             if self._recorder.is_foreign(request, run.workflow_type):
                 return plans.foreign()  # a failure would go into its history, which its own worker couldn't replay
             details = [m.LISTED] if self._recorder.lists else []
-            if isinstance(error, _HANDS_BACK):
+            if isinstance(error, HANDS_BACK):
                 handed = await self._hand_back.session(run, error, *details)
                 if handed.type != m.HANDED_BACK:  # no other worker is up to take it
                     self._on_held_up(error)
@@ -115,9 +94,8 @@ class Activities:
 
     async def step(self, request: m.StepRequest) -> m.StepResult:
         clock.observe(activity.info().started_time.timestamp())
-        self._heartbeats = self._heartbeats or Heartbeats(self._temporal)
         try:
-            return await self._heartbeats.keep(partial(self._step, _run(request.get("task_queue")), request))
+            return await self._steps.heartbeats.keep(StepActivity(self._steps, _run(request), request).run)
         except asyncio.CancelledError:
             if cause := activity.cancellation_details():
                 self._cut_short |= cause.worker_shutdown
@@ -126,96 +104,20 @@ class Activities:
 
     async def prepare_call(self, request: m.StepRequest) -> m.StepResult:
         """For a tool that the workflow schedules itself. It passes the same checks as any attempt."""
-        begun = await self._begin(_run(), request)
-        if not isinstance(begun, Prepared):
+        begun = await self._steps.begin(_run(), request)
+        if not isinstance(begun, list):
             if "call" in begun and (queue := begun["call"].get("activity_queue")):
                 with suppress(RPCError):
                     begun["call"]["unserved"] = not await is_polled(self._temporal, queue, "activity")
             return begun
-        outcome = await self._runner.run(begun, lambda end: asyncio.sleep(0))  # it has its end, and nothing runs
+        outcome = await self._runner.run(begun[0], lambda end: asyncio.sleep(0))  # it has its end, and nothing runs
         assert outcome is not None
         return {"fact": intake.outcome_fact(outcome)}
 
-    async def _begin(self, run: Run, request: m.StepRequest) -> Prepared | m.StepResult:
-        try:
-            begun: Prepared | m.StepResult | None
-            begun = await self._patiently(run, self._recorder.begin, request, self._prepare)
-            return begun or {}
-        except StoreError as error:
-            if isinstance(error, _HANDS_BACK):
-                await self._hand_back.step(run, request["attempt"], error)
-            return {"unstarted": True}
 
-    def _prepare(self, code: Code, entry: e.Attempted) -> Prepared | m.StepResult:
-        if entry.task_queue and code.state.is_called_off(code.state.steps[entry.step]):
-            return {"unstarted": True}
-        return self._targets.divert(code, self._runner.prepare(code, entry))
-
-    async def _step(self, run: Run, request: m.StepRequest, beat: Beat) -> m.StepResult:
-        if not isinstance(prepared := await self._begin(run, request), Prepared):
-            return prepared
-        beat.abandon = prepared.entry.idempotent
-        on_late = partial(self._late.deliver, run, request, prepared.trace_id)
-        mend = partial(self._calls.for_step, run, self._recorder.begin, request, lambda *_: True)
-        assert self._heartbeats
-        leave = partial(self._heartbeats.leave, beat)
-        link = Link(self._recorder, run, request, prepared.trace_id, on_late, mend, leave, activity.is_worker_shutdown)
-        prepared = attach(prepared, self._runner, link)
-        with self.interrupts.allowed(run.session, request["attempt"], prepared.entry.idempotent):
-            outcome = await self._runner.run(prepared, on_late)
-        if outcome is None:
-            return {"unstarted": True}
-        result: m.StepResult = {}
-        try:
-            result = await self._finish(run, request, outcome, link)
-        finally:
-            if not result and isinstance(outcome.end, e.Finished):
-                self._runner.see_through(on_late(outcome.end), prepared)
-        return result
-
-    async def _finish(self, run: Run, request: m.StepRequest, outcome: Outcome, link: Link) -> m.StepResult:
-        """An outcome that this worker can't record goes to the workflow, which offers it until some worker can."""
-        while True:
-            try:
-                plan = await self._patiently(run, self._recorder.finish, outcome, request, link.trace_id, link.missed)
-                if plan is None or await self._may_follow(run, plan):
-                    return {} if plan is None else {"plan": plan}
-                return {"fact": await self._as_fact(run, outcome)}  # the next `advance` then gives the plan
-            except StoreError as error:
-                if isinstance(error, _HANDS_BACK) or _is_small(intake.outcome_fact(outcome)):
-                    return {"fact": await self._as_fact(run, outcome)}
-
-    async def _may_follow(self, run: Run, plan: m.Plan) -> bool:
-        """The workflow of release 1.0 would run every attempt as a step on the session's own task queue."""
-        elsewhere = any("task_queue" in attempt or "calls" in attempt for attempt in plan["attempts"])
-        return not elsewhere or await when_available(self._recorder.newer.common_format, run.task_queue) > 1
-
-    async def _as_fact(self, run: Run, outcome: Outcome) -> m.OutcomeFact:
-        if _is_small(fact := intake.outcome_fact(outcome)):
-            return fact
-        return await when_available(intake.packed_outcome_fact, self._recorder.store, run.session, outcome)
-
-    async def _patiently(self, run: Run, function: Callable[..., T], *args: Any) -> T | None:
-        deadline = time.monotonic() + _STORE_PATIENCE
-        while True:
-            try:
-                return await self._calls.for_step(run, function, *args)
-            except _HANDS_BACK:
-                raise
-            except StoreError as error:
-                report(run.session, error)
-                if time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(0.25)
-
-
-def _is_small(fact: m.OutcomeFact) -> bool:
-    return len(fact["text"].encode()) < LARGE_BYTES
-
-
-def _run(task_queue: str | None = None) -> Run:
-    """task_queue: the session's, where that may not be the activity's."""
-    info = activity.info()
+def _run(request: m.StepRequest | None = None) -> Run:
+    """request: that of a step, which may have gone to another task queue than its session's."""
+    info, task_queue = activity.info(), request.get("task_queue") if request else None
     session, run = info.workflow_id or "", info.workflow_run_id or ""
     other = None if task_queue in (None, info.task_queue) else info.task_queue
     return Run(session, run, info.workflow_type or "", task_queue or info.task_queue, info.namespace, other)

@@ -46,6 +46,14 @@ def lost(attempt: m.Attempt, cause: str, error: BaseException | None = None) -> 
     return fact
 
 
+def orphaned(attempt: m.Attempt, plan: m.Plan) -> list[m.Fact]:
+    """What an activity has reported, for a journal that lacks it."""
+    if attempt["kind"] != m.BATCH:
+        return [m.OutcomeFact(type="outcome", text=json.dumps(plan["checkpoints"][-1]))]
+    ends = [m.OutcomeFact(type="outcome", text=json.dumps(item), batch=attempt["id"]) for item in plan["checkpoints"]]
+    return [*ends, lost(attempt, "had no result to give")]
+
+
 def unstarted(attempt: m.Attempt) -> m.LostFact:
     """An attempt belongs to one run. With this, the next run tries its step again and asks nobody."""
     message, run = "No worker could begin it.", workflow.info().run_id

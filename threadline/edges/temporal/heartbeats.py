@@ -45,10 +45,11 @@ class Heartbeats:
         self._wanted = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="threadline-heartbeats", daemon=True)
-        self._thread.start()
 
     async def keep(self, work: Callable[[Beat], Coroutine[Any, Any, T]]) -> T:
         """Do the current activity's work with heartbeats, and cancel it if its attempt is no longer wanted."""
+        if self._thread.ident is None:
+            self._thread.start()
         info = activity.info()
         every = info.heartbeat_timeout.total_seconds() / _PER_TIMEOUT if info.heartbeat_timeout else math.inf
         waited = clock.seconds() - info.started_time.timestamp()  # a busy worker gets to it late
@@ -89,7 +90,8 @@ class Heartbeats:
     def close(self) -> None:
         self._closed = True
         self._wanted.set()
-        self._thread.join(5)
+        if self._thread.is_alive():
+            self._thread.join(5)
 
     def _serve(self) -> None:
         while self._wanted.wait() and not self._closed:

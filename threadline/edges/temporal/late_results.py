@@ -12,7 +12,7 @@ from threadline.edges.steps.recorder import Recorder, Run
 from threadline.edges.store.outages import report, when_available
 from threadline.edges.temporal.checked_calls import CheckedCalls
 from threadline.edges.temporal.connection import signal_with_start
-from threadline.errors import NewerFormat, StoreError, WrongStore
+from threadline.errors import DamagedJournal, NewerFormat, StoreError, WrongStore
 from threadline.journal.entries import Finished
 
 _PAUSE = 2.0  # seconds
@@ -24,12 +24,14 @@ class LateResults:
     calls: CheckedCalls
     temporal: Client
 
-    async def deliver(self, run: Run, request: m.StepRequest, trace_id: str, end: Finished) -> None:
-        """It keeps trying for as long as the worker lives."""
+    async def deliver(self, run: Run, request: m.StepRequest, trace_id: str, is_scheduled: bool, end: Finished) -> None:
+        """It keeps trying for as long as the worker lives. is_scheduled: the workflow began the attempt."""
         while True:
             try:
                 return await self._deliver(run, request, trace_id, end)
             except (RPCError, StoreError) as error:
+                if isinstance(error, DamagedJournal) and not is_scheduled:
+                    return None  # the store has gone back to before the attempt, and history never had it
                 report(run.session, f"A late result can't be delivered yet: {error}")
                 await asyncio.sleep(_PAUSE)
 

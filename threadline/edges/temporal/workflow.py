@@ -4,7 +4,6 @@ Running sessions replay this code. Any change to the commands that it issues nee
 """
 
 import asyncio
-import json
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -64,12 +63,19 @@ class SessionWorkflow:
     @workflow.signal(dynamic=True)
     def receive(self, name: str, arguments: Sequence[RawValue]) -> None:
         self._signals += 1
+        if name == m.CATCH_UP:
+            self._stale = True
+            return
         text = arguments[0].payload.data.decode(errors="replace") if arguments else ""
         # A reset keeps the original run's id and delivers signals again in order, so the key is the same.
         key = f"{workflow.info().original_execution_run_id}:{self._signals}"
         self._inbox.append(
             m.SignalFact(type="signal", name=name, text=text, key=key, at=workflow.time(), number=self._signals)
         )
+
+    @workflow.query(name=m.LAST_CHECKPOINT)
+    def last_checkpoint(self) -> int:
+        return self._plan["seq"]
 
     @workflow.run
     async def run(self, arguments: Sequence[RawValue]) -> Any:
@@ -182,12 +188,12 @@ class SessionWorkflow:
         return self._plan["seq"] > self._first_seq and all("child" in attempt for attempt in self._plan["attempts"])
 
     def _offer_orphans(self) -> bool:
-        """An attempt that recorded its end, and is still in the plan, wrote to a store that had gone back."""
+        """An activity that has ended is still in the plan: its store had gone back, or it left a batch unfinished."""
         reported, self._reported = self._reported, {}
-        orphans = [reported[attempt["id"]] for attempt in self._plan["attempts"] if attempt["id"] in reported]
+        orphans = [attempt for attempt in self._plan["attempts"] if attempt["id"] in reported]
         if not orphans or not workflow.patched("mend-split-journal"):
             return False
-        self._inbox += [m.OutcomeFact(type="outcome", text=json.dumps(plan["checkpoints"][-1])) for plan in orphans]
+        self._inbox += [fact for attempt in orphans for fact in facts.orphaned(attempt, reported[attempt["id"]])]
         return True
 
     def _has_room(self) -> bool:
@@ -359,8 +365,7 @@ class SessionWorkflow:
                 summary=attempt["label"],
                 task_queue=attempt.get("task_queue"),
                 schedule_to_start_timeout=facts.offer_time(attempt),
-                # The worker keeps the step's own time limit. This one leaves room to wait for the store.
-                start_to_close_timeout=timedelta(seconds=attempt["timeout"] + 120),
+                start_to_close_timeout=timedelta(seconds=attempt["timeout"] + m.STORE_WAIT),
                 heartbeat_timeout=timedelta(seconds=self._plan.get("heartbeat", m.HEARTBEAT_SECONDS)),
                 retry_policy=_ONCE,
             )
@@ -373,6 +378,7 @@ class SessionWorkflow:
             cause = "stopped answering" if silent or dead else f"gave the step up ({error.cause})"
             self._lose(attempt, cause, error.cause)
             return
+        self._inbox += result.get("facts", [])
         if "plan" in result:
             self._arrived.append((attempt["id"], result["plan"]))
         elif "fact" in result:

@@ -31,6 +31,7 @@ from threadline.logic.engine import (
     steps,
     untaken,
 )
+from threadline.logic.engine.batches import Batches, OpenBatch, quick_until
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
 from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Payload, Progressed, Reached, Signal
 from threadline.logic.labels import Labels
@@ -58,6 +59,8 @@ class Moment:
     plans_items: bool = True  # False for a replay, which begins each item of a map when its record did
     scheduled: bool = False  # a schedule has fired, so a first fact that is refused fails the session, to be seen
     labels: Labels = field(default_factory=dict)  # those that a new session's id was claimed with
+    batching: bool = False  # attempts are run by activities, which they can share
+    batch: OpenBatch | None = None
 
 
 @dataclass
@@ -108,8 +111,9 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
         invariants.check(draft)
     slow_from = _slow_from(state)
     hold = moment.hold and not (moment.room and slow_from is not None and slow_from <= moment.now)
+    batches = Batches(draft, moment.batch, moment.batching)
     while True:
-        front, failed, held = len(state.in_order()), len(state.given_up), _launch(draft, hold)
+        front, failed, held = len(state.in_order()), len(state.given_up), _launch(draft, hold, batches)
         if (front, failed) == (len(state.in_order()), len(state.given_up)):
             break
         _settle(draft)  # more of a queue has come to the front, or an item that can't start has made room
@@ -131,8 +135,9 @@ def next_wake(state: State, now: datetime, hold: bool = False) -> datetime | Non
     """When the session next has something to do with no new fact."""
     waiting = state.in_order()
     times = [step.retry_at for step in waiting if step.retry_at and step.retry_at > now]
-    if hold and (slow_from := _slow_from(state)) and slow_from > now and any(steps.ready(state, s) for s in waiting):
-        times.append(slow_from)
+    held_until = [at for at in (_slow_from(state) if hold else None, quick_until(state, now)) if at and at > now]
+    if held_until and any(steps.ready(state, step) and not step.traits.inline for step in waiting):
+        times += held_until
     times += islice((at for at, id in state.waits.times if not state.is_answered(id)), 1)
     return min(times, default=None)
 
@@ -257,7 +262,7 @@ def _proceed(draft: Draft) -> None:
                 agent.proceed(draft, id)
 
 
-def _launch(draft: Draft, hold: bool) -> bool:
+def _launch(draft: Draft, hold: bool, batches: Batches) -> bool:
     """Start every attempt that is due. Returns whether work is left that will start by itself."""
     state, held = draft.state, False
     free, slots = draft.max_parallel - len(state.under_way), maps.Slots(draft)
@@ -269,8 +274,11 @@ def _launch(draft: Draft, hold: bool) -> bool:
                 held |= not step.traits.background
                 continue
             with _failing(draft), containing(draft, step):
-                steps.launch(draft, step)
-                free -= 1
+                if attempt := batches.place(step, steps.next_attempt(draft, step)):
+                    draft.emit(attempt)
+                    free -= 1
+                else:
+                    held = True
     return held
 
 

@@ -117,7 +117,7 @@ def place_for(draft: Draft, step: Step) -> dict[str, Any]:
     return place_of(next((tool for tool in tools if tool.task_queue), None))
 
 
-def launch(draft: Draft, step: Step) -> None:
+def next_attempt(draft: Draft, step: Step) -> e.Attempted:
     idempotent, model, place = True, None, dict[str, Any]()
     if step.traits.hosts:
         timeout, place = draft.hosted.timeout, place_for(draft, step)
@@ -133,4 +133,4 @@ def launch(draft: Draft, step: Step) -> None:
     else:
         timeout = _HOOK_TIMEOUT
     number = step.attempts + 1
-    draft.emit(e.Attempted(step=step.id, attempt=number, idempotent=idempotent, timeout=timeout, model=model, **place))
+    return e.Attempted(step=step.id, attempt=number, idempotent=idempotent, timeout=timeout, model=model, **place)

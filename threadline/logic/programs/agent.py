@@ -47,6 +47,7 @@ class Agent(Program):
     retry, timeout: for each model call.
     on_ask: runs when an ask opens, and `remind_before` its deadline (default: with a fifth of the time left).
     invariants: functions of the state that must stay true. A broken one is reported by `patterns`.
+    batch: let quick idempotent steps share an activity, also in the agents and graphs that it uses.
     """
 
     kind = "agent"
@@ -76,8 +77,9 @@ class Agent(Program):
         check_input: Check | None = None,
         check_output: Check | None = None,
         on_tool_error: ErrorHandler | None = None,
+        batch: bool = False,
     ) -> None:
-        super().__init__(name, limits, on_ask, remind_before, invariants)
+        super().__init__(name, limits, on_ask, remind_before, invariants, batch)
         if not isinstance(instructions, str) and not callable(instructions):
             raise DefinitionError(f'The instructions of agent "{name}" must be text or a function.')
         if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):

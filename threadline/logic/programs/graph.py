@@ -78,8 +78,9 @@ class Graph(Program, Generic[S]):
         on_ask: Hook | None = None,
         remind_before: Duration | None = None,
         invariants: Sequence[Invariant] = (),
+        batch: bool = False,
     ) -> None:
-        super().__init__(name, limits, on_ask, remind_before, invariants)
+        super().__init__(name, limits, on_ask, remind_before, invariants, batch)
         if not states.is_state(state):
             raise DefinitionError(
                 f'The state of graph "{name}" must be a pydantic model, a TypedDict or a dataclass, not {state!r}.'

@@ -78,8 +78,9 @@ class Hosted(Program):
         limits: Limits | None,
         on_ask: Hook | None,
         remind_before: Duration | None,
+        batch: bool,
     ) -> None:
-        super().__init__(name, limits, on_ask, remind_before, ())
+        super().__init__(name, limits, on_ask, remind_before, (), batch)
         self.adapter, self.description = adapter, adapter.describe()
         self.kind = "agent" if self.description.converses else "graph"
         if isinstance(other_tools, str):

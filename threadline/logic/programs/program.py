@@ -25,8 +25,12 @@ class Program(ABC):
         on_ask: Hook | None,
         remind_before: Duration | None,
         invariants: Sequence[Invariant],
+        batch: bool,
     ) -> None:
         self.name = check_name("a program", name)
+        if type(batch) is not bool:
+            raise DefinitionError(f'`batch` of "{name}" must be True or False, not {batch!r}.')
+        self.batch = batch
         self.limits = limits or Limits()
         self.on_ask = on_ask
         self.remind_before = optional_seconds("remind_before", remind_before)
@@ -89,6 +93,10 @@ class Program(ABC):
         return {name: part for name, part in self.parts.items() if part.kind == "agent"}
 
     @cached_property
+    def batched_parts(self) -> set[str]:
+        return {name for name, part in self.parts.items() if part.batch}
+
+    @cached_property
     def definition(self) -> Definition:
         return self._define(short=False)
 
@@ -112,7 +120,7 @@ class Program(ABC):
 
     def changed(self) -> None:
         """Forget what was derived from the program's parts."""
-        for name in ("parts", "agents", "definition", "version", "short_definition", "short_version"):
+        for name in ("parts", "agents", "batched_parts", "definition", "version", "short_definition", "short_version"):
             vars(self).pop(name, None)
 
 

@@ -348,7 +348,7 @@ class Tracer:
         planned, at = self._outline.steps[entry.step].planned, self._checkpoint.at
         builder = describe.step(planned, "attempt", entry.model).add(self._outline.where(entry.step)).add(texts)
         builder.add({"threadline.attempt": entry.attempt, "threadline.task_queue": entry.task_queue})
-        builder.add(self._dialogue.owner(planned))
+        builder.add({"threadline.batch": entry.batch}).add(self._dialogue.owner(planned))
         id = ids.attempt_span_id(self._session.trace_id, entry.step, entry.attempt)
         attempt = self._session.attempts[entry.step] = _Open(id, self._parent(planned), self._turn, builder, at, at)
         if entry.within:

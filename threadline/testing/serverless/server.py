@@ -51,7 +51,8 @@ class LocalServer:
         self._db = InMemory(self.clock)
         self.store = store = Store(self._db, Cipher())
         self.search = MemorySearch(store.memory, Embedder.from_env())
-        self._plugin, self._models, options = plugin, Models(), replace(plugin.options, ordered=False)
+        self._plugin, self._models = plugin, Models()
+        options = replace(plugin.options, ordered=False, batching=False)
         self._presence = Presence(store, _NAMESPACE, TASK_QUEUE, plugin.programs, exporting=False)
         self._host = Host(
             Recorder(store, plugin.programs, lambda: None, options),

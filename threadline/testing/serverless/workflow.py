@@ -107,7 +107,8 @@ class Workflow:
 
     async def _attempt(self, request: m.StepRequest) -> None:
         try:
-            while prepared := await self._call(self._recorder.begin, self.run, request, self._prepare):
+            begin = partial(self._call, self._recorder.begin, self.run, request, self._prepare)
+            while prepared := (await begin()).get(request["attempt"]):
                 if await self._run(request, prepared):
                     return
         finally:
@@ -138,11 +139,11 @@ class Workflow:
         if outcome is None:
             return False
         async with self._turn:
-            if plan := await self._call(self._recorder.finish, self.run, outcome, request, prepared.trace_id):
-                await self._follow(plan)
-        if not plan:  # a hosted step may have ended its own turn
+            if recorded := await self._call(self._recorder.finish, self.run, [outcome], request, prepared.trace_id):
+                await self._follow(recorded.plan)
+        if not recorded:  # a hosted step may have ended its own turn
             await self.advance()
-        if not plan and isinstance(outcome.end, e.Finished):
+        if not recorded and isinstance(outcome.end, e.Finished):
             await on_late(outcome.end)
         return True
 

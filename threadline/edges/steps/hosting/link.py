@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from threadline.edges.steps import messages as m
+from threadline.edges.steps.batch import Batch
 from threadline.edges.steps.deciding import Deciding
+from threadline.edges.steps.notebook import InHistory
 from threadline.edges.steps.recorder import Behind, Recorder, Run
 from threadline.edges.store.outages import report
 from threadline.errors import StoreError, StoreUnavailable
@@ -38,6 +40,8 @@ class Link:
     mend: Callable[[], Coroutine[Any, Any, object]]  # the store, from history
     leave: Callable[[str], Awaitable[bool]] | None = None  # a text with Temporal, for the case that it is lost
     is_stopping: Callable[[], bool] = lambda: False
+    batch: Batch | None = None
+    in_history: InHistory | None = None
     home: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     # What this attempt has written is in no history yet, so only it can tell a store that has gone back.
     _last: tuple[int, str] = (0, "")
@@ -50,7 +54,7 @@ class Link:
 
         def record() -> tuple[T] | None:
             facts, note = partial(self._facts, fact), partial(self._note, fact, look)
-            return self.recorder.inside(self.run, self.request, self.trace_id, facts, note)
+            return self.recorder.inside(self.run, self.request, self.trace_id, facts, note, self.batch)
 
         while True:
             try:
@@ -71,6 +75,13 @@ class Link:
         """Tell Temporal of a call with effects, in case both this worker and the store's record are lost."""
         if self.leave is None:
             return
+        if self.batch:
+            self.batch.close()  # what Temporal is told would be taken for a later step's
+        if self.in_history:
+            try:
+                await self.in_history()
+            except StoreError as error:
+                raise Detached from error
         with self._guard:
             self._begun.append((planned, attempted))
             while len(text := dumps(dump_entries([entry for pair in self._begun for entry in pair]))) > _MAX_LEFT:
