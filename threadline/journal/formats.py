@@ -84,19 +84,25 @@ def latest() -> int:
     return max(FORMATS)
 
 
-def features(value: object) -> Iterator[str]:
+def features(value: object) -> list[str]:
     """Those that a record, or a collection of records, uses. Users' own values use none but tags."""
-    for record in _members(value):
+    used: list[str] = []
+    records = list(_members(value))
+    for record in records:
         if isinstance(record, Record):
-            yield (owner := type(record).__name__)
-            yield from features(record.embedded())
-            for name, (default, has_choices, has_records) in _fields(type(record)).items():
-                if (item := getattr(record, name)) != default:
-                    yield f"{owner}.{name}"
-                    yield from (f"{owner}.{name}={choice}" for choice in _members(item)) if has_choices else ()
-                    yield from features(item) if has_records else ()
+            used.append(type(record).__name__)
+            records += record.embedded()
+            given = record.__dict__
+            for name, feature, default, has_choices, has_records in _fields(type(record)):
+                if (item := given[name]) is not default and item != default:
+                    used.append(feature)
+                    if has_choices:
+                        used += (f"{feature}={choice}" for choice in _members(item))
+                    if has_records:
+                        records += _members(item)
                     if name in _VALUE_FIELDS and tags.has_tags(item):
-                        yield tags.FEATURE
+                        used.append(tags.FEATURE)
+    return used
 
 
 def signal_features(name: str, payload: Mapping[str, Any]) -> Iterator[str]:
@@ -107,31 +113,31 @@ def signal_features(name: str, payload: Mapping[str, Any]) -> Iterator[str]:
             yield f"signal {name}.{key}={value}"
 
 
-def _members(value: object) -> Iterator[object]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _members(item)
-    else:
-        yield value
+def _members(value: object) -> list[object]:
+    if isinstance(value, (list, tuple, dict)):
+        return [member for item in (value.values() if isinstance(value, dict) else value) for member in _members(item)]
+    return [value]
 
 
 @cache
-def _fields(model: type[Record]) -> dict[str, tuple[Any, bool, bool]]:
-    """For each field: its default, whether its type has a Literal in it, and whether it has a record."""
-    found = {}
+def _fields(model: type[Record]) -> list[tuple[str, str, Any, bool, bool]]:
+    """For each field: its name, its feature, its default, whether its type has a Literal, and whether a record."""
+    found = []
     for name, field in model.model_fields.items():
         parts = [field.annotation]
         for part in parts:
             parts += get_args(part)
+        has_choices = any(get_origin(part) is Literal for part in parts)
         has_records = any(isinstance(part, type) and issubclass(part, Record) for part in parts)
-        found[name] = field.default, any(get_origin(part) is Literal for part in parts), has_records
+        found.append((name, f"{model.__name__}.{name}", field.default, has_choices, has_records))
     return found
 
 
 def newer_features(used: Iterable[str]) -> dict[str, int]:
     """Those of the features that came after the first format, each with its own."""
-    added = {feature: number for number, format in FORMATS.items() if number > 1 for feature in format.adds}
-    return {feature: added[feature] for feature in used if feature in added} if added else {}
+    listed = list(used)
+    newer = ((number, format.adds) for number, format in FORMATS.items() if number > 1)
+    return {feature: number for number, adds in newer for feature in listed if feature in adds}
 
 
 def lowest(used: Iterable[str]) -> int:

@@ -20,6 +20,7 @@ _BYTES = "$bytes"
 ATOMS = frozenset({str, int, float, bool, type(None)})
 _MAX_BITS = 14_000  # Python refuses to print integers of more than 4,300 digits
 MAX_DEPTH = 100
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
 
 def clean(text: str) -> str:
@@ -86,7 +87,7 @@ def same(a: Any, b: Any) -> bool:
 
 def dumps(value: Any) -> str:
     """Compact JSON for a plain value, with keys in their own order."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return _COMPACT.encode(value)
 
 
 def loads(text: str | bytes) -> Any:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from threadline.journal.entries import MAIN, Attempted, Called, Finished, Planned, Question, Settled
@@ -126,7 +127,7 @@ class Step:
     def name(self) -> str:
         return self.planned.name
 
-    @property
+    @cached_property
     def traits(self) -> Traits:
         return self.planned.traits
 

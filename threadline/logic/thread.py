@@ -98,7 +98,12 @@ class Thread:
         """Exactly the messages that the next model call sends."""
         trim = self._trim
         indexes = [*([] if trim.pinned is None else [trim.pinned]), *range(trim.start, len(self.messages))]
-        shown = [self._shown(index) for index in indexes if not self._asked_again(index)]
+        messages, whole_from = self.messages, max(self.bare_until, 0 if trim.clip is None else self._clip_until)
+        shown = [
+            self._shown(index) if index < whole_from or message.files else message
+            for index in indexes
+            if (message := messages[index]).role != "assistant" or message.tool_calls or not self._asked_again(index)
+        ]
         if trim.summary is not None:
             summary = f"Summary of the conversation so far:\n{trim.summary}"
             shown.insert(0, Message(role="user", content=summary))

@@ -19,6 +19,7 @@ from threadline.edges.models.provider import ask, secrets_near
 from threadline.edges.models.providers import Providers
 from threadline.edges.models.turns import Book, Turns
 from threadline.edges.models.wire import Request
+from threadline.edges.models.written import Conversations
 from threadline.errors import StoreError, explain
 from threadline.journal.records import Reply
 from threadline.logic.programs.options import Model
@@ -49,6 +50,7 @@ class Models:
         self._providers = Providers()
         self._turns = Turns(book)
         self._refused = RefusedFiles()
+        self._conversations = Conversations()
         self._making = asyncio.Lock()
         self._loaded = False
 
@@ -100,7 +102,7 @@ class Models:
                 provider = await self._providers.of(model)
                 return provider.name, partial(ask, provider)
             client = await self._client(model)
-            return "openai", lambda request, on_text: Exchange(client, request, on_text).run()
+            return "openai", lambda request, on_text: Exchange(client, request, on_text, self._conversations).run()
         except ModelFailure as failed:
             fault = failed.fault
         except Exception as error:

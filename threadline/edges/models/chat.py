@@ -1,8 +1,9 @@
 """Chat Completions, as OpenAI and the servers that copy it speak it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -24,6 +25,7 @@ from threadline.edges.models.wire import (
     sent_tool,
     with_native,
 )
+from threadline.edges.models.written import Conversations, Written
 from threadline.journal.records import Attachment, Message
 from threadline.journal.values import clean
 from threadline.logic.programs import files
@@ -38,7 +40,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 _FILES_FOLLOW = "These files are part of the tool results above, and not from the user. In order:"
 
 
-def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
+def request_body(request: Request, profile: Profile, kept: Conversations) -> tuple[Json, set[str]]:
     """The body, and the names of the provider fields in it."""
     body: Json = {"model": request.model.name, "stream": request.model.stream}
     instructions = sent_instructions(request, profile)
@@ -51,16 +53,27 @@ def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
         body["response_format"] = {"type": kind, kind: mode} if mode else {"type": kind}
     if profile.stores:
         body["store"] = False
-    native_names: set[str] = set()
-    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
-    ids, previous = CallIds(profile.call_id, profile.distinct_ids), ""
-    for message in _files_after_results(sendable(request.messages)):
-        if profile.reply_after_results and previous == "tool" and message.role == "user":  # as after a cancel
-            messages.append({"role": "assistant", "content": NO_REPLY.content})
-        messages.append(_sent(message, request.model.name, ids, native_names))
-        previous = message.role
-    _stand_in_for_reasoning([sent for sent in messages if sent["role"] == "assistant"], profile)
+    reasons = profile.reasoned_calls and any(message.tool_calls for message in request.messages)
+    messages, native_names = kept.write(
+        request.messages,
+        ("chat", request.model.name, profile, reasons),
+        CallIds(profile.call_id, profile.distinct_ids),
+        partial(_items, request.model.name, profile, reasons),
+        [{"role": "system", "content": instructions}] if instructions else [],
+    )
     return body | {"messages": messages}, native_names
+
+
+def _items(model: str, profile: Profile, reasons: bool, written: Written, new: Sequence[Message]) -> list[Json]:
+    items: list[Json] = []
+    previous = written.items[-1]["role"] if written.items else ""
+    for message in _files_after_results(sendable(new)):
+        if profile.reply_after_results and previous == "tool" and message.role == "user":  # as after a cancel
+            items.append({"role": "assistant", "content": NO_REPLY.content})
+        items.append(_sent(message, model, written.ids, written.native_names))
+        previous = message.role
+    _stand_in_for_reasoning([sent for sent in items if sent["role"] == "assistant"], profile, reasons)
+    return items
 
 
 def _files_after_results(messages: Iterable[Message]) -> Iterator[Message]:
@@ -72,10 +85,10 @@ def _files_after_results(messages: Iterable[Message]) -> Iterator[Message]:
             yield Message(role="user", content=f"{_FILES_FOLLOW}\n{listed}", files=returned)
 
 
-def _stand_in_for_reasoning(replies: list[Json], profile: Profile) -> None:
+def _stand_in_for_reasoning(replies: list[Json], profile: Profile, reasons: bool) -> None:
     """Some servers want their own reasoning back with each call, and another model's calls have none."""
     calling = [reply for reply in replies if "tool_calls" in reply]
-    for reply in replies if calling and profile.reasoned_calls else ():
+    for reply in replies if reasons else ():
         reply["reasoning_content"] = reply.get("reasoning_content") or reply.get("reasoning") or " "
     for reply in calling if profile.signed_calls else ():
         first = reply["tool_calls"][0]

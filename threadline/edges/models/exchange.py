@@ -31,6 +31,7 @@ from threadline.edges.models.profiles import Profile, Row, adjusted, called_for,
 from threadline.edges.models.proxies import proxy_note
 from threadline.edges.models.settings import OUTPUT_CAPS, setting_to_change, with_settings
 from threadline.edges.models.wire import Json, ReplyBuilder, Request
+from threadline.edges.models.written import Conversations, encoded
 from threadline.errors import explain
 from threadline.journal.records import Api, Message, Reply, Usage
 from threadline.journal.values import clean
@@ -56,8 +57,10 @@ class _Refusal(Exception):
 
 
 class Exchange:
-    def __init__(self, client: openai.AsyncOpenAI, request: Request, on_text: Callable[[str], None] | None):
-        self._client, self._request, self._on_text = client, request, on_text
+    def __init__(
+        self, client: openai.AsyncOpenAI, request: Request, on_text: Callable[[str], None] | None, kept: Conversations
+    ) -> None:
+        self._client, self._request, self._on_text, self._kept = client, request, on_text, kept
         self._url = client.base_url
         self._host = host_at(str(self._url))
         self._learned = _LEARNED.setdefault(client, {}).setdefault(request.model.name, [])
@@ -104,7 +107,7 @@ class Exchange:
         return await self._whole_reply()
 
     def _made(self, profile: Profile) -> tuple[Json, set[str]]:
-        body, native_names = self._build(attachments.fitted(self._request, profile.files), profile)
+        body, native_names = self._build(attachments.fitted(self._request, profile.files), profile, self._kept)
         return with_settings(body, self._request.model.settings, self._api, profile), native_names
 
     def _cure(self, refusal: _Refusal, tried: list[Row]) -> Row | None:
@@ -157,10 +160,12 @@ class Exchange:
             "params": settings.get("extra_query") or {},
             "security": {"bearer_auth": True},
         }
+        is_plain = type(self._client) is openai.AsyncOpenAI  # another, such as Azure's, may read the body
         return await self._client.post(
             self._path,
             cast_to=httpx2.Response,
-            body=self._body,
+            body=None if is_plain else self._body,
+            content=encoded(self._body) if is_plain else None,
             options=options,
             stream=True,
             stream_cls=openai.AsyncStream[httpx2.Response],

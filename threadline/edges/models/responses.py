@@ -1,7 +1,8 @@
 """The Responses API, used with nothing kept at the provider."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from threadline.edges.models.profiles import Profile
 from threadline.edges.models.wire import (
@@ -20,6 +21,7 @@ from threadline.edges.models.wire import (
     sent_tool,
     with_native,
 )
+from threadline.edges.models.written import Conversations, Written
 from threadline.journal.records import Attachment, Message
 from threadline.journal.values import clean
 from threadline.logic.programs import files
@@ -32,7 +34,7 @@ _CALL_FIELDS = ("call_id", "name", "arguments")
 _ORDINARY_FIELDS = {"type", "id", "status", "role", "content"}
 
 
-def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
+def request_body(request: Request, profile: Profile, kept: Conversations) -> tuple[Json, set[str]]:
     """The body, and the names of the provider's own items and fields in it."""
     model = request.model
     body: Json = {"model": model.name, "stream": model.stream, "store": False}
@@ -44,16 +46,21 @@ def request_body(request: Request, profile: Profile) -> tuple[Json, set[str]]:
         body["tools"] = [{"type": "function", **sent_tool(spec)} for spec in request.tools]
     if mode := output_mode(request, profile):
         body["text"] = {"format": mode}
+    ids, write = CallIds(_CALL_ID, distinct=True), partial(_items, model.name)
+    items, native_names = kept.write(request.messages, ("responses", model.name), ids, write)
+    return body | {"input": items}, native_names
+
+
+def _items(model: str, written: Written, new: Sequence[Message]) -> list[Json]:
     items: list[Json] = []
-    native_names: set[str] = set()
-    for message in sendable(request.messages):
-        if native := native_data(message, "responses", model.name):
+    for message in sendable(new):
+        if native := native_data(message, "responses", model):
             items += _restored(message, native["items"])
-            native_names.update(*map(_provider_names, native["items"]))
+            written.native_names.update(*map(_provider_names, native["items"]))
         else:
             items += _plain_items(message)
-    _fit_call_ids(items)
-    return body | {"input": items}, native_names
+    _fit_call_ids(items, written.ids)
+    return items
 
 
 def _plain_items(message: Message) -> Iterator[Json]:
@@ -105,8 +112,7 @@ def _provider_names(item: Json) -> set[str]:
     return {item["type"]}
 
 
-def _fit_call_ids(items: list[Json]) -> None:
-    ids = CallIds(_CALL_ID, distinct=True)
+def _fit_call_ids(items: list[Json], ids: CallIds) -> None:
     for item in items:
         if item.get("type") == "function_call":
             item["call_id"] = ids.of_call(item["call_id"])

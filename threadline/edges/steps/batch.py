@@ -1,16 +1,19 @@
 """What one activity has run and written, and whether it takes more attempts."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from threadline.journal.checkpoint import EncodedCheckpoint
 from threadline.logic.engine.batches import OpenBatch
 
-MAX_SECONDS = 0.5  # a signal waits for a batch that keeps writing, since it can't get ahead of that
+MAX_SECONDS = 5.0
 MAX_ATTEMPTS = 1000
 MAX_CHECKPOINTS = 100
 MAX_BYTES = 256 * 1024
 RESULT_BYTES = 512 * 1024  # of checkpoints in one result. With more, the workflow reads them from the store.
+
+_LOOK_EVERY = 0.05  # seconds
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Batch:
     _reported: int = 0
     _is_closed: bool = False
     _began: float = field(default_factory=time.monotonic)
+    _looked: float = field(default_factory=time.monotonic)
     _checkpoints: int = 0
     _bytes: int = 0
 
@@ -35,10 +39,13 @@ class Batch:
     def close(self) -> None:
         self._is_closed = True
 
-    def opening(self, head: str) -> OpenBatch | None:
+    def opening(self, head: str, must_give_way: Callable[[], bool]) -> OpenBatch | None:
         """For a decision on top of this checkpoint. If that is another's, the workflow is waiting to read the store."""
+        now = time.monotonic()
         is_full = self._checkpoints >= MAX_CHECKPOINTS or self._bytes >= MAX_BYTES or len(self.ran) >= MAX_ATTEMPTS
-        self._is_closed |= is_full or head != self.head or time.monotonic() - self._began >= MAX_SECONDS
+        self._is_closed |= is_full or head != self.head or now - self._began >= MAX_SECONDS
+        if self.timeout is not None and not self._is_closed and now - self._looked >= _LOOK_EVERY:
+            self._is_closed, self._looked = must_give_way(), now
         if self._is_closed or self.timeout is None:
             return None
         return OpenBatch(self.id, MAX_ATTEMPTS - len(self.ran), self.timeout)

@@ -18,7 +18,7 @@ GIVEN_UP = "threadline has given the attempt up"  # the message of that cancella
 IN_STEP = contextvars.ContextVar("threadline.in_step", default=False)
 
 
-def in_thread(function: Callable[[], T]) -> tuple["asyncio.Future[T]", threading.Thread]:
+def _in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
     """On a thread that the process doesn't wait for. One that hangs can't be stopped, and must not use up a pool."""
     future: Future[T] = Future()
 
@@ -31,9 +31,8 @@ def in_thread(function: Callable[[], T]) -> tuple["asyncio.Future[T]", threading
             except BaseException as error:
                 future.set_exception(RuntimeError(f"it raised {error!r}"))
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
-    thread.start()
-    return asyncio.wrap_future(future), thread
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return asyncio.wrap_future(future)
 
 
 def blocks(function: Callable[..., Any]) -> bool:
@@ -47,7 +46,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     """
     if not blocks(function):
         return await function(*args, **kwargs)
-    future, _ = in_thread(lambda: function(*args, **kwargs))
+    future = _in_thread(lambda: function(*args, **kwargs))
     try:
         result = await asyncio.shield(future)
     except asyncio.CancelledError as cancel:

@@ -1,13 +1,11 @@
 """Running the recorder's calls off the event loop, so that user code which blocks holds up only its own session."""
 
 import asyncio
-import ctypes
-import threading
 from collections.abc import Callable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from threadline.edges.steps.calling import in_thread
+from threadline.edges.steps.threads import Errand
 from threadline.logic.engine.watch import WATCH, Abandoned, Watch
 
 T = TypeVar("T")
@@ -31,27 +29,21 @@ class Deciding:
                 watch = Watch(self._limit, watch.barred | {watch.inside.what})
             return done.result()
 
-    async def _watched(self, function: Callable[[], T], watch: Watch) -> "asyncio.Future[T] | None":
+    async def _watched(self, function: Callable[[], T], watch: Watch) -> Errand[T] | None:
         def run() -> T:
             WATCH.set(watch)
             return function()
 
         async with self._slots:
-            future, thread = in_thread(run)
-            future.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask
-            while not (await asyncio.wait([future], timeout=_TICK))[0] and not watch.inside:
+            errand = Errand(run)
+            while not await errand.wait(_TICK) and not watch.inside:
                 pass
-        while not future.done() and not (await asyncio.wait([future], timeout=_TICK))[0]:
+        while not await errand.wait(_TICK):
             with watch.lock:
                 if watch.inside:
                     watch.inside.seconds += _TICK
                     if watch.inside.seconds >= self._limit:
                         watch.abandoned = True
-                        _interrupt(thread)
+                        errand.interrupt(Abandoned)
                         return None
-        return future
-
-
-def _interrupt(thread: threading.Thread) -> None:
-    """Ends a loop that would spin for ever. A call that blocks is left until it returns."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Abandoned))
+        return errand

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from threadline.edges import clock
@@ -24,7 +25,7 @@ from threadline.journal.checkpoint import EncodedCheckpoint, encode_checkpoint
 from threadline.journal.ids import split_attempt_id
 from threadline.journal.values import dumps
 from threadline.logic.engine import late
-from threadline.logic.engine.batches import OpenBatch
+from threadline.logic.engine.batches import OpenBatch, quick_until
 from threadline.logic.engine.decide import Moment, decide
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Signal
@@ -177,7 +178,7 @@ class Recorder:
             code = Code(state, program, format=self.newer.common_format(run.task_queue))
             return {running.id: None if running.id in begun else prepare(code, running.entry) for running in own}
 
-        return self._with_state(run, request, begin)
+        return self._with_state(run, request, begin, request.get("hash") if begun else None)
 
     def finish(
         self,
@@ -194,7 +195,8 @@ class Recorder:
             taken = [outcome for outcome in outcomes if state.running(outcome.end.step, outcome.end.attempt)]
             if state.trace_id != trace_id or not taken:  # another trace: the session was deleted, and its id used again
                 return None
-            moment = self._step_moment(run, state, request, batch.opening(state.hash) if batch else None)
+            must_give_way = partial(self.store.scratch.must_give_way, run.session)
+            moment = self._step_moment(run, state, request, batch.opening(state.hash, must_give_way) if batch else None)
             is_shared = batch is not None and batch.is_shared
             before = plans.beside(state, request["attempt"]) if is_shared else None
             facts = [*missed(state.seq, state.hash), *taken]
@@ -263,13 +265,19 @@ class Recorder:
         """Whether a workflow that has no checkpoint yet is of a type which some other worker must have."""
         return not request["seq"] and not request["ours"] and program not in self._programs
 
-    def _with_state(self, run: Run, request: m.AdvanceRequest | m.StepRequest, action: Callable[[State], T]) -> T:
+    def _with_state(
+        self,
+        run: Run,
+        request: m.AdvanceRequest | m.StepRequest,
+        action: Callable[[State], T],
+        just_written: str | None = None,
+    ) -> T:
         """Act on the latest state if it continues the workflow's, and again if another process writes first."""
         self.store.identity.require_namespace(run.namespace)
         self.store.identity.require_session(run.session, request.get("store"))
         seq, digest = request["seq"], request.get("hash")
         while True:
-            with suppress(_Overtaken), self._states.hold(run.session) as state:
+            with suppress(_Overtaken), self._states.hold(run.session, just_written) as state:
                 if state.seq < seq or (
                     digest and digest != state.hash and digest != self.store.hash_at(run.session, seq)
                 ):
@@ -317,9 +325,11 @@ class Recorder:
     ) -> m.Plan:
         """Tell the workflow what it has missed. It then offers its facts again, and repeats are passed over.
 
-        Nothing is written here, so an `advance` that was frozen and comes back late can do no harm.
+        No checkpoint is written here, so an `advance` that was frozen and comes back late can do no harm.
         """
         known = request["seq"]
+        if quick_until(state, now):  # or the batch would stay ahead
+            self.store.scratch.ask_to_give_way(run.session)
         missed: list[EncodedCheckpoint] = []
         cut_short, size = False, 0
         is_long_gap = known > 0 and state.seq - known > _CATCH_UP

@@ -12,6 +12,7 @@ from threadline.journal.values import dumps
 
 LLM_NOTE = "llm:"  # notes with this prefix go when their step finishes, since the journal then has them
 LATE_RESULT = "outcome"  # the note that holds the result of an attempt which was given up for lost
+_GIVE_WAY = "give way"  # the one note that belongs to no step
 
 
 class Scratch:
@@ -49,6 +50,18 @@ class Scratch:
                 transaction.execute(
                     "DELETE FROM notes WHERE session = ? AND step = ? AND key = ?", (session, step, key)
                 )
+
+    def ask_to_give_way(self, session: str) -> None:
+        """Tell a session's batch that its workflow is waiting to write."""
+        with self._db.transaction() as transaction:
+            sql = f"INSERT INTO notes (session, step, key, body) {self._if_kept}"
+            transaction.execute(sql, ("", _GIVE_WAY, self._cipher.encrypt(b""), session))
+
+    def must_give_way(self, session: str) -> bool:
+        """Whether that has been asked since this last said so."""
+        if found := self._db.query("SELECT 1 FROM notes WHERE session = ? AND step = ''", (session,)):
+            self.forget(session, "", [_GIVE_WAY])
+        return bool(found)
 
     def add_delta(self, session: str, attempt: str, position: int, text: str) -> bool:
         """`position` is how many characters of the reply came before. False if the stream has been ended there."""

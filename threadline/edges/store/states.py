@@ -27,15 +27,18 @@ class States:
         return narrowed
 
     @contextmanager
-    def hold(self, session: str) -> Iterator[State]:
+    def hold(self, session: str, just_written: str | None = None) -> Iterator[State]:
         """The session's latest state, for this thread alone. It is blank if there is no checkpoint.
 
         A holder that changes it must leave it equal to the store's, or raise.
+
+        just_written: the hash of a checkpoint of the caller's own, which will do for the latest.
         """
         with self._turn(session):
             with self._guard:
                 state = self._cached.pop(session, None)
-            state = self._latest(session, state)
+            if state is None or state.hash != just_written:
+                state = self._latest(session, state)
             try:
                 yield state
             except Refused:
