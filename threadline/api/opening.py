@@ -16,7 +16,8 @@ async def claim(
 
     kind: that of the programs which take the signal. None for any.
     """
-    served = await asyncio.to_thread(client.store.programs.served, client.task_queue)
+    is_known = isinstance(program, Program)
+    served = () if is_known else await asyncio.to_thread(client.store.programs.served, client.task_queue)
     if program is None:
         known = f" Known programs: {', '.join(served)}." if served else ""
         raise NotFound(f'Session "{session}" is new, so it needs a program: give one with --program NAME.{known}')

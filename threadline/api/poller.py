@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from threadline.edges.store import Head, Store
+from threadline.edges.store import Head, Store, watching
 from threadline.edges.store.resting import resting_at
 from threadline.errors import StoreError
 
@@ -20,6 +20,7 @@ class _Wait:
     session: str
     seq: int
     began: float
+    receipt: str | None  # of a signal that may yet be refused
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -30,18 +31,19 @@ class Poller:
         self._polls: dict[asyncio.AbstractEventLoop, tuple[set[_Wait], asyncio.Task[None]]] = {}
         self._asked_server = 0.0
 
-    async def pause(self, session: str, head: Head | None, began: float) -> None:
+    async def pause(self, session: str, head: Head | None, began: float, receipt: str | None = None) -> None:
         """Sleep until the session is worth reading again.
 
         head: as it was last read, for a caller that waits for a rest. With None, the pause is a plain one.
         began: when the caller started to wait. The longer ago, the less often the store is read.
+        receipt: that of a signal which the session hasn't taken yet.
         """
         seconds = _interval((time.monotonic() - began) / 10)
         if head is None:
             return await asyncio.sleep(seconds)
-        # A refusal makes no checkpoint, so only a running session can be left to the shared read alone.
         running = head.seq and head.status == "running"
-        return await self._until_rest(_Wait(session, head.seq, began), CHECK_EVERY if running else seconds)
+        wait = _Wait(session, head.seq, began, receipt)
+        return await self._until_rest(wait, CHECK_EVERY if running or receipt else seconds)
 
     def server_is_crowded(self) -> bool:
         """Whether another wait has only just asked the server why its session is slow."""
@@ -51,7 +53,7 @@ class Poller:
         self._asked_server = time.monotonic()
 
     async def _until_rest(self, wait: _Wait, seconds: float) -> None:
-        """Wake early once the session is gone, or rests at another checkpoint."""
+        """Wake early once the session is gone, rests at another checkpoint, or has refused the signal."""
         loop = asyncio.get_running_loop()
         if loop not in self._polls:
             waits: set[_Wait] = set()
@@ -74,10 +76,17 @@ class Poller:
             await asyncio.sleep(_interval(max(shortest / 30, len(waits) / 2000)))
             watched = list(waits)
             with suppress(StoreError):  # each wait meets the error itself, when its pause ends
-                found = await asyncio.to_thread(resting_at, self._store.db, [wait.session for wait in watched])
-                for wait in watched:
-                    if wait.session not in found or found[wait.session] not in (None, wait.seq):
-                        wait.over.set()
+                for wait in await asyncio.to_thread(self._over, watched):
+                    wait.over.set()
+
+    def _over(self, waits: list[_Wait]) -> list[_Wait]:
+        resting = resting_at(self._store.db, [wait.session for wait in waits])
+        refused = watching.refused(self._store.db, {(wait.session, wait.receipt) for wait in waits if wait.receipt})
+        return [
+            wait
+            for wait in waits
+            if resting.get(wait.session, -1) not in (None, wait.seq) or (wait.session, wait.receipt) in refused
+        ]
 
 
 def _interval(seconds: float) -> float:

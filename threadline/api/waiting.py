@@ -42,14 +42,17 @@ async def until_rest(client: Connection, session: str, sent: Sent | None, own: s
 
     own: the signal whose turn the view is of. With None it is of the latest.
     """
+    untaken: Sent | None = None
 
     def read() -> tuple[Head | None, SessionView | None]:
-        head = client.store.head(session)
+        nonlocal untaken
+        head, untaken = client.store.head(session), None
         if head and head.seq and head.status == "running":
             return head, None
         with client.states.hold(session) as state:
-            rests = is_taken(client, session, state, sent) and state.status != "running"
-            if not rests:
+            if not is_taken(client, session, state, sent):
+                untaken = sent
+            if untaken or state.status == "running":
                 return head, None
             shown = senders_view(state, own, client.store.scan(session))
             return head, with_outstanding(shown, client.store.sent.of(session, state))
@@ -65,7 +68,7 @@ async def until_rest(client: Connection, session: str, sent: Sent | None, own: s
             if rested and (sent or await is_settled(client, session, int(rested.checkpoint or 0))):
                 return rested
             await watch.check(head)
-        await client.poller.pause(session, head, began)
+        await client.poller.pause(session, head, began, untaken.receipt if untaken else None)
 
 
 async def until_taken(client: Connection, session: str, sent: Sent | None, seconds: float) -> str | None:

@@ -3,6 +3,7 @@
 import mimetypes
 import re
 import secrets
+import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,7 @@ Json = dict[str, Any]
 NO_REPLY = Message(role="assistant", content="(no reply)")
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_sent_tools: dict[int, Json] = {}  # by the id of a spec, which can't be hashed
 
 
 @dataclass(frozen=True)
@@ -184,12 +186,16 @@ def output_mode(request: Request, profile: Profile) -> Json | None:
 
 
 def sent_tool(spec: ToolSpec) -> Json:
-    return {
-        "name": spec.name,
-        "description": spec.description,
-        "parameters": tool_schema(spec.parameters),
-        "strict": is_strict(spec.parameters),
-    }
+    """It is worked out once for each tool, so don't change it."""
+    if id(spec) not in _sent_tools:
+        _sent_tools[id(spec)] = {
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": tool_schema(spec.parameters),
+            "strict": is_strict(spec.parameters),
+        }
+        weakref.finalize(spec, _sent_tools.pop, id(spec), None)
+    return _sent_tools[id(spec)]
 
 
 def with_native(message: Message, api: Api, model: str, data: Json) -> Message:

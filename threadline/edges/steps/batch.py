@@ -13,7 +13,7 @@ MAX_CHECKPOINTS = 100
 MAX_BYTES = 256 * 1024
 RESULT_BYTES = 512 * 1024  # of checkpoints in one result. With more, the workflow reads them from the store.
 
-_LOOK_EVERY = 0.05  # seconds
+_LOOK_EVERY = 0.2  # seconds
 
 
 @dataclass

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
+
+T = TypeVar("T")
 
 Row = tuple[Any, ...]
 
@@ -33,8 +35,13 @@ class Database(Protocol):
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
-    def transaction(self, durable: bool = False) -> AbstractContextManager[Transaction]:
-        """durable: it outlasts a power cut. Any other may be lost in one, and history then restores it."""
+    def transaction(self) -> AbstractContextManager[Transaction]: ...
+
+    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+        """Do it in a transaction, which others may share. It may be called again after a rollback.
+
+        durable: it outlasts a power cut. Any other write may be lost in one, and history then restores it.
+        """
 
     def now(self) -> float:
         """The database's own clock, by which processes on different machines compare signs of life."""

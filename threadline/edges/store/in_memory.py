@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from threadline.edges.store import migrating
-from threadline.edges.store.database import Lock, Row
+from threadline.edges.store.database import Lock, Row, T, Transaction
 from threadline.edges.store.sqlite import Sqlite, SqliteConnection
 from threadline.errors import StoreError
 
@@ -32,9 +32,13 @@ class InMemory:
             return self._open().query(sql, parameters)
 
     @contextmanager
-    def transaction(self, durable: bool = False) -> Iterator[SqliteConnection]:
+    def transaction(self) -> Iterator[SqliteConnection]:
         with self.turn, self._open().transaction() as transaction:
             yield transaction
+
+    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+        with self.transaction() as transaction:
+            return work(transaction)
 
     def now(self) -> float:
         with self.turn:

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from threadline.edges.store import migrating
-from threadline.edges.store.database import Check, Row
+from threadline.edges.store.database import Check, Row, Transaction
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
 T = TypeVar("T")
@@ -106,6 +106,10 @@ class Postgres:
         with self._pooled() as stack:
             # The pool commits on leaving, or rolls back after an error.
             yield self._first(stack, lambda connection: connection.raw.execute(begin))[0]
+
+    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+        with self.transaction(durable) as transaction:  # the server groups commits itself
+            return work(transaction)
 
     def now(self) -> float:
         return float(self.query(self.clock)[0][0])

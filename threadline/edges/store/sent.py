@@ -36,8 +36,7 @@ class SentSignals:
     def add(self, session: str, signal: str, sent: SentSignal) -> None:
         """signal: its id as the journal will know it."""
         now = self._db.now()
-        with self._db.transaction() as transaction:
-            self._insert(transaction, session, signal, sent, now)
+        self._db.write(lambda transaction: self._insert(transaction, session, signal, sent, now), durable=False)
 
     def add_decision(self, state: State, sent: SentSignal, check: Callable[[list[SentSignal]], None]) -> None:
         """`check` is given what is pending, and may raise. Of two senders at once, the second sees the first."""

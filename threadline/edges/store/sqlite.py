@@ -5,13 +5,14 @@ import socket
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from threadline.edges.store import migrating
-from threadline.edges.store.database import Check, Row
+from threadline.edges.store.database import Check, Row, T, Transaction
+from threadline.edges.store.grouping import Grouping
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
 _BUSY_SECONDS = 5.0
@@ -73,6 +74,7 @@ class Sqlite:
         self._locks = path.resolve().with_name(f"{path.resolve().stem}-workers")
         self._idle: list[SqliteConnection] = []
         self._writing = threading.Lock()  # SQLite's own wait for a lock sleeps, which is slow between threads
+        self._grouping = Grouping(self.transaction)
 
     @classmethod
     def from_url(cls, rest: str, check: Check) -> "Sqlite":
@@ -97,6 +99,9 @@ class Sqlite:
                 yield connection
         finally:
             self._writing.release()
+
+    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+        return self._grouping.write(work, durable)
 
     def now(self) -> float:
         return float(self.query(self.clock)[0][0])

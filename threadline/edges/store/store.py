@@ -75,11 +75,14 @@ class Store:
     def reserve(self, session: str, program: str, task_queue: str, labels: Labels | None = None) -> bool:
         """Make a session known before any worker has seen it. False if the id is in use."""
         now = self.db.now()
-        with self.db.transaction() as transaction:
+
+        def reserve(transaction: Transaction) -> bool:
             if claimed := reserve_in(transaction, session, program, task_queue, now):
                 self.labels.put(transaction, session, labels or {})
                 transaction.execute("DELETE FROM threadline_sent WHERE session = ?", (session,))  # they were another's
             return claimed
+
+        return self.db.write(reserve, durable=False)
 
     def release(self, session: str) -> None:
         """Free an id that never got a checkpoint."""
@@ -95,7 +98,8 @@ class Store:
         fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == encoded.seq else None
         first = fork is not None or encoded.seq == 1
         shown = self.catalog.summary_of(state)
-        with self.db.transaction(durable) as transaction:
+
+        def append(transaction: Transaction) -> bool:
             # An update, for its lock: the source can't be deleted without seeing this fork.
             if fork and not transaction.execute("UPDATE sessions SET seq = seq WHERE id = ?", (fork.source,)):
                 return False
@@ -123,7 +127,9 @@ class Store:
             )
             self._put_large(transaction, session, encoded.large)
             self.follow(transaction, session, checkpoint)
-        return True
+            return True
+
+        return self.db.write(append, durable)
 
     def follow(self, transaction: Transaction, session: str, checkpoint: Checkpoint) -> None:
         """Bring what is kept beside a journal into line with a checkpoint that is being written."""
@@ -158,7 +164,11 @@ class Store:
         self, session: str, after: int = 0, until: int | None = None
     ) -> Iterator[tuple[str, str, EncodedCheckpoint]]:
         """Each saved checkpoint, unchecked, with the session that holds it and the hash that it was saved under."""
-        head = self.head(session)
+        return self._rows(session, self.head(session), after, until)
+
+    def _rows(
+        self, session: str, head: Head | None, after: int, until: int | None
+    ) -> Iterator[tuple[str, str, EncodedCheckpoint]]:
         if head is None:
             return
         until = head.seq if until is None else min(until, head.seq)
@@ -184,7 +194,7 @@ class Store:
         head = self.head(session)
         last = 0 if head is None else head.seq if until is None else min(until, head.seq)
         parent = None
-        for holder, digest, encoded in self.rows(session, after, last):
+        for holder, digest, encoded in self._rows(session, head, after, last):
             if encoded.seq != after + 1:
                 break
             checkpoint = decode_checkpoint(session, encoded, partial(self.large, holder))

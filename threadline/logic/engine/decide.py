@@ -38,6 +38,7 @@ from threadline.logic.labels import Labels
 from threadline.logic.programs import spelling
 from threadline.logic.programs.program import Program
 from threadline.logic.state import State
+from threadline.logic.step import Step
 
 _SHOWN_ERRORS = 3
 _SLOW = timedelta(seconds=5)  # how long an attempt may keep others waiting for the next run
@@ -104,17 +105,20 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
         clear = f"threadline cancel {quote(state.session)}"
         draft.emit(e.Failed(error=f"{draft.stopped_by} Set the schedule again, and clear this firing with: {clear}"))
 
+    settled = len(draft.entries) if facts else -1
     if moment.drained:
         asks.keep_time(draft)
-    _settle(draft)
+    if settled != len(draft.entries):
+        _settle(draft)
     with _failing(draft):
         invariants.check(draft)
     slow_from = _slow_from(state)
     hold = moment.hold and not (moment.room and slow_from is not None and slow_from <= moment.now)
     batches = Batches(draft, moment.batch, moment.batching)
     while True:
-        front, failed, held = len(state.in_order()), len(state.given_up), _launch(draft, hold, batches)
-        if (front, failed) == (len(state.in_order()), len(state.given_up)):
+        front, failed = state.in_order(), len(state.given_up)
+        held = _launch(draft, front, hold, batches)
+        if (len(front), failed) == (len(state.in_order()), len(state.given_up)):
             break
         _settle(draft)  # more of a queue has come to the front, or an item that can't start has made room
     _report(draft, held)
@@ -262,11 +266,11 @@ def _proceed(draft: Draft) -> None:
                 agent.proceed(draft, id)
 
 
-def _launch(draft: Draft, hold: bool, batches: Batches) -> bool:
+def _launch(draft: Draft, front: list[Step], hold: bool, batches: Batches) -> bool:
     """Start every attempt that is due. Returns whether work is left that will start by itself."""
     state, held = draft.state, False
     free, slots = draft.max_parallel - len(state.under_way), maps.Slots(draft)
-    for step in state.in_order():
+    for step in front:
         if step.traits.inline:  # it begins when its framework comes to it
             held |= step.id in state.hosting.waiting and hosted.backs_off(draft, step)
         elif steps.ready(state, step):
