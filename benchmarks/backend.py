@@ -5,6 +5,7 @@ Both keep a record of what reached them, by which a run is checked. While a cloc
 
 import asyncio
 import json
+import os
 import re
 import sys
 import time
@@ -18,11 +19,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from benchmarks.workload import CLERK, CROWD, DONE, TALKER, TOKENS_A_SECOND, Message, filled
+from benchmarks.workload import CLERK, CROWD, DONE, SLOW, TALKER, TOKENS_A_SECOND, Message, filled
 from threadline.testing.collector import decode
 
 _JOB = re.compile(rb"Job (\S+): read (\d+) pages of (\d+) bytes")
 _PAGE = re.compile(rb"Page (\d+) of")
+_SLOW = float(os.environ.get(SLOW, 0))
 
 calls: dict[str, list[tuple[int, int]]] = defaultdict(list)  # by job: each request's last page, and its page count
 exports: list[bytes] = []
@@ -74,19 +76,34 @@ def _crowd(body: bytes) -> Message:
     return _calling(None, *((f"call_{n}", name, {"number": n, "seconds": float(seconds)}) for n in range(int(count))))
 
 
+def _chunk(delta: Message, finish: str | None = None) -> str:
+    envelope = {"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return f"data: {json.dumps(envelope | {'choices': [choice]})}\n\n"
+
+
+async def _paced(count: int) -> AsyncIterator[int]:
+    began = time.monotonic()
+    for number in range(count):
+        await asyncio.sleep(began + number / TOKENS_A_SECOND - time.monotonic())
+        yield number
+
+
 async def _talker(body: bytes) -> AsyncIterator[str]:
     """Told a number, streams that many tokens. Each is the time at which it was written."""
+    async for number in _paced(int(json.loads(body)["messages"][-1]["content"])):
+        yield _chunk({"content": f" {time.time():.4f}" if number else f"{time.time():.4f}"})
+    yield _chunk({}, "stop") + "data: [DONE]\n\n"
 
-    def chunk(delta: Message, finish: str | None = None) -> str:
-        envelope = {"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
-        choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return f"data: {json.dumps(envelope | {'choices': [choice]})}\n\n"
 
-    began = time.monotonic()
-    for number in range(int(json.loads(body)["messages"][-1]["content"])):
-        await asyncio.sleep(began + number / TOKENS_A_SECOND - time.monotonic())
-        yield chunk({"content": f" {time.time():.4f}" if number else f"{time.time():.4f}"})
-    yield chunk({}, "stop") + "data: [DONE]\n\n"
+async def _slowly(message: Message, finish: str) -> AsyncIterator[str]:
+    """Its text in even pieces, and then its calls."""
+    text, count = message["content"], round(_SLOW * TOKENS_A_SECOND)
+    async for number in _paced(count + 1):
+        if piece := text[len(text) * number // count : len(text) * (number + 1) // count]:
+            yield _chunk({"content": piece})
+    calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls", ()))]
+    yield _chunk({"tool_calls": calls} if calls else {}, finish) + "data: [DONE]\n\n"
 
 
 async def complete(request: Request) -> Response:
@@ -95,7 +112,12 @@ async def complete(request: Request) -> Response:
         return StreamingResponse(_talker(body), media_type="text/event-stream")
     parts = {CLERK: _clerk, CROWD: _crowd}
     message = next((part for name, part in parts.items() if f'"model":"{name}"'.encode() in body), _reader)(body)
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+    finish = "tool_calls" if "tool_calls" in message else "stop"
+    if _SLOW and b'"stream":true' in body:
+        return StreamingResponse(_slowly(message, finish), media_type="text/event-stream")
+    if _SLOW:
+        await asyncio.sleep(_SLOW)
+    choice = {"index": 0, "message": message, "finish_reason": finish}
     usage = {"prompt_tokens": len(body) // 4, "completion_tokens": 10, "total_tokens": len(body) // 4 + 10}
     envelope = {"id": "scripted", "object": "chat.completion", "created": 0, "model": "scripted"}
     return JSONResponse(envelope | {"choices": [choice], "usage": usage})

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.measures import long, speed
 from benchmarks.report import size
-from benchmarks.systems import OURS, SYSTEMS
+from benchmarks.systems import SYSTEMS
 
 Bars = dict[str, tuple[list[float], str]]  # by system: its repeats, and the words beside its bar
 
@@ -44,7 +44,7 @@ def draw(path: Path, results: dict[str, Any]) -> None:
 def _panel(axes: Axes, title: str, bars: Bars) -> None:
     widest = max(max(values) for values, _ in bars.values())
     for row, (name, (values, words)) in enumerate(bars.items()):
-        axes.barh(row, median(values), height=0.65, color="#2563eb" if name == OURS else "#b6bdc9")
+        axes.barh(row, median(values), height=0.65, color="#2563eb" if SYSTEMS[name].is_ours else "#b6bdc9")
         axes.hlines(row, min(values), max(values), color="#111827", linewidth=1)
         axes.text(max(values) + widest / 60, row, words, va="center", fontsize=9)
     axes.set_yticks(range(len(bars)), [SYSTEMS[name].label for name in bars], fontsize=9)

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.programs import LEDGER
+from benchmarks.workload import LEDGER
 from threadline import Client
 from threadline.edges.devserver.processes import LOOPBACK, Child, free_port, is_listening
 from threadline.edges.devserver.server import DevServer
@@ -106,13 +106,13 @@ class Lab:
         require(backend.wait_until(lambda: is_listening(LOOPBACK, self._port), 120), backend.output)
 
     def spawn(self, module: str, *arguments: str) -> Child:
-        child = Child([sys.executable, "-m", module, *arguments], self.folder / f"{module}.log", self.env, ROOT)
+        child = Child([sys.executable, "-m", module, *arguments], self.folder / f"{module}.log", self.env, self.folder)
         self._stack.callback(child.kill)
         return child
 
-    def worker(self) -> WorkerProcess:
+    def worker(self, app: str = "benchmarks.programs") -> WorkerProcess:
         """`threadline worker`, with default settings."""
-        worker = WorkerProcess("benchmarks.programs", self.env, ROOT)
+        worker = WorkerProcess(app, self.env, self.folder)
         self._stack.callback(worker.kill)
         return worker.start()
 

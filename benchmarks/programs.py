@@ -9,61 +9,48 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from benchmarks.workload import CLERK, CROWD, READER, TALKER, read_page
-from threadline import Agent, Ask, Context, Goto, Graph, Limits, Model, Threadline, Window, tool
+from benchmarks.clerk import clerk, pay
+from benchmarks.workload import CROWD, READER, SLOW, TALKER, note, read_page, square
+from threadline import Agent, Ask, Goto, Graph, Limits, Model, Threadline, Window, tool
 
-LEDGER = "BENCHMARK_LEDGER"  # names the file in which steps note that they ran
 SHORT_RUNS = "BENCHMARK_SHORT_RUNS"  # if set, even a short session continues as new
 
 _ENDLESS = Limits(steps=10**6)
 
 
-def _note(*words: object) -> None:
-    with open(os.environ[LEDGER], "a") as ledger:
-        ledger.write(" ".join(map(str, words)) + "\n")
-
-
 def _reader(window: Window | None = None, batch: bool = False) -> Agent:
-    model = Model(READER, stream=False)  # as the peers call it
+    model = Model(READER, stream=SLOW in os.environ)  # as the peers call it
     return Agent("reader", model=model, tools=[tool(read_page)], limits=_ENDLESS, window=window, batch=batch)
 
 
-@tool(approval=True)
-async def pay(ctx: Context, amount: int) -> str:
-    """Pay an amount."""
-    _note(ctx.session_id, amount)
-    return "Paid."
-
-
 reader, batched_reader = _reader(), _reader(batch=True)
-clerk = Agent("clerk", model=Model(CLERK, stream=False), tools=[pay])
 foreman = Agent("foreman", model=clerk.model, tools=[pay, _reader(Window(tokens=4000))], limits=_ENDLESS)
 
 
 @tool(idempotent=False)
 def burn(number: int, seconds: float) -> int:
     """Use so much CPU, in plain Python."""
-    _note("began", number, os.getpid())
+    note("began", number, os.getpid())
     end = time.thread_time() + seconds
     while time.thread_time() < end:
         sum(range(1000))
-    _note("ended", number, os.getpid())
+    note("ended", number, os.getpid())
     return number
 
 
 @tool(idempotent=False)
 def hold(number: int, seconds: float) -> int:
     """Keep every other thread of the interpreter from running, as a C extension can."""
-    _note("began", number, os.getpid())
+    note("began", number, os.getpid())
     ctypes.PyDLL(None).sleep(int(seconds))
-    _note("ended", number, os.getpid())
+    note("ended", number, os.getpid())
     return number
 
 
 @tool
 async def echo(number: int, seconds: float) -> int:
     """Give the number back."""
-    _note(number)
+    note(number)
     await asyncio.sleep(seconds)
     return number
 
@@ -82,7 +69,7 @@ naps = Graph("naps", Naps)
 @naps.step(goes_to="nap")
 async def nap(state: Naps) -> Goto:
     await asyncio.sleep(state.seconds[0])
-    _note(state.seconds[0])
+    note(state.seconds[0])
     return Goto("nap" if state.seconds[1:] else None, update={"seconds": state.seconds[1:]})
 
 
@@ -99,7 +86,7 @@ counter = Graph("counter", Count, limits=_ENDLESS)
 async def count(state: Count) -> Goto:
     number, now = len(state.stamps) + 1, f"{time.time():.6f}"
     if state.seconds is not None:
-        _note(os.getpid(), number, now)
+        note(os.getpid(), number, now)
         await asyncio.sleep(state.seconds)
     return Goto("count" if number < state.until else None, update={"stamps": [now]})
 
@@ -130,13 +117,13 @@ class Squares(BaseModel):
     squares: list[int] = []
 
 
-async def square(number: int) -> int:
-    _note(number)
-    return number * number
+def _squares(batch: bool) -> Graph[Squares]:
+    graph = Graph("squares", Squares, batch=batch)
+    graph.map(square, over=lambda state: state.numbers, into="squares")
+    return graph
 
 
-squares = Graph("squares", Squares)
-squares.map(square, over=lambda state: state.numbers, into="squares")
+squares, batched_squares = _squares(batch=False), _squares(batch=True)
 
 
 _SHORT_RUNS = {"max_history_events": 100} if SHORT_RUNS in os.environ else {}

@@ -10,7 +10,7 @@ from benchmarks.report import Report, Verdict, table
 PAGE = Path("docs/benchmarks.md")
 CHART = Path("docs/images/benchmarks.svg")
 RESULTS = Path("benchmarks/results.json")
-CHARTED = {"speed", "long"}  # the only measures that have peers, too
+CHARTED = {"speed", "long"}
 
 
 def report(name: str, result: dict[str, Any]) -> Report:

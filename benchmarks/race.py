@@ -1,13 +1,14 @@
 """Giving one system its jobs, in fresh processes, and checking that it did them."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from benchmarks import gauges
 from benchmarks.lab import Lab, faults, laboratory, require, until
 from benchmarks.systems import EVERY
-from benchmarks.workload import DONE
+from benchmarks.workload import DONE, SLOW
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,31 @@ def in_turn(names: list[str], repeat: int) -> list[str]:
     return names[first:] + names[:first]
 
 
-async def race(system: str, *jobs: Job) -> dict[str, dict[str, Any]]:
-    """Each job's readings. The last job may be too much for a system, and then they say why it `stopped`."""
-    on_temporal, jobs = EVERY[system].on_temporal, (_WARM_UP, *jobs)
+async def race(system: str, *jobs: Job, slow: float = 0) -> dict[str, dict[str, Any]]:
+    """Each job's readings. The last job may be too much for a system, and then they say why it `stopped`.
+
+    slow: the seconds that the model takes over a reply.
+    """
     with laboratory() as lab:
-        lab.start(on_temporal)
-        described = [asdict(job) | {"ids": job.ids} for job in jobs]
-        plan = {"system": system, "server": lab.server.pid if on_temporal else None, "jobs": described}
-        (lab.folder / "plan.json").write_text(json.dumps(plan))
-        child, written = lab.spawn("benchmarks.systems", str(lab.folder)), lab.folder / "results.json"
-        patience = 120 + sum(job.patience for job in jobs)
-        await until(lambda: written.exists() or not child.running, system, patience, every=0.1)
-        require(written.exists(), f"{system} ended with:\n{child.output[-3000:]}")
-        results = json.loads(written.read_text())
-        require(len(results) == len(jobs), f"{system} stopped early: {results[-1]}\n{child.output[-3000:]}")
-        return {job.name: await _checked(lab, system, job, got) for job, got in zip(jobs[1:], results[1:], strict=True)}
+        lab.env |= {SLOW: str(slow)} if slow else {}
+        results = await drive(lab, system, jobs, replace(_WARM_UP, steps=2) if slow else _WARM_UP)
+        return {job.name: await _checked(lab, system, job, got) for job, got in zip(jobs, results, strict=True)}
+
+
+async def drive(lab: Lab, system: str, jobs: Sequence[Job], warm_up: Job = _WARM_UP) -> list[dict[str, Any]]:
+    """Start the laboratory, and have the system do the jobs. It stays up."""
+    on_temporal, jobs = EVERY[system].on_temporal, (warm_up, *jobs)
+    lab.start(on_temporal)
+    described = [asdict(job) | {"ids": job.ids} for job in jobs]
+    plan = {"system": system, "server": lab.server.pid if on_temporal else None, "jobs": described}
+    (lab.folder / "plan.json").write_text(json.dumps(plan))
+    child, written = lab.spawn("benchmarks.systems", str(lab.folder)), lab.folder / "results.json"
+    patience = 120 + sum(job.patience for job in jobs)
+    await until(lambda: written.exists() or not child.running, system, patience, every=0.1)
+    require(written.exists(), f"{system} ended with:\n{child.output[-3000:]}")
+    results = json.loads(written.read_text())
+    require(len(results) == len(jobs), f"{system} stopped early: {results[-1]}\n{child.output[-3000:]}")
+    return results[1:]
 
 
 async def _checked(lab: Lab, system: str, job: Job, result: dict[str, Any]) -> dict[str, Any]:

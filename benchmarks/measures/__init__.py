@@ -5,6 +5,7 @@ from benchmarks.measures import (
     busy,
     customer,
     endurance,
+    fan_out,
     graph,
     hosted,
     imports,
@@ -12,6 +13,8 @@ from benchmarks.measures import (
     long,
     maps,
     reads,
+    release,
+    slow,
     speed,
     streams,
     waiting,
@@ -21,7 +24,7 @@ from benchmarks.measures import (
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        *(speed, long, hosted, graph, kill, busy, billed, wide, maps, streams),
-        *(waiting, reads, customer, imports, endurance),
+        *(speed, long, slow, fan_out, hosted, graph, kill, busy, billed, wide, maps, streams),
+        *(waiting, release, reads, customer, imports, endurance),
     )
 }

@@ -5,8 +5,8 @@ from typing import Any
 
 from benchmarks.lab import require
 from benchmarks.race import Job, in_turn, race
-from benchmarks.report import Report, Verdict, size, spread, table
-from benchmarks.systems import OURS, SYSTEMS
+from benchmarks.report import Report, Verdict, ratios, size, spread, table
+from benchmarks.systems import BATCHED, OURS, SYSTEMS, peers
 
 _LINEAR = 1.1  # the most that bytes a step may grow by, from the short session to the long
 
@@ -15,12 +15,13 @@ async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
     short, long = (4, 40) if quick else (100, 1000)
     jobs = Job("short", 1, short, 2000), Job("long", 1, long, 2000, patience=120)
     runs: dict[str, list[Any]] = {name: [] for name in systems}
-    for repeat in range(1 if quick else 2):
+    for repeat in range(1 if quick else 3):
         for name in in_turn(systems, repeat):
             if not repeat or _is_close(runs, name):
                 # Bytes hardly vary, so the short session runs once.
                 runs[name].append(await race(name, *jobs[bool(repeat) :]))
-    require(not any(stopped := [run["long"].get("stopped") for run in runs[OURS]]), f"threadline stopped: {stopped}")
+    stopped = [run["long"].get("stopped") for run in runs[OURS] + runs[BATCHED]]
+    require(not any(stopped), f"threadline stopped: {stopped}")
     return {"short": short, "long": long, "runs": runs}
 
 
@@ -45,9 +46,12 @@ def report(readings: dict[str, Any]) -> Report:
     times = {name: median(found) for name in runs if (found := seconds(readings, name))}
     everyone = runs.keys() == SYSTEMS.keys() or None
 
-    quicker = [f"{SYSTEMS[name].label} ({time:.1f} s)" for name, time in times.items() if time < times[OURS]]
-    figure = f"{times[OURS]:.1f} s" + (f", behind {' and '.join(quicker)}" if quicker else "")
-    verdicts = [Verdict(f"Time for {long:,} steps of 2 kB", "ahead of every peer", figure, not quicker and everyone)]
+    figure, met = f"{times[BATCHED]:.1f} s", None
+    if fastest := min(peers(times), key=times.__getitem__, default=None):
+        found = ratios(seconds(readings, fastest), seconds(readings, BATCHED))
+        figure = f"{figure}, {spread(found, 2, 'x')} the speed of {SYSTEMS[fastest].label}"
+        met = median(found) > 1 and everyone
+    verdicts = [Verdict(f"Batched, {long:,} steps of 2 kB", "ahead of every peer", figure, met)]
 
     ours, few = stored(readings, OURS), stored(readings, OURS, "short")
     growth = ours / few * runs[OURS][0]["short"]["steps"] / runs[OURS][0]["long"]["steps"]
@@ -67,7 +71,9 @@ def report(readings: dict[str, Any]) -> Report:
         if "stopped" in (first := runs[name][0]["long"])
     ]
     parts = runs[OURS][0]["long"]
-    notes.append(f"- Ours are {size(parts['history_bytes'])} of history and {size(parts['store_bytes'])} of store.")
+    notes.append(
+        f"- By default, ours are {size(parts['history_bytes'])} of history and {size(parts['store_bytes'])} of store."
+    )
     return Report(verdicts, table(header, (_row(readings, name) for name in runs)) + "\n\n" + "\n".join(notes))
 
 

@@ -5,16 +5,26 @@ from typing import Any
 
 from benchmarks.race import Job, in_turn, race
 from benchmarks.report import Report, Verdict, ratios, spread, table
-from benchmarks.systems import AGENTS, BARE, OURS, SYSTEMS
+from benchmarks.systems import AGENTS, BARE, BATCHED, OURS, SYSTEMS, peers
 
 _FULL = Job("one", 1, 100, 200), Job("many", 50, 10, 200)
 _QUICK = Job("one", 1, 10, 200), Job("many", 4, 4, 200)
+# One of ours, the peers whose fastest it is held against, the words, and the least ratio.
+_DEFAULT = [(OURS, [BARE], "at least 0.9x the bare loop", 0.9), (OURS, [AGENTS], "ahead of OpenAI Agents", 1)]
+_TARGETS = {
+    "one": [(BATCHED, peers(SYSTEMS), "ahead of every peer", 1), *_DEFAULT],
+    "many": [
+        (BATCHED, ["dbos"], "ahead of DBOS", 1),
+        (BATCHED, ["langgraph", "langgraph-delta"], "at least 0.6x LangGraph", 0.6),
+        *_DEFAULT,
+    ],
+}
 
 
 async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
     one, many = _QUICK if quick else _FULL
     runs: dict[str, list[Any]] = {name: [] for name in systems}
-    for repeat in range(1 if quick else 3):
+    for repeat in range(1 if quick else 5):
         for name in in_turn(systems, repeat):
             runs[name].append(await race(name, one, many))
     loads = {"one": f"1 session of {one.steps} steps", "many": f"{many.sessions} sessions of {many.steps} steps"}
@@ -28,13 +38,14 @@ def rates(readings: dict[str, Any], system: str, load: str) -> list[float]:
 def report(readings: dict[str, Any]) -> Report:
     verdicts, tables = [], []
     for load, words in readings["loads"].items():
-        ours = rates(readings, OURS, load)
-        for peer, target, least in ((BARE, "at least 0.8x the bare loop", 0.8), (AGENTS, "ahead of OpenAI Agents", 1)):
-            figure, met = f"{median(ours):.0f} a second", None
-            if peer in readings["runs"]:
-                found = ratios(ours, rates(readings, peer, load))
+        for ours, others, target, least in _TARGETS[load]:
+            own = rates(readings, ours, load)
+            figure, met = f"{median(own):.0f} steps a second", None
+            if readings["runs"].keys() >= set(others):
+                best = max(others, key=lambda name: median(rates(readings, name, load)))
+                found = ratios(own, rates(readings, best, load))
                 figure, met = f"{figure}, {spread(found, 2, 'x')}", median(found) >= least
-            verdicts.append(Verdict(f"Steps a second, {words}", target, figure, met))
+            verdicts.append(Verdict(f"{'Batched' if ours == BATCHED else 'Default'}, {words}", target, figure, met))
         header = (words, "steps a second", "worker CPU, ms a step", "server CPU, ms a step", "events a step")
         tables.append(table(header, (_row(readings, system, load) for system in readings["runs"])))
     return Report(verdicts, "\n\n".join(tables))

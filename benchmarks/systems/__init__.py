@@ -1,6 +1,6 @@
 """The systems that are compared. Each module has `running(home)`, which yields a function that does one job."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -23,7 +23,7 @@ class System:
 OURS, BATCHED, BARE, AGENTS = "threadline", "batched", "bare", "agents"
 
 SYSTEMS = {
-    OURS: System("ours", "threadline", "threadline", on_temporal=True, whole_state=False, is_ours=True),
+    OURS: System("ours", "threadline, default", "threadline", on_temporal=True, whole_state=False, is_ours=True),
     BATCHED: System("ours_batched", "threadline, batched", "threadline", True, whole_state=False, is_ours=True),
     BARE: System("bare", "Bare Temporal loop", "temporalio", on_temporal=True, whole_state=True),
     AGENTS: System("openai_agents", "Temporal + OpenAI Agents", "temporalio.openai_agents", True, whole_state=True),
@@ -38,7 +38,17 @@ PAIR = {
     HOSTED: System("conversation_hosted", "Hosted", "langchain_openai", True, whole_state=False, is_ours=True),
     ALONE: System("conversation_alone", "Its SQLite saver", "langgraph", on_temporal=False, whole_state=True),
 }
-EVERY = SYSTEMS | PAIR
+# A map over as many numbers as a job has steps. Only the measure `fan_out` has these.
+MAP, SEND = "map", "send"
+MAPS = {
+    MAP: System("map_batched", "threadline, batched", "threadline", True, whole_state=False, is_ours=True),
+    SEND: System("map_send", "LangGraph's `Send`", "langgraph", on_temporal=False, whole_state=True),
+}
+EVERY = SYSTEMS | PAIR | MAPS
+
+
+def peers(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not EVERY[name].is_ours]
 
 
 def installed() -> list[str]:

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
 from threadline.logic.engine.draft import Draft
+from threadline.logic.engine.facts import Fact, Outcome
 from threadline.logic.state import State
 from threadline.logic.step import Step
 
@@ -55,6 +56,12 @@ def quick_until(state: State, now: datetime) -> datetime | None:
     batched = (step.running for step in state.under_way.values() if step.running and step.running.entry.batch)
     latest = max((running.since for running in batched), default=None)
     return latest + _QUICK if latest and latest + _QUICK > now else None
+
+
+def is_of_batch(state: State, fact: Fact) -> bool:
+    """Whether it is the end of a batched attempt. Those that come together needn't be followed up one by one."""
+    running = state.running(fact.end.step, fact.end.attempt) if isinstance(fact, Outcome) else None
+    return running is not None and running.entry.batch is not None
 
 
 def _may_share(state: State, step: Step, entry: e.Attempted) -> bool:

@@ -31,7 +31,7 @@ from threadline.logic.engine import (
     steps,
     untaken,
 )
-from threadline.logic.engine.batches import Batches, OpenBatch, quick_until
+from threadline.logic.engine.batches import Batches, OpenBatch, is_of_batch, quick_until
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
 from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Payload, Progressed, Reached, Signal
 from threadline.logic.labels import Labels
@@ -88,7 +88,9 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
         _define(draft, program)
 
     # Whether an attempt is to go on waiting depends on the others, such as a cancel.
-    for fact in sorted(facts, key=lambda fact: isinstance(fact, Outcome) and fact.may_wait):
+    ordered = sorted(facts, key=lambda fact: isinstance(fact, Outcome) and fact.may_wait)
+    are_batched = moment.batching and all(is_of_batch(state, fact) for fact in facts)
+    for fact in ordered:
         if isinstance(fact, Outcome):
             _take_outcome(draft, fact)
         elif not isinstance(fact, Signal):
@@ -97,7 +99,8 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
             refusal := signals.take(draft, fact)
         ):
             decision.refusals[fact.id] = refusal
-        _settle(draft)
+        if fact is ordered[-1] or not are_batched:
+            _settle(draft)
     if new and decision.refusals:
         return decision
     if new and moment.scheduled and (reason := next(filter(None, state.signals.values()), None)):
