@@ -14,7 +14,7 @@ from threadline.logic.engine.draft import Draft
 from threadline.logic.programs.merging import merge as _merge
 from threadline.logic.spans import Tracer
 
-_feed, _ask, _write, _add_delta = Tracer.feed, Draft.ask, Memories.write, Scratch.add_delta
+_feed, _ask, _write, _add_deltas = Tracer.feed, Draft.ask, Memories.write, Scratch.add_deltas
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,8 @@ BREAKS = {
     ),
     "memory": Break("threadline.edges.store.memories.Memories.write", _write_twice),
     "stream": Break(
-        "threadline.edges.store.scratch.Scratch.add_delta",
-        lambda self, session, attempt, position, text: _add_delta(self, session, attempt, position, text.upper()),
+        "threadline.edges.store.scratch.Scratch.add_deltas",
+        lambda self, deltas: _add_deltas(self, [delta._replace(text=delta.text.upper()) for delta in deltas]),
         {"programs": ("clerk",), "sessions_at_once": 4},
     ),
 }

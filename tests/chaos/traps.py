@@ -21,7 +21,7 @@ WRITES = {
     "note": (Scratch, "note"),
     "outbox": (Outbox, "record"),
     "memory": (AttemptMemory, "_commit"),
-    "stream": (Scratch, "add_delta"),
+    "stream": (Scratch, "add_deltas"),
 }
 
 

@@ -62,7 +62,7 @@ async def test_text_that_a_check_will_judge_never_goes_to_the_stream(env, model,
             time.sleep(0.06)  # the pace of a model
 
     written = []
-    monkeypatch.setattr("threadline.edges.store.scratch.Scratch.add_delta", lambda *given: written.append(given))
+    monkeypatch.setattr("threadline.edges.store.scratch.Scratch.add_deltas", lambda *given: written.append(given))
     model.script = [Answer(slowly()), "no"]
     async with serving(Agent("shop", model="m", check_output=judge)) as client:
         session = client.session(sid, "shop")

@@ -10,6 +10,7 @@ from tests.storage.helpers import change, contents, desk, jobs, rows
 from tests.support import cli, cli_json, gate, note, notes, open_gate, until
 from threadline import Agent, Context, Threadline, tool
 from threadline.edges.store import marks, removal
+from threadline.edges.store.scratch import Delta
 from threadline.edges.temporal import history
 from threadline.edges.temporal.trail import read_trail
 from threadline.errors import NotFound, Refused
@@ -33,7 +34,7 @@ async def test_delete_leaves_no_text_and_no_run_and_frees_the_id(client, model, 
         while len({saved.run for saved in await session.checkpoints()}) < 2:
             await session.send("my walrus")
         client.store.scratch.refuse(sid, "signal", "no walrus")
-        client.store.scratch.add_delta(sid, "s9.1", 0, "half a walrus")
+        client.store.scratch.add_deltas([Delta(sid, "s9.1", 0, "half a walrus")])
         await cli_json("patterns")
         assert b"walrus" in contents(client.store)
 

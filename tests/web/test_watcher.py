@@ -9,6 +9,7 @@ import pytest
 from tests.support import until
 from tests.web import stores
 from threadline import Client
+from threadline.edges.store.scratch import Delta
 from threadline.journal.ids import attempt_id
 
 
@@ -59,7 +60,7 @@ async def test_each_stream_gets_its_own_sessions_text_from_its_own_place(client)
 
     def write(id, position, text):
         [step] = journals[id].state.under_way.values()
-        client.store.scratch.add_delta(id, attempt_id(step.id, step.attempts), position, text)
+        client.store.scratch.add_deltas([Delta(id, attempt_id(step.id, step.attempts), position, text)])
 
     def texts(streams):
         return ["".join(event.text for event in events if event.type == "text") for events in streams]

@@ -136,6 +136,6 @@ class _Services(AttemptServices):
 class _Nowhere:
     """Stands in for the store, where an attempt would leave its streamed text and its notes."""
 
-    def add_delta(self, *_: object) -> None: ...
+    def add_deltas(self, *_: object) -> None: ...
 
-    note = forget = add_delta
+    note = forget = add_deltas

@@ -1,10 +1,11 @@
 """Calls inside a step that a retry must not repeat: each goes in the attempt's log, and in a note that outlives it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from threadline.edges.store.outages import when_available
+from threadline.edges.store.scratch import Delta
 from threadline.journal import entries as e
 from threadline.logic.attempt import AttemptLog
 
@@ -15,7 +16,7 @@ InHistory = Callable[[], Awaitable[None]]
 class StepScratch(Protocol):
     """Where an attempt leaves its streamed text and its notes: the store's `Scratch`, or nowhere in a replay."""
 
-    def add_delta(self, session: str, attempt: str, position: int, text: str, /) -> bool | None: ...
+    def add_deltas(self, deltas: Sequence[Delta], /) -> list[Delta] | None: ...
 
     def note(self, session: str, step: str, key: str, entry: e.Entry, /) -> bool | None: ...
 

@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Transaction
@@ -13,6 +15,15 @@ from threadline.journal.values import dumps
 LLM_NOTE = "llm:"  # notes with this prefix go when their step finishes, since the journal then has them
 LATE_RESULT = "outcome"  # the note that holds the result of an attempt which was given up for lost
 _GIVE_WAY = "give way"  # the one note that belongs to no step
+
+
+class Delta(NamedTuple):
+    """A piece of a reply that is being written."""
+
+    session: str
+    attempt: str
+    position: int  # how many characters came before
+    text: str
 
 
 class Scratch:
@@ -63,16 +74,20 @@ class Scratch:
             self.forget(session, "", [_GIVE_WAY])
         return bool(found)
 
-    def add_delta(self, session: str, attempt: str, position: int, text: str) -> bool:
-        """`position` is how many characters of the reply came before. False if the stream has been ended there."""
-        with self._db.transaction() as transaction:
-            sql = f"INSERT INTO deltas (session, attempt, position, body) {self._if_kept}"
-            return bool(transaction.execute(sql, (attempt, position, self._cipher.encrypt(text.encode()), session)))
+    def add_deltas(self, deltas: Sequence[Delta]) -> list[Delta]:
+        """Returns those that were left out, since their streams have been ended."""
+        sql = f"INSERT INTO deltas (session, attempt, position, body) {self._if_kept}"
+
+        def add(transaction: Transaction, delta: Delta) -> int:
+            body = self._cipher.encrypt(delta.text.encode())
+            return transaction.execute(sql, (delta.attempt, delta.position, body, delta.session))
+
+        return self._db.write(lambda writing: [delta for delta in sorted(deltas) if not add(writing, delta)], False)
 
     def end_deltas(self, session: str, attempt: str) -> str:
         """All of a reply that readers will ever be given. An empty delta takes the place of its writer's next."""
         text = self.deltas(session, attempt, 0)
-        while not self.add_delta(session, attempt, len(text), ""):
+        while self.add_deltas([Delta(session, attempt, len(text), "")]):
             if not (more := self.deltas(session, attempt, len(text))):
                 break
             text += more
