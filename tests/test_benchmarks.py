@@ -9,7 +9,7 @@ import pytest
 from benchmarks import publish, stores
 from benchmarks.lab import WorkNotDone, laboratory
 from benchmarks.race import Job, race
-from benchmarks.systems import ALONE, BARE, HOSTED, OURS
+from benchmarks.systems import ALONE, BARE, BATCHED, HOSTED, OURS
 from tests.support import ROOT
 
 
@@ -22,7 +22,7 @@ def saved():
     return json.loads((ROOT / publish.RESULTS).read_text())
 
 
-@pytest.mark.parametrize("system", [OURS, BARE, HOSTED])
+@pytest.mark.parametrize("system", [OURS, BATCHED, BARE, HOSTED])
 async def test_a_system_does_every_step_of_its_jobs(system):
     found = (await race(system, Job("job", sessions=2, steps=4, size=2000)))["job"]
     assert found["steps"] == 10

@@ -29,13 +29,22 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--settle", type=float, default=Options.settle, help="seconds for all to rest afterwards")
     parser.add_argument("--break", dest="sabotage", choices=BREAKS, help="break this promise on purpose")
     parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL as the store")
+    parser.add_argument("--batch", action="store_true", help="give every program batch=True")
     return parser.parse_args()
 
 
 def main() -> int:
     given = _arguments()
     only, programs = tuple(given.only or ()), tuple(given.programs)
-    options = Options(given.seed, given.faults, only, programs=programs, settle=given.settle, sabotage=given.sabotage)
+    options = Options(
+        given.seed,
+        given.faults,
+        only,
+        programs=programs,
+        settle=given.settle,
+        sabotage=given.sabotage,
+        batch=given.batch,
+    )
     folder, began = Path(tempfile.mkdtemp(prefix="threadline-chaos-")), time.monotonic()
 
     def progress(faults: int, sessions: int) -> None:

@@ -120,6 +120,9 @@ plugin = Threadline(
     rollback_after=ROLLBACK_AFTER,
 )
 
+for _program in plugin.programs.values():
+    _program.batch = bool(os.environ.get("CHAOS_BATCH"))
+
 if _INWORKER:
     traps.install()
     afflictions.install()

@@ -48,6 +48,7 @@ class Options:
     faults_at_once: int = 5
     settle: float = 300  # seconds for everything to come to rest after the last fault
     sabotage: str | None = None
+    batch: bool = False  # every program has `batch=True`
     rounds: int = 1  # of faults and checks, until the rule that is sabotaged notices
 
 
@@ -87,6 +88,7 @@ async def _world(options: Options, server: Server, folder: Path, store: Operated
         env = {**model.env, **collector.env, "PYTHONPATH": str(ROOT), "CHAOS_FOLDER": str(folder)}
         env |= {"CHAOS_BREAK": options.sabotage or "", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
         env["CHAOS_FRAMEWORKS"] = " ".join(name for name in FRAMEWORKS if name in options.programs)
+        env["CHAOS_BATCH"] = "1" if options.batch else ""
         fleet = Fleet(Worker(env, timeline) for _ in options.releases)
         fleet.newest = max(options.releases)
         for number, worker in enumerate(fleet):

@@ -24,5 +24,15 @@ async def test_the_promises_hold_for_hosted_programs(env, server, tmp_path):
     assert report.coverage["payments by hosted programs"] >= len(FRAMEWORKS)
 
 
+@pytest.mark.fleet
+async def test_the_promises_hold_with_batches(env, server, tmp_path):
+    faults = ("worker killed after checkpoint write", "worker killed before checkpoint write", "workflow reset")
+    report = await run(
+        Options(5, 10, faults, releases=(0, 1), sessions_at_once=4, settle=120, batch=True), server, tmp_path
+    )
+    assert report.violations == []
+    assert report.coverage["attempts that joined a batch"] > 0
+
+
 def test_every_rule_has_a_sabotage():
     assert BREAKS.keys() == RULES.keys()

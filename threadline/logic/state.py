@@ -326,6 +326,8 @@ class State(Conversation):
         step.attempts, step.idempotent, step.retry_at = entry.attempt, entry.idempotent, None
         step.running, step.rechecked, step.offered_at = Running(entry, run, at), True, step.offered_at or at
         step.raised, step.paused = None, False
+        if entry.attempt == 1:
+            step.was_batched = entry.batch is not None
 
     def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
         step = self.steps[entry.step]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tests.chaos.checker import asks, invoices, record, releases, steps
 from tests.chaos.checker.evidence import Evidence
 from tests.chaos.hosted import FRAMEWORKS
+from threadline.testing.collector import ReceivedSpan
 
 RULES = {
     "finished-once": steps.finished_once,
@@ -48,6 +49,11 @@ def check(cases: list[Evidence]) -> list[Violation]:
     return found + [Violation("finished-once", "", f"key {key} is shared") for key, n in owners.items() if n > 1]
 
 
+def _has_joined(span: ReceivedSpan) -> bool:
+    own = f"{span.attributes.get('threadline.step')}.{span.attributes.get('threadline.attempt')}"
+    return span.attributes.get("threadline.batch", own) != own
+
+
 def coverage(cases: list[Evidence]) -> dict[str, int]:
     """How much the rules had to judge."""
     runs = [(evidence, run) for evidence in cases for run in evidence.executions]
@@ -77,5 +83,6 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
         "deadlines that fired": sum("threadline.decision.expired" in wait for wait in waits),
         "calls through ctx.once": sum(run.once for _, run in runs),
         **invoices.coverage(cases),
+        "attempts that joined a batch": sum(map(_has_joined, spans)),
         "spans": len(spans),
     }

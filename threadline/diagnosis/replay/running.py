@@ -14,7 +14,7 @@ from threadline.edges.steps import jobs
 from threadline.edges.steps.deps import OpenDeps, open_deps
 from threadline.edges.steps.services import AttemptServices
 from threadline.errors import NotFound, Refused, ThreadlineError, explain
-from threadline.journal import entries as e, ids
+from threadline.journal import entries as e
 from threadline.journal.records import Fault
 from threadline.journal.values import clean, revive
 from threadline.logic.attempt import AttemptLog
@@ -115,7 +115,7 @@ async def _call(rerun: Rerun, step: Step, services: AttemptServices) -> dict[str
     """The worker's own model step or check, so that a request is the one that a session would send today."""
     state = rerun.state
     assert step.running is not None
-    key, given = ids.idempotency_key(state.trace_id, step.id), state.values.get("context", {})
+    key, given = step.key(state.trace_id), state.values.get("context", {})
     context = Context(state.session, key, step.attempts, revive(given) if state.kind == "agent" else {}, services)
     try:
         async with asyncio.timeout(step.running.entry.timeout):

@@ -52,6 +52,7 @@ class Prepared:
     log: AttemptLog
     job: jobs.Job | jobs.Result  # or its end, where nothing is to run
     trace_id: str
+    key: str  # for idempotency
     turn: int
     context: dict[str, Any]
     decisions: tuple[AskDecision, ...] = ()
@@ -108,6 +109,7 @@ class Runner:
             log=attempt,
             job=job,
             trace_id=state.trace_id,
+            key=step.key(state.trace_id),
             turn=state.turns,
             context=revive(state.values.get("context", {})) if state.kind == "agent" else {},
             decisions=tuple(state.decisions_for(step)),
@@ -176,9 +178,9 @@ class Runner:
         attempt = prepared.log
         memory = AttemptMemory(self._store, self._search, attempt)
         services = AttemptServices(attempt, self._models, memory, self._store.scratch, self.deps, prepared.in_history)
-        key = ids.idempotency_key(prepared.trace_id, attempt.step)
         context = Context(
-            attempt.session, key, attempt.number, prepared.context, services, prepared.decisions, prepared.failure
+            *(attempt.session, prepared.key, attempt.number, prepared.context, services),
+            *(prepared.decisions, prepared.failure),
         )
         calling.IN_STEP.set(True)
         try:

@@ -22,7 +22,7 @@ class _Stream:
     position: int = 0  # how many characters the store has
     pending: list[str] = field(default_factory=list)
     is_over: bool = False
-    writing: "asyncio.Future[object] | None" = None
+    writing: "asyncio.Future[list[Delta] | None] | None" = None
 
 
 # A hosted framework may run its calls on event loops of its own.
