@@ -49,7 +49,7 @@ def mail() -> str:
 
 
 desk = Agent("desk", model="m", tools=[look, linger, refund, mail], batch=True)
-MODEL = "chat m"
+MODEL = "m"
 
 
 class Count(BaseModel):
@@ -174,10 +174,11 @@ async def test_large_results_that_end_together_all_reach_history(sid):
         )
 
 
-async def test_a_long_session_is_cut_into_batches_and_continues_as_new(sid):
+async def test_a_long_session_is_cut_into_batches_and_continues_as_new(sid, monkeypatch):
+    monkeypatch.setattr(bounds, "MAX_CHECKPOINTS", 10)
     async with serving(counter, max_history_events=50) as client:
         session = client.session(sid, counter)
-        view = await session.start({"until": 150, "size": 30_000})
+        view = await session.start({"until": 150, "size": 5})
         assert [int(text.rstrip("x")) for text in view.state["log"]] == list(range(150))
         assert len({item.run for item in await session.checkpoints()}) > 1 and not await entries(session, "faulted")
         await settled(client, sid)

@@ -75,13 +75,13 @@ READERS = {
 LOOK_UPS = """
 diagnosis/replay/agenda.py diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py
 edges/steps/intake.py edges/steps/once.py edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py
-edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temporal/activities.py journal/changes.py
+edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temporal/step_activity.py
 logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/inner.py
 logic/engine/invariants.py logic/engine/routing.py logic/engine/signals.py logic/engine/untaken.py
 logic/engine/window.py logic/process.py logic/prompts.py logic/step.py web/ag_ui/transcript.py web/readings.py
 testing/serverless/workflow.py edges/metrics/worker.py edges/store/sent.py logic/alerts.py web/actions.py
 web/ask_history.py logic/engine/hosted.py logic/engine/approvals.py logic/hosting.py edges/steps/hosting/run.py
-edges/steps/hosting/calls.py logic/engine/closing.py
+edges/steps/hosting/calls.py logic/engine/closing.py journal/changes.py
 """
 
 

@@ -13,7 +13,7 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor, Unsandbox
 from tests.storage.helpers import change
 from tests.support import entries, gate, note, notes, open_gate, ran, results, until
 from threadline import Agent, tool
-from threadline.edges.temporal import activities, workflow as session_workflow
+from threadline.edges.temporal import workflow as session_workflow
 from threadline.errors import NotFound
 from threadline.testing import call, worker
 
@@ -145,7 +145,7 @@ async def test_a_workflow_of_another_type_is_left_for_a_worker_that_has_it(argum
 
 @pytest.fixture
 def short_patience(monkeypatch):
-    monkeypatch.setattr(activities, "_STORE_PATIENCE", 0.2)
+    monkeypatch.setattr("threadline.edges.temporal.steps._STORE_PATIENCE", 0.2)
 
 
 async def tool_activity_results(client, id):

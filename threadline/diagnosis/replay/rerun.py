@@ -185,7 +185,7 @@ class Rerun:
         draft, self._place = Draft(self.state, self.program, self.now, _RUN), step.place
         try:
             if not step.traits.opens_map:
-                draft.emit(steps.next_attempt(draft, step))
+                steps.launch(draft, step)
             elif limits.allow(draft, 0, 1):
                 index = self.state.maps[step.id].planned
                 draft.around(step).plan(draft.step_of(step).item_kind, step.name, map=step.id, index=index)

@@ -117,6 +117,10 @@ def place_for(draft: Draft, step: Step) -> dict[str, Any]:
     return place_of(next((tool for tool in tools if tool.task_queue), None))
 
 
+def launch(draft: Draft, step: Step) -> None:
+    draft.emit(next_attempt(draft, step))
+
+
 def next_attempt(draft: Draft, step: Step) -> e.Attempted:
     idempotent, model, place = True, None, dict[str, Any]()
     if step.traits.hosts:
