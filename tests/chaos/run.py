@@ -71,7 +71,7 @@ async def run(
     async with _world(options, server, folder, store) as world:
         for _ in range(options.rounds):
             await _storm(options, world, draws, landed, progress)
-            violations = check(cases := await _evidence(world))
+            violations = check(cases := await _evidence(world, options.batch))
             if any(violation.rule == options.sabotage for violation in violations):
                 break
         _keep(world, cases, violations)
@@ -144,14 +144,14 @@ async def _storm(
             task.cancel()
 
 
-async def _evidence(world: World) -> list[Evidence]:
+async def _evidence(world: World, batch: bool) -> list[Evidence]:
     for story in world.people.stories:
         if story.is_clerk and story.end and not story.deleted:
             await read_memories(world, story)
     # A payment can return after its session has ended, and nothing shows that its result is on its way.
     deadline = time.monotonic() + _LATE_RESULTS
     while True:
-        cases = list(gather(world))
+        cases = list(gather(world, batch))
         if time.monotonic() > deadline or not any(any(results_kept(evidence)) for evidence in cases):
             return cases
         await asyncio.sleep(0.25)

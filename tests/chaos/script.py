@@ -40,12 +40,14 @@ def _paced(text: str) -> Iterator[str]:
 class Script:
     def __init__(self) -> None:
         self.requests: dict[str, list[list[dict[str, Any]]]] = defaultdict(list)  # agents' conversations, by story
+        self.asked_at: dict[str, list[float]] = defaultdict(list)  # when each came, by the monotonic clock
         self.replies: dict[str, list[str]] = defaultdict(list)
         self.failures: deque[str] = deque()  # to be served next
 
     def __call__(self, request: ModelRequest) -> Any:
         story, role = (request.instructions or "").split()[:2]
         if role != "graph":
+            self.asked_at[story].append(time.monotonic())
             self.requests[story].append(request.messages)
         try:
             return FAILURES[self.failures.popleft()]

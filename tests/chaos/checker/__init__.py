@@ -84,5 +84,6 @@ def coverage(cases: list[Evidence]) -> dict[str, int]:
         "calls through ctx.once": sum(run.once for _, run in runs),
         **invoices.coverage(cases),
         "attempts that joined a batch": sum(map(_has_joined, spans)),
+        "idempotent runs that were lost with a batch's commits": sum(len(e.forgotten) for e in cases),
         "spans": len(spans),
     }

@@ -14,6 +14,8 @@ from tests.chaos.timeline import Timeline
 from tests.chaos.world import World
 from threadline.testing.collector import ReceivedSpan
 
+_LAUNCH = 0.5  # seconds from an attempt's checkpoint to its function's start
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -25,6 +27,28 @@ class Evidence:
     spans: list[ReceivedSpan]  # every copy
     holds: list[bank.Hold]  # in the bank's books, for its invoices
     timeline: Timeline
+    asked_at: list[float]  # the requests' times
+    batch: bool
+
+    def _may_be_forgotten(self, began: float) -> bool:
+        """What a batch began while the store was losing commits was in no history either."""
+        return self.batch and self.timeline.any("rewind", began - _LAUNCH, began)
+
+    @cached_property
+    def forgotten(self) -> list[Execution]:
+        """Idempotent runs of that kind whose attempts have no span, or were numbered again."""
+        spans = {span.span_id for span in self.spans}
+        return [
+            run
+            for run in self.executions
+            if not (run.effect or run.once) and self._may_be_forgotten(run.began)
+            if run.span not in spans
+            or any(o.began > run.began and o.attempt <= run.attempt for o in self.by_ref[run.ref])
+        ]
+
+    @cached_property
+    def remembered_requests(self) -> list[list[dict[str, Any]]]:
+        return [sent for sent, at in zip(self.requests, self.asked_at, strict=False) if not self._may_be_forgotten(at)]
 
     @cached_property
     def by_ref(self) -> dict[str, list[Execution]]:
@@ -59,7 +83,7 @@ class Evidence:
         return [span.attributes for span in found.values()]
 
 
-def gather(world: World) -> Iterator[Evidence]:
+def gather(world: World, batch: bool) -> Iterator[Evidence]:
     executions, spans, stories = defaultdict(list), defaultdict(list), world.people.stories
     for execution in ledger.read(world.folder):
         executions[execution.story].append(execution)
@@ -72,4 +96,5 @@ def gather(world: World) -> Iterator[Evidence]:
         holds = [hold for hold in books if story.batch and hold.invoice in story.batch.amounts]
         name, inherited = story.name, executions[story.source.name] if story.source else []
         requests, replies = world.script.requests[name], world.script.replies[name]
-        yield Evidence(story, executions[name], inherited, requests, replies, spans[name], holds, world.timeline)
+        seen = executions[name], inherited, requests, replies, spans[name], holds, world.timeline
+        yield Evidence(story, *seen, world.script.asked_at[name], batch)

@@ -29,9 +29,10 @@ def trace(evidence: Evidence) -> Iterator[str]:
     spans = {span.span_id: span for span in evidence.spans}
     if len({span.trace_id for span in evidence.spans}) != 1 or sum(not s.parent_id for s in spans.values()) != 1:
         yield "there isn't exactly one trace with one root"
-    yield from (f"{run.ref} attempt {run.attempt} has no span" for run in evidence.executions if run.span not in spans)
+    missing = (run for run in evidence.executions if run.span not in spans and run not in evidence.forgotten)
+    yield from (f"{run.ref} attempt {run.attempt} has no span" for run in missing)
     chats = sum(span.attributes.get("threadline.step.kind") == "model" for span in spans.values())
-    if chats < len(evidence.requests):
+    if chats < len(evidence.remembered_requests):
         yield f"the model had {len(evidence.requests)} requests, and {chats} have a span"
     if evidence.rewound:  # checkpoints that were then lost may have been seen and exported
         return

@@ -13,7 +13,8 @@ _HANDED_OUT = 5.0  # seconds by which an attempt may be older than its function'
 def finished_once(evidence: Evidence) -> Iterator[str]:
     # An end that only the store had goes with it, and that attempt's span then comes again as cut off.
     succeeded = {s.span_id for s in evidence.spans} - {s.span_id for s in evidence.spans if s.error is not None}
-    for ref, runs in evidence.by_ref.items():
+    for ref, every in evidence.by_ref.items():
+        runs = [run for run in every if run not in evidence.forgotten]
         if len({run.key for run in runs}) > 1:
             yield f"{ref} ran under several idempotency keys"
         if len({run.attempt for run in runs}) < len(runs):
@@ -21,8 +22,8 @@ def finished_once(evidence: Evidence) -> Iterator[str]:
         if any(run.span in succeeded and other.attempt > run.attempt for run in runs for other in runs):
             yield f"{ref} ran again after it had finished"
     # Every reply and result is unique, so one that was made again would show as a rewritten conversation.
-    longest = max(evidence.requests, key=len, default=[])
-    if any(request != longest[: len(request)] for request in evidence.requests):
+    longest = max(evidence.remembered_requests, key=len, default=[])
+    if any(request != longest[: len(request)] for request in evidence.remembered_requests):
         yield "the model was sent two versions of the conversation"
 
 
