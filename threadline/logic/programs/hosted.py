@@ -78,7 +78,7 @@ class Hosted(Program):
         limits: Limits | None,
         on_ask: Hook | None,
         remind_before: Duration | None,
-        batch: bool,
+        batch: bool = False,
     ) -> None:
         super().__init__(name, limits, on_ask, remind_before, (), batch)
         self.adapter, self.description = adapter, adapter.describe()
