@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
@@ -15,9 +14,7 @@ from threadline.edges.steps.batch import Batch
 from threadline.edges.store import open_store
 from threadline.errors import DefinitionError
 from threadline.journal.entries import Finished
-from threadline.journal.ids import idempotency_key
 from threadline.logic.engine.facts import Outcome
-from threadline.logic.step import step_key
 
 
 class Work(BaseModel):
@@ -213,16 +210,21 @@ def test_nothing_is_batched_beside_a_worker_of_the_first_release(start, monkeypa
     assert (rig.listed, rig.state.format) == ([("graph", "s1.1")], 1)
 
 
-def test_a_key_is_kept_by_a_retry_and_is_not_given_to_other_work_with_the_same_id(start):
-    rig = start(line({}))
-    step = rig.state.steps["s1"]
-    rig.advance([{"type": "lost", "attempt": "s1.1", "message": "killed", "at": Played.now}])
-    assert rig.owners == {"s1": None} and rig.state.steps["s1"].key("t") == step.key("t")
-    other = replace(step, planned=step.planned.model_copy(update={"arguments": {"amount": 1}}))
-    assert (
-        len({step.key("t"), other.key("t"), replace(step, place="each[1]").key("t"), idempotency_key("t", "s1")}) == 4
-    )
-    assert step_key("t", other.planned, "each[1]", was_batched=False) == idempotency_key("t", "s1")
+@pytest.mark.parametrize("is_map", [True, False])
+def test_a_key_goes_by_what_the_step_was_first_given_since_a_restore_can_give_its_id_to_other_work(start, is_map):
+    def key(rig):
+        (step,) = rig.state.under_way.values()
+        return step.key("one trace")
+
+    graph = Graph("paying", Work, batch=True)
+    if is_map:
+        graph.map(lambda item, ctx: item, over=lambda state: state.items, into="results", name="pay")
+    else:
+        graph.step(name="pay")(lambda state, ctx: None)
+    first, again, other = (start(graph, id, items=[item]) for id, item in (("a", 1), ("b", 1), ("c", 2)))
+    assert key(first) == key(again) != key(other)
+    first.advance([{"type": "lost", "attempt": first.batch().id, "message": "killed", "at": Played.now}])
+    assert key(first) == key(again) and list(first.owners.values()) == [None]
 
 
 @pytest.mark.parametrize("given", [1, 50, "yes", None])

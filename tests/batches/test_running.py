@@ -7,6 +7,7 @@ from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
+from temporalio import activity
 
 from tests.batches.histories import activities, copies, has_every_checkpoint
 from tests.chaos.stores import SqliteStore
@@ -248,6 +249,33 @@ async def test_history_has_a_step_before_it_makes_a_call_with_effects(client, si
         assert (await client.session(sid, graph).start()).state["results"] == [True]
         await settled(client, sid)
         assert await activities(client, sid) == [("batch", ["first", "second"])]
+
+
+async def test_calls_with_effects_that_come_together_wait_for_history_together(sid):
+    async def item(number: int, ctx: Context) -> int:
+        return await ctx.once("charge", asyncio.sleep, 0, number, idempotent=False)
+
+    graph = mapping(item, concurrency=20)
+    async with serving(graph) as client:
+        assert (await client.session(sid, graph).start({"items": list(range(40))})).state["results"] == list(range(40))
+        events = (await client.temporal.get_workflow_handle(sid).fetch_history()).events
+        assert 1 < sum(event.HasField("workflow_execution_signaled_event_attributes") for event in events) < 10
+
+
+async def test_a_worker_that_is_stopping_does_not_wait_for_a_workflow_task_that_it_will_not_take(client, sid):
+    graph = Graph("charging", Work, batch=True)
+    graph.step(name="first")(lambda state: None)
+
+    @graph.step(after="first")
+    async def second(state: Work, ctx: Context) -> None:
+        note("began")
+        await activity.wait_for_worker_shutdown()
+        await ctx.once("charge", note, "charged", idempotent=False)
+
+    async with serving(graph):
+        await client.session(sid, graph).start(wait=False)
+        await until(notes)
+    assert (await client.session(sid).view()).status == "done" and ran() == ["began", "charged"]
 
 
 async def test_an_item_that_gets_no_thread_goes_to_another_activity(sid, monkeypatch):

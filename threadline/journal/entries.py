@@ -414,6 +414,7 @@ class Attempted(Record):
     calls: Literal["activity", "workflow"] | None = None  # it runs one of Temporal's, which knows nothing of sessions
     within: str | None = None  # for a hosted call, which has no activity: the id of the attempt that makes it
     batch: str | None = None  # where it shares an activity: the id of that activity's first attempt
+    work: str | None = None  # a digest of what the step is given, which is then part of its idempotency key
 
 
 class Question(Record):

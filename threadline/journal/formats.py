@@ -38,7 +38,7 @@ FORMATS: dict[int, Format] = {
         adds=frozenset(
             {"Changed.delta", "Finished.delta", "WriteKept", "KeptWritesMerged", "Late"}
             | {"Finished.goto=(end of branch)", "signal resume.pause_before", "signal resume.pause_after"}
-            | {"Attempted.task_queue", "Attempted.calls", "Attempted.batch", "Fault.began"}
+            | {"Attempted.task_queue", "Attempted.calls", "Fault.began", "Attempted.batch", "Attempted.work"}
             | {"Edited.replaces", "Finished.fields", "Asked.exact", "Decided.exact", tags.FEATURE}
             | {f"signal {name}.exact" for name in ("start", "edit", "fork", "answer", "approve")}
             # Frames and maps

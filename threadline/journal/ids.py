@@ -31,6 +31,6 @@ def attempt_span_id(trace: str, step: str, attempt: int) -> str:
     return span_id(trace, "attempt", step, attempt)
 
 
-def idempotency_key(trace: str, step: str) -> str:
-    """Shaped as a UUID, which every payment API takes."""
-    return str(uuid.UUID(_digest("key", trace, step)[:32], version=4))
+def idempotency_key(trace: str, step: str, work: str | None = None) -> str:
+    """Shaped as a UUID, which every payment API takes. `work` is that of the step's first attempt."""
+    return str(uuid.UUID(_digest("key", trace, step, *filter(None, [work]))[:32], version=4))

@@ -327,7 +327,7 @@ class State(Conversation):
         step.running, step.rechecked, step.offered_at = Running(entry, run, at), True, step.offered_at or at
         step.raised, step.paused = None, False
         if entry.attempt == 1:
-            step.was_batched = entry.batch is not None
+            step.work = entry.work
 
     def _finished(self, entry: e.Finished, at: datetime, run: str) -> None:
         step = self.steps[entry.step]

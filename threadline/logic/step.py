@@ -9,7 +9,7 @@ from threadline.journal.entries import MAIN, Attempted, Called, Finished, Planne
 from threadline.journal.ids import attempt_id, idempotency_key
 from threadline.journal.kinds import StepKind, Traits
 from threadline.journal.records import AskDecision, Difference, Fault, Message
-from threadline.journal.values import as_text, dumps, fingerprint
+from threadline.journal.values import as_text, dumps
 from threadline.logic.snapshots import Pending
 
 TOGETHER = " + "  # in a hosted step's name, between the nodes that it runs side by side
@@ -43,7 +43,7 @@ class Step:
     inherited: bool = False  # it had begun in the session that this one was forked from
     offered_at: datetime | None = None  # since when it has waited for a worker to begin an attempt
     idempotent: bool = True  # as declared when the last attempt began
-    was_batched: bool = False  # its first attempt
+    work: str | None = None  # as in its first attempt
     running: Running | None = None
     fault: Fault | None = None  # one that nothing has been decided about yet
     retry_at: datetime | None = None
@@ -75,7 +75,7 @@ class Step:
     children: dict[str, None] = field(default_factory=dict)
 
     def key(self, trace: str) -> str:
-        return step_key(trace, self.planned, self.place, self.was_batched)
+        return idempotency_key(trace, self.id, self.work)
 
     def afresh(self) -> "Step":
         """As a fork has it. Attempts, asks and approvals lapse, but no function that has returned runs again."""
@@ -165,12 +165,6 @@ class Step:
     @property
     def amendment(self) -> str:
         return f"The approver changed the arguments to {dumps(self.arguments)}. Result: " if self.amended else ""
-
-
-def step_key(trace: str, planned: Planned, place: str, was_batched: bool) -> str:
-    """Its idempotency key. A batch runs before history has its steps, so a restore can give their ids to other work."""
-    work = f":{fingerprint(planned.name, planned.arguments, place)}" if was_batched else ""
-    return idempotency_key(trace, planned.step + work)
 
 
 @dataclass

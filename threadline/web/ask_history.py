@@ -10,11 +10,11 @@ from threadline.edges.store import Store
 from threadline.errors import NotFound
 from threadline.journal import entries as e, tags
 from threadline.journal.checkpoint import Checkpoint
+from threadline.journal.ids import idempotency_key
 from threadline.journal.records import AskDecision, OpenAsk
 from threadline.journal.values import brief
 from threadline.logic import waits
 from threadline.logic.hosting import PAUSED
-from threadline.logic.step import step_key
 from threadline.web.places import Tone
 from threadline.web.story import Story
 
@@ -94,8 +94,8 @@ class AskHistory:
         self._by_step: dict[str, AskRecord] = {}  # the latest of each
         self._withdrawn: dict[tuple[str, str | None, str | None], AskRecord] = {}  # by frame, step's name and field
         self._approved: dict[str, list[AskDecision]] = {}  # the latest of this turn, by step or frame
-        self._planned: dict[str, e.Planned] = {}  # by step
-        self._batched: set[str] = set()  # the steps whose first attempts were
+        self._parents: dict[str, str] = {}  # of each step
+        self._work: dict[str, str | None] = {}  # likewise
         self._hosted: dict[str, bool] = {}  # calls and pauses, each with whether it is a pause
         self._faults: dict[str, e.Faulted] = {}
         self._calls: dict[tuple[str, str], e.Called] = {}
@@ -121,7 +121,7 @@ class AskHistory:
             case e.Received():
                 self.received.append((entry, entry.sent_at or checkpoint.at))
             case e.Planned():
-                self._planned[entry.step] = entry
+                self._parents[entry.step] = entry.parent
                 if entry.inline:
                     self._hosted[entry.step] = entry.traits.pauses
             case e.Asked() if entry.ask.for_people:
@@ -132,7 +132,7 @@ class AskHistory:
             case e.Decided() if entry.ask in self.records:
                 self._decided(self.records[entry.ask], entry, checkpoint)
             case e.Attempted(attempt=1):
-                (self._batched.add if entry.batch else self._batched.discard)(entry.step)
+                self._work[entry.step] = entry.work
             case e.Faulted():
                 self._faults[entry.step] = entry
             case e.Called():
@@ -155,14 +155,14 @@ class AskHistory:
                 before.outcome = Outcome(_UNKNOWN if unknown else "It has not run, and is asked about again.", "warn")
         self._by_step[ask.step] = record
         if ask.kind == "unknown_outcome":
-            record.key = step_key(self._trace, self._planned[ask.step], ask.place or "", ask.step in self._batched)
+            record.key = idempotency_key(self._trace, ask.step, self._work.get(ask.step))
             record.attempt = self._calls.get((ask.step, ask.call or "")) or self._faults.get(ask.step)
             record.cut_off = record.attempt.started_at if record.attempt else None, ask.asked_at
             if before and before.ask.call and before.ask.call == ask.call and _was_answered(before):
                 record.cut_off = before.cut_off  # the answer didn't fit, so the call has not been made since
             around = ask.step  # a graph's step is approved by an ask in its graph, or in one that holds that
             while around and around not in self._approved:
-                around = self._planned[around].parent
+                around = self._parents.get(around, e.MAIN)
             record.approved_by = self._approved.get(around, [])
 
     def _decided(self, record: AskRecord, entry: e.Decided, checkpoint: Checkpoint) -> None:

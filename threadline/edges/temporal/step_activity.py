@@ -1,7 +1,9 @@
 """One activity: run its attempts, record how each ends, and in a batch, go on with the attempts that follow."""
 
 import asyncio
+import contextvars
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -46,7 +48,9 @@ class StepActivity:
         self._steps, self._run = steps, run
         self._request = request  # with the last checkpoint that its attempts depend on
         self._batch = Batch(request["attempt"], request.get("hash"), _longest_attempt())
-        self._catching_up = CatchingUp(steps.temporal, steps.recorder.store, run)
+        context = contextvars.copy_context()  # a thread that a step has made has none
+        self._is_stopping: Callable[[], bool] = lambda: context.copy().run(activity.is_worker_shutdown)
+        self._catching_up = CatchingUp(steps.temporal, steps.recorder.store, run, self._is_stopping)
         self._attempts: dict[str, _Attempt] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._ended: list[_Attempt] = []  # with outcomes that are not recorded
@@ -81,7 +85,7 @@ class StepActivity:
             mend = partial(steps.calls.for_step, run, steps.recorder.begin, request, lambda *_: None)
             attempt.link = Link(
                 *(steps.recorder, run, request, self._trace_id, attempt.on_late, mend),
-                *(partial(steps.heartbeats.leave, self._beat), activity.is_worker_shutdown),
+                *(partial(steps.heartbeats.leave, self._beat), self._is_stopping),
                 *(self._batch, prepared.in_history),
             )
             attempt.prepared = attach(prepared, steps.runner, attempt.link)
@@ -140,7 +144,7 @@ class StepActivity:
     async def _record(self) -> None:
         """Outcomes that this worker can't record stay for the workflow, which offers them until some worker can."""
         while group := _fitting(self._ended):
-            if self._batch.is_shared and activity.is_worker_shutdown():
+            if self._batch.is_shared and self._is_stopping():
                 self._batch.close()
             try:
                 # History can't give the store what only this batch has written.

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
+from threadline.journal.values import fingerprint
 from threadline.logic.engine.draft import Draft
 from threadline.logic.engine.facts import Fact, Outcome
 from threadline.logic.state import State
@@ -44,11 +45,12 @@ class Batches:
             return entry
         if self._open and self._room > 0 and entry.timeout <= self._open.timeout:
             self._room -= 1
-            return entry.model_copy(update={"batch": self._open.id})
-        if self._new is None and quick_until(self._draft.state, self._draft.now):
+            batch = self._open.id
+        elif self._new is None and quick_until(self._draft.state, self._draft.now):
             return None
-        self._new = self._new or attempt_id(entry.step, entry.attempt)
-        return entry.model_copy(update={"batch": self._new})
+        else:
+            batch = self._new = self._new or attempt_id(entry.step, entry.attempt)
+        return entry.model_copy(update={"batch": batch, "work": None if step.attempts else _work(self._draft, step)})
 
 
 def quick_until(state: State, now: datetime) -> datetime | None:
@@ -69,6 +71,22 @@ def _may_share(state: State, step: Step, entry: e.Attempted) -> bool:
     takes_up_calls = step.traits.hosts and state.hosting.waiting
     is_apart = entry.task_queue or entry.calls or step.traits.background
     return entry.idempotent and not (step.approved or step.losses or takes_up_calls or is_apart)
+
+
+def _work(draft: Draft, step: Step) -> str | None:
+    """A batch runs steps before history has them, so a store that goes back can give their ids to other work.
+
+    None for a step that can't see its idempotency key.
+    """
+    given: object = step.arguments
+    if step.traits.takes_item or step.traits.returns_update:
+        if not draft.step_of(step).takes_context:
+            return None
+        index, fan = step.planned.index or 0, draft.state.maps.get(step.planned.map or "")
+        given = fan.items[index : index + 1] if fan else draft.around(step).frame.values
+    elif not (step.traits.calls_tool or step.traits.checks):
+        return None
+    return fingerprint(step.name, step.place, given)[:16]
 
 
 def _is_batched(draft: Draft, step: Step) -> bool:
