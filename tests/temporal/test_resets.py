@@ -1,14 +1,21 @@
 """A Temporal reset, and the checkpoints that history must still get."""
 
 import asyncio
+from contextlib import closing
+from dataclasses import replace
 
 from pydantic import BaseModel
 
+from tests.logic.rig import Rig
 from tests.support import until
 from tests.temporal.resetting import reset_to
 from threadline import Graph
+from threadline.edges.steps import intake
+from threadline.edges.store import open_store
 from threadline.edges.temporal.step_activity import StepActivity
 from threadline.edges.temporal.trail import read_trail
+from threadline.journal.entries import Finished
+from threadline.logic.engine.facts import Outcome
 from threadline.testing import worker
 
 
@@ -19,6 +26,19 @@ class Count(BaseModel):
 count = Graph("count", Count)
 count.step(name="one")(lambda state: {"n": 1})
 count.step(name="two", after="one")(lambda state: {"n": 2})
+
+
+def test_an_earlier_attempts_late_result_does_not_keep_a_new_run_from_ending_the_attempt_it_inherits(store_url):
+    with closing(open_store(store_url)) as store:
+        rig = Rig(store, count, "s")
+        rig.signal("start")
+        rig.advance([{"type": "lost", "attempt": "s1.1", "message": "killed", "at": 0}])
+        at = rig.state.updated_at
+        late = intake.outcome_fact(Outcome(Finished(step="s1", attempt=1, started_at=at, ended_at=at, value={"n": 1})))
+        rig.advance([late])
+        rig.run = replace(rig.run, id="after a reset")
+        rig.advance([late])
+        assert [attempt["id"] for attempt in rig.plan["attempts"]] == ["s1.3"]
 
 
 async def test_a_checkpoint_that_was_on_its_way_to_history_at_a_reset_still_gets_there(env, sid, monkeypatch):

@@ -14,7 +14,7 @@ from tests.chaos.timeline import Timeline
 from tests.chaos.world import World
 from threadline.testing.collector import ReceivedSpan
 
-_LAUNCH = 0.5  # seconds from an attempt's checkpoint to its function's start
+_LAUNCH = 2.0  # seconds from an attempt's checkpoint to its line in the ledger, which may follow a model call
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,21 @@ _MODEL_FAILED = ('The model call of "', 'The model call of agent "clerk" failed'
 
 
 def fields_kept(evidence: Evidence) -> Iterator[str]:
-    """A draft writes its token to `log`, which every release has, and to the field that its own release added."""
+    """A draft writes its token to `log`, which every release has, and to the field that its own release added.
+
+    If a rollback came in the middle of its round, the second write is kept aside until that release takes the session.
+    """
     wanted = defaultdict(list)
     for token in evidence.state.get("log", ()):
         if token.startswith("draft") and token in evidence.by_token:
             wanted[f"drafts_{evidence.by_token[token].release}"].append(token)
     held = {name: value for name, value in evidence.state.items() if name.startswith("drafts_") and value}
+    if held != wanted and evidence.executions:
+        last = max(evidence.executions, key=lambda run: run.began)
+        if evidence.timeline.rolled_back(evidence.story.began, last.began, ROLLBACK_AFTER):
+            for name in [name for name in wanted if int(name.removeprefix("drafts_")) > last.release]:
+                if held.get(name, []) == wanted[name][:-1]:
+                    held[name] = wanted[name]
     if held != wanted:
         yield f"its steps wrote {dict(wanted)}, and it holds {held}"
 

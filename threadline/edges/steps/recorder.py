@@ -381,9 +381,9 @@ class Recorder:
         if deadlines and any(fact["key"] not in origins for fact in signals):
             raise NeedsOrigins
         facts = intake.read_facts(self.store, run.session, state, request["facts"], origins)
-        ended = {fact.end.step for fact in facts if isinstance(fact, Outcome)}
+        ended = {(fact.end.step, fact.end.attempt) for fact in facts if isinstance(fact, Outcome)}
         for step in state.in_order():
-            if not step.running or step.id in ended:
+            if not step.running or (step.id, step.attempts) in ended:
                 continue
             if request["drained"] and not plans.is_under_way(step, run.id):
                 facts.insert(0, intake.lost(self.store, state, step.id, "The run that started it has ended.", now))
