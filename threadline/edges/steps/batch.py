@@ -43,9 +43,12 @@ class Batch:
         """For a decision on top of this checkpoint. If that is another's, the workflow is waiting to read the store."""
         now = time.monotonic()
         is_full = self._checkpoints >= MAX_CHECKPOINTS or self._bytes >= MAX_BYTES or len(self.ran) >= MAX_ATTEMPTS
-        self._is_closed |= is_full or head != self.head or now - self._began >= MAX_SECONDS
-        if self.timeout is not None and not self._is_closed and now - self._looked >= _LOOK_EVERY:
-            self._is_closed, self._looked = must_give_way(), now
+        if is_full or head != self.head or now - self._began >= MAX_SECONDS:
+            self.close()
+        elif self.is_shared and not self._is_closed and now - self._looked >= _LOOK_EVERY:
+            self._looked = now
+            if must_give_way():
+                self.close()
         if self._is_closed or self.timeout is None:
             return None
         return OpenBatch(self.id, MAX_ATTEMPTS - len(self.ran), self.timeout)

@@ -82,7 +82,7 @@ class StepActivity:
             prepared = replace(prepared, in_history=partial(self._until_in_history, request))
         attempt = _Attempt(prepared, partial(steps.late.deliver, run, request, self._trace_id, is_scheduled))
         if isinstance(prepared.job, Start):
-            mend = partial(steps.calls.for_step, run, steps.recorder.begin, request, lambda *_: None)
+            mend = partial(steps.calls.for_step, run, steps.recorder.begin, self._request, lambda *_: None)
             attempt.link = Link(
                 *(steps.recorder, run, request, self._trace_id, attempt.on_late, mend),
                 *(partial(steps.heartbeats.leave, self._beat), self._is_stopping),
