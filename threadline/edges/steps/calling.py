@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any, TypeVar
 
+from threadline.edges.steps.threads import for_loop
 from threadline.errors import ToolError
 
 T = TypeVar("T")
@@ -26,10 +27,8 @@ def _in_thread(function: Callable[[], T]) -> "asyncio.Future[T]":
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(function())
-            except Exception as error:
-                future.set_exception(RuntimeError(repr(error)) if isinstance(error, StopIteration) else error)
             except BaseException as error:
-                future.set_exception(RuntimeError(f"it raised {error!r}"))
+                future.set_exception(for_loop(error))
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return asyncio.wrap_future(future)

@@ -16,6 +16,7 @@ from threadline.journal.ids import attempt_id
 from threadline.journal.packing import pack, unpack
 from threadline.journal.records import Fault
 from threadline.journal.values import dumps, fingerprint, loads
+from threadline.logic.engine.batches import batch_of
 from threadline.logic.engine.facts import Fact, Outcome, Signal, signal_id
 from threadline.logic.state import State
 
@@ -32,7 +33,7 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
     for item in given:
         if item["type"] == "outcome":
             found = _outcomes(store, session, item["text"], "batch" in item)
-            facts += (outcome for outcome in found if "batch" not in item or _is_of(state, outcome, item["batch"]))
+            facts += (end for end in found if "batch" not in item or batch_of(state, end) == item["batch"])
         elif item["type"] == "lost":
             for running in state.running_in(item["attempt"]):
                 at = datetime.fromtimestamp(item["at"], UTC)
@@ -50,11 +51,6 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
             if not (signal.receipt and store.scratch.refusal(session, signal.receipt)):
                 facts.append(_with_streamed(store, state, signal))
     return facts
-
-
-def _is_of(state: State, outcome: Outcome, batch: str) -> bool:
-    running = state.running(outcome.end.step, outcome.end.attempt)
-    return running is not None and running.entry.batch == batch
 
 
 def _with_streamed(store: Store, state: State, signal: Signal) -> Signal:

@@ -22,6 +22,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
+def for_loop(error: BaseException) -> Exception:
+    """What a thread raised, fit for an event loop. No future takes StopIteration, and an exit would end the loop."""
+    if isinstance(error, StopIteration):
+        return RuntimeError(repr(error))
+    return error if isinstance(error, Exception) else RuntimeError(f"it raised {error!r}")
+
+
 class Errand(Generic[T]):
     """A call on another thread, in a copy of this context. It begins at once."""
 
@@ -63,10 +70,8 @@ class Errand(Generic[T]):
         """On its thread. Returns whether that is kept for another."""
         try:
             self._end = (self._context.run(self._function),)
-        except Exception as error:
-            self._end = RuntimeError(repr(error)) if isinstance(error, StopIteration) else error
         except BaseException as error:
-            self._end = RuntimeError(f"it raised {error!r}")
+            self._end = for_loop(error)
         if is_kept := not self._is_interrupted and len(_idle) < _KEPT:
             _idle.append(self._thread)
         with suppress(RuntimeError):  # its loop has closed

@@ -95,7 +95,8 @@ class Activities:
     async def step(self, request: m.StepRequest) -> m.StepResult:
         clock.observe(activity.info().started_time.timestamp())
         try:
-            return await self._steps.heartbeats.keep(StepActivity(self._steps, _run(request), request).run)
+            run = _run(request.get("task_queue"))
+            return await self._steps.heartbeats.keep(StepActivity(self._steps, run, request).run)
         except asyncio.CancelledError:
             if cause := activity.cancellation_details():
                 self._cut_short |= cause.worker_shutdown
@@ -115,9 +116,9 @@ class Activities:
         return {"fact": intake.outcome_fact(outcome)}
 
 
-def _run(request: m.StepRequest | None = None) -> Run:
-    """request: that of a step, which may have gone to another task queue than its session's."""
-    info, task_queue = activity.info(), request.get("task_queue") if request else None
+def _run(task_queue: str | None = None) -> Run:
+    """task_queue: the session's, where that may not be the activity's."""
+    info = activity.info()
     session, run = info.workflow_id or "", info.workflow_run_id or ""
     other = None if task_queue in (None, info.task_queue) else info.task_queue
     return Run(session, run, info.workflow_type or "", task_queue or info.task_queue, info.namespace, other)

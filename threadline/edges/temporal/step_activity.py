@@ -32,15 +32,12 @@ _LAST_MOMENT = 0.02  # seconds for a batch to end in, before its workflow is sen
 
 @dataclass(eq=False)
 class _Attempt:
+    id: str
     prepared: Prepared
     on_late: OnLate
     link: Link | None = None
     task: "asyncio.Task[None] | None" = None
     outcome: Outcome | None = None  # from its end until that is recorded, or is in the activity's result
-
-    @property
-    def id(self) -> str:
-        return attempt_id(self.prepared.entry.step, self.prepared.entry.attempt)
 
 
 class StepActivity:
@@ -77,16 +74,23 @@ class StepActivity:
 
     def _start(self, prepared: Prepared, is_scheduled: bool) -> None:
         steps, run = self._steps, self._run
-        request = self._request | {"attempt": attempt_id(prepared.entry.step, prepared.entry.attempt)}
+        id = attempt_id(prepared.entry.step, prepared.entry.attempt)
+        request = self._request | {"attempt": id}
         if not is_scheduled:
             prepared = replace(prepared, in_history=partial(self._until_in_history, request))
-        attempt = _Attempt(prepared, partial(steps.late.deliver, run, request, self._trace_id, is_scheduled))
+        attempt = _Attempt(id, prepared, partial(steps.late.deliver, run, request, self._trace_id, is_scheduled))
         if isinstance(prepared.job, Start):
-            mend = partial(steps.calls.for_step, run, steps.recorder.begin, self._request, lambda *_: None)
             attempt.link = Link(
-                *(steps.recorder, run, request, self._trace_id, attempt.on_late, mend),
-                *(partial(steps.heartbeats.leave, self._beat), self._is_stopping),
-                *(self._batch, prepared.in_history),
+                recorder=steps.recorder,
+                run=run,
+                request=request,
+                trace_id=self._trace_id,
+                on_late=attempt.on_late,
+                mend=partial(steps.calls.for_step, run, steps.recorder.begin, self._request, lambda *_: None),
+                leave=partial(steps.heartbeats.leave, self._beat),
+                is_stopping=self._is_stopping,
+                batch=self._batch,
+                in_history=prepared.in_history,
             )
             attempt.prepared = attach(prepared, steps.runner, attempt.link)
         self._attempts[attempt.id], attempt.task = attempt, asyncio.create_task(self._attempt(attempt))
@@ -152,7 +156,8 @@ class StepActivity:
                 found = await self._steps.patiently(self._run, self._commit, group, final=final)
             except StoreError as error:
                 self._batch.close()
-                may_leave = all(task.done() for task in self._running) and all(map(_is_small, self._ended))
+                facts = (intake.outcome_fact(attempt.outcome) for attempt in self._ended if attempt.outcome)
+                may_leave = all(task.done() for task in self._running) and all(map(_is_small, facts))
                 if may_leave or isinstance(error, (*HANDS_BACK, *final)):
                     return
                 continue
@@ -215,7 +220,7 @@ class StepActivity:
         return result
 
     async def _as_fact(self, outcome: Outcome) -> m.OutcomeFact:
-        if len((fact := intake.outcome_fact(outcome))["text"].encode()) < LARGE_BYTES:
+        if _is_small(fact := intake.outcome_fact(outcome)):
             return fact
         return await when_available(intake.packed_outcome_fact, self._steps.recorder.store, self._run.session, outcome)
 
@@ -244,5 +249,5 @@ def _size(attempt: _Attempt) -> int:
     return sum(len(entry.model_dump_json(exclude_defaults=True).encode()) for entry in entries)
 
 
-def _is_small(attempt: _Attempt) -> bool:
-    return not attempt.outcome or len(intake.outcome_fact(attempt.outcome)["text"].encode()) < LARGE_BYTES
+def _is_small(fact: m.OutcomeFact) -> bool:
+    return len(fact["text"].encode()) < LARGE_BYTES

@@ -60,10 +60,10 @@ def quick_until(state: State, now: datetime) -> datetime | None:
     return latest + _QUICK if latest and latest + _QUICK > now else None
 
 
-def is_of_batch(state: State, fact: Fact) -> bool:
-    """Whether it is the end of a batched attempt. Those that come together needn't be followed up one by one."""
+def batch_of(state: State, fact: Fact) -> str | None:
+    """If it is the end of a batched attempt that is under way."""
     running = state.running(fact.end.step, fact.end.attempt) if isinstance(fact, Outcome) else None
-    return running is not None and running.entry.batch is not None
+    return running.entry.batch if running else None
 
 
 def _may_share(state: State, step: Step, entry: e.Attempted) -> bool:

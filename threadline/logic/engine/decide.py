@@ -31,7 +31,7 @@ from threadline.logic.engine import (
     steps,
     untaken,
 )
-from threadline.logic.engine.batches import Batches, OpenBatch, is_of_batch, quick_until
+from threadline.logic.engine.batches import Batches, OpenBatch, batch_of, quick_until
 from threadline.logic.engine.draft import MAX_PARALLEL, Draft, Stop, containing
 from threadline.logic.engine.facts import Fact, InnerFact, Outcome, Payload, Progressed, Reached, Signal
 from threadline.logic.labels import Labels
@@ -89,7 +89,8 @@ def decide(state: State, program: Program | None, facts: Sequence[Fact], moment:
 
     # Whether an attempt is to go on waiting depends on the others, such as a cancel.
     ordered = sorted(facts, key=lambda fact: isinstance(fact, Outcome) and fact.may_wait)
-    are_batched = moment.batching and all(is_of_batch(state, fact) for fact in facts)
+    # The ends of batched attempts that come together needn't be followed up one by one.
+    are_batched = moment.batching and all(batch_of(state, fact) for fact in facts)
     for fact in ordered:
         if isinstance(fact, Outcome):
             _take_outcome(draft, fact)
