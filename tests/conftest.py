@@ -8,12 +8,16 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.mongodb import MongoDB
 from tests.postgres import Postgres
+from tests.redis_server import Redis
 from tests.support import ROOT
 from threadline import connect
 from threadline.cli import collect_less
 from threadline.edges.models import Models
 from threadline.testing import ScriptedModel, Server, WorkerProcess
+
+SERVERS = {"postgresql": "postgres", "mongodb": "mongodb", "redis": "redis"}  # each kind of store's fixture
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,13 +51,18 @@ def pytest_collection_finish():
 def pytest_configure(config):
     collect_less()
     config.addinivalue_line("markers", "fleet: a slow test of several workers side by side, for `make test-fleet`")
-    config.addinivalue_line("markers", "both_stores: run the test on SQLite and on PostgreSQL")
+    config.addinivalue_line("markers", "all_stores: run the test on each kind of store")
+    config.addinivalue_line("markers", "sql_stores: run the test on SQLite and on PostgreSQL")
+    config.addinivalue_line("markers", "other_store: an `all_stores` test on MongoDB or Redis, for `make test-stores`")
     config.addinivalue_line("markers", "store(kind): run the test on this store, whatever THREADLINE_TEST_STORE says")
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("both_stores") and "store_url" in metafunc.fixturenames:
-        metafunc.parametrize("store_url", ["sqlite", "postgresql"], indirect=True)
+    marked, kinds = metafunc.definition.get_closest_marker, ["sqlite", "postgresql"]
+    if "store_url" in metafunc.fixturenames and (marked("sql_stores") or marked("all_stores")):
+        if not marked("sql_stores"):
+            kinds += [pytest.param(kind, marks=pytest.mark.other_store) for kind in ("mongodb", "redis")]
+        metafunc.parametrize("store_url", kinds, indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -62,16 +71,28 @@ def postgres():
         yield running
 
 
+@pytest.fixture(scope="session")
+def mongodb():
+    with MongoDB() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as running:
+        yield running
+
+
 @pytest.fixture
 def store_url(request, tmp_path):
-    """An empty store. It is SQLite unless a marker or THREADLINE_TEST_STORE=postgresql says otherwise."""
+    """An empty store. It is SQLite unless a marker or THREADLINE_TEST_STORE says otherwise."""
     marker = request.node.get_closest_marker("store")
     kind = marker.args[0] if marker else getattr(request, "param", os.environ.get("THREADLINE_TEST_STORE") or "sqlite")
-    assert kind in ("sqlite", "postgresql"), "THREADLINE_TEST_STORE is sqlite or postgresql"
+    assert kind in ("sqlite", *SERVERS), "THREADLINE_TEST_STORE is sqlite, postgresql, mongodb or redis"
     if kind == "sqlite":
         yield f"sqlite:///{tmp_path / 'home' / 'threadline.db'}"
     else:
-        with request.getfixturevalue("postgres").database() as url:
+        with request.getfixturevalue(SERVERS[kind]).database() as url:
             yield url
 
 

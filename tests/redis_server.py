@@ -1,6 +1,8 @@
 """A real Redis to throw away. Neither Debian's build nor conda-forge's has the JSON module, so that has a stand-in."""
 
+import itertools
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.tools import program
@@ -16,7 +18,8 @@ return redis.status_reply('OK')
 
 
 class Redis:
-    def __init__(self):
+    def __init__(self, settings="appendonly yes\nappendfsync always"):
+        self._settings, self._numbers = settings, itertools.cycle(range(1, 1000))
         self._program, self.port = program("redis-server", "conda-forge's redis-server"), free_port()
         self._temporary = tempfile.TemporaryDirectory(prefix="threadline-redis-", ignore_cleanup_errors=True)
         self._folder = Path(self._temporary.name)
@@ -36,13 +39,28 @@ class Redis:
     def start(self):
         (settings := self._folder / "redis.conf").write_text(
             f'port {self.port}\nbind 127.0.0.1\nsave ""\nrequirepass {PASSWORD}\n'
-            f"user reader on >{PASSWORD} ~* +@read +@connection\n"
+            f"user reader on >{PASSWORD} ~* +@read +@connection\ndatabases 1000\n{self._settings}\n"
         )
         child = self._child = Child([self._program, str(settings)], self._folder / "log", cwd=self._folder)
         assert child.wait_until(lambda: "Ready to accept connections" in child.output, 60), child.output
 
     def kill(self):
         self._child.kill()
+
+    def admin(self, number=0):
+        import redis
+
+        return redis.Redis.from_url(f"{self.url()}/{number}")
+
+    @contextmanager
+    def database(self):
+        """The URL of an empty one."""
+        number = next(self._numbers)
+        try:
+            yield f"{self.url()}/{number}"
+        finally:
+            with self.admin(number) as client:
+                client.flushdb()
 
 
 def stand_in_for_json(monkeypatch):

@@ -19,6 +19,7 @@ LAYERS = {
     "journal": 1,
     "logic": 2,
     "edges": 3,
+    "stores": 4,
     "hosts": 4,
     "api": 4,
     "diagnosis": 5,

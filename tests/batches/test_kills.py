@@ -36,7 +36,7 @@ APP = """
 """
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_only_what_was_cut_off_runs_again_and_history_catches_up(deploy, client, model, sid):
     model.script = [call("work", name="a"), [call("work", name=name) for name in ("b", "slow1", "slow2")], "Done."]
     worker, session = deploy(APP), client.session(sid, "agent")

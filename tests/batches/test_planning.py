@@ -83,7 +83,7 @@ def later(monkeypatch):
     return lambda seconds: monkeypatch.setattr(Played, "now", Played.now + seconds)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 def test_the_plan_lists_a_batch_under_its_first_attempt_for_as_long_as_it_has_any(start):
     rig = start(line({}, {}, {}))
     batch = rig.batch()
@@ -98,7 +98,9 @@ def test_the_plan_lists_a_batch_under_its_first_attempt_for_as_long_as_it_has_an
 def test_a_batchs_commits_are_durable_and_the_workflows_need_not_be(start, monkeypatch):
     rig, asked = start(line({}, {})), []
     write = rig.store.db.write
-    monkeypatch.setattr(rig.store.db, "write", lambda work, durable: asked.append(durable) or write(work, durable))
+    monkeypatch.setattr(
+        rig.store.db, "write", lambda changes, durable=False: asked.append(durable) or write(changes, durable)
+    )
     rig.end(rig.batch(), "s1")
     rig.signal("cancel")
     assert asked == [True, False]
@@ -141,7 +143,7 @@ def test_a_batch_takes_no_more_attempts_than_it_has_room_for(start, monkeypatch)
     assert rig.owners == {"s5": "s2.1"} and rig.plan["status"] == "running"
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 def test_a_batch_gives_way_to_a_workflow_that_has_a_signal(start, monkeypatch):
     monkeypatch.setattr(bounds, "_LOOK_EVERY", 0)
     rig = start(line({}, {}, {}, {}))

@@ -85,7 +85,7 @@ async def settled(client, sid):
     assert await verify(client, sid) == []
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_turn_shares_one_activity_and_each_step_keeps_its_checkpoint_and_its_span(model, sid):
     model.script = [call("look", name="a"), [call("look", name="b"), call("look", name="c")], "Done."]
     async with serving(desk) as client:

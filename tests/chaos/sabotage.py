@@ -14,7 +14,7 @@ from threadline.logic.engine.draft import Draft
 from threadline.logic.programs.merging import merge as _merge
 from threadline.logic.spans import Tracer
 
-_feed, _ask, _write, _add_deltas = Tracer.feed, Draft.ask, Memories.write, Scratch.add_deltas
+_feed, _ask, _write, _add_deltas = Tracer.feed, Draft.ask, Memories.write_once, Scratch.add_deltas
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ async def _no_history(*args: Any) -> Trail:
     return Trail([], None, None)
 
 
-def _write_twice(*args: Any) -> Any:
-    _write(*args)
-    return _write(*args)
+def _write_twice(self: Memories, write: Any, *args: Any) -> Any:
+    self.write(write)
+    return _write(self, write, *args)
 
 
 def _hasty_ask(draft: Draft, within: float | None = None, **fields: Any) -> Any:
@@ -68,7 +68,7 @@ BREAKS = {
         {"programs": ("order",)},
     ),
     "only-busy": Break(
-        "threadline.edges.store.sqlite.Sqlite.locked",
+        "threadline.edges.store.sql.sqlite.Sqlite.locked",
         lambda self, ids: set(),
         {"faults": 1, "only": ("worker holds the GIL",), "releases": (0, 0)},
     ),
@@ -112,7 +112,7 @@ BREAKS = {
     "state": Break(
         "threadline.logic.programs.merging.merge", lambda shape, values, writes: _merge(shape, values, writes[::-1])
     ),
-    "memory": Break("threadline.edges.store.memories.Memories.write", _write_twice),
+    "memory": Break("threadline.edges.store.memories.Memories.write_once", _write_twice),
     "stream": Break(
         "threadline.edges.store.scratch.Scratch.add_deltas",
         lambda self, deltas: _add_deltas(self, [delta._replace(text=delta.text.upper()) for delta in deltas]),

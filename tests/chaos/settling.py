@@ -7,6 +7,9 @@ from functools import partial
 from tests.chaos.people import patiently
 from tests.chaos.story import Story
 from tests.chaos.world import World
+from threadline.edges.store.layout import SESSIONS
+from threadline.edges.store.reading import exists
+from threadline.edges.store.rows import above, below_column
 from threadline.errors import Refused
 
 
@@ -42,8 +45,9 @@ async def _tasks_done(world: World) -> None:
 
 
 async def _all_exported(world: World) -> None:
-    sql = "SELECT 1 FROM sessions WHERE exported < seq OR (status = 'running' AND seq > 0) LIMIT 1"
-    while await asyncio.to_thread(world.people.client.store.db.query, sql):
+    db = world.people.client.store.db
+    busy = (SESSIONS.where(status="running", seq=above(0)), SESSIONS.where(exported=below_column("seq")))
+    while await asyncio.to_thread(lambda: any(exists(db, rows) for rows in busy)):
         await asyncio.sleep(0.1)
 
 

@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 
 from threadline import Client
@@ -53,14 +52,10 @@ def facts(count):
 
 
 def fill(store, count):
-    """In bulk and with no vectors, as if written before the model was set. The first search embeds them."""
+    """With no vectors, as if written before the model was set. The first search embeds them."""
     numbered = itertools.islice(enumerate(facts(count)), store.memory.count(NAMESPACE), None)
-    while batch := list(itertools.islice(numbered, 1000)):
-        with store.db.transaction() as transaction:
-            stamp = store.memory.lock(transaction)
-            for number, fact in batch:
-                write = Write("put", (*NAMESPACE, str(number // 100), str(number)), "note", fact)
-                store.memory.write(transaction, stamp, write, None, None, datetime.now(UTC))
+    for number, fact in numbered:
+        store.memory.write(Write("put", (*NAMESPACE, str(number // 100), str(number)), "note", fact))
 
 
 async def timed(awaitable):
@@ -97,7 +92,7 @@ async def check(url, count):
     with closing(Client(store=url)) as client:
         fill(client.store, count)
         _, took = await timed(client.memory.search(NAMESPACE, "anything"))
-    print(f"{count:,} memories in {client.store.db.dialect}. Embedding what had no vector took {took:.0f} s.")
+    print(f"{count:,} memories in {client.store.db.name}. Embedding what had no vector took {took:.0f} s.")
     by_meaning = await measure("By meaning", url)
     del os.environ["THREADLINE_EMBEDDING_MODEL"]
     by_words = await measure("By words", url)

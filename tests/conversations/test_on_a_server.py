@@ -25,7 +25,7 @@ triage = Agent("triage", model="m", handoffs=[billing], check_input=screen)
 """
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_an_interrupted_reply_keeps_exactly_what_its_reader_was_given(env, model, sid):
     done = threading.Event()
 

@@ -3,6 +3,7 @@
 import json
 
 from threadline.diagnosis.patterns import find_patterns
+from threadline.edges.store.layout import CHECKPOINTS, SESSIONS
 from threadline.journal.checkpoint import EncodedCheckpoint
 
 
@@ -22,9 +23,8 @@ async def holding(session, type, nth=0, **fields):
     return found[nth]
 
 
-def execute(store, sql, *parameters):
-    with store.db.transaction() as transaction:
-        assert transaction.execute(sql, parameters)
+def tamper(store, change):
+    assert store.db.write([change]) != [0]
 
 
 def alter(store, session, seq, old, new, *, rehash=False):
@@ -36,10 +36,10 @@ def alter(store, session, seq, old, new, *, rehash=False):
         if parent:
             text = text.replace(json.loads(text)["parent_hash"], parent)
         parent = EncodedCheckpoint(encoded.seq, text).hash if rehash else digest
-        sql = "UPDATE checkpoints SET body = ?, hash = ? WHERE session = ? AND seq = ?"
-        execute(store, sql, store.cipher.encrypt(text.encode()), parent, session, encoded.seq)
+        row = CHECKPOINTS.where(session=session, seq=encoded.seq)
+        tamper(store, row.update(body=store.cipher.encrypt(text.encode()), hash=parent))
     if rehash:
-        execute(store, "UPDATE sessions SET hash = ? WHERE id = ?", parent, session)
+        tamper(store, SESSIONS.where(id=session).update(hash=parent))
 
 
 def looping(journal):

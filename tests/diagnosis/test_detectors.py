@@ -5,13 +5,15 @@ import random
 import pytest
 
 from tests.diagnosis.population import deploys_flagged, legs, resumes_flagged
-from tests.diagnosis.support import alter, execute, looping, places
+from tests.diagnosis.support import alter, looping, places, tamper
 from tests.tracing.journals import DAY, Journal, look_up, refund, refunded
 from threadline import Agent, Client, tool
 from threadline.diagnosis.patterns import find_patterns
 from threadline.diagnosis.patterns.drift import after_deploy
 from threadline.diagnosis.verify import examine
 from threadline.edges.store.cipher import SETTING, new_key
+from threadline.edges.store.layout import CHECKPOINTS, FINDINGS, LARGE_VALUES, SESSIONS
+from threadline.edges.store.reading import values
 
 
 @tool(idempotent=False)
@@ -110,7 +112,7 @@ async def test_equal_calls_in_one_reply_or_in_several_turns_are_no_loop_unless_t
     assert await kinds(offline) == ["loop"]
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_fork_reports_only_its_own_and_two_forks_repeat_each_other(offline):
     source = looping(Journal("source", shop, offline.store))
     for name in ("first", "second"):
@@ -119,7 +121,7 @@ async def test_a_fork_reports_only_its_own_and_two_forks_repeat_each_other(offli
     assert [place[:2] for place in await places(offline)] == [("loop", "source"), ("repeated_side_effect", "second")]
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_an_ask_with_a_deadline_is_stuck_only_once_that_has_passed_unnoticed(offline, journal):
     deadline = journal.say("", "close").state.asks["a1"].deadline
     assert await kinds(offline, now=deadline) == []
@@ -127,37 +129,39 @@ async def test_an_ask_with_a_deadline_is_stuck_only_once_that_has_passed_unnotic
     assert found.kind == "stuck" and "worker" in found.summary
 
 
-DAMAGE = {
-    "DELETE FROM checkpoints WHERE seq = 3": ("3", "is missing"),
-    "DELETE FROM checkpoints WHERE seq = 4": ("4", "is missing"),
-    "UPDATE checkpoints SET body = 'nonsense' WHERE seq = 1": ("1", "was altered"),
-    "UPDATE checkpoints SET hash = 'other' WHERE seq = 2": ("2", "was altered"),
-    "UPDATE sessions SET hash = 'other'": ("4", "ends with"),
-    "DELETE FROM large_values": ("3", "large value"),
-    "UPDATE large_values SET body = (SELECT MIN(body) FROM checkpoints)": ("3", "large value"),
-}
+DAMAGE = [
+    (CHECKPOINTS.where(seq=3).delete(), "3", "is missing"),
+    (CHECKPOINTS.where(seq=4).delete(), "4", "is missing"),
+    (CHECKPOINTS.where(seq=1).update(body="nonsense"), "1", "was altered"),
+    (CHECKPOINTS.where(seq=2).update(hash="other"), "2", "was altered"),
+    (SESSIONS.where().update(hash="other"), "4", "ends with"),
+    (LARGE_VALUES.where().delete(), "3", "large value"),
+    (LARGE_VALUES.where().update(body=b"{}"), "3", "large value"),
+]
 
 
-@pytest.mark.parametrize("sql", DAMAGE)
-async def test_verify_names_the_damaged_checkpoint_and_says_that_history_was_not_checked(offline, journal, sql):
+@pytest.mark.parametrize(("change", "damaged", "said"), DAMAGE)
+async def test_verify_names_the_damaged_checkpoint_and_says_that_history_was_not_checked(
+    offline, journal, change, damaged, said
+):
     run(journal, ("address", "x" * 200_000)).say("Long.")
-    execute(offline.store, sql)
+    tamper(offline.store, change)
     verdict = await examine(offline, "s")
     ((checkpoint, summary),) = [(found.checkpoint, found.summary) for found in verdict.findings]
-    assert checkpoint == DAMAGE[sql][0] and DAMAGE[sql][1] in summary
+    assert checkpoint == damaged and said in summary
     assert "No Temporal server" in verdict.history_problem
 
 
-@pytest.mark.parametrize("table", ["checkpoints", "large_values"])
+@pytest.mark.parametrize("table", [CHECKPOINTS, LARGE_VALUES], ids=lambda table: table.name)
 async def test_in_an_encrypted_store_a_changed_byte_is_damage_to_that_session_alone(offline, monkeypatch, table):
     monkeypatch.setenv(SETTING, new_key())
     client = Client()
     run(Journal("s", shop, client.store).send(), ("address", "x" * 200_000))
-    (body,) = client.store.db.query(f"SELECT body FROM {table} ORDER BY LENGTH(body) DESC")[0]
-    execute(client.store, f"UPDATE {table} SET body = ? WHERE body = ?", body[:-1] + bytes([body[-1] ^ 1]), body)
+    body = max(values(client.store.db, table.where(), "body"), key=len)
+    tamper(client.store, table.where(body=body).update(body=body[:-1] + bytes([body[-1] ^ 1])))
     looping(Journal("other", store=client.store))
     assert sorted(place[:2] for place in await places(client)) == [("loop", "other"), ("state_corruption", "s")]
-    assert not any(b"lost in the post" in body for (body,) in client.store.db.query("SELECT body FROM findings"))
+    assert not any(b"lost in the post" in body for body in values(client.store.db, FINDINGS.where(), "body"))
     client.close()
 
 
@@ -167,7 +171,7 @@ async def test_a_rewritten_journal_that_makes_no_sense_is_damage_and_not_a_crash
     assert await places(offline) == [("state_corruption", "s", "3")]
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_deploy_is_held_against_the_last_version_that_had_enough_sessions(offline):
     versions = [Agent("shop", model=name, tools=[address]) for name in ("old", "brief", "new")]
     for number, program in enumerate([versions[0]] * 20 + [versions[1]] * 2 + [versions[2]] * 20):

@@ -8,11 +8,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import BaseModel
 
-from tests.diagnosis.support import alter, execute, holding, places
+from tests.diagnosis.support import alter, holding, places, tamper
 from tests.support import cli, cli_json, until
 from threadline import Agent, Ask, Context, Goto, Graph, ToolError, tool
 from threadline.diagnosis.patterns import find_patterns
 from threadline.diagnosis.verify import read_history, verify
+from threadline.edges.store.layout import SESSIONS
 from threadline.testing import HttpError, call, worker
 
 pytestmark = pytest.mark.usefixtures("env")
@@ -170,7 +171,7 @@ async def test_history_shows_up_a_store_that_was_rewritten_whole_or_cut_short(ta
         assert await places(client, rescan=True) == []
     alter(client.store, rewritten.id, 3, "paid", "free", rehash=True)
     second = (await short.checkpoints())[1]
-    execute(client.store, "UPDATE sessions SET seq = 2, hash = ? WHERE id = ?", second.hash, short.id)
+    tamper(client.store, SESSIONS.where(id=short.id).update(seq=2, hash=second.hash))
     assert [(found.checkpoint, found.evidence["check"]) for found in await verify(client, short.id)] == [
         ("3", "history")
     ]

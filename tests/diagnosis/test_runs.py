@@ -21,7 +21,7 @@ async def reads(client, **options):
     return totals[-1]
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_second_run_reads_only_what_changed_and_finds_the_same(offline):
     journals = [Journal(f"s{number}", store=offline.store).chat() for number in range(5)]
     looping(journals[0])
@@ -35,7 +35,7 @@ async def test_a_second_run_reads_only_what_changed_and_finds_the_same(offline):
     assert found.first_seen == first[0].at
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_tampering_after_a_run_is_seen_by_id_or_rescan_and_clears_when_mended(offline):
     for name in "ab":
         Journal(name, store=offline.store).chat()
@@ -128,7 +128,7 @@ async def test_a_finding_becomes_one_span_in_its_trace_with_content_only_on_opt_
     assert "lost in the ####" in masked["threadline.pattern.summary"] and "the post" not in str(masked)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_backend_that_is_down_silent_or_choosy_loses_nothing(offline, collector, monkeypatch, caplog):
     waiting = Journal("waiting", store=offline.store).send().say("", "refund")
     for name in "abc":

@@ -6,10 +6,11 @@ from pydantic import BaseModel
 
 from tests.support import entries, note, notes, ran
 from threadline import Agent, Ask, Context, Graph, tool
+from threadline.edges.store.layout import CHECKPOINTS
 from threadline.errors import ForkWarning, NotFound, Refused
 from threadline.testing import call, worker
 
-pytestmark = [pytest.mark.usefixtures("env"), pytest.mark.both_stores]
+pytestmark = [pytest.mark.usefixtures("env"), pytest.mark.all_stores]
 
 
 class Log(BaseModel):
@@ -52,7 +53,7 @@ async def test_each_item_is_there_once_across_edit_and_fork_and_branches_stay_ap
         deep = await one.fork(f"{sid}-3", edited.checkpoint)
         assert (await deep.answer(value="no")).state["items"] == ["replaced", "last"]
 
-        own = client.store.db.query("SELECT MIN(seq) FROM checkpoints WHERE session = ?", (one.id,))
+        own = client.store.db.find(CHECKPOINTS.where(session=one.id).by("seq").first(1), "seq")
         assert own == [(int(paused.checkpoint) + 1,)]
         assert len({(await session.view()).trace_id for session in (original, one, two, deep)}) == 4
 

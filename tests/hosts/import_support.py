@@ -87,13 +87,13 @@ class Theirs:
 
 @pytest.fixture(scope="session")
 def mongodb():
-    with MongoDB() as running:
+    with MongoDB(replica_set=False) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def redis_server():
-    with Redis() as running:
+    with Redis(settings="") as running:
         yield running
 
 

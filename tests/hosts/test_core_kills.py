@@ -43,7 +43,7 @@ def backups(client):
     return SqliteStore(Path(client.store.db.name))
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_payment_that_is_cut_off_asks_a_person_and_the_one_before_is_not_repeated(deploy, client, sid):
     open_gate("node")
     process, session = deploy(PLAIN), client.session(sid, "tiny")

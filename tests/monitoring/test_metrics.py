@@ -194,7 +194,7 @@ def test_the_oldest_ask_is_found_without_reading_every_summary(store, monkeypatc
     def away(*_):
         raise StoreUnavailable("The store is away.")
 
-    monkeypatch.setattr(store.db, "query", away)
+    monkeypatch.setattr(store.db, "find", away)
     assert {name: found[0].value for name, found in source.read().items()} == {"store.up": 0}
 
 

@@ -13,6 +13,8 @@ from threadline.diagnosis.patterns import find_patterns
 from threadline.edges.steps import alerting
 from threadline.edges.store.alerts import Alerts
 from threadline.edges.store.cipher import new_key
+from threadline.edges.store.layout import ALERTS
+from threadline.edges.store.rows import NOT_NULL
 from threadline.errors import DefinitionError
 from threadline.testing import ToolCall, local
 
@@ -182,7 +184,7 @@ def with_input(value):
     return update
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_scheduled_search_tells_each_new_finding_once(env, sid, monkeypatch):
     monkeypatch.setattr(alerting, "POLL", 0.1)
     monkeypatch.setenv("THREADLINE_ENCRYPTION_KEY", new_key())
@@ -216,7 +218,7 @@ async def test_a_scheduled_search_tells_each_new_finding_once(env, sid, monkeypa
             ("-failed", "finding", "stuck"),
             ("-seen", "finding", "stuck"),
         ]
-        assert client.store.db.query("SELECT COUNT(*) FROM threadline_alerts WHERE body IS NOT NULL") == [(0,)]
+        assert client.store.db.count(ALERTS.where(body=NOT_NULL)) == 0
         assert await client.unschedule_patterns() and not await client.unschedule_patterns()
 
 

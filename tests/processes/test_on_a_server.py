@@ -71,7 +71,7 @@ row.step(name="bank", after="ask")(lambda s: Wait(f"paid:{s.n}", into="paid"))
 batch.map(row, over=lambda s: s.rows, into="results", concurrency=3)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_items_votes_and_kept_events_outlive_continue_as_new(env, sid):
     async with serving(batch, max_history_events=50) as client:
         session, handle = client.session(sid, "batch"), client.temporal.get_workflow_handle(sid)

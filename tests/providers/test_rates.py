@@ -12,6 +12,7 @@ from threadline import Agent, Graph, Model, Retry, Window, connect
 from threadline.edges.models.turns import Turns
 from threadline.edges.steps import runner
 from threadline.edges.store import open_store
+from threadline.edges.store.layout import RATES
 from threadline.edges.store.rates import Rates
 from threadline.testing import HttpError, worker
 
@@ -19,9 +20,7 @@ HOURLY = 1 / 3600
 
 
 def set_turn(store, seconds_from_now):
-    with store.db.transaction() as transaction:
-        ((now,),) = transaction.query(store.db.clock)
-        transaction.execute("UPDATE threadline_rates SET turn_at = ?", (now + seconds_from_now,))
+    store.db.write([RATES.where().update(turn_at=store.db.now() + seconds_from_now)])
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def bookings(monkeypatch):
     return seen
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_bookings_at_once_get_a_turn_each_and_none_beyond_the_near_future(store):
     waits = await asyncio.gather(*(asyncio.to_thread(store.rates.book, "a", 1000, 4500) for _ in range(8)))
     assert sorted(round(wait, -3) for wait in waits) == [0, 1000, 2000, 3000, 4000, 5000, 5000, 5000]

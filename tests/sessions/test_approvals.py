@@ -11,7 +11,7 @@ from threadline import Agent, Context, Retry, ToolError, tool
 from threadline.errors import Refused
 from threadline.testing import call, worker
 
-pytestmark = [pytest.mark.usefixtures("env"), pytest.mark.both_stores]
+pytestmark = [pytest.mark.usefixtures("env"), pytest.mark.all_stores]
 
 
 @tool

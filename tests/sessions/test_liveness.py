@@ -36,7 +36,7 @@ APP = """
 """
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_worker_that_holds_the_gil_keeps_its_step_and_a_killed_one_loses_it_with_no_heartbeat_missed(
     deploy, client, model, sid
 ):

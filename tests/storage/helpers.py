@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 from tests.support import note
 from threadline import Agent, Ask, Context, Goto, Graph, tool
+from threadline.edges.store.fixed_layout import FixedLayout
+from threadline.edges.store.sql.sqlite import Sqlite
 from threadline.edges.store.tables import tables
 from threadline.edges.temporal import history
 
@@ -57,12 +59,12 @@ async def work(state: Job, ctx: Context):
 
 def rows(store):
     """Every row of every table."""
-    return [row for table in tables(store.db) for page in table.pages(store.db) for row in page]
+    return [row for table in tables(store.db) for row in store.db.find(table.where(), *table.columns)]
 
 
 def contents(store):
-    """All that someone with the database could read: SQLite's files as they are, or PostgreSQL's rows."""
-    if store.db.dialect == "sqlite":
+    """All that someone with the database could read: SQLite's files as they are, or a server's rows."""
+    if isinstance(store.db, Sqlite):
         path = Path(store.db.name)
         return b"".join(_read(file) for file in path.parent.glob(f"{path.name}*"))
     return b" ".join(value if isinstance(value, bytes) else str(value).encode() for row in rows(store) for value in row)
@@ -75,10 +77,12 @@ def _read(file):
 
 def lose(store):
     """As when a disk fails."""
-    if store.db.dialect == "sqlite":
+    if isinstance(store.db, Sqlite):
         path = Path(store.db.name)
         for file in sorted(path.parent.glob(f"{path.name}*"), reverse=True):
             file.unlink(missing_ok=True)
+    elif isinstance(store.db, FixedLayout):
+        store.db.write([table.where().delete() for table in tables(store.db)])
     else:
         names = ", ".join(table.name for table in tables(store.db))
         change(store, f"DROP TABLE threadline_schema, threadline_migrations, {names}")

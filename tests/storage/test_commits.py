@@ -20,9 +20,9 @@ def together(offline):
 
     async def together(*writes):
         with ThreadPoolExecutor(1 + len(writes)) as pool:
-            pool.submit(db.write, lambda _: began.set() or go.wait(), False)
+            pool.submit(db.commit, lambda _: began.set() or go.wait(), False)
             await asyncio.to_thread(began.wait)
-            futures = [pool.submit(db.write, *write) for write in writes]
+            futures = [pool.submit(db.commit, *write) for write in writes]
             await until(lambda: len(db._grouping._waiting) == len(writes))
             go.set()
         return [future.exception() or future.result() for future in futures]
@@ -40,7 +40,7 @@ async def test_writes_that_wait_share_a_commit_which_is_durable_if_any_must_be(t
         return work
 
     assert await together((write("a"), False), (write("b"), True), (write("c"), False)) == [(2, [])] * 3
-    assert offline.store.db.write(write("d"), False) == (1, [("a",), ("b",), ("c",)])
+    assert offline.store.db.commit(write("d"), False) == (1, [("a",), ("b",), ("c",)])
 
 
 @pytest.mark.store("sqlite")
@@ -58,6 +58,6 @@ async def test_one_that_fails_leaves_nothing_and_takes_no_other_along(together, 
 def test_postgresql_waits_for_the_disk_whatever_its_setting_and_never_for_less(store_url, monkeypatch, servers, ours):
     monkeypatch.setenv("PGOPTIONS", f"-c synchronous_commit={servers}")
     db = (client := Client(store=store_url)).store.db
-    found = [db.write(lambda writing: writing.query("SHOW synchronous_commit")[0][0], d) for d in (True, False)]
+    found = [db.commit(lambda writing: writing.query("SHOW synchronous_commit")[0][0], d) for d in (True, False)]
     client.close()
     assert found == [ours, servers]

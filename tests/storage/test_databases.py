@@ -11,12 +11,13 @@ from tests.storage.helpers import change, jobs, rows
 from tests.support import cli, cli_json
 from threadline import Client
 from threadline.edges.devserver.processes import free_port
-from threadline.edges.store import open_store, schema
+from threadline.edges.store import open_store
+from threadline.edges.store.sql import schema
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 from threadline.testing import worker
 
 
-@pytest.mark.both_stores
+@pytest.mark.sql_stores
 def test_workers_that_start_at_once_migrate_once(store_url):
     together = threading.Barrier(8)
 
@@ -29,7 +30,7 @@ def test_workers_that_start_at_once_migrate_once(store_url):
         assert list(pool.map(start, range(8))) == [[(sum(map(len, schema.MIGRATIONS.values())),)]] * 8
 
 
-@pytest.mark.both_stores
+@pytest.mark.sql_stores
 def test_a_failed_transaction_leaves_nothing(offline):
     with pytest.raises(KeyError), offline.store.db.transaction() as transaction:
         transaction.execute("INSERT INTO marks VALUES ('a', '100%')")

@@ -6,24 +6,25 @@ import random
 import pytest
 from temporalio.worker import Worker
 
-from tests.storage.helpers import change, contents, desk, jobs, rows
+from tests.storage.helpers import contents, desk, jobs, rows
 from tests.support import cli, cli_json, gate, note, notes, open_gate, until
 from threadline import Agent, Context, Threadline, tool
 from threadline.edges.store import marks, removal
+from threadline.edges.store.layout import SESSIONS
 from threadline.edges.store.scratch import Delta
 from threadline.edges.temporal import history
 from threadline.edges.temporal.trail import read_trail
 from threadline.errors import NotFound, Refused
 from threadline.testing import call, worker
 
-both_stores = pytest.mark.both_stores
+all_stores = pytest.mark.all_stores
 
 
 async def ids(client):
     return {view.id for view in await client.sessions()}
 
 
-@both_stores
+@all_stores
 async def test_delete_leaves_no_text_and_no_run_and_frees_the_id(client, model, sid):
     model.script = [call("fetch", word="walrus", times=50_000), *["a walrus indeed"] * 50]
     session = client.session(sid, desk)
@@ -67,7 +68,7 @@ def test_no_copy_stays_in_the_pages_that_sqlite_has_rearranged(offline):
             assert not [gone for gone in range(session + 1) if f"<secret {gone}>".encode() in left]
 
 
-@both_stores
+@all_stores
 async def test_forks_keep_their_past_and_nothing_later(env, model, sid):
     model.script = [call("fetch", word="shared", times=50_000), "First.", "Private.", "Onward."]
     async with worker(desk) as client:
@@ -89,7 +90,7 @@ async def test_forks_keep_their_past_and_nothing_later(env, model, sid):
         assert (await client.rebuild(grandchild.id)).lost == []
 
 
-@both_stores
+@all_stores
 async def test_a_step_that_outlives_its_session_writes_nothing(env, model, sid):
     @tool(idempotent=False)
     async def slow(ctx: Context) -> None:
@@ -115,7 +116,7 @@ async def test_a_step_that_outlives_its_session_writes_nothing(env, model, sid):
     assert await ids(client) == set()
 
 
-@both_stores
+@all_stores
 async def test_erasing_a_customer_takes_every_journal_that_holds_their_memories(env, sid):
     async with worker(jobs) as client:
         writer, reader, other = (client.session(f"{sid}-{name}", jobs) for name in ("writer", "reader", "other"))
@@ -137,7 +138,7 @@ async def test_erasing_a_customer_takes_every_journal_that_holds_their_memories(
         assert b"neighbour" not in contents(client.store)
 
 
-@both_stores
+@all_stores
 async def test_prune_takes_only_what_is_old_at_rest_and_not_needed(env, sid):
     def named(*names):
         return {f"{sid}-{name}" for name in names}
@@ -152,10 +153,10 @@ async def test_prune_takes_only_what_is_old_at_rest_and_not_needed(env, sid):
     await all["woken"].start(wait=False)
     await all["promised"].fork(f"{sid}-unopened-fork", wait=False)
     await client.memory.put(("n",), "k", "an expired walrus", ttl=0)
-    change(client.store, "UPDATE sessions SET updated_at = updated_at - 7200 WHERE id NOT LIKE '%-young%'")
-    change(client.store, "UPDATE sessions SET exported = seq WHERE id NOT LIKE '%-unsent'")
-    with client.store.db.transaction() as transaction:
-        marks.mark(transaction, marks.EXPORTED, client.task_queue)
+    for id, seq, at in client.store.db.find(SESSIONS.where(), "id", "seq", "updated_at"):
+        aged = {"updated_at": at if "-young" in id else at - 7200, "exported": 0 if id.endswith("-unsent") else seq}
+        client.store.db.write([SESSIONS.where(id=id).update(**aged)])
+    marks.leave(client.store.db, marks.EXPORTED, client.task_queue)
     before = await ids(client)
 
     planned = await cli_json("prune", "--older-than", "1h", "--dry-run")

@@ -36,7 +36,7 @@ async def on_the_server(client, session):
     return b"".join(message.SerializeToString() for message in (described.raw_description, *events))
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_nothing_is_readable_though_the_application_made_its_own_clients(env, key, server, model, sid):
     model.script = [call("fetch", word="walrus", times=50_000), call("refund", amount=987654321), "A walrus."]
     plain = await Temporal.connect(server.address)
@@ -83,7 +83,7 @@ async def test_a_wrong_or_missing_key_stops_workers_and_clients_before_they_writ
         await client.session(sid, jobs).start()
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_session_waits_through_turning_encryption_on_and_a_change_of_key(env, model, sid, monkeypatch):
     model.script = [
         call("fetch", word="walrus", times=50_000),

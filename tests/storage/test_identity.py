@@ -36,7 +36,7 @@ async def test_a_worker_with_another_store_is_refused_by_name_until_a_rebuild(cl
         assert (await other.session(sid).wait()).reply == "Refunded."
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_store_serves_one_namespace_until_it_is_rebound(client, server, sid):
     async with serving(desk):
         pass

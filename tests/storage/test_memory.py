@@ -14,7 +14,7 @@ from threadline.edges.memory.matching import matcher
 from threadline.edges.store.cipher import new_key
 from threadline.errors import MemoryConflict, Refused
 
-both_stores = pytest.mark.both_stores
+all_stores = pytest.mark.all_stores
 NS = ("user", "1")
 
 
@@ -22,7 +22,7 @@ async def keys(memory, *arguments, **options):
     return [item.key for item in await memory.search(*arguments, **options)]
 
 
-@both_stores
+@all_stores
 async def test_namespaces_that_look_alike_see_nothing_of_each_other(offline):
     parts = ["1", "10", "%", "_", "1%", "1_", "a.b", "a", "A", "a/b", "a%2Fb", "é", "\0", "1 "]
     spaces = [("user", part) for part in parts] + [("user.1",), ("user/1",), ("users", "1")]
@@ -37,7 +37,7 @@ async def test_namespaces_that_look_alike_see_nothing_of_each_other(offline):
     assert len(await offline.memory.search((), limit=99)) == len(spaces)
 
 
-@both_stores
+@all_stores
 async def test_a_version_is_never_given_out_twice(offline):
     memory = offline.memory
     assert (await memory.put(NS, "k\0", None, if_version=0)).version == 1
@@ -60,7 +60,7 @@ async def test_a_version_is_never_given_out_twice(offline):
     ]
 
 
-@both_stores
+@all_stores
 async def test_one_of_many_conditional_puts_wins(offline, store_url):
     with closing(Client(store=store_url)) as other:
         puts = [client.memory.put(NS, "k", n, if_version=0) for n, client in enumerate([offline, other] * 5)]
@@ -70,7 +70,7 @@ async def test_one_of_many_conditional_puts_wins(offline, store_url):
     assert await offline.memory.get(NS, "k") == won
 
 
-@both_stores
+@all_stores
 async def test_search_ranks_by_words_and_follows_another_process(offline, store_url, monkeypatch):
     monkeypatch.setattr("threadline.edges.store.memories._PAGE", 2)
     memory = offline.memory
@@ -97,7 +97,7 @@ async def test_search_ranks_by_words_and_follows_another_process(offline, store_
     assert await keys(memory, NS, "phone") == []
 
 
-@both_stores
+@all_stores
 async def test_search_by_meaning_under_encryption_catches_up_on_what_has_no_vector(store_url, model, monkeypatch):
     monkeypatch.setenv("THREADLINE_ENCRYPTION_KEY", new_key())
     with closing(Client(store=store_url)) as plain:

@@ -11,7 +11,7 @@ from threadline import Agent, Context, Graph, Retry, memory_tools
 from threadline.errors import DefinitionError, MemoryConflict
 from threadline.testing import call, worker
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.all_stores
 
 NS = ("counters",)
 

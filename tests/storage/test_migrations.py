@@ -1,20 +1,19 @@
 """What a newer release's migration leaves an older release able to do."""
 
-import re
 from contextlib import closing
 
 import pytest
 
 from tests.storage.helpers import change, jobs
-from tests.support import ROOT
 from threadline import Client
 from threadline.diagnosis.patterns import find_patterns
-from threadline.edges.store import open_store, schema
+from threadline.edges.store import open_store
+from threadline.edges.store.sql import schema
 from threadline.edges.store.tables import move, tables
 from threadline.errors import NewerFormat, StoreError
 from threadline.testing import worker
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.sql_stores
 
 EXTRA = "CREATE TABLE extra (session TEXT NOT NULL, body {bytes}, PRIMARY KEY (session))"
 
@@ -59,12 +58,6 @@ async def test_a_column_added_to_every_table_locks_nobody_out(client, newer_rele
         assert [found.kind for found in await find_patterns(older, stuck_after=0)] == ["stuck"] * 2
         await older.delete(sid)
         assert (await fork.answer(value="yes")).state["text"] == "x" * 200_000
-
-
-def test_every_insert_names_its_columns():
-    source = "".join(path.read_text() for path in (ROOT / "threadline").rglob("*.py"))
-    inserts = re.findall(r"INSERT INTO \S+ .", source)
-    assert inserts and [insert for insert in inserts if not insert.endswith("(")] == []
 
 
 async def test_an_older_release_erases_a_session_from_tables_that_it_never_knew(client, newer_release, sid):

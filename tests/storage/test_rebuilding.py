@@ -5,13 +5,14 @@ import json
 
 import pytest
 
-from tests.storage.helpers import change, desk, histories, jobs, lose
+from tests.storage.helpers import desk, histories, jobs, lose
 from tests.support import cli, cli_json, ran, until
 from threadline.edges.housekeeping import runs
+from threadline.edges.store.layout import CHECKPOINTS, SESSIONS
 from threadline.errors import DamagedJournal, NotFound
 from threadline.testing import call, worker
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.all_stores
 
 
 async def listed(client, *sessions):
@@ -73,11 +74,14 @@ async def test_altered_and_missing_checkpoints_are_repaired(env, sid):
         session = client.session(sid, jobs)
         view = await session.start({"text": "pay 120", "steps": 4})
     journal, store = await session.checkpoints(), client.store
-    [(body,)] = store.db.query("SELECT body FROM checkpoints WHERE seq = 2")
-    change(store, "UPDATE checkpoints SET body = ? WHERE seq = 2", body.replace(b"pay 120", b"pay 999"))
-    change(store, "UPDATE checkpoints SET body = ? WHERE seq = 3", b"\xff not JSON")
-    change(store, "DELETE FROM checkpoints WHERE seq = ?", len(journal))
-    change(store, "UPDATE sessions SET status = 'failed', hash = 'wrong'")
+    [(body,)] = store.db.find(CHECKPOINTS.where(seq=2), "body")
+    damage = [
+        CHECKPOINTS.where(seq=2).update(body=body.replace(b"pay 120", b"pay 999")),
+        CHECKPOINTS.where(seq=3).update(body=b"\xff not JSON"),
+        CHECKPOINTS.where(seq=len(journal)).delete(),
+        SESSIONS.where().update(status="failed", hash="wrong"),
+    ]
+    store.db.write(damage)
     with pytest.raises(DamagedJournal):
         await session.checkpoints()
 

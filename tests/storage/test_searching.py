@@ -33,7 +33,7 @@ QUERIES = {  # each text, with queries that find it first
 }
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_word_finds_its_memory_in_any_script(offline):
     for index, text in enumerate(QUERIES):
         await offline.memory.put(NS, f"k{index}", text)
@@ -57,7 +57,7 @@ def test_shared_letters_alone_are_no_match(query, text):
     assert not set(terms(query, asked=True)) & set(terms(text))
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_sessions_are_found_by_part_of_an_id_in_any_case_and_in_pages(offline, monkeypatch):
     monkeypatch.setattr("threadline.edges.store.catalog._SEARCHED", 2)
     for id in ["Überweisung-77", "U\u0308BERWEISUNG-78", "Заказ-1", "Заказ-2", "Заказ-3", "Strasse_1", "Straße-2"]:

@@ -11,7 +11,7 @@ from threadline import Threadline
 from threadline.errors import Refused
 from threadline.testing import Collector, call, worker
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.all_stores
 MB = 1_000_000
 
 

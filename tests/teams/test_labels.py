@@ -120,7 +120,7 @@ async def test_of_two_tenants_who_claim_one_id_at_once_one_gets_it():
         assert (view.labels, view.state["amount"]) == ([ACME, GLOBEX][winner], winner)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_labels_are_found_with_encryption_on_after_a_new_key_and_a_rebuild(env, store_url, sid, monkeypatch):
     monkeypatch.setenv(SETTING, first := new_key())
     monkeypatch.setattr(index, "_FEW", 2)  # so that the tenant is a common label, and the customer a rare one
@@ -179,7 +179,7 @@ async def test_a_signal_names_its_callers_span_once_the_workers_are_known_to_rea
     assert [entry.traceparent for entry in await entries(early, "turn_started")] == [None]
 
 
-@pytest.mark.both_stores
+@pytest.mark.sql_stores
 async def test_what_the_first_release_deletes_leaves_nothing_to_the_next_session_of_that_id(client, sid):
     await client.session(sid, payment, labels=ACME).start(wait=False)
     with client.store.db.transaction() as transaction:

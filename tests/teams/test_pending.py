@@ -10,6 +10,7 @@ import pytest
 from tests.support import cli, notes, serving, until
 from tests.teams.programs import counting, desk, payment
 from threadline import Client
+from threadline.edges.store.layout import SENT
 from threadline.edges.store.sent import MAX_REFUSED, SentSignals
 from threadline.edges.temporal import lost_signals
 from threadline.errors import NotFound, Refused, ServerUnavailable
@@ -23,7 +24,7 @@ async def waiting(client, sid, **input):
     return client.session(sid)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_decision_that_waits_for_a_worker_shows_and_keeps_out_a_second(client, model, sid):
     model.script = [call("refund", amount=200), "Done.", "Noted."]
     async with serving(desk):
@@ -49,7 +50,7 @@ async def test_a_decision_that_waits_for_a_worker_shows_and_keeps_out_a_second(c
         await until(lambda: len(model.requests) == 3)
         view = await client.session(sid).wait()
     assert (view.pending, view.refused, [ran["amount"] for ran in notes()]) == ([], [], [first])
-    assert client.store.db.query("SELECT id FROM threadline_sent") == []
+    assert client.store.db.count(SENT.where()) == 0
 
 
 async def test_each_of_several_approvers_is_let_through_until_there_are_enough(client, sid):
@@ -177,7 +178,7 @@ async def test_a_view_takes_no_more_queries_for_more_pending_signals(monkeypatch
                 asked = []
                 patch.setattr(client.store.db, "query", lambda *sql, asked=asked: asked.append(sql) or query(*sql))
                 counts.append((len(client.store.sent.of("s", state).pending), len(asked)))
-        assert counts == [(1, 1), (2, 1), (3, 1)]
+        assert counts == [(1, 2), (2, 2), (3, 2)]
 
 
 async def test_a_decision_that_is_cancelled_before_it_is_sent_is_not_pending(monkeypatch):
@@ -265,7 +266,7 @@ async def test_only_the_latest_refusals_are_kept_and_long_values_are_cut():
             with pytest.raises(Refused):
                 await client.session("s").edit({"amount": f"n{number}" + "x" * 20_000})
         view = await client.session("s", payment).start(message_id="once")
-        assert view.pending == [] and len(client.store.db.query("SELECT id FROM threadline_sent")) == MAX_REFUSED
+        assert view.pending == [] and client.store.db.count(SENT.where()) == MAX_REFUSED
         assert [sent.values["set"].partition("x")[0] for sent in view.refused[::19]] == [
             '{"amount":"n2',
             '{"amount":"n21',

@@ -12,6 +12,7 @@ from threadline.edges.export import Exporter, exporter, settings
 from threadline.edges.export.protobuf import to_protobuf
 from threadline.edges.export.sender import open_transport
 from threadline.edges.store import open_store, outbox
+from threadline.edges.store.layout import CHECKPOINTS, SESSIONS
 from threadline.errors import ThreadlineError
 from threadline.testing.collector import Collector, decode
 
@@ -156,8 +157,7 @@ async def test_a_session_that_breaks_the_backend_is_kept_and_blocks_no_other(sto
 async def test_a_damaged_journal_blocks_no_other(store, collector, caplog):
     refunded("damaged", store)
     journal = refunded("sound", store)
-    with store.db.transaction() as transaction:
-        transaction.execute("DELETE FROM checkpoints WHERE session = 'damaged' AND seq = 3")
+    store.db.write([CHECKPOINTS.where(session="damaged", seq=3).delete()])
     async with Exporter.from_env(store).running():
         await until(lambda: unsent(store) == {"damaged"})
     assert copies(collector.spans) == expected(journal) and "threadline rebuild damaged" in caplog.text
@@ -226,9 +226,7 @@ async def test_an_id_that_is_deleted_and_used_again_gets_its_new_trace(store, co
     first = Journal(store=store).chat()
     async with Exporter.from_env(store).running():
         await until(lambda: not unsent(store))
-        with store.db.transaction() as transaction:
-            transaction.execute("DELETE FROM sessions")
-            transaction.execute("DELETE FROM checkpoints")
+        store.db.write([SESSIONS.where().delete(), CHECKPOINTS.where().delete()])
         second = Journal(store=store).advance(seconds=60).chat(3)
         await until(lambda: not unsent(store))
     assert copies(collector.spans) == expected(first, second)

@@ -15,6 +15,7 @@ from tests.web import stores
 from tests.web.calls import api_of, caller, events, failure, hosting
 from threadline import Agent, Approval, Ask, Graph, Wait, tool
 from threadline.edges.devserver.processes import free_port
+from threadline.edges.store.layout import CHECKPOINTS
 from threadline.edges.store.removal import remove
 from threadline.testing import call
 from threadline.web.api import sse
@@ -185,8 +186,7 @@ async def test_an_applications_own_route_can_give_a_stream(own_state):
 
 async def test_a_stream_that_fails_ends_with_the_problem(api, client):
     stores.waiting(client.store, "ticket")
-    with client.store.db.transaction() as transaction:
-        transaction.execute("DELETE FROM checkpoints WHERE seq = 2")
+    client.store.db.write([CHECKPOINTS.where(seq=2).delete()])
     text = (await api.get("/sessions/ticket/events")).text
     assert text.startswith("event: problem\n") and "threadline rebuild ticket" in text
 

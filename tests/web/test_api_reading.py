@@ -52,7 +52,7 @@ async def test_any_id_can_be_named(api, client):
         assert failure(await api.get(f"/sessions/{path}")) == (422, "invalid"), path
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_following_the_links_gives_everything_once(api, client):
     stores.crowd(client.store, 11)
     stores.begin(client.store, "a/b").send("Three refunds").say("", "refund", "refund", "refund")

@@ -158,7 +158,7 @@ async def test_patterns_says_what_it_has_not_searched(page, store, monkeypatch):
     await expect(page.locator("#about")).to_contain_text("fork of a session that is deleted")
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_visitor_sees_nothing_of_other_labels_and_only_the_controls_of_their_rank(page, store, monkeypatch):
     looping(store, "ours", tenant="acme")
     looping(store, "theirs", tenant="zenith").fork("theirs-fork")

@@ -15,6 +15,7 @@ import pytest
 from tests.support import cli
 from tests.web import stores
 from threadline import Client
+from threadline.edges.store.layout import CHECKPOINTS, SESSIONS
 from threadline.errors import ThreadlineError
 from threadline.logic import views
 from threadline.logic.state import fold
@@ -146,8 +147,7 @@ async def test_bad_input_gets_one_clear_message(url, store):
 async def test_a_damaged_journal_or_store_is_named_and_hides_no_other_ask(url, store, tmp_path):
     stores.waiting(store, "damaged")
     stores.waiting(store, "whole", text="The sound request")
-    with store.db.transaction() as transaction:
-        transaction.execute("DELETE FROM checkpoints WHERE session = 'damaged' AND seq = 2")
+    store.db.write([CHECKPOINTS.where(session="damaged", seq=2).delete()])
     inbox = (await ask(url, "/approvals")).text
     assert "lacks checkpoint 2" in inbox and "The sound request" in inbox
     assert "threadline rebuild damaged" in (await ask(url, "/session?id=damaged")).text
@@ -170,9 +170,7 @@ async def test_the_state_at_each_checkpoint_is_the_folds_through_edits_and_forks
 async def test_an_id_that_is_used_again_shows_the_new_session(url, store):
     stores.waiting(store, "ticket", text="The old request")
     assert "The old request" in (await ask(url, "/session?id=ticket")).text
-    with store.db.transaction() as transaction:
-        transaction.execute("DELETE FROM sessions")
-        transaction.execute("DELETE FROM checkpoints")
+    store.db.write([SESSIONS.where().delete(), CHECKPOINTS.where().delete()])
     store.reserve("ticket", "support", "queue")
     assert "No worker has taken" in (await ask(url, "/session?id=ticket")).text
     stores.long_chat(store, "ticket", 10)
@@ -180,7 +178,7 @@ async def test_an_id_that_is_used_again_shows_the_new_session(url, store):
     assert "Answer 1" in page and "The old request" not in page
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_paging_reaches_every_message_span_and_ask(url, store):
     stores.long_chat(store, "long", 150)
     stores.crowd(store, 110)

@@ -136,7 +136,7 @@ async def test_a_card_tells_everyone_what_was_sent_what_counted_and_what_came_of
     await expect(page.locator(".related")).to_contain_text("was approved by dana")
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_a_customer_or_a_program_is_found_in_both_lists_and_on_a_phone(page, store, monkeypatch):
     monkeypatch.setattr("threadline.edges.store.catalog._COUNTED", 21)
     stores.crowd(store, 105, labels=lambda n: {"customer": f"Åsa {n}", "tenant": "acme" if n < 50 else "zen"})

@@ -15,6 +15,7 @@ from tests.web.calls import api_of, failure, hosting, pages
 from tests.web.provider import agent, provider as provider, realm as realm
 from threadline.cli.comparison import comparison
 from threadline.diagnosis.compare import compare
+from threadline.edges.store.layout import SENT
 from threadline.edges.store.removal import remove
 from threadline.testing import worker
 from threadline.web import actions, ag_ui_response, create_app, searches
@@ -74,7 +75,7 @@ def requests_to(app, seal):
             yield from (("GET", route.path, query, None) for query in QUERIES if "id" in query or not of_one)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_to_a_confined_person_every_route_is_as_if_other_tenants_sessions_did_not_exist(client, realm):
     store, oidc = client.store, realm.oidc(labels={"tenant": "org"}, unconfined=["staff"])
     omar, gil, staff = [await realm.bearer(account) for account in ("omar", "gil", "staff")]
@@ -141,7 +142,7 @@ async def test_to_a_confined_person_every_route_is_as_if_other_tenants_sessions_
             refused = await http.post(f"/api/v1/{path}", json=body, headers=omar)
             assert refused.status_code in (404, 409) and SECRET not in refused.text, path
     assert (store.head(THEIRS), store.head("copy")) == (head, None)
-    assert store.db.query("SELECT * FROM threadline_sent") == [] and await client.gateway.describe(THEIRS) is None
+    assert store.db.count(SENT.where()) == 0 and await client.gateway.describe(THEIRS) is None
 
 
 async def test_the_api_and_ag_ui_give_labels_filter_by_them_and_link_the_callers_span(env, model, sid):

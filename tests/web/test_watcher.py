@@ -9,7 +9,9 @@ import pytest
 from tests.support import until
 from tests.web import stores
 from threadline import Client
+from threadline.edges.store.layout import SESSIONS
 from threadline.edges.store.scratch import Delta
+from threadline.edges.store.tables import whole_rows
 from threadline.journal.ids import attempt_id
 
 
@@ -43,7 +45,7 @@ async def test_idle_streams_make_one_query_a_look_however_many_they_are(client, 
     def counted(name, function):
         return lambda *arguments: (counts.update([name]), function(*arguments))[1]
 
-    monkeypatch.setattr(client.store.db, "query", counted("queries", client.store.db.query))
+    monkeypatch.setattr(client.store.db, "find", counted("queries", client.store.db.find))
     monkeypatch.setattr(client.watcher, "_look", counted("looks", client.watcher._look))
     for some in (ids[:1], ids):
         async with following(client, some):
@@ -54,7 +56,7 @@ async def test_idle_streams_make_one_query_a_look_however_many_they_are(client, 
         await until(lambda: not client.watcher._watches)
 
 
-@pytest.mark.both_stores
+@pytest.mark.all_stores
 async def test_each_stream_gets_its_own_sessions_text_from_its_own_place(client):
     journals = {id: stores.begin(client.store, id).send("Hi") for id in "ab"}
 
@@ -81,12 +83,10 @@ async def test_each_stream_gets_its_own_sessions_text_from_its_own_place(client)
 async def test_a_stream_goes_on_when_its_session_is_lost_and_restored(client):
     journal = stores.begin(client.store, "a").send("Hi")
     async with following(client, ["a"]) as [events]:
-        [row] = client.store.db.query("SELECT * FROM sessions")
-        with client.store.db.transaction() as transaction:
-            transaction.execute("DELETE FROM sessions")
+        [rows] = whole_rows(client.store.db, SESSIONS.where())
+        client.store.db.write([SESSIONS.where().delete()])
         await until(lambda: any(not seen.head for waiting, _ in client.watcher._watches.values() for seen in waiting))
-        with client.store.db.transaction() as transaction:
-            transaction.execute(f"INSERT INTO sessions VALUES ({', '.join('?' * len(row))})", row)
+        client.store.db.write([SESSIONS.insert_all(rows)])
         journal.say("Back")
         await until(lambda: events[-1].type == "rest")
     assert [event.text for event in events if event.type == "text"] == ["Back"]

@@ -128,7 +128,7 @@ def rebind(json: Json = False) -> None:
 
 
 def move(
-    url: Annotated[str, typer.Argument(metavar="URL", help="An empty database: postgresql://USER@HOST/DATABASE")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="An empty database, as THREADLINE_STORE would name it.")],
     json: Json = False,
 ) -> None:
     """Copy the whole store to another database, with every worker stopped. The old one is left as it is."""

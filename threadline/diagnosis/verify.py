@@ -63,8 +63,8 @@ async def examine(client: Client, session: str) -> Verdict:
 def audit(store: Store, session: str) -> Audit:
     """Check a journal against its own hashes. It blocks."""
     head = store.head(session)
-    created = store.db.query("SELECT created_at FROM sessions WHERE id = ?", (session,))
-    checked = Audit(session, head.program if head else "", datetime.fromtimestamp(created[0][0] if created else 0, UTC))
+    created = store.catalog.created([session]).get(session, 0)
+    checked = Audit(session, head.program if head else "", datetime.fromtimestamp(created, UTC))
     if head:
         checked.read(store.rows(session, until=head.seq), store.large, head.seq, head.hash)
     return checked

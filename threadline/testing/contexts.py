@@ -21,7 +21,7 @@ from threadline.edges.steps.once import once
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.in_memory import InMemory
+from threadline.edges.store.sql.in_memory import InMemory
 from threadline.errors import Refused
 from threadline.journal.records import AskDecision, Failure
 from threadline.journal.values import plain, revive

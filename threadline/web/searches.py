@@ -1,7 +1,7 @@
 """One search for patterns over the whole store, and the part of it that each visitor may see."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -9,8 +9,6 @@ from threadline.api.client import Client
 from threadline.diagnosis.patterns import Finding, find_patterns, waits
 from threadline.diagnosis.patterns.saved import SavedFindings
 from threadline.edges.store import Head, Store
-
-_BATCH = 500  # ids in one query
 
 # The kinds that rest on one journal, and for each the evidence that names a second. Drift rests on all of a program's.
 _OTHER_SESSION = {
@@ -34,21 +32,19 @@ class Search:
     def seen_from(self, store: Store) -> list[Finding]:
         if not store.scope:
             return self.findings
-        own = {id for id, at in _created(store, self._created).items() if at == self._created[id]}
+        own = {id for id, at in store.catalog.created(self._created).items() if at == self._created[id]}
         return [found for found in self._confinable if _named(found) <= own]
 
 
 async def search(client: Client, covered: dict[str, Head], on_progress: Callable[[int, int], None]) -> Search:
     began_at = datetime.now(UTC)
-    ((newest,),) = await asyncio.to_thread(
-        client.store.catalog._select, "SELECT MAX(created_at) FROM sessions", "1 = 1"
-    )
+    newest = await asyncio.to_thread(client.store.catalog.last_created)
     findings = await find_patterns(client, on_progress=on_progress)
 
     def finish() -> Search:
         confinable = [found for found in findings if found.kind in _OTHER_SESSION]
         confinable = sorted([*confinable, *_stuck_by_itself(client.store)], key=lambda found: found.at)
-        created = _created(client.store, {id for found in confinable for id in _named(found)})
+        created = client.store.catalog.created({id for found in confinable for id in _named(found)})
         # One that has opened since may have taken the id of another tenant's, whose findings these are.
         created = {id: at for id, at in created.items() if newest is not None and at <= newest}
         return Search(began_at, findings, covered, confinable, created)
@@ -67,11 +63,3 @@ def _stuck_by_itself(store: Store) -> Iterator[Finding]:
 
 def _named(found: Finding) -> set[str]:
     return {found.session, found.evidence.get(_OTHER_SESSION.get(found.kind, "")) or found.session}
-
-
-def _created(store: Store, sessions: Collection[str]) -> dict[str, float]:
-    ids, found = list(sessions), dict[str, float]()
-    for batch in (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)):
-        among = f"id IN ({', '.join('?' * len(batch))})"
-        found.update(store.catalog._select("SELECT id, created_at FROM sessions", among, "", batch))
-    return found

@@ -90,7 +90,7 @@ def show(request: Request) -> Response:
             page=page,
             pinned=page.seq if query.get("at") else None,
             is_latest=not any(query.get(name) for name in ("at", "until", "spans")),
-            forks=Paged(_forks(site, id), whole(query, "forks", 1), _FORKS),
+            forks=Paged(site.store.catalog.forks(id), whole(query, "forks", 1), _FORKS),
             is_unrun=_is_unrun(story),
             added=_added(story, page),
             pending=[(message, speaker(state, message), why) for message, why in queued[-_LINES:]],
@@ -143,12 +143,6 @@ def _origin(site: Site, reading: Reading) -> dict[str, Any] | None:
         return None
     is_there = reading.head and reading.head.source == forked.source and site.store.head(forked.source)
     return {"id": forked.source, "at": int(forked.source_checkpoint), "is_there": bool(is_there)}
-
-
-def _forks(site: Site, id: str) -> list[tuple[Any, ...]]:
-    """Each one's id, status and last shared checkpoint, newest first."""
-    order = "ORDER BY created_at DESC, id"
-    return site.store.catalog._select("SELECT id, status, source_seq FROM sessions", "source = ?", order, (id,))
 
 
 def _is_unrun(story: Story) -> bool:

@@ -23,6 +23,7 @@ from tests.chaos.people import patiently
 from tests.chaos.settling import read_memories
 from tests.chaos.story import Story
 from tests.chaos.world import World, happens
+from threadline.edges.store.layout import SESSIONS
 from threadline.edges.temporal.connection import payload
 from threadline.errors import NotFound, StoreUnavailable
 from threadline.journal.records import OpenAsk
@@ -121,9 +122,10 @@ def _finished(world: World) -> Story | None:
     """One whose spans have all been sent, and of which nothing is still to come: no fork, and no late result."""
     stories = world.people.stories
     try:
-        sent = {id for (id,) in world.people.client.store.db.query("SELECT id FROM sessions WHERE exported = seq")}
+        rows = world.people.client.store.db.find(SESSIONS.where(), "id", "exported", "seq")
     except StoreUnavailable:
         return None
+    sent = {id for id, exported, seq in rows if exported == seq}
     sent -= {story.source.id for story in stories if story.source}
     sent -= {story.id for story in stories if story.source or story.attended or story.deleted}
     sent -= {s.attributes["session.id"] for s in world.collector.spans if s.error and s.name == "execute_tool wire"}

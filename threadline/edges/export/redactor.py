@@ -17,7 +17,6 @@ log = logging.getLogger("threadline.export")
 
 PATIENCE = 10.0  # seconds for one text
 _MAX_STUCK = 4  # threads, which can't be stopped
-_MARK = "redacted"
 
 _Jobs = SimpleQueue["tuple[str, Future[str]] | None"]
 
@@ -89,13 +88,12 @@ def _serve(jobs: _Jobs, redact: Redact) -> None:
 
 def require_redaction(store: Store) -> None:
     """Any process with an endpoint exports every session in the store, so the store has to know."""
-    with store.db.transaction() as transaction:
-        marks.mark(transaction, _MARK, "content")
+    marks.leave(store.db, marks.REDACTED, "content")
 
 
 def allowed(store: Store, options: TraceOptions) -> TraceOptions:
     """The options to export with: no content, if the store's must be redacted and these can't. It blocks."""
-    if not options.content or options.redact or not marks.marked(store.db, _MARK):
+    if not options.content or options.redact or not marks.marked(store.db, marks.REDACTED):
         return options
     log.warning(
         "This process exports spans without content, because it has no `redact` and a worker on its store has had "

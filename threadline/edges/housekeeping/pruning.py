@@ -74,19 +74,15 @@ async def prune(store: Store, temporal: Client, policy: Policy, dry_run: bool) -
 
 def _old(store: Store, policy: Policy) -> tuple[dict[str, str], dict[str, str]]:
     """The hash of each session that is old enough, and those among them that an exporter still needs."""
-    rows = store.db.query(
-        "SELECT id, hash, task_queue, exported < seq FROM sessions "
-        f"WHERE status IN ({', '.join('?' * len(policy.statuses))}) AND open_asks = 0 AND updated_at <= ? ORDER BY id",
-        (*policy.statuses, time.time() - policy.older_than),
-    )
+    old = store.survey.old(policy.statuses, time.time() - policy.older_than)
     exporting = [] if policy.unexported else marks.marked(store.db, marks.EXPORTED)
-    unsent = [session for session, _, queue, behind in rows if behind and queue in exporting]
-    return {session: digest for session, digest, *_ in rows}, dict.fromkeys(unsent, "its spans are not all exported")
+    unsent = [found.id for found in old if found.exported < found.seq and found.task_queue in exporting]
+    return {found.id: found.hash for found in old}, dict.fromkeys(unsent, "its spans are not all exported")
 
 
 async def _without_checkpoints(store: Store, temporal: Client, old: Collection[str]) -> list[str]:
     """Sessions that may be forks of these: no worker has seen them yet, or the store has gone back to before them."""
-    rows = await asyncio.to_thread(store.db.query, "SELECT id, program, task_queue, seq FROM sessions")
+    rows = await asyncio.to_thread(store.survey.sessions)
     found = {id for id, *_ in rows}
     # A fork has its source's program and task queue. Another queue may be another store's, with another key.
     for program, task_queue in {(program, task_queue) for id, program, task_queue, _ in rows if id in old}:
@@ -96,7 +92,7 @@ async def _without_checkpoints(store: Store, temporal: Client, old: Collection[s
 
 def _forks_first(store: Store, sessions: list[str]) -> list[list[str]]:
     """In groups, each before the group that holds its sessions' sources."""
-    sources: dict[str, str] = dict(store.db.query("SELECT id, source FROM sessions WHERE source IS NOT NULL"))
+    sources = store.survey.sources()
     groups: dict[int, list[str]] = {}
     for session in sessions:
         depth, ancestor = 0, session

@@ -26,8 +26,7 @@ async def rebuild(
     work, others = _Work(store, temporal, session if replace else None), set()
     before = await asyncio.to_thread(store.memory.count, ())
     if session is None:
-        sql = "SELECT task_queue FROM programs UNION SELECT task_queue FROM sessions"
-        ours = {task_queue, *(name for (name,) in await asyncio.to_thread(store.db.query, sql))}
+        ours = {task_queue, *await asyncio.to_thread(store.survey.task_queues)}
         queues = {found.id: found.task_queue async for found in temporal.list_workflows()}
         others = set(queues.values()) - ours
         for id in sorted(id for id, queue in queues.items() if queue in ours):

@@ -9,9 +9,8 @@ from threadline.edges import clock
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.memory.stored import StoredMemory
 from threadline.edges.store import Store
-from threadline.edges.store.memories import Write, use_id
+from threadline.edges.store.memories import Write, Written
 from threadline.edges.store.outages import when_available
-from threadline.errors import NotFound
 from threadline.journal.entries import MemoryRef, MemoryUsed
 from threadline.journal.values import clean
 from threadline.logic.attempt import AttemptLog
@@ -71,18 +70,13 @@ class AttemptMemory(StoredMemory):
         return entry.items[0], entry.conflict, entry.ended_at
 
     def _commit(self, write: Write, call: str, started: datetime) -> MemoryUsed:
-        store, session, step = self._store, self._attempt.session, self._attempt.step
-        with store.db.transaction() as transaction:
-            stamp = store.memory.lock(transaction)
-            if isinstance(earlier := store.scratch.noted(transaction, session, step, call), MemoryUsed):
-                return earlier
-            now = clock.now()
-            ref, conflict = store.memory.write(transaction, stamp, write, session, use_id(step, call), now)
-            id = None if conflict else call
-            entry = self._entry(id, write.op, write.namespace, started, [ref], conflict=conflict, ended_at=now)
-            if not conflict and not store.scratch.note_in(transaction, session, step, call, entry):
-                raise NotFound(f'Session "{session}" is no longer in the store, so it can\'t write a memory.')
-            return entry
+        def entry_of(made: Written) -> MemoryUsed:
+            id = None if made.conflict else call
+            return self._entry(
+                id, write.op, write.namespace, started, [made.ref], conflict=made.conflict, ended_at=made.at
+            )
+
+        return self._store.memory.write_once(write, self._attempt.session, self._attempt.step, call, entry_of)
 
     def _entry(
         self, id: str | None, op: Any, namespace: Namespace, started: datetime, refs: Sequence[MemoryRef], **more: Any

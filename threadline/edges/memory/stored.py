@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from threadline.edges import clock
 from threadline.edges.memory.embeddings import EmbeddingFailed
 from threadline.edges.memory.matching import matcher
 from threadline.edges.memory.search import MemorySearch
@@ -97,10 +96,4 @@ class StoredMemory:
 
     async def _write(self, write: Write) -> tuple[MemoryRef, bool, datetime]:
         """What was written or found, whether that is a conflict, and when."""
-
-        def commit() -> tuple[MemoryRef, bool, datetime]:
-            with self._store.db.transaction() as transaction:
-                stamp, now = self._store.memory.lock(transaction), clock.now()
-                return *self._store.memory.write(transaction, stamp, write, None, None, now), now
-
-        return await self._call(commit)
+        return await self._call(self._store.memory.write, write)

@@ -10,6 +10,7 @@ from opentelemetry.metrics import Observation
 
 from threadline.edges.store import Store
 from threadline.edges.store.alerts import Alerts
+from threadline.edges.store.outbox import backlog
 from threadline.errors import DamagedJournal, StoreError
 
 PROGRAM, TASK_QUEUE = "threadline.program", "threadline.task_queue"
@@ -36,20 +37,18 @@ class Gauges:
             return self._reading
 
     def _from_store(self) -> dict[str, list[Observation]]:
-        db, queue = self._store.db, (self._queue,)
+        db = self._store.db
         counts, oldest = self._asks()
-        failed = "SELECT program, COUNT(*) FROM sessions WHERE status = 'failed' AND task_queue = ? GROUP BY program"
         now = db.now()
         reading = {
             "asks.open": self._by_program(counts),
             "asks.oldest_age": self._by_program({program: max(now - at, 0.0) for program, at in oldest.items()}, 0.0),
-            "sessions.failed": self._by_program(dict(db.query(failed, queue))),
+            "sessions.failed": self._by_program(self._store.survey.failed(self._queue)),
             "alerts.pending": self._one(Alerts(db, self._queue).pending()),
             "store.up": self._one(1),
         }
         if self._exporting:  # or every checkpoint would count
-            unsent = "SELECT COALESCE(SUM(seq - exported), 0) FROM sessions WHERE exported < seq AND task_queue = ?"
-            reading["export.backlog"] = self._one(int(db.query(unsent, queue)[0][0]))
+            reading["export.backlog"] = self._one(backlog(db, self._queue))
         return reading
 
     def _asks(self) -> tuple[Counter[str], dict[str, float]]:
@@ -61,11 +60,7 @@ class Gauges:
         counts: Counter[str] = Counter()
         oldest: dict[str, float] = {}
         known, self._asked_at = self._asked_at, {}
-        for session, digest, program, created_at, count in self._store.db.query(
-            "SELECT id, hash, program, created_at, open_asks FROM sessions WHERE open_asks > 0 AND task_queue = ? "
-            "ORDER BY created_at, id",
-            (self._queue,),
-        ):
+        for session, digest, program, created_at, count in self._store.survey.asking(self._queue):
             counts[program] += count
             if created_at < oldest.get(program, math.inf):
                 self._asked_at[digest] = at = known.get(digest) or self._first_asked(session)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from threadline.edges.store import Store
+from threadline.edges.store import Store, watching
 from threadline.errors import StoreError
 
 _LOOK_EVERY = 0.5  # seconds
@@ -47,7 +47,7 @@ class Interrupts:
             await asyncio.sleep(_LOOK_EVERY)
             if slow := [session for session in self._sessions if session in before]:
                 with suppress(StoreError):
-                    for session, digest in (await asyncio.to_thread(self._store.catalog.hashes, slow)).items():
+                    for session, digest in (await asyncio.to_thread(watching.hashes, self._store.db, slow)).items():
                         self._notice(session, digest)
 
     def _notice(self, session: str, digest: str) -> None:

@@ -1,19 +1,22 @@
-"""The little that the store needs from a database. SQL uses `?` placeholders and suits every dialect."""
+"""All that a database has to do to be a store. Journals, listings, the outbox and memory are built on this alone."""
 
+import socket
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Protocol
 
-T = TypeVar("T")
-
-Row = tuple[Any, ...]
+from threadline.edges.store.rows import Change, Row, Rows, Table
 
 
-class Transaction(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
-        """Returns how many rows changed."""
+class Unexpected(Exception):
+    """A change touched another number of rows than it expected, so its write changed nothing."""
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+    def __init__(self, change: Change) -> None:
+        self.change = change
+
+
+class Reader(Protocol):
+    def find(self, rows: Rows, *columns: str) -> list[Row]:
+        """These columns of each. A read sees every write that has returned, and nothing of one that may be undone."""
 
 
 class Lock(Protocol):
@@ -25,22 +28,22 @@ class Lock(Protocol):
     def release(self) -> None: ...
 
 
-class Database(Protocol):
-    """Raises StoreUnavailable where waiting can help, and StoreError where it can't."""
+class Database(Reader, Protocol):
+    """Many threads call it at once. It raises StoreUnavailable where waiting can help, and StoreError where not."""
 
-    dialect: Literal["sqlite", "postgresql"]
-    clock: str  # the query behind `now`, for use in a transaction
     name: str  # for messages, with no password
     place: str  # the same for processes that reach one database by one URL, on whichever machine
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+    def count(self, rows: Rows) -> int: ...
 
-    def transaction(self) -> AbstractContextManager[Transaction]: ...
+    def write(self, changes: Sequence[Change], durable: bool = False) -> list[int]:
+        """Make the changes in order, all or none, and return how many rows each touched.
 
-    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
-        """Do it in a transaction, which others may share. It may be called again after a rollback.
+        Args:
+            durable: Whether it must outlast a power cut. History restores any other write that is lost in one.
 
-        durable: it outlasts a power cut. Any other write may be lost in one, and history then restores it.
+        Raises:
+            Unexpected: Whichever write stood in the way can be read by then.
         """
 
     def now(self) -> float:
@@ -54,10 +57,34 @@ class Database(Protocol):
     def forget_lock(self, id: str) -> None:
         """Remove what the lock of a dead process has left."""
 
+    def tables(self) -> list[Table]:
+        """Those of `layout`, or what a newer release has made of them."""
+
+    def is_newer(self) -> bool:
+        """Whether a newer release has changed the tables, in a way that lets this one go on."""
+
+    def require_usable(self, part: str) -> None:
+        """Raises NewerFormat if a newer release has locked this one out of the tables of "journal" or "diagnosis"."""
+
     def scrub(self, thorough: bool) -> None:
         """Leave no copy of what was deleted, as far as the database allows. `thorough` may rewrite all of it."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of connections. A later call opens new ones."""
 
 
-Check = Callable[[Transaction, str], None]  # given a new connection and the store's name, before any use
+Check = Callable[[Reader, str], None]  # a database calls it on connecting, with the store's name, before any use
+
+
+def written(db: Database, *changes: Change) -> bool:
+    """Write, and say whether every change went as it expected."""
+    try:
+        db.write(changes)
+    except Unexpected:
+        return False
+    return True
+
+
+def place_of(name: str, host: str) -> str:
+    """A loopback address or a socket's path names another server on each machine."""
+    return f"{socket.gethostname()}:{name}" if host.startswith(("/", "localhost", "127.", "::1")) else name

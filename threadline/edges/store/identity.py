@@ -1,7 +1,8 @@
 """Which store this is, and which Temporal namespace it serves. A session's workflow carries its store's id."""
 
 from threadline.edges.store import marks
-from threadline.edges.store.database import Database, Transaction
+from threadline.edges.store.database import Database, written
+from threadline.edges.store.layout import MARKS
 from threadline.errors import WrongStore
 from threadline.journal.values import fingerprint
 
@@ -14,34 +15,30 @@ class Identity:
 
     def id(self) -> str:
         """It blocks the first time."""
-        if self._id is None:
-            self._id = min(marks.marked(self._db, marks.STORE), default=None)
-        if self._id is None:
-            with self._db.transaction() as transaction:
-                return self._keep_id(transaction)
-        return self._id
+        return self._id or self._keep_id()
 
-    def _keep_id(self, transaction: Transaction) -> str:
+    def _keep_id(self) -> str:
         """An id is made from the store's place, so that one which is emptied is still the same store."""
-        if not (ids := marks.marked(transaction, marks.STORE)):
-            ids = [self._id or fingerprint(self._db.place)[:12]]
-            marks.mark(transaction, marks.STORE, ids[0])
-        self._id = min(ids)
+        self._id = self._first(marks.STORE, self._id or fingerprint(self._db.place)[:12])
         return self._id
 
-    def claim(self, transaction: Transaction, namespace: str) -> None:
+    def _first(self, kind: str, name: str) -> str:
+        """The store's one mark of a kind, which is this one if it had none."""
+        while not (found := marks.marked(self._db, kind)):
+            written(self._db, MARKS.where(kind=kind).hold().expecting(0), marks.mark(kind, name))
+        return min(found)
+
+    def claim(self, namespace: str) -> None:
         """For a worker. The first one binds the store to its namespace."""
-        self._keep_id(transaction)
-        if not marks.marked(transaction, marks.NAMESPACE):
-            marks.mark(transaction, marks.NAMESPACE, namespace)
-        self._check(transaction, namespace)
+        self._keep_id()
+        self._check(self._first(marks.NAMESPACE, namespace), namespace)
 
     def require_namespace(self, namespace: str) -> None:
         if namespace != self._namespace:
-            self._check(self._db, namespace)
+            self._check(min(marks.marked(self._db, marks.NAMESPACE), default=None), namespace)
 
-    def _check(self, source: Database | Transaction, namespace: str) -> None:
-        self._namespace = min(marks.marked(source, marks.NAMESPACE), default=None)
+    def _check(self, bound: str | None, namespace: str) -> None:
+        self._namespace = bound
         if self._namespace not in (None, namespace):
             raise WrongStore(
                 f'The store at {self._db.name} belongs to the Temporal namespace "{self._namespace}", and this process '
@@ -51,11 +48,9 @@ class Identity:
 
     def rebind(self, namespace: str) -> str | None:
         """Returns the namespace that it belonged to."""
-        with self._db.transaction() as transaction:
-            before = marks.marked(transaction, marks.NAMESPACE)
-            for name in before:
-                marks.mark(transaction, marks.NAMESPACE, name, on=False)
-            self.claim(transaction, namespace)
+        before = marks.marked(self._db, marks.NAMESPACE)
+        self._db.write([MARKS.where(kind=marks.NAMESPACE).delete(), marks.mark(marks.NAMESPACE, namespace)])
+        self.claim(namespace)
         return min(before, default=None)
 
     def require_session(self, session: str, carried: str | None) -> None:
@@ -70,8 +65,7 @@ class Identity:
     def adopt(self, carried: str | None) -> None:
         """Answer for another store's sessions from now on."""
         if carried and not self._answers_to(carried):
-            with self._db.transaction() as transaction:
-                marks.mark(transaction, marks.FORMER_STORE, carried)
+            self._db.write([marks.mark(marks.FORMER_STORE, carried)])
 
     def _answers_to(self, id: str | None) -> bool:
         return id == self.id() or any(id in marks.marked(self._db, kind) for kind in (marks.STORE, marks.FORMER_STORE))

@@ -6,25 +6,36 @@ deleted or has expired leaves its slot and version behind, so that a version is 
 
 import hashlib
 import json
+import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 from threadline.edges import clock
+from threadline.edges.store.beside import kept
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.database import Database, Row, Transaction
+from threadline.edges.store.database import Database, Unexpected
+from threadline.edges.store.layout import MEMORIES, MEMORY_CLOCK, MEMORY_USES
+from threadline.edges.store.reading import each, exists
+from threadline.edges.store.rows import NOT_NULL, Change, Row, Rows, Table, above, at_least, at_most, below, starts_with
+from threadline.edges.store.scratch import Scratch
+from threadline.errors import NotFound
 from threadline.journal.entries import Entry, MemoryRef, MemoryUsed
 from threadline.journal.records import Record
 from threadline.journal.values import dumps
 from threadline.logic.programs.context import MemoryItem, Namespace
 
-_COLUMNS = "namespace, slot, version, written_by, updated_at, expires_at, body"
-_BELOW = "namespace >= ? AND namespace < ?"
-_ONE = "namespace = ? AND slot = ?"
+T = TypeVar("T")
+_Planned = tuple[Sequence[Change], T]  # and what the caller gets once they are made
+
+_COLUMNS = ("namespace", "slot", "version", "written_by", "updated_at", "expires_at", "body")
+_WIPED = {"body": None, "model": None, "vector": None}
 _PAGE = 5000
+_WIPED_AT_ONCE = 200
 
 
 class MemoryUse(Record):
@@ -80,41 +91,78 @@ class Write:
     vector: Vector | None = None
 
 
+class Written(NamedTuple):
+    ref: MemoryRef  # what was written, or else the current version
+    conflict: bool
+    at: datetime
+
+
 class Memories:
-    def __init__(self, db: Database, cipher: Cipher) -> None:
-        self._db, self._cipher = db, cipher
+    def __init__(self, db: Database, cipher: Cipher, scratch: Scratch) -> None:
+        self._db, self._cipher, self._scratch = db, cipher, scratch
+        self._turn = threading.Lock()  # so that only processes race, and not their threads too
 
     def get(self, namespace: Namespace, key: str) -> MemoryItem | None:
-        saved = self._find(self._db, namespace, key)
+        saved = self._find(namespace, key)
         return saved.item() if saved and saved.live(clock.seconds()) else None
 
     def latest(self, namespace: Namespace, limit: int) -> list[MemoryItem]:
-        rows = self._db.query(
-            f"SELECT {_COLUMNS} FROM memories WHERE {_BELOW} AND body IS NOT NULL "
-            "AND (expires_at IS NULL OR expires_at > ?) ORDER BY updated_at DESC LIMIT ?",
-            (*_below(namespace), clock.seconds(), limit),
-        )
-        return [self._saved(row).item() for row in rows]
+        rows = _below(MEMORIES, namespace).where(body=NOT_NULL).by("updated_at", descending=True).first(limit)
+        live = (rows.where(expires_at=None), rows.where(expires_at=above(clock.seconds())))
+        found = {row[:2]: self._saved(row) for some in live for row in self._db.find(some, *_COLUMNS)}
+        return [saved.item() for saved in sorted(found.values(), key=lambda saved: -saved.updated_at)[:limit]]
 
-    def lock(self, transaction: Transaction) -> int:
-        """Writers take turns, so stamps rise in the order of commits and a reader can ask for what is new."""
-        sql = (
-            "INSERT INTO memory_clock (id, epoch, stamp) VALUES (1, ?, 1) "
-            "ON CONFLICT (id) DO UPDATE SET stamp = memory_clock.stamp + 1 RETURNING stamp"
-        )
-        return int(transaction.query(sql, (uuid.uuid4().hex,))[0][0])
+    def write(self, write: Write) -> Written:
+        """For a client."""
+        return self._stamped(partial(self._writing, write, None, uuid.uuid4().hex))
 
-    def write(
-        self, transaction: Transaction, stamp: int, write: Write, session: str | None, use: str | None, now: datetime
-    ) -> tuple[MemoryRef, bool]:
-        """Follows `lock`. Gives what was written, or the current version and True for a conflict."""
-        at = now.timestamp()
-        saved = self._find(transaction, write.namespace, write.key)
+    def write_once(
+        self, write: Write, session: str, step: str, call: str, entry_of: Callable[[Written], MemoryUsed]
+    ) -> MemoryUsed:
+        """For a step. Its entry is noted with the write, and a call that finds the note gets that instead."""
+
+        def plan(stamp: int) -> _Planned[MemoryUsed]:
+            if isinstance(earlier := self._scratch.noted(session, step, call), MemoryUsed):
+                return [], earlier
+            changes, made = self._writing(write, session, use_id(step, call), stamp)
+            entry = entry_of(made)
+            noted = [kept(session), self._scratch.noting(session, step, call, entry)]
+            return [] if made.conflict else [*noted, *changes], entry
+
+        try:
+            return self._stamped(plan)
+        except Unexpected:
+            raise NotFound(f'Session "{session}" is no longer in the store, so it can\'t write a memory.') from None
+
+    def _stamped(self, plan: Callable[[int], _Planned[T]], epoch: str | None = None) -> T:
+        """Plan a write with the next stamp, and again if another process takes that stamp first.
+
+        So nothing that the plan has read has changed, stamps rise in the order of writes, and a reader can ask for
+        what is new.
+        """
+        with self._turn:
+            while True:
+                was, stamp = self.clock()
+                if was:
+                    tick = MEMORY_CLOCK.where(id=1, epoch=was, stamp=stamp).update(epoch=epoch or was, stamp=stamp + 1)
+                else:
+                    tick = MEMORY_CLOCK.insert(id=1, epoch=uuid.uuid4().hex, stamp=1)
+                changes, result = plan(stamp + 1)
+                try:
+                    self._db.write([tick := tick.expecting(1), *changes])
+                    return result
+                except Unexpected as unexpected:
+                    if unexpected.change is not tick:
+                        raise
+
+    def _writing(self, write: Write, session: str | None, use: str, stamp: int) -> _Planned[Written]:
+        at = (now := clock.now()).timestamp()
+        saved = self._find(write.namespace, write.key)
         current = saved.version if saved and saved.live(at) else 0
         ref = MemoryRef(namespace=list(write.namespace), key=write.key, version=current)
         conflict = write.if_version not in (None, current)
         if conflict or (write.op == "delete" and not current):
-            return ref, conflict
+            return [], Written(ref, conflict, now)
         ref = MemoryRef(
             namespace=ref.namespace,
             key=ref.key,
@@ -123,120 +171,120 @@ class Memories:
             written_by=session,
             expires_at=None if write.ttl is None else datetime.fromtimestamp(at + write.ttl, UTC),
         )
-        self._save(transaction, ref, write.op == "delete", at, stamp, write.vector)
-        _record(transaction, ref, session or "", use or uuid.uuid4().hex, None, write.op, at)
-        return ref, False
+        saving = self._saving(ref, write.op == "delete", at, stamp, write.vector)
+        return [saving, MEMORY_USES.insert(**_use(ref, session or "", use, None, write.op, at))], Written(
+            ref, False, now
+        )
 
     def restore(self, entries: Iterable[Entry]) -> int:
         """Put back what these entries wrote or saw, unless the store has something later. Returns how many."""
         used = [entry for entry in entries if isinstance(entry, MemoryUsed) and not entry.conflict]
-        if not used:
-            return 0
-        restored = set()
-        with self._db.transaction() as transaction:
-            stamp = self.lock(transaction)
+
+        def plan(stamp: int) -> _Planned[int]:
+            changes: dict[tuple[str, str], Change] = {}
+            known: dict[tuple[str, str], tuple[int, float]] = {}  # the version and its time
             for entry in used:
                 at = (entry.ended_at if entry.op in ("put", "delete") else entry.started_at).timestamp()
                 for ref in (ref for ref in entry.items if ref.version):
-                    saved = self._find(transaction, ref.namespace, ref.key)
-                    if saved is None or (saved.version < ref.version and saved.updated_at <= at):
-                        self._save(transaction, ref, entry.op == "delete", at, stamp, None)
-                        restored.add(_place(ref.namespace, ref.key))
-        return len(restored)
+                    if (place := _place(ref.namespace, ref.key)) not in known:
+                        saved = self._find(ref.namespace, ref.key)
+                        known[place] = (saved.version, saved.updated_at) if saved else (0, at)
+                    if known[place][0] < ref.version and known[place][1] <= at:
+                        changes[place] = self._saving(ref, entry.op == "delete", at, stamp, None)
+                        known[place] = ref.version, at
+            return list(changes.values()), len(changes)
+
+        return self._stamped(plan) if used else 0
 
     def expire(self, dry_run: bool) -> int:
         """Wipe the memories that have expired. Until then they are only hidden."""
-        where = "expires_at <= ? AND body IS NOT NULL"
-        if dry_run:
-            return int(self._db.query(f"SELECT COUNT(*) FROM memories WHERE {where}", (clock.seconds(),))[0][0])
-        with self._db.transaction() as transaction:
-            return transaction.execute(
-                f"UPDATE memories SET body = NULL, model = NULL, vector = NULL, stamp = ? WHERE {where}",
-                (self.lock(transaction), clock.seconds()),
-            )
+        rows = MEMORIES.where(expires_at=at_most(clock.seconds()), body=NOT_NULL)
+        return self._db.count(rows) if dry_run else self._wipe(rows, lambda version: {})
 
-    def written_by(self, transaction: Transaction, session: str, wipe: bool) -> int:
-        """Count the memories whose value a session wrote, and delete them if asked to."""
-        where = "written_by = ? AND body IS NOT NULL"
-        if not wipe:
-            return int(transaction.query(f"SELECT COUNT(*) FROM memories WHERE {where}", (session,))[0][0])
-        return transaction.execute(
-            "UPDATE memories SET body = NULL, model = NULL, vector = NULL, written_by = NULL, version = version + 1, "
-            f"updated_at = ?, stamp = ? WHERE {where}",
-            (clock.seconds(), self.lock(transaction), session),
+    def written_by(self, session: str) -> Rows:
+        """The memories whose value a session wrote."""
+        return MEMORIES.where(written_by=session, body=NOT_NULL)
+
+    def delete_written_by(self, session: str) -> int:
+        return self._wipe(
+            self.written_by(session),
+            lambda version: {"written_by": None, "version": version + 1, "updated_at": clock.seconds()},
         )
 
+    def _wipe(self, rows: Rows, changed: Callable[[int], dict[str, Any]]) -> int:
+        """A few at a time, so that other writers get their turns. `changed` is given each one's version."""
+
+        def plan(stamp: int) -> _Planned[int]:
+            changes = [
+                MEMORIES.where(namespace=path, slot=slot).update(**_WIPED, **changed(version), stamp=stamp)
+                for path, slot, version in self._db.find(rows.first(_WIPED_AT_ONCE), "namespace", "slot", "version")
+            ]
+            return changes, len(changes)
+
+        wiped = 0
+        while exists(self._db, rows):
+            wiped += self._stamped(plan)
+        return wiped
+
     def count(self, namespace: Namespace) -> int:
-        sql = f"SELECT COUNT(*) FROM memories WHERE {_BELOW} AND body IS NOT NULL"
-        return int(self._db.query(sql, _below(namespace))[0][0])
+        return self._db.count(_below(MEMORIES, namespace).where(body=NOT_NULL))
 
     def erase(self, namespace: Namespace) -> None:
         """Remove every trace of a namespace and those below it, versions too."""
-        with self._db.transaction() as transaction:
-            self.lock(transaction)
-            transaction.execute("UPDATE memory_clock SET epoch = ?", (uuid.uuid4().hex,))
-            for table in ("memories", "memory_uses"):
-                transaction.execute(f"DELETE FROM {table} WHERE {_BELOW}", _below(namespace))
+        changes = [_below(table, namespace).delete() for table in (MEMORIES, MEMORY_USES)]
+        self._stamped(lambda stamp: (changes, None), epoch=uuid.uuid4().hex)
 
     # For the search index
 
     def clock(self) -> tuple[str, int]:
         """The epoch, which changes when rows vanish without a stamp, and the last stamp."""
-        rows = self._db.query("SELECT epoch, stamp FROM memory_clock")
+        rows = self._db.find(MEMORY_CLOCK.where(id=1), "epoch", "stamp")
         return (rows[0][0], rows[0][1]) if rows else ("", 0)
 
     def changes(self, namespace: Namespace, since: int, model: str | None) -> Iterator[tuple[Saved, bytes | None]]:
         """Rows written after a stamp, each with its vector if that model made it."""
-        select = f"SELECT {_COLUMNS}, CASE WHEN model = ? THEN vector END FROM memories WHERE"
-        first, end = _below(namespace)
         # The first read pages through the namespace. Later ones are small, and go by stamp.
-        sql = (
-            f"{select} stamp > ? AND (namespace || '', slot) > (?, ?) AND namespace || '' < ? "
-            "ORDER BY namespace || '', slot LIMIT ?"
+        rows = (
+            MEMORIES.where(stamp=above(since), namespace=starts_with(_path(namespace))).by("stamp", *MEMORIES.key)
             if since
-            else f"{select} stamp > ? AND (namespace, slot) > (?, ?) AND namespace < ? ORDER BY namespace, slot LIMIT ?"
+            else _below(MEMORIES, namespace).by(*MEMORIES.key)
         )
-        after: Sequence[str] = (first, "")
-        while True:
-            rows = self._db.query(sql, (model, since, *after, end, _PAGE))
-            for *row, vector in rows:
-                yield self._saved(tuple(row)), vector and self._cipher.decrypt(vector)
-            if len(rows) < _PAGE:
-                return
-            after = rows[-1][:2]
+        for row in each(self._db, rows, _PAGE, *_COLUMNS, *(("model", "vector") if model else ())):
+            vector = row[-1] if model and row[-2] == model else None
+            yield self._saved(row[: len(_COLUMNS)]), vector and self._cipher.decrypt(vector)
 
     def add_vectors(self, vectors: Iterable[tuple[Saved, Vector]]) -> None:
-        with self._db.transaction() as transaction:
-            stamp = self.lock(transaction)
-            for saved, vector in vectors:
-                transaction.execute(
-                    f"UPDATE memories SET model = ?, vector = ?, stamp = ? WHERE {_ONE} AND version = ? "
-                    "AND body IS NOT NULL",
-                    (vector.model, self._cipher.encrypt(vector.data), stamp, saved.path, saved.slot, saved.version),
-                )
+        made = [
+            (MEMORIES.where(namespace=saved.path, slot=saved.slot, version=saved.version, body=NOT_NULL), vector)
+            for saved, vector in vectors
+        ]
+        self._stamped(lambda stamp: ([row.update(**self._vector(vector), stamp=stamp) for row, vector in made], None))
 
     # Who used what
 
-    def index(self, transaction: Transaction, session: str, seq: int, entries: Iterable[Entry]) -> None:
+    def index(self, session: str, seq: int, entries: Iterable[Entry]) -> Iterator[Change]:
         for entry in entries:
             if isinstance(entry, MemoryUsed):
                 op = "conflict" if entry.conflict else entry.op
-                use = use_id(entry.step, entry.id) + ("" if op in ("put", "delete") else f":{entry.attempt}")
+                is_write = op in ("put", "delete")
+                use = use_id(entry.step, entry.id) + ("" if is_write else f":{entry.attempt}")
                 for ref in entry.items:
-                    _record(transaction, ref, session, use, seq, op, entry.ended_at.timestamp())
+                    row = _use(ref, session, use, seq, op, entry.ended_at.timestamp())
+                    yield MEMORY_USES.insert(**row)
+                    if is_write:  # which has had a row since it was made
+                        yield MEMORY_USES.where(**{name: row[name] for name in MEMORY_USES.key}, seq=None).update(
+                            seq=seq
+                        )
 
     def in_journal(self, session: str, entry: MemoryUsed) -> bool:
         """Whether a checkpoint has this write."""
-        place = _place(entry.namespace, entry.items[0].key)
-        sql = f"SELECT 1 FROM memory_uses WHERE {_ONE} AND session = ? AND id = ? AND seq IS NOT NULL"
-        return bool(self._db.query(sql, (*place, session, use_id(entry.step, entry.id))))
+        rows = _one(MEMORY_USES, entry.namespace, entry.items[0].key)
+        return exists(self._db, rows.where(session=session, id=use_id(entry.step, entry.id), seq=NOT_NULL))
 
     def uses(self, namespace: Namespace, key: str) -> list[MemoryUse]:
         """Every write of a memory, and every read by a session, oldest first."""
-        rows = self._db.query(
-            f"SELECT session, seq, op, version, at FROM memory_uses WHERE {_ONE} AND op <> 'inherited' "
-            "ORDER BY at, version",
-            _place(namespace, key),
+        rows = self._db.find(
+            _one(MEMORY_USES, namespace, key).by("at", "version"), "session", "seq", "op", "version", "at"
         )
         return [
             MemoryUse(
@@ -247,48 +295,40 @@ class Memories:
                 at=datetime.fromtimestamp(at, UTC),
             )
             for session, seq, op, version, at in rows
+            if op != "inherited"
         ]
 
     def users(self, namespace: Namespace) -> list[tuple[str, int]]:
         """The sessions that have used a namespace or one below it, each with the first checkpoint that did."""
-        sql = f"SELECT session, MIN(seq) FROM memory_uses WHERE {_BELOW} AND session <> '' GROUP BY session"
-        return [(session, seq or 0) for session, seq in self._db.query(sql, _below(namespace))]
+        seqs: dict[str, list[int]] = {}
+        for session, seq in self._db.find(_below(MEMORY_USES, namespace), "session", "seq"):
+            seqs.setdefault(session, []).extend([] if seq is None else [seq])
+        return [(session, min(used, default=0)) for session, used in seqs.items() if session]
 
-    def _find(self, source: Database | Transaction, namespace: Namespace, key: str) -> Saved | None:
-        rows = source.query(f"SELECT {_COLUMNS} FROM memories WHERE {_ONE}", _place(namespace, key))
+    def _find(self, namespace: Namespace, key: str) -> Saved | None:
+        rows = self._db.find(_one(MEMORIES, namespace, key), *_COLUMNS)
         return self._saved(rows[0]) if rows else None
 
     def _saved(self, row: Row) -> Saved:
         return Saved(*row[:-1], *((None, None) if row[-1] is None else json.loads(self._cipher.decrypt(row[-1]))))
 
-    def _save(
-        self, transaction: Transaction, ref: MemoryRef, gone: bool, at: float, stamp: int, vector: Vector | None
-    ) -> None:
-        changing = ("version", "written_by", "updated_at", "expires_at", "body", "stamp", "model", "vector")
-        transaction.execute(
-            f"INSERT INTO memories (namespace, slot, {', '.join(changing)}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-            f"ON CONFLICT (namespace, slot) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in changing)}",
-            (
-                *_place(ref.namespace, ref.key),
-                *(ref.version, ref.written_by, at, ref.expires_at and ref.expires_at.timestamp()),
-                None if gone else self._cipher.encrypt(dumps([ref.key, ref.value]).encode()),
-                *(stamp, vector and vector.model, vector and self._cipher.encrypt(vector.data)),
-            ),
-        )
+    def _saving(self, ref: MemoryRef, gone: bool, at: float, stamp: int, vector: Vector | None) -> Change:
+        body = None if gone else self._cipher.encrypt(dumps([ref.key, ref.value]).encode())
+        expires_at = ref.expires_at and ref.expires_at.timestamp()
+        row = (*_place(ref.namespace, ref.key), ref.version, ref.written_by, at, expires_at, body)
+        return MEMORIES.put({**dict(zip(_COLUMNS, row, strict=True)), "stamp": stamp, **self._vector(vector)})
+
+    def _vector(self, vector: Vector | None) -> dict[str, Any]:
+        return {"model": vector and vector.model, "vector": vector and self._cipher.encrypt(vector.data)}
 
 
 def use_id(step: str, call: str) -> str:
     return f"{step}:{call}"
 
 
-def _record(
-    transaction: Transaction, ref: MemoryRef, session: str, use: str, seq: int | None, op: str, at: float
-) -> None:
-    transaction.execute(
-        "INSERT INTO memory_uses (namespace, slot, session, id, seq, op, version, at) VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (namespace, slot, session, id) DO UPDATE SET seq = COALESCE(memory_uses.seq, excluded.seq)",
-        (*_place(ref.namespace, ref.key), session, use, seq, op, ref.version, at),
-    )
+def _use(ref: MemoryRef, session: str, use: str, seq: int | None, op: str, at: float) -> dict[str, Any]:
+    row = (*_place(ref.namespace, ref.key), session, use, seq, op, ref.version, at)
+    return dict(zip(MEMORY_USES.columns, row, strict=True))
 
 
 def _path(namespace: Namespace) -> str:
@@ -296,8 +336,14 @@ def _path(namespace: Namespace) -> str:
     return "".join(quote(part, safe="") + "/" for part in namespace)
 
 
-def _below(namespace: Namespace) -> tuple[str, str]:
-    return _path(namespace), _path(namespace) + "\x7f"
+def _below(table: Table, namespace: Namespace) -> Rows:
+    path = _path(namespace)
+    return table.where(namespace=at_least(path)).where(namespace=below(path + "\x7f"))
+
+
+def _one(table: Table, namespace: Namespace, key: str) -> Rows:
+    path, slot = _place(namespace, key)
+    return table.where(namespace=path, slot=slot)
 
 
 def _place(namespace: Namespace, key: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Making a session's journal agree with the checkpoints that history has, in one transaction or not at all."""
+"""Making a session's journal agree with the checkpoints that history has, in one write or not at all."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from functools import partial
 from shlex import quote
 
 from threadline.edges.store import removal
-from threadline.edges.store.store import Head, Store, reserve_in
+from threadline.edges.store.database import written
+from threadline.edges.store.layout import CHECKPOINTS, SESSIONS
+from threadline.edges.store.rows import above, at_least, at_most
+from threadline.edges.store.store import Head, Store
 from threadline.errors import DamagedJournal, StoreError, StoreUnavailable
 from threadline.journal import formats
 from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
@@ -68,8 +71,8 @@ def mend(store: Store, session: str, task_queue: str, chain: Chain) -> Mended:
 
 def _saved(store: Store, session: str, first: int, last: int) -> dict[int, _Saved]:
     found = {}
-    sql = "SELECT seq, hash, body FROM checkpoints WHERE session = ? AND seq >= ? AND seq <= ?"
-    for seq, digest, body in store.db.query(sql, (session, first, last)):
+    rows = CHECKPOINTS.where(session=session, seq=at_least(first)).where(seq=at_most(last))
+    for seq, digest, body in store.db.find(rows, "seq", "hash", "body"):
         text = ""
         with suppress(StoreError, ValueError):
             text = store.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode()
@@ -121,40 +124,27 @@ def _write(
     split_at: int | None,
 ) -> bool:
     """False if the journal has changed since `head`."""
-    session, shown = state.session, store.catalog.summary_of(state)
     assert state.created_at and state.updated_at
-    with store.db.transaction() as transaction:
-        if head is None:
-            reserve_in(transaction, session, state.program, task_queue, state.created_at.timestamp())
-        if not transaction.execute(
-            "UPDATE sessions SET seq = ?, hash = ?, status = ?, open_asks = ?, updated_at = ?, summary = ? "
-            "WHERE id = ? AND hash = ?",
-            (
-                *(state.seq, state.hash, state.status, len(state.asks), state.updated_at.timestamp(), shown),
-                *(session, head.hash if head else ""),
-            ),
-        ):
-            return False
-        store.labels.put(transaction, session, state.labels)
-        if head is None and state.forked:
-            shared = int(state.forked.source_checkpoint)
-            sql = "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?"
-            transaction.execute(sql, (state.forked.source, shared, shared, session))
-        if split_at is not None:
-            for fork, shared in removal.forks_of(transaction, session):
-                if shared >= split_at and _was_forked_from(store, fork, shared, session):
-                    removal.hand_over(store, transaction, session, fork, shared)
-            transaction.execute("DELETE FROM checkpoints WHERE session = ? AND seq > ?", (session, state.seq))
-            sql = "UPDATE sessions SET exported = ? WHERE id = ? AND exported >= ?"
-            transaction.execute(sql, (split_at - 1, session, split_at))
-        for checkpoint, encoded in checkpoints:
-            transaction.execute(
-                "INSERT INTO checkpoints (session, seq, hash, body) VALUES (?, ?, ?, ?) "
-                "ON CONFLICT (session, seq) DO UPDATE SET hash = excluded.hash, body = excluded.body",
-                (session, encoded.seq, encoded.hash, store.cipher.encrypt(encoded.text.encode())),
-            )
-            store.follow(transaction, session, checkpoint)
-    return True
+    session, at = state.session, state.updated_at.timestamp()
+    if head is None:
+        changes = store.first_head(state, task_queue, state.created_at.timestamp(), at)
+    else:
+        changes = [store.next_head(state, head.hash, at), *store.labels.put(session, state.labels)]
+    if split_at is not None:
+        staying = 0
+        for fork, shared in removal.forks_of(store.db, session):
+            if shared >= split_at and _was_forked_from(store, fork, shared, session):
+                removal.hand_over(store, session, fork, shared)
+            else:
+                staying += 1
+        changes += [
+            SESSIONS.where(source=session).hold().expecting(staying),
+            CHECKPOINTS.where(session=session, seq=above(state.seq)).delete(),
+            SESSIONS.where(id=session, exported=at_least(split_at)).update(exported=split_at - 1),
+        ]
+    for checkpoint, encoded in checkpoints:
+        changes += [CHECKPOINTS.put(store.row_of(session, encoded)), *store.follow(session, checkpoint)]
+    return written(store.db, *changes)
 
 
 def _was_forked_from(store: Store, fork: str, shared: int, session: str) -> bool:

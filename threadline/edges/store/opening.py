@@ -1,34 +1,64 @@
 """Opening the store that a URL names. A database's driver is imported only when it is used."""
 
-from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from threadline.edges import settings
-from threadline.edges.store import marks
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Check, Database
+from threadline.edges.store.marks import Admission
 from threadline.edges.store.store import Store
 from threadline.errors import SettingError
+
+_ENTRY_POINTS = "threadline.stores"
+
+
+class _Kind(NamedTuple):
+    module: str  # under this package
+    name: str  # of its class
+    title: str
+    driver: str
+    extra: str
+
+
+_POSTGRESQL = _Kind("sql.postgres", "Postgres", "PostgreSQL", "psycopg", "postgres")
+_MONGODB = _Kind("mongodb.database", "MongoDB", "MongoDB", "pymongo", "mongodb")
+_REDIS = _Kind("redis.database", "Redis", "Redis", "redis", "redis")
+_SERVERS = {
+    **dict.fromkeys(("postgresql", "postgres"), _POSTGRESQL),
+    **dict.fromkeys(("mongodb", "mongodb+srv"), _MONGODB),
+    **dict.fromkeys(("redis", "rediss"), _REDIS),
+}
 
 
 def open_store(url: str | None = None) -> Store:
     """Nothing is read until it is used. The first use creates or migrates the tables."""
-    cipher = Cipher.from_env()
-    return Store(open_database(url or settings.store_url(), partial(marks.check_keys, cipher)), cipher)
+    admission = Admission(cipher := Cipher.from_env())
+    return Store(open_database(url or settings.store_url(), admission), cipher, admission)
 
 
 def open_database(url: str, check: Check) -> Database:
     scheme, _, rest = url.partition(":")
     if scheme == "sqlite":
-        from threadline.edges.store.sqlite import Sqlite
+        from threadline.edges.store.sql.sqlite import Sqlite
 
         return Sqlite.from_url(rest, check)
-    if scheme in ("postgresql", "postgres"):
+    opened: Database = _opener(scheme)(url, check)
+    return opened
+
+
+def _opener(scheme: str) -> Any:
+    if kind := _SERVERS.get(scheme):
         try:
-            from threadline.edges.store.postgres import Postgres
+            return getattr(import_module(f"{__package__}.{kind.module}"), kind.name)
         except ImportError:
             raise SettingError(
-                'A PostgreSQL store needs psycopg. Install threadline with the "postgres" extra.'
+                f'A {kind.title} store needs {kind.driver}. Install threadline with the "{kind.extra}" extra.'
             ) from None
+    from importlib.metadata import entry_points
 
-        return Postgres(url, check)
-    raise SettingError("THREADLINE_STORE must be a sqlite: or postgresql: URL, such as sqlite:////data/threadline.db.")
+    for found in entry_points(group=_ENTRY_POINTS, name=scheme):
+        return found.load()
+    raise SettingError(
+        "THREADLINE_STORE must be a sqlite:, postgresql:, mongodb: or redis: URL, such as sqlite:////data/threadline.db."
+    )

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from itertools import islice
 
 from threadline.edges.store.database import Database
+from threadline.edges.store.layout import SESSIONS
+from threadline.edges.store.reading import among, each
+from threadline.edges.store.rows import Change, at_least, at_most, below, below_column
 
 LEASE = 4.0  # seconds
 
 _MAX_LEFT = 100_000
-_FREE = "exported < seq AND (lease_until <= ? OR lease_owner = ?)"
+_PAGE = 200
+_UNSENT = SESSIONS.where(exported=below_column("seq"))
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,16 @@ class Outbox:
         found = list(islice(self._free(after, limit, now), limit))
         if not found:
             return []
-        claims = {}
-        with self._db.transaction() as transaction:
-            for session in sorted(found):
-                if transaction.execute(
-                    f"UPDATE sessions SET lease_owner = ?, lease_until = ? WHERE id = ? AND {_FREE}",
-                    (self._owner, now + LEASE, session, now, self._owner),
-                ):
-                    sql = "SELECT id, created_at, seq, exported FROM sessions WHERE id = ?"
-                    claims[session] = Claim(*transaction.query(sql, (session,))[0])
-        return [claims[session] for session in found if session in claims]  # the database's own order
+        taking = (
+            _UNSENT.where(id=session, **free).update(lease_owner=self._owner, lease_until=now + LEASE)
+            for session, is_own in sorted(found)
+            for free in [{"lease_owner": self._owner} if is_own else {"lease_until": at_most(now)}]
+        )
+        self._db.write(list(taking))
+        ids = [session for session, _ in found]
+        own = among(self._db, _UNSENT.where(lease_owner=self._owner), "id", ids, "id", "created_at", "seq", "exported")
+        claims = {row[0]: Claim(*row) for row in own}
+        return [claims[session] for session in ids if session in claims]  # the database's own order
 
     def leave_to_others(self, claim: Claim) -> None:
         """Don't claim this session again. The caller still gives up the lease."""
@@ -61,14 +65,14 @@ class Outbox:
             self._left.clear()
         self._left.add((claim.session, claim.created_at))
 
-    def _free(self, after: str, page: int, now: float) -> Iterator[str]:
-        sql = f"SELECT id, created_at FROM sessions WHERE {_FREE} AND id > ? ORDER BY id LIMIT ?"
-        while True:
-            rows = self._db.query(sql, (now, self._owner, after, page))
-            yield from (session for session, created_at in rows if (session, created_at) not in self._left)
-            if len(rows) < page:
-                return
-            after = rows[-1][0]
+    def _free(self, after: str, page: int, now: float) -> Iterator[tuple[str, bool]]:
+        """Each with whether this worker had the last lease."""
+        rows = _UNSENT.by("id").after((after,))
+        for session, created_at, owner, until in each(
+            self._db, rows, max(page, _PAGE), "id", "created_at", "lease_owner", "lease_until"
+        ):
+            if (until <= now or owner == self._owner) and (session, created_at) not in self._left:
+                yield session, owner == self._owner
 
     def renew(self, sessions: Iterable[str]) -> None:
         self._set_leases(sessions, self._db.now() + LEASE)
@@ -77,23 +81,21 @@ class Outbox:
         self._set_leases(sessions, 0.0)
 
     def _set_leases(self, sessions: Iterable[str], until: float) -> None:
-        with self._db.transaction() as transaction:
-            for session in sorted(sessions):
-                sql = "UPDATE sessions SET lease_until = ? WHERE id = ? AND lease_owner = ?"
-                transaction.execute(sql, (until, session, self._owner))
+        own = SESSIONS.where(lease_owner=self._owner)
+        self._db.write([own.where(id=session).update(lease_until=until) for session in sorted(sessions)])
 
     def record(self, progress: Sequence[Progress]) -> None:
         """A lease that is kept stays with the worker that has already read the session's journal."""
-        now = self._db.now()
-        with self._db.transaction() as transaction:
-            for item in sorted(progress, key=lambda item: item.claim.session):
-                claim = item.claim
-                transaction.execute(
-                    "UPDATE sessions SET exported = ? WHERE id = ? AND created_at = ? AND exported < ? AND seq >= ?",
-                    (item.exported, claim.session, claim.created_at, item.exported, item.exported),
-                )
-                if item.rest is not None:
-                    transaction.execute(
-                        "UPDATE sessions SET lease_owner = NULL, lease_until = ? WHERE id = ? AND lease_owner = ?",
-                        (now + item.rest, claim.session, self._owner),
-                    )
+        now, changes = self._db.now(), list[Change]()
+        for item in sorted(progress, key=lambda item: item.claim.session):
+            row, reached = SESSIONS.where(id=item.claim.session), item.exported
+            behind = row.where(created_at=item.claim.created_at, exported=below(reached), seq=at_least(reached))
+            changes.append(behind.update(exported=reached))
+            if item.rest is not None:
+                changes.append(row.where(lease_owner=self._owner).update(lease_owner=None, lease_until=now + item.rest))
+        self._db.write(changes)
+
+
+def backlog(db: Database, task_queue: str) -> int:
+    """How many checkpoints of a task queue's sessions have yet to be accepted."""
+    return sum(seq - exported for seq, exported in db.find(_UNSENT.where(task_queue=task_queue), "seq", "exported"))

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from threadline.edges.store import marks
-from threadline.edges.store.database import Lock
+from threadline.edges.store.database import Lock, written
 from threadline.edges.store.store import Store
 from threadline.edges.store.versions import Offer
 from threadline.edges.store.workers import BEAT, WorkerInfo
@@ -42,15 +42,17 @@ class Presence:
         store, definitions = self._store, [program.definition for program in self._programs.values()]
         needs = {definition.name: formats.needed_by(definition) for definition in definitions}
         self._worker = replace(self._worker, definitions=needs)
-        now = store.db.now()
-        with store.db.transaction() as transaction:
-            store.identity.claim(transaction, self._namespace)
-            if store.cipher.key_id:
-                marks.mark(transaction, marks.KEY, store.cipher.key_id)
-            marks.mark(transaction, marks.EXPORTED, self._task_queue, on=self._exporting)
-            store.workers.beat(transaction, self._task_queue, self._worker, now)
-            store.programs.offer(transaction, self._task_queue, definitions, now)
-            store.versions.offer(transaction, self._task_queue, self._versions, Offer(now, self.id))
+        store.identity.claim(self._namespace)
+        queue, now, key_id = self._task_queue, store.db.now(), store.cipher.key_id
+        store.db.write(
+            [
+                *([marks.mark(marks.KEY, key_id)] if key_id else []),
+                marks.mark(marks.EXPORTED, queue, on=self._exporting),
+                *store.workers.beat(queue, self._worker, now),
+                *store.programs.offer(queue, definitions, now),
+                *store.versions.offer(queue, self._versions, Offer(now, self.id)),
+            ]
+        )
         store.workers.forget_gone()
         self._offered = True
 
@@ -94,9 +96,11 @@ class Presence:
             self._lock = lock
         if self._offered:
             now = store.db.now()
-            with store.db.transaction() as transaction:
-                store.workers.beat(transaction, queue, self._worker, now)
-                kept = store.programs.touch(transaction, queue, list(self._programs), now)
-                self._offered = store.versions.touch(transaction, queue, self._versions, Offer(now, self.id)) and kept
+            self._offered = written(
+                store.db,
+                *store.workers.beat(queue, self._worker, now),
+                store.programs.touch(queue, list(self._programs), now),
+                *store.versions.touch(queue, self._versions, Offer(now, self.id)),
+            )
         if not self._offered:
             self.offer()

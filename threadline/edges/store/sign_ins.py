@@ -5,6 +5,10 @@ import json
 from collections.abc import Callable
 
 from threadline.edges.store import marks
+from threadline.edges.store.database import written
+from threadline.edges.store.layout import MARKS, SECRETS
+from threadline.edges.store.reading import exists, value
+from threadline.edges.store.rows import below
 from threadline.edges.store.store import Store
 from threadline.journal.values import dumps
 
@@ -16,14 +20,12 @@ _SIGNED_OUT = "signed out"
 def sign_out(store: Store, cookie: str, expires_at: float) -> None:
     """It is remembered until a day after the cookie expires, since the servers' clocks may differ."""
     long_ago = _entry("", store.db.now() - 24 * 3600)
-    with store.db.transaction() as transaction:
-        transaction.execute("DELETE FROM marks WHERE kind = ? AND name < ?", (_SIGNED_OUT, long_ago))
-        marks.mark(transaction, _SIGNED_OUT, _entry(cookie, expires_at))
+    expired = MARKS.where(kind=_SIGNED_OUT, name=below(long_ago))
+    store.db.write([expired.delete(), marks.mark(_SIGNED_OUT, _entry(cookie, expires_at))])
 
 
 def is_signed_out(store: Store, cookie: str, expires_at: float) -> bool:
-    sql = "SELECT 1 FROM marks WHERE kind = ? AND name = ?"
-    return bool(store.db.query(sql, (_SIGNED_OUT, _entry(cookie, expires_at))))
+    return exists(store.db, MARKS.where(kind=_SIGNED_OUT, name=_entry(cookie, expires_at)))
 
 
 def _entry(cookie: str, expires_at: float) -> str:
@@ -39,18 +41,14 @@ def steady_name(store: Store, subject: str, name: str, is_counted: Callable[[str
     key, now = f"person {hashlib.sha256(subject.encode(errors='replace')).hexdigest()}", store.db.now()
     body = store.cipher.encrypt(dumps([name, now]).encode())
     while True:
-        if rows := store.db.query("SELECT body FROM threadline_secrets WHERE name = ?", (key,)):
-            former, used_at = json.loads(store.cipher.decrypt(rows[0][0]))
+        if saved := value(store.db, SECRETS.where(name=key), "body"):
+            former, used_at = json.loads(store.cipher.decrypt(saved))
             if former != name and (now - used_at < NAME_HELD or is_counted(former)):
                 return str(former)
             if former == name and now - used_at < NAME_HELD / 60:  # most requests write nothing
                 return name
-            sql, values = "UPDATE threadline_secrets SET body = ? WHERE name = ? AND body = ?", [body, key, rows[0][0]]
+            change = SECRETS.where(name=key, body=saved).update(body=body)
         else:
-            sql, values = (
-                "INSERT INTO threadline_secrets (body, name) VALUES (?, ?) ON CONFLICT DO NOTHING",
-                [body, key],
-            )
-        with store.db.transaction() as transaction:
-            if transaction.execute(sql, values):
-                return name
+            change = SECRETS.insert(name=key, body=body)
+        if written(store.db, change.expecting(1)):
+            return name

@@ -7,14 +7,19 @@ from functools import partial
 
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.database import Database, Transaction
+from threadline.edges.store.database import Database, Unexpected, written
 from threadline.edges.store.identity import Identity
 from threadline.edges.store.labels import LabelIndex
+from threadline.edges.store.layout import ALERTS, CHECKPOINTS, LABELS, LARGE_VALUES, SENT, SESSIONS
+from threadline.edges.store.marks import Admission
 from threadline.edges.store.memories import Memories
 from threadline.edges.store.programs import Programs
 from threadline.edges.store.rates import Rates
+from threadline.edges.store.reading import value
+from threadline.edges.store.rows import Change, above, at_most
 from threadline.edges.store.scratch import Scratch
 from threadline.edges.store.sent import SentSignals
+from threadline.edges.store.survey import Survey
 from threadline.edges.store.versions import Versions
 from threadline.edges.store.workers import Workers
 from threadline.errors import DamagedJournal
@@ -40,10 +45,12 @@ class Head:
 
 
 class Store:
-    def __init__(self, db: Database, cipher: Cipher) -> None:
-        self.db, self.cipher = db, cipher
+    def __init__(self, db: Database, cipher: Cipher, admission: Admission | None = None) -> None:
+        """admission: the check that the database was given."""
+        self.db, self.cipher, self.admission = db, cipher, admission or Admission(cipher)
         self.labels = LabelIndex(db, cipher)
         self.catalog = Catalog(db, cipher, self.labels, lambda session: fold(self.scan(session)))
+        self.survey = Survey(db)
         self.programs = Programs(db, cipher)
         self.workers = Workers(db)
         self.versions = Versions(db)
@@ -51,7 +58,7 @@ class Store:
         self.identity = Identity(db)
         self.scratch = Scratch(db, cipher)
         self.sent = SentSignals(db, cipher)
-        self.memory = Memories(db, cipher)
+        self.memory = Memories(db, cipher, self.scratch)
         self.scope: Labels = {}
         self.whole = self
 
@@ -65,30 +72,25 @@ class Store:
         self.db.close()
 
     def head(self, session: str) -> Head | None:
-        scope, tokens = self.labels.checking(self.scope.items())
-        rows = self.db.query(
-            f"SELECT program, task_queue, status, seq, hash, source, source_seq FROM sessions WHERE id = ? AND {scope}",
-            (session, *tokens),
+        rows = self.db.find(
+            self.labels.checking(self.scope.items()).where(id=session),
+            *("program", "task_queue", "status", "seq", "hash", "source", "source_seq"),
         )
         return Head(*rows[0]) if rows else None
 
     def reserve(self, session: str, program: str, task_queue: str, labels: Labels | None = None) -> bool:
         """Make a session known before any worker has seen it. False if the id is in use."""
-        now = self.db.now()
-
-        def reserve(transaction: Transaction) -> bool:
-            if claimed := reserve_in(transaction, session, program, task_queue, now):
-                self.labels.put(transaction, session, labels or {})
-                transaction.execute("DELETE FROM threadline_sent WHERE session = ?", (session,))  # they were another's
-            return claimed
-
-        return self.db.write(reserve, durable=False)
+        return written(
+            self.db,
+            _reservation(session, program, task_queue, self.db.now()).expecting(1),
+            *self.labels.put(session, labels or {}),
+            SENT.where(session=session).delete(),  # they were another's
+        )
 
     def release(self, session: str) -> None:
         """Free an id that never got a checkpoint."""
-        with self.db.transaction() as transaction:
-            if transaction.execute("DELETE FROM sessions WHERE id = ? AND seq = 0", (session,)):
-                transaction.execute("DELETE FROM large_values WHERE session = ?", (session,))
+        kept = (table.where(session=session).delete() for table in (LARGE_VALUES, LABELS, ALERTS))
+        written(self.db, SESSIONS.where(id=session, seq=0).delete().expecting(1), *kept)
 
     def append(
         self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str, durable: bool = False
@@ -96,69 +98,71 @@ class Store:
         """Write a checkpoint that `state` has taken in. The first write wins: False if another came first."""
         session, at = state.session, checkpoint.at.timestamp()
         fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == encoded.seq else None
-        first = fork is not None or encoded.seq == 1
-        shown = self.catalog.summary_of(state)
+        # Held, so that the source can't be deleted without seeing this fork.
+        changes = [SESSIONS.where(id=fork.source).hold().expecting(1)] if fork else []
+        if fork or encoded.seq == 1:
+            changes += self.first_head(state, task_queue, at, at)
+        else:
+            changes.append(self.next_head(state, checkpoint.parent_hash, at))
+        changes.append(added := CHECKPOINTS.insert(**self.row_of(session, encoded)).expecting(1))
+        changes += [*self._large(session, encoded.large), *self.follow(session, checkpoint)]
+        try:
+            self.db.write(changes, durable)
+        except Unexpected as unexpected:
+            if unexpected.change is added:
+                raise DamagedJournal(
+                    f'The store has a checkpoint {encoded.seq} of session "{session}" beyond the end of its journal.',
+                    f"Check it with `threadline verify {session}`; restore it with `threadline rebuild {session}`.",
+                ) from None
+            return False
+        return True
 
-        def append(transaction: Transaction) -> bool:
-            # An update, for its lock: the source can't be deleted without seeing this fork.
-            if fork and not transaction.execute("UPDATE sessions SET seq = seq WHERE id = ?", (fork.source,)):
-                return False
-            if first:
-                reserve_in(transaction, session, state.program, task_queue, at)
-            if not transaction.execute(
-                "UPDATE sessions SET seq = ?, hash = ?, status = ?, open_asks = ?, updated_at = ?, summary = ? "
-                "WHERE id = ? AND hash = ?",
-                (
-                    *(encoded.seq, encoded.hash, state.status, len(state.asks), at, shown),
-                    *(session, "" if first else checkpoint.parent_hash),
-                ),
-            ):
-                return False
-            if first:
-                self.labels.put(transaction, session, state.labels)
-            if fork:
-                transaction.execute(
-                    "UPDATE sessions SET source = ?, source_seq = ?, exported = ? WHERE id = ?",
-                    (fork.source, encoded.seq - 1, encoded.seq - 1, session),
-                )
-            transaction.execute(
-                "INSERT INTO checkpoints (session, seq, hash, body) VALUES (?, ?, ?, ?)",
-                (session, encoded.seq, encoded.hash, self.cipher.encrypt(encoded.text.encode())),
-            )
-            self._put_large(transaction, session, encoded.large)
-            self.follow(transaction, session, checkpoint)
-            return True
+    def first_head(self, state: State, task_queue: str, created_at: float, at: float) -> list[Change]:
+        """Give a session that has no checkpoint yet the head, the labels and the source that the state has."""
+        changes = [_reservation(state.session, state.program, task_queue, created_at), self.next_head(state, "", at)]
+        if state.forked:
+            shared = int(state.forked.source_checkpoint)
+            own = SESSIONS.where(id=state.session)
+            changes.append(own.update(source=state.forked.source, source_seq=shared, exported=shared))
+        return changes + self.labels.put(state.session, state.labels)
 
-        return self.db.write(append, durable)
+    def next_head(self, state: State, parent: str, at: float) -> Change:
+        """Move the head to the state's last checkpoint, provided that it is still at the one with this hash."""
+        row = SESSIONS.where(id=state.session, hash=parent)
+        return row.update(seq=state.seq, updated_at=at, **self._listed(state)).expecting(1)
 
-    def follow(self, transaction: Transaction, session: str, checkpoint: Checkpoint) -> None:
+    def _listed(self, state: State) -> dict[str, object]:
+        summary = self.catalog.summary_of(state)
+        return {"hash": state.hash, "status": state.status, "open_asks": len(state.asks), "summary": summary}
+
+    def row_of(self, session: str, encoded: EncodedCheckpoint) -> dict[str, object]:
+        body = self.cipher.encrypt(encoded.text.encode())
+        return {"session": session, "seq": encoded.seq, "hash": encoded.hash, "body": body}
+
+    def follow(self, session: str, checkpoint: Checkpoint) -> list[Change]:
         """Bring what is kept beside a journal into line with a checkpoint that is being written."""
-        self.scratch.tidy(transaction, session, checkpoint)
-        self.sent.take(transaction, session, checkpoint.entries)
-        self.memory.index(transaction, session, checkpoint.seq, checkpoint.entries)
+        return [
+            *self.scratch.tidy(session, checkpoint),
+            *self.sent.take(session, checkpoint.entries),
+            *self.memory.index(session, checkpoint.seq, checkpoint.entries),
+        ]
 
     def summarise(self, state: State) -> None:
         """Make the session's row say what its journal says, unless the journal has grown since."""
-        with self.db.transaction() as transaction:
-            transaction.execute(
-                "UPDATE sessions SET hash = ?, status = ?, open_asks = ?, summary = ? WHERE id = ? AND seq = ?",
-                (state.hash, state.status, len(state.asks), self.catalog.summary_of(state), state.session, state.seq),
-            )
+        self.db.write([SESSIONS.where(id=state.session, seq=state.seq).update(**self._listed(state))])
 
     def put_large(self, session: str, values: Mapping[str, bytes]) -> None:
-        with self.db.transaction() as transaction:
-            self._put_large(transaction, session, values)
+        self.db.write(self._large(session, values))
 
-    def _put_large(self, transaction: Transaction, session: str, values: Mapping[str, bytes]) -> None:
-        for digest, data in values.items():
-            transaction.execute(
-                "INSERT INTO large_values (session, hash, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                (session, digest, self.cipher.encrypt(data)),
-            )
+    def _large(self, session: str, values: Mapping[str, bytes]) -> list[Change]:
+        return [
+            LARGE_VALUES.insert(session=session, hash=digest, body=self.cipher.encrypt(data))
+            for digest, data in values.items()
+        ]
 
     def large(self, session: str, digest: str) -> bytes | None:
-        rows = self.db.query("SELECT body FROM large_values WHERE session = ? AND hash = ?", (session, digest))
-        return self.cipher.decrypt(rows[0][0]) if rows else None
+        body = value(self.db, LARGE_VALUES.where(session=session, hash=digest), "body")
+        return None if body is None else self.cipher.decrypt(body)
 
     def rows(
         self, session: str, after: int = 0, until: int | None = None
@@ -176,10 +180,8 @@ class Store:
             yield from self.rows(head.source, after, min(until, head.source_seq))
             after = head.source_seq
         for start in range(after, until, _PAGE):
-            for seq, digest, body in self.db.query(
-                "SELECT seq, hash, body FROM checkpoints WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq",
-                (session, start, min(until, start + _PAGE)),
-            ):
+            page = CHECKPOINTS.where(session=session, seq=above(start)).where(seq=at_most(min(until, start + _PAGE)))
+            for seq, digest, body in self.db.find(page.by("seq"), "seq", "hash", "body"):
                 text = self.cipher.decrypt(body.encode() if isinstance(body, str) else body).decode(errors="replace")
                 yield session, digest, EncodedCheckpoint(seq, text)
 
@@ -212,11 +214,7 @@ class Store:
             )
 
 
-def reserve_in(transaction: Transaction, session: str, program: str, task_queue: str, at: float) -> bool:
-    return bool(
-        transaction.execute(
-            "INSERT INTO sessions (id, program, task_queue, status, created_at, updated_at) "
-            "VALUES (?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING",
-            (session, program, task_queue, at, at),
-        )
+def _reservation(session: str, program: str, task_queue: str, at: float) -> Change:
+    return SESSIONS.insert(
+        id=session, program=program, task_queue=task_queue, status="running", created_at=at, updated_at=at
     )

@@ -1,118 +1,109 @@
 """Work on the whole store, table by table. That includes the tables which a newer release has added."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass
-from functools import cache
+from typing import Any
 
-from threadline.edges.store import marks, migrating
+from threadline.edges.store import marks
 from threadline.edges.store.cipher import SETTING, encrypted_with
-from threadline.edges.store.database import Database, Row, Transaction
+from threadline.edges.store.database import Database
+from threadline.edges.store.layout import LARGE_VALUES, MARKS, MEMORIES, PROGRAMS, SESSIONS, TABLES
+from threadline.edges.store.reading import exists, pages
+from threadline.edges.store.rows import Rows, Table, above
 from threadline.edges.store.store import Store
 from threadline.edges.store.workers import ALIVE_FOR
 from threadline.errors import NewerFormat, Refused, SettingError
 
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    columns: tuple[str, ...]
-    key: tuple[str, ...]
-    encrypted: tuple[str, ...]  # the columns that go through the cipher
-
-    def pages(self, source: Database | Transaction) -> Iterator[list[Row]]:
-        key, after = ", ".join(self.key), None
-        size = 2 if self.name == "large_values" else 200
-        while True:
-            where = f"WHERE ({key}) > ({_marks(len(after))})" if after else ""
-            sql = f"SELECT {', '.join(self.columns)} FROM {self.name} {where} ORDER BY {key} LIMIT {size}"
-            if not (rows := source.query(sql, after or ())):
-                return
-            yield rows
-            after = self.key_of(rows[-1])
-
-    def key_of(self, row: Row) -> Row:
-        return tuple(row[self.columns.index(name)] for name in self.key)
+_PAGE = 200
+_WRITE_BYTES = 8 * 2**20
 
 
-def tables(source: Database | Transaction) -> list[Table]:
-    """The store's own, and so none of another program that shares its database."""
-    return _tables_made_by(migrating.applied_statements(source))
+def tables(db: Database) -> list[Table]:
+    return db.tables()
 
 
-@cache
-def _tables_made_by(statements: tuple[str, ...]) -> list[Table]:
-    found = []
-    with closing(sqlite3.connect(":memory:")) as model:
-        for statement in statements:
-            model.execute(statement)
-        for (name,) in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            columns = model.execute("SELECT name, type, pk FROM pragma_table_info(?)", (name,)).fetchall()
-            encrypted = tuple(column for column, type, _ in columns if type == "BLOB")
-            names = tuple(column for column, *_ in columns)
-            key = tuple(column for column, _, place in sorted(columns, key=lambda column: column[2]) if place)
-            assert key, f"Table {name} needs a primary key."
-            found.append(Table(name, names, key, encrypted))
-    return found
+def whole_rows(db: Database, rows: Rows) -> Iterator[list[dict[str, Any]]]:
+    """In the order of their keys, in lots that are each small enough for one write."""
+    table, fixed = rows.table, {column for column, operator, _ in rows.conditions if operator == "="}
+    rows = rows.by(*(column for column in table.key if column not in fixed))
+    for page in pages(db, rows, 2 if table.name == LARGE_VALUES.name else _PAGE, *table.columns):
+        lot, size = [], 0
+        for row in page:
+            lot.append(dict(zip(table.columns, row, strict=True)))
+            if (size := size + sum(len(value) for value in row if isinstance(value, bytes))) > _WRITE_BYTES:
+                yield lot
+                lot, size = [], 0
+        if lot:
+            yield lot
 
 
 def move(source: Store, target: Store) -> dict[str, int]:
-    """Copy every row, all or nothing, and return how many each table had. The source is left as it is."""
-    if source.db.name == target.db.name:
-        raise Refused(f"The store is at {source.db.name} already.")
-    counts, recently = {}, source.db.now() - ALIVE_FOR
-    with source.db.transaction() as reading, target.db.transaction() as writing:
-        if reading.query("SELECT 1 FROM programs WHERE seen_at > ?", (recently,)):
-            raise Refused(
-                f"A worker has used {source.db.name} in the last {ALIVE_FOR:g} seconds. "
-                "Stop every worker, then move it."
+    """Copy every row, and return how many each table had. The source is left as it is.
+
+    No database takes a write of any size, so the target is marked as unfinished until the last. Nothing but another
+    move opens it meanwhile, and that begins again.
+    """
+    target.admission.is_filling = True
+    _check_move(source.db, target.db)
+    marks.leave(target.db, marks.MOVING, source.db.name)
+    if marks.marked(source.db, marks.MOVING):
+        target.db.write([MARKS.where(kind=marks.MOVING).delete()])
+        raise Refused(f"The store is at {target.db.name} already: that is another name for {source.db.name}.")
+    counts = {}
+    for table in TABLES:
+        if table.name != MARKS.name:
+            _empty(target.db, table)
+            counts[table.name] = sum(
+                target.db.write([table.insert_all(lot)])[0] for lot in whole_rows(source.db, table.where())
             )
-        if any(writing.query(f"SELECT 1 FROM {name} LIMIT 1") for name in ("sessions", "memories")):
-            raise Refused(f"{target.db.name} holds sessions or memories already. Move to an empty database.")
-        if migrating.versions(reading) != migrating.versions(writing):
-            raise NewerFormat(
-                f"{source.db.name} and {target.db.name} have different tables, since a newer release has changed "
-                "one of them. Nothing was copied. Upgrade threadline, then move it."
-            )
-        for table in tables(reading):
-            writing.execute(f"DELETE FROM {table.name}")
-            counts[table.name] = 0
-            for rows in table.pages(reading):
-                values = ", ".join([f"({_marks(len(table.columns))})"] * len(rows))
-                counts[table.name] += writing.execute(
-                    f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES {values}",
-                    [value for row in rows for value in row],
-                )
+    _require_stopped(source.db)
+    marked = [MARKS.insert_all(lot) for lot in whole_rows(source.db, MARKS.where())]
+    counts[MARKS.name] = sum(target.db.write([MARKS.where().delete(), *marked], durable=True)[1:])
     return counts
+
+
+def _check_move(source: Database, target: Database) -> None:
+    if source.name == target.name:
+        raise Refused(f"The store is at {source.name} already.")
+    _require_stopped(source)
+    if not marks.marked(target, marks.MOVING) and any(exists(target, table.where()) for table in (SESSIONS, MEMORIES)):
+        raise Refused(f"{target.name} holds sessions or memories already. Move to an empty database.")
+    if source.is_newer() or target.is_newer():
+        raise NewerFormat(
+            f"A newer release has changed the tables of {source.name if source.is_newer() else target.name}. "
+            "Nothing was copied. Upgrade threadline, then move it."
+        )
+
+
+def _require_stopped(source: Database) -> None:
+    if exists(source, PROGRAMS.where(seen_at=above(source.now() - ALIVE_FOR))):
+        raise Refused(
+            f"A worker has used {source.name} in the last {ALIVE_FOR:g} seconds. Stop every worker, then move it."
+        )
+
+
+def _empty(db: Database, table: Table) -> None:
+    while keys := db.find(table.where().first(_PAGE), *table.key):
+        db.write([table.where(**dict(zip(table.key, key, strict=True))).delete() for key in keys])
 
 
 def rekey(store: Store) -> int:
     """Encrypt with the first key whatever isn't under it yet. It is safe beside workers, and to repeat."""
-    cipher, count = store.cipher, 0
+    db, cipher, count = store.db, store.cipher, 0
     if cipher.key_id is None:
         raise SettingError(f"{SETTING} is not set. Make a key with: threadline keygen")
-    with store.db.transaction() as transaction:
-        marks.mark(transaction, marks.KEY, cipher.key_id)
-    for table in (table for table in tables(store.db) if table.encrypted):
-        where = " AND ".join(f"{name} = ?" for name in table.key)
-        for rows in table.pages(store.db):
+    marks.leave(db, marks.KEY, cipher.key_id)
+    for table in (table for table in db.tables() if table.encrypted):
+        for lot in whole_rows(db, table.where()):
             changes = [
-                (column, cipher.encrypt(cipher.decrypt(old)), table.key_of(row), old)
-                for row in rows
-                for column, old in zip(table.columns, row, strict=True)
-                if column in table.encrypted and old is not None and encrypted_with(old) != cipher.key_id
+                # A value that has changed since has a worker's key.
+                table.where(**{name: row[name] for name in table.key}, **{column: old}).update(
+                    **{column: cipher.encrypt(cipher.decrypt(old))}
+                )
+                for row in lot
+                for column in table.encrypted
+                if (old := row[column]) is not None and encrypted_with(old) != cipher.key_id
             ]
-            with store.db.transaction() as transaction:
-                for column, new, key, old in changes:  # a value that has changed since has a worker's key
-                    sql = f"UPDATE {table.name} SET {column} = ? WHERE {where} AND {column} = ?"
-                    count += transaction.execute(sql, (new, *key, old))
-    with store.db.transaction() as transaction:
-        for key_id in marks.marked(transaction, marks.KEY):
-            marks.mark(transaction, marks.KEY, key_id, on=key_id == cipher.key_id)
-    store.db.scrub(thorough=True)
+            count += sum(db.write(changes))
+    db.write([marks.mark(marks.KEY, id, on=id == cipher.key_id) for id in marks.marked(db, marks.KEY)])
+    db.scrub(thorough=True)
     return count
-
-
-def _marks(count: int) -> str:
-    return ", ".join("?" * count)

@@ -1,11 +1,12 @@
 """Each program's definitions, in the order in which they were first offered."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from threadline.edges.store.database import Database, Transaction
-
-_OF_PROGRAM = "FROM threadline_versions WHERE task_queue = ? AND program = ?"
+from threadline.edges.store.database import Database
+from threadline.edges.store.layout import VERSIONS
+from threadline.edges.store.rows import Change
 
 
 class Offer(NamedTuple):
@@ -20,34 +21,27 @@ class Versions:
         self._db = db
         self._first_at: dict[tuple[str, str, str], float] = {}  # so that a store which goes back keeps the order
 
-    def offer(self, transaction: Transaction, task_queue: str, versions: Mapping[str, str], by: Offer) -> None:
+    def offer(self, task_queue: str, versions: Mapping[str, str], by: Offer) -> list[Change]:
         """`versions` are by program."""
+        changes = []
         for program, version in sorted(versions.items()):
             key = task_queue, program, version
-            ((last,),) = transaction.query(f"SELECT COALESCE(MAX(first_at), 0) {_OF_PROGRAM}", key[:2])
-            ((self._first_at[key],),) = transaction.query(
-                "INSERT INTO threadline_versions (task_queue, program, version, first_at, seen_at, seen_by) "
-                "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (task_queue, program, version) "
-                "DO UPDATE SET seen_at = excluded.seen_at, seen_by = excluded.seen_by RETURNING first_at",
-                (*key, self._first_at.get(key) or max(by.at, last + 0.001), *by),
-            )
+            rows = VERSIONS.where(task_queue=task_queue, program=program)
+            known: dict[str, float] = dict(self._db.find(rows, "version", "first_at"))
+            last = max(known.values(), default=0)
+            self._first_at[key] = first_at = known.get(version) or self._first_at.get(key) or max(by.at, last + 0.001)
+            row = dict(zip(VERSIONS.columns, (*key, first_at, *by), strict=True))
+            changes.append(VERSIONS.put(row, "seen_at", "seen_by"))
+        return changes
 
-    def touch(self, transaction: Transaction, task_queue: str, versions: Mapping[str, str], by: Offer) -> bool:
-        """False if the store has lost any of them."""
-        pairs = ", ".join(["(?, ?)"] * len(versions))
-        sql = (
-            "UPDATE threadline_versions SET seen_at = ?, seen_by = ? "
-            f"WHERE task_queue = ? AND (program, version) IN (VALUES {pairs})"
-        )
-        given = [part for pair in versions.items() for part in pair]
-        return not versions or len(versions) == transaction.execute(sql, (*by, task_queue, *given))
+    def touch(self, task_queue: str, versions: Mapping[str, str], by: Offer) -> list[Change]:
+        """They expect that the store still has each of them."""
+        rows = (VERSIONS.where(task_queue=task_queue, program=p, version=v) for p, v in sorted(versions.items()))
+        return [row.update(seen_at=by.at, seen_by=by.worker).expecting(1) for row in rows]
 
     def newer(self, task_queue: str, program: str, version: str | None) -> dict[str, Offer]:
         """The versions after this one. With None, all."""
-        sql, key = f"SELECT version, seen_at, seen_by {_OF_PROGRAM}", (task_queue, program)
-        if version is None:
-            rows = self._db.query(sql, key)
-        else:
-            after = f"first_at > (SELECT first_at {_OF_PROGRAM} AND version = ?)"
-            rows = self._db.query(f"{sql} AND {after}", (*key, *key, version))
-        return {found: Offer(at, worker) for found, at, worker in rows}
+        rows = VERSIONS.where(task_queue=task_queue, program=program)
+        known = self._db.find(rows, "version", "first_at", "seen_at", "seen_by")
+        own = -math.inf if version is None else next((row[1] for row in known if row[0] == version), math.inf)
+        return {found: Offer(at, worker) for found, first_at, at, worker in known if first_at > own}

@@ -1,13 +1,14 @@
 """What is new in many sessions, with one query for each question."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
-from threadline.edges.store.database import Database, Row
+from threadline.edges.store.database import Database
+from threadline.edges.store.layout import DELTAS, REFUSALS, SESSIONS
+from threadline.edges.store.reading import AT_ONCE, among
+from threadline.edges.store.rows import Row
 from threadline.edges.store.store import Store
-
-_AT_ONCE = 5000  # rows. SQLite takes 32,766 parameters.
 
 
 class ReplyPosition(NamedTuple):
@@ -20,30 +21,26 @@ class ReplyPosition(NamedTuple):
 
 def hashes(db: Database, sessions: Collection[str]) -> dict[str, str]:
     """That of each one's last checkpoint. A session that the store lacks is left out."""
-    sql = "SELECT id, hash FROM {} JOIN sessions ON id = column1"
-    return dict(_joined(db, sql, [(session,) for session in sessions]))
+    return dict(among(db, SESSIONS.where(), "id", sessions, "id", "hash"))
 
 
 def texts(store: Store, positions: Collection[ReplyPosition]) -> dict[ReplyPosition, str]:
     """The text that has been streamed since, where there is any."""
-    sql = (
-        "SELECT column1, column2, column3, body FROM {} "
-        "JOIN deltas ON session = column1 AND attempt = column2 AND position >= column3 ORDER BY position"
-    )
+    readers: dict[tuple[str, str], list[ReplyPosition]] = defaultdict(list)
+    for position in set(positions):
+        readers[position.session, position.attempt].append(position)
+    starts = [tuple(min(reply)) for reply in readers.values()]
     found: dict[ReplyPosition, str] = defaultdict(str)
-    for session, attempt, characters, body in _joined(store.db, sql, list(positions)):
-        found[ReplyPosition(session, attempt, characters)] += store.cipher.decrypt(body).decode()
+    for first in range(0, len(starts), AT_ONCE):
+        rows = DELTAS.where()._replace(starts=starts[first : first + AT_ONCE])
+        for session, attempt, at, body in sorted(store.db.find(rows, *DELTAS.columns)):
+            text = store.cipher.decrypt(body).decode()
+            for reader in (reader for reader in readers[session, attempt] if reader.characters <= at):
+                found[reader] += text
     return dict(found)
 
 
 def refused(db: Database, signals: Collection[tuple[str, str]]) -> set[Row]:
     """Those of these pairs of a session and a receipt that a worker has refused."""
-    sql = "SELECT session, signal FROM {} JOIN refusals ON session = column1 AND signal = column2"
-    return set(_joined(db, sql, list(signals)))
-
-
-def _joined(db: Database, sql: str, wanted: list[tuple[Any, ...]]) -> Iterator[Row]:
-    for start in range(0, len(wanted), _AT_ONCE):
-        rows = wanted[start : start + _AT_ONCE]
-        values = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
-        yield from db.query(sql.format(f"(VALUES {values}) AS wanted"), [value for row in rows for value in row])
+    sessions = (session for session, _ in signals)
+    return set(among(db, REFUSALS.where(), "session", sessions, "session", "signal")) & set(signals)

@@ -3,7 +3,10 @@
 import json
 from dataclasses import dataclass, field
 
-from threadline.edges.store.database import Database, Transaction
+from threadline.edges.store.database import Database
+from threadline.edges.store.layout import PROGRAMS, WORKERS
+from threadline.edges.store.reading import exists, values
+from threadline.edges.store.rows import Change, above, at_least, below
 
 BEAT = 2.0  # seconds between a worker's signs of life
 ALIVE_FOR = 3 * BEAT
@@ -37,29 +40,26 @@ class Workers:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def beat(self, transaction: Transaction, task_queue: str, worker: WorkerInfo, at: float) -> None:
-        """The caller then writes the same time to the worker's programs, in this transaction."""
-        if seen_at := _first_release_seen(transaction, task_queue, at):  # before that time is overwritten
-            _save(transaction, task_queue, FIRST_RELEASE, seen_at)
-        _save(transaction, task_queue, worker, at)
+    def beat(self, task_queue: str, worker: WorkerInfo, at: float) -> list[Change]:
+        """The caller gives the worker's programs the same time, in the same write."""
+        seen_at = self._first_release_seen(task_queue, at)  # before that time is overwritten
+        return [*([_saved(task_queue, FIRST_RELEASE, seen_at)] if seen_at else []), _saved(task_queue, worker, at)]
 
     def forget_gone(self) -> None:
-        sql = "SELECT id FROM threadline_workers WHERE seen_at < ?"
-        for (id,) in self._db.query(sql, (self._db.now() - _KEPT_FOR,)):
+        for id in values(self._db, WORKERS.where(seen_at=below(self._db.now() - _KEPT_FOR)), "id"):
             if not self._db.locked([id]):
                 self.forget(id)
 
     def forget(self, id: str) -> None:
-        with self._db.transaction() as transaction:
-            transaction.execute("DELETE FROM threadline_workers WHERE id = ?", (id,))
+        self._db.write([WORKERS.where(id=id).delete()])
         self._db.forget_lock(id)
 
     def live(self, task_queue: str) -> list[WorkerInfo]:
         """Those with a recent sign of life, and those that are too busy to give one."""
         now = self._db.now()
-        found = {FIRST_RELEASE.id: FIRST_RELEASE} if _first_release_seen(self._db, task_queue, now) else {}
-        sql = "SELECT id, name, format, definitions, seen_at FROM threadline_workers WHERE task_queue = ? ORDER BY name"
-        rows = self._db.query(sql, (task_queue,))
+        found = {FIRST_RELEASE.id: FIRST_RELEASE} if self._first_release_seen(task_queue, now) else {}
+        own = WORKERS.where(task_queue=task_queue).by("name")
+        rows = self._db.find(own, "id", "name", "format", "definitions", "seen_at")
         silent = [id for id, *_, seen_at in rows if seen_at <= now - ALIVE_FOR]
         busy = self._db.locked([id for id, *_, seen_at in rows if id in silent and seen_at > now - BUSY_FOR])
         for id, name, format, definitions, _ in rows:
@@ -71,39 +71,34 @@ class Workers:
         """Whether every live worker does, or with none alive, the last that was seen is known to."""
         if live := self.live(task_queue):
             return all(worker.format >= format for worker in live)
-        sql = (
-            "SELECT 1 FROM threadline_workers WHERE task_queue = ? AND format >= ? "
-            "AND seen_at = (SELECT MAX(seen_at) FROM programs WHERE task_queue = ?)"
-        )
-        return bool(self._db.query(sql, (task_queue, format, task_queue)))
+        last = max(values(self._db, PROGRAMS.where(task_queue=task_queue), "seen_at"), default=0.0)
+        return exists(self._db, WORKERS.where(task_queue=task_queue, format=at_least(format), seen_at=at_least(last)))
 
     def unlocked(self, task_queue: str, silent_since: float) -> list[Unlocked]:
-        sql = "SELECT id, seen_at, swept_at FROM threadline_workers WHERE task_queue = ? AND seen_at < ? AND id <> ?"
-        silent = [Unlocked(*row) for row in self._db.query(sql, (task_queue, silent_since, FIRST_RELEASE.id))]
+        rows = WORKERS.where(task_queue=task_queue, seen_at=below(silent_since))
+        silent = [
+            Unlocked(*row) for row in self._db.find(rows, "id", "seen_at", "swept_at") if row[0] != FIRST_RELEASE.id
+        ]
         busy = self._db.locked([worker.id for worker in silent])
         return [worker for worker in silent if worker.id not in busy]
 
     def mark_swept(self, worker: Unlocked, at: float) -> bool:
         """False if it has given a sign of life since it was read, or another worker has marked it first."""
-        with self._db.transaction() as transaction:
-            sql = "UPDATE threadline_workers SET swept_at = ? WHERE id = ? AND seen_at = ? AND swept_at = ?"
-            return bool(transaction.execute(sql, (at, worker.id, worker.seen_at, worker.swept_at)))
+        row = WORKERS.where(id=worker.id, seen_at=worker.seen_at, swept_at=worker.swept_at)
+        return any(self._db.write([row.update(swept_at=at)]))
+
+    def _first_release_seen(self, task_queue: str, now: float) -> float | None:
+        """A recent time in `programs` that no worker's row accounts for."""
+        recent = PROGRAMS.where(task_queue=task_queue, seen_at=above(now - ALIVE_FOR))
+        times = set(values(self._db, recent, "seen_at"))
+        while times and (unknown := times - set(values(self._db, WORKERS.where(task_queue=task_queue), "seen_at"))):
+            # A worker's time is also missing if it gave another between the two reads. Then it has left `programs`.
+            times = set(values(self._db, recent, "seen_at"))
+            if lasting := unknown & times:
+                return float(max(lasting))
+        return None
 
 
-def _first_release_seen(source: Database | Transaction, task_queue: str, now: float) -> float | None:
-    """A recent time in `programs` that no worker's row accounts for."""
-    seen_at: float | None = source.query(
-        "SELECT MAX(seen_at) FROM programs WHERE task_queue = ? AND seen_at > ? "
-        "AND seen_at NOT IN (SELECT seen_at FROM threadline_workers WHERE task_queue = ?)",
-        (task_queue, now - ALIVE_FOR, task_queue),
-    )[0][0]
-    return seen_at
-
-
-def _save(transaction: Transaction, task_queue: str, worker: WorkerInfo, at: float) -> None:
-    transaction.execute(
-        "INSERT INTO threadline_workers (task_queue, id, name, format, definitions, seen_at) "
-        "VALUES (?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (task_queue, id) DO UPDATE SET definitions = excluded.definitions, seen_at = excluded.seen_at",
-        (task_queue, worker.id, worker.name, worker.format, json.dumps(worker.definitions), at),
-    )
+def _saved(task_queue: str, worker: WorkerInfo, at: float) -> Change:
+    row = {"task_queue": task_queue, "id": worker.id, "name": worker.name, "format": worker.format}
+    return WORKERS.put({**row, "definitions": json.dumps(worker.definitions), "seen_at": at}, "definitions", "seen_at")

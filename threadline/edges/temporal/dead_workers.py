@@ -20,7 +20,6 @@ from temporalio.service import RPCError
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Store
 from threadline.edges.store.presence import Presence
-from threadline.edges.store.queues import sharing_programs
 from threadline.edges.store.workers import BEAT, BUSY_FOR, Unlocked
 from threadline.edges.temporal import history
 from threadline.errors import StoreError
@@ -57,7 +56,7 @@ class DeadWorkers:
     def _related(self) -> list[str]:
         """A step may run on another task queue than its session's, and the dead worker may have been its last."""
         if time.monotonic() - self._queues_at > BEAT:
-            self._queues, self._queues_at = sharing_programs(self._store.db, self._task_queue), time.monotonic()
+            self._queues, self._queues_at = self._store.programs.sharing(self._task_queue), time.monotonic()
         return self._queues
 
     def _claim(self, queue: str) -> list[Unlocked]:
@@ -78,8 +77,8 @@ class DeadWorkers:
     async def _sweep(self, queue: str, dead: list[Unlocked]) -> None:
         store, since = self._store, min(worker.seen_at for worker in dead)
         # A step may have brought its session to rest just before the kill, and a hook runs while it rests.
-        at_work, sessions = store.catalog.maybe_at_work, list[str]()
-        for served in await asyncio.to_thread(sharing_programs, store.db, queue):
+        at_work, sessions = store.survey.maybe_at_work, list[str]()
+        for served in await asyncio.to_thread(store.programs.sharing, queue):
             sessions += await asyncio.to_thread(at_work, served, since - 5 * BEAT, since - _LONGEST_HOOK)
         endings = tuple(identity("", worker.id) for worker in dead)
         done = all(await asyncio.gather(*(self._free(session, queue, endings) for session in sessions)))

@@ -24,8 +24,8 @@ from threadline.edges.steps.runner import Runner
 from threadline.edges.store import Head, Store
 from threadline.edges.store.alerts import Row
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.in_memory import InMemory
 from threadline.edges.store.presence import Presence
+from threadline.edges.store.sql.in_memory import InMemory
 from threadline.edges.store.states import States
 from threadline.edges.temporal.lost_signals import Given
 from threadline.errors import Refused, ThreadlineError, explain

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from threadline.edges.store.database import Transaction
+from threadline.edges.store.sql.connection import Transaction
 from threadline.errors import StoreUnavailable
 
 T = TypeVar("T")

@@ -1,23 +1,24 @@
 """PostgreSQL, shared by the workers of many machines."""
 
 import re
-import socket
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from threadline.edges.store import migrating
-from threadline.edges.store.database import Check, Row, Transaction
+from threadline.edges.store.database import Check, place_of
+from threadline.edges.store.rows import Row
+from threadline.edges.store.sql import migrating
+from threadline.edges.store.sql.base import SqlDatabase, T
+from threadline.edges.store.sql.connection import Transaction
+from threadline.edges.store.sql.statements import Dialect
 from threadline.errors import SettingError, StoreError, StoreUnavailable
-
-T = TypeVar("T")
 
 _CONNECTIONS = 10  # for each process, at most
 _MIGRATING = 0x7468726561646C  # an advisory lock's number: "threadl"
@@ -41,7 +42,9 @@ _LASTING = re.compile("authentication failed|does not exist|pg_hba|no password|p
 _PASSING = (errors.ReadOnlySqlTransaction, errors.IdleInTransactionSessionTimeout, errors.UndefinedTable)
 
 
-class _Connection:
+class _Connection(Transaction):
+    dialect: Dialect = "postgresql"
+
     def __init__(self, raw: psycopg.Connection[Row]) -> None:
         self.raw = raw
 
@@ -71,8 +74,8 @@ class _Lock:
         self._raw.close()
 
 
-class Postgres:
-    dialect: Literal["sqlite", "postgresql"] = "postgresql"
+class Postgres(SqlDatabase):
+    dialect: Dialect = "postgresql"
     clock = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
     def __init__(self, url: str, check: Check) -> None:
@@ -88,8 +91,7 @@ class Postgres:
             )
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
-        local = str(given.get("host", "/")).startswith(("/", "localhost", "127.", "::1"))
-        self.place = f"{socket.gethostname()}:{self.name}" if local else self.name
+        self.place = place_of(self.name, str(given.get("host", "/")))
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
         self._options |= {"autocommit": True, "prepare_threshold": None}
         self._check = check
@@ -107,12 +109,9 @@ class Postgres:
             # The pool commits on leaving, or rolls back after an error.
             yield self._first(stack, lambda connection: connection.raw.execute(begin))[0]
 
-    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+    def commit(self, work: Callable[[Transaction], T], durable: bool) -> T:
         with self.transaction(durable) as transaction:  # the server groups commits itself
             return work(transaction)
-
-    def now(self) -> float:
-        return float(self.query(self.clock)[0][0])
 
     def lock(self, id: str) -> _Lock:
         with self._pooled(), ExitStack() as undo:
@@ -182,7 +181,7 @@ class Postgres:
             if not migrating.is_current(connection, self.name, tables):
                 raw.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
                 connection.query("SELECT pg_advisory_xact_lock(?)", (_MIGRATING,))
-                migrating.migrate(connection, self.dialect, self.name)
+                migrating.migrate(connection, self.name)
                 raw.commit()
             self._check(connection, self.name)
         with self._guard:

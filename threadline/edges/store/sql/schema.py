@@ -1,16 +1,13 @@
-"""The store's tables, in two parts that are versioned apart: the journal's, and what diagnosis keeps.
+"""The tables of `layout` in SQL, in two parts that are versioned apart: the journal's, and what diagnosis keeps.
 
 A released migration is never edited: a change is a new one at the end of its part.
 
 Columns of type {bytes} hold users' content, and go through the store's cipher. {text} sorts by its bytes.
-Every table has a primary key, and rows with a `session` column go when that session is deleted.
+Every table has a primary key.
 A new table's name begins with `threadline_`, since a store may share its database with the application's own tables.
 """
 
 from dataclasses import dataclass
-from typing import Literal
-
-Part = Literal["journal", "diagnosis"]
 
 
 @dataclass(frozen=True)
@@ -109,7 +106,6 @@ _WORKERS = [
 _RATES = ["CREATE TABLE threadline_rates (model TEXT PRIMARY KEY, turn_at DOUBLE PRECISION NOT NULL)"]
 
 _ALERTS = [
-    # `due_at` is NULL once `on_failure` has been told. Only a finding has a `body`, and only until then.
     """CREATE TABLE threadline_alerts (
         session TEXT NOT NULL, id TEXT NOT NULL, task_queue TEXT NOT NULL, seq INTEGER NOT NULL DEFAULT 0,
         seen INTEGER NOT NULL DEFAULT 0, due_at DOUBLE PRECISION, tries INTEGER NOT NULL DEFAULT 0, body {bytes},
@@ -123,14 +119,12 @@ _ALERTS = [
 
 _LABELS_AND_SENT = [
     "CREATE TABLE threadline_secrets (name TEXT PRIMARY KEY, body {bytes} NOT NULL)",
-    # `label` and `value` are keyed hashes: of the key with its value, and of the value alone.
     """CREATE TABLE threadline_labels (
         label TEXT NOT NULL, session {text} NOT NULL, value TEXT NOT NULL, body {bytes} NOT NULL,
         PRIMARY KEY (label, session)
     )""",
     "CREATE INDEX threadline_labels_by_value ON threadline_labels (value, session)",
     "CREATE INDEX threadline_labels_by_session ON threadline_labels (session)",
-    # A fork's signal goes to its `target`, and shows on the `session` that it is made from.
     """CREATE TABLE threadline_sent (
         id TEXT PRIMARY KEY, session {text} NOT NULL, target TEXT NOT NULL, signal TEXT NOT NULL,
         at DOUBLE PRECISION NOT NULL, confirmed INTEGER NOT NULL DEFAULT 1, body {bytes} NOT NULL, refusal {bytes}
@@ -158,8 +152,6 @@ _FORGETTING_POSTGRESQL = [
 
 # What pattern detection keeps between runs.
 _FINDINGS = [
-    # `hash` is the journal's when it was read, or '' for a damaged one, which is read again on every run.
-    # `settled` is 0 until the detectors that look across sessions have seen it.
     """CREATE TABLE analyses (
         session {text} NOT NULL, scope TEXT NOT NULL, hash TEXT NOT NULL, rules TEXT NOT NULL,
         settled INTEGER NOT NULL,
@@ -193,11 +185,10 @@ _FINDINGS = [
     "CREATE INDEX legs_by_version ON legs (program, version, at) WHERE whole = 1",
     "CREATE INDEX legs_alike ON legs (program, version, woken_by, at) WHERE whole = 1",
     "CREATE INDEX legs_resumed ON legs (program, basis, woken_by) WHERE resumed = 1",
-    # A finding on its way to the tracing backend, as it was first seen. `body` is NULL once it is accepted.
     "CREATE TABLE reports (session {text} NOT NULL, id TEXT NOT NULL, body {bytes}, PRIMARY KEY (session, id))",
 ]
 
-MIGRATIONS: dict[Part, list[Migration]] = {
+MIGRATIONS: dict[str, list[Migration]] = {
     "journal": [
         Migration(_SESSIONS_AND_MEMORIES, usable_from=1),
         Migration(_WORKERS, usable_from=1),

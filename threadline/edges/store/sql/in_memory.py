@@ -5,19 +5,22 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from threadline.edges.store import migrating
-from threadline.edges.store.database import Lock, Row, T, Transaction
-from threadline.edges.store.sqlite import Sqlite, SqliteConnection
+from threadline.edges.store.database import Lock
+from threadline.edges.store.rows import Row
+from threadline.edges.store.sql import migrating
+from threadline.edges.store.sql.base import SqlDatabase, T
+from threadline.edges.store.sql.connection import Transaction
+from threadline.edges.store.sql.sqlite import SqliteConnection
+from threadline.edges.store.sql.statements import Dialect
 from threadline.errors import StoreError
 
 
-class InMemory:
+class InMemory(SqlDatabase):
     """Such a database has one connection, so threads take turns."""
 
-    dialect: Literal["sqlite", "postgresql"] = "sqlite"
-    clock = Sqlite.clock
+    dialect: Dialect = "sqlite"
     name = "the test's store"
 
     def __init__(self, now: Callable[[], float]) -> None:
@@ -25,7 +28,7 @@ class InMemory:
         self.turn = threading.RLock()
         self._connection: SqliteConnection | None = SqliteConnection(Path(":memory:"))
         with self.transaction() as transaction:
-            migrating.migrate(transaction, self.dialect, self.name)
+            migrating.migrate(transaction, self.name)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self.turn:
@@ -36,7 +39,7 @@ class InMemory:
         with self.turn, self._open().transaction() as transaction:
             yield transaction
 
-    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+    def commit(self, work: Callable[[Transaction], T], durable: bool) -> T:
         with self.transaction() as transaction:
             return work(transaction)
 

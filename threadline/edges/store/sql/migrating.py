@@ -1,10 +1,14 @@
 """Bringing a store's tables up to date, and telling whether this release can use them."""
 
 import json
+import sqlite3
 from collections.abc import Collection
+from contextlib import closing
+from functools import cache
 
-from threadline.edges.store import schema
-from threadline.edges.store.database import Database, Transaction
+from threadline.edges.store.rows import Table
+from threadline.edges.store.sql import schema
+from threadline.edges.store.sql.connection import Querying, Transaction
 from threadline.errors import NewerFormat
 
 # The highest number here is the oldest version that can use the journal's tables. Every release reads it.
@@ -13,6 +17,7 @@ VERSION_TABLE = "threadline_schema"
 LOG_TABLE = "threadline_migrations"
 
 _TYPES = {"sqlite": {"bytes": "BLOB", "text": "TEXT"}, "postgresql": {"bytes": "BYTEA", "text": 'TEXT COLLATE "C"'}}
+_HOLDS: dict[str, type] = {"BLOB": bytes, "INTEGER": int, "BIGINT": int, "DOUBLE PRECISION": float}
 
 
 def is_current(connection: Transaction, name: str, tables: Collection[str]) -> bool:
@@ -23,7 +28,7 @@ def is_current(connection: Transaction, name: str, tables: Collection[str]) -> b
     return LOG_TABLE in tables and not _pending(connection)
 
 
-def require_usable(source: Database | Transaction, name: str, part: schema.Part) -> None:
+def require_usable(source: Querying, name: str, part: str) -> None:
     needed, known = _usable_from(source, part), len(schema.MIGRATIONS[part])
     if needed > known:
         raise NewerFormat(
@@ -32,7 +37,7 @@ def require_usable(source: Database | Transaction, name: str, part: schema.Part)
         )
 
 
-def migrate(transaction: Transaction, dialect: str, name: str) -> None:
+def migrate(transaction: Transaction, name: str) -> None:
     """The caller holds a lock that keeps other processes out, and commits all or nothing."""
     transaction.execute(f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version INTEGER PRIMARY KEY)")
     transaction.execute(
@@ -40,6 +45,7 @@ def migrate(transaction: Transaction, dialect: str, name: str) -> None:
         "usable_from INTEGER NOT NULL, statements TEXT NOT NULL, PRIMARY KEY (part, version))"
     )
     require_usable(transaction, name, "journal")
+    dialect = transaction.dialect
     # The first release ran the first migration of both parts, and kept no log.
     existed = _usable_from(transaction, "journal") > 0
     for part, version, migration in _pending(transaction):
@@ -55,18 +61,36 @@ def migrate(transaction: Transaction, dialect: str, name: str) -> None:
             transaction.execute(sql, (migration.usable_from,))
 
 
-def versions(source: Database | Transaction) -> dict[str, int]:
+def _versions(source: Querying) -> dict[str, int]:
     """The last migration of each part that the store has had."""
     return dict(source.query(f"SELECT part, MAX(version) FROM {LOG_TABLE} GROUP BY part"))
 
 
-def applied_statements(source: Database | Transaction) -> tuple[str, ...]:
-    """All that has made the store's tables, newer releases' migrations included, in SQLite's dialect."""
+def is_newer(source: Querying) -> bool:
+    return any(version > len(schema.MIGRATIONS.get(part, ())) for part, version in _versions(source).items())
+
+
+def tables(source: Querying) -> list[Table]:
+    """All that the store's migrations have made, newer releases' included, and so none of another program's."""
     rows = source.query(f"SELECT statements FROM {LOG_TABLE} ORDER BY part DESC, version")
-    return tuple(statement.format(**_TYPES["sqlite"]) for (listed,) in rows for statement in json.loads(listed))
+    return _made_by(tuple(sql.format(**_TYPES["sqlite"]) for (listed,) in rows for sql in json.loads(listed)))
 
 
-def _usable_from(source: Database | Transaction, part: schema.Part) -> int:
+@cache
+def _made_by(statements: tuple[str, ...]) -> list[Table]:
+    found = []
+    with closing(sqlite3.connect(":memory:")) as model:
+        for statement in statements:
+            model.execute(statement)
+        for (name,) in model.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            columns = model.execute("SELECT name, type, pk FROM pragma_table_info(?)", (name,)).fetchall()
+            key = tuple(column for column, _, place in sorted(columns, key=lambda column: column[2]) if place)
+            assert key, f"Table {name} needs a primary key."
+            found.append(Table(name, {column: _HOLDS.get(kind, str) for column, kind, _ in columns}, key))
+    return found
+
+
+def _usable_from(source: Querying, part: str) -> int:
     if part == "journal":
         rows = source.query(f"SELECT MAX(version) FROM {VERSION_TABLE}")
     else:
@@ -74,8 +98,8 @@ def _usable_from(source: Database | Transaction, part: schema.Part) -> int:
     return rows[0][0] or 0
 
 
-def _pending(source: Transaction) -> list[tuple[schema.Part, int, schema.Migration]]:
-    done = versions(source)
+def _pending(source: Transaction) -> list[tuple[str, int, schema.Migration]]:
+    done = _versions(source)
     return [
         (part, version, migration)
         for part, migrations in schema.MIGRATIONS.items()

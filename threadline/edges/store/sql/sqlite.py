@@ -8,11 +8,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from threadline.edges.store import migrating
-from threadline.edges.store.database import Check, Row, T, Transaction
-from threadline.edges.store.grouping import Grouping
+from threadline.edges.store.database import Check
+from threadline.edges.store.rows import Row
+from threadline.edges.store.sql import migrating
+from threadline.edges.store.sql.base import SqlDatabase, T
+from threadline.edges.store.sql.connection import Transaction
+from threadline.edges.store.sql.grouping import Grouping
+from threadline.edges.store.sql.statements import Dialect
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
 _BUSY_SECONDS = 5.0
@@ -20,7 +24,9 @@ _SCRUB_SECONDS = 60.0
 _PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
 
 
-class SqliteConnection:
+class SqliteConnection(Transaction):
+    dialect: Dialect = "sqlite"
+
     def __init__(self, path: Path) -> None:
         self.raw = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self.inode = _inode(path)
@@ -64,8 +70,8 @@ class _Lock:
             self._path.unlink()
 
 
-class Sqlite:
-    dialect: Literal["sqlite", "postgresql"] = "sqlite"
+class Sqlite(SqlDatabase):
+    dialect: Dialect = "sqlite"
     clock = "SELECT (julianday('now') - 2440587.5) * 86400"
 
     def __init__(self, path: Path, check: Check) -> None:
@@ -100,11 +106,8 @@ class Sqlite:
         finally:
             self._writing.release()
 
-    def write(self, work: Callable[[Transaction], T], durable: bool) -> T:
+    def commit(self, work: Callable[[Transaction], T], durable: bool) -> T:
         return self._grouping.write(work, durable)
-
-    def now(self) -> float:
-        return float(self.query(self.clock)[0][0])
 
     def lock(self, id: str) -> _Lock:
         with self._translating():
@@ -182,7 +185,7 @@ class Sqlite:
             if not migrating.is_current(connection, self.name, tables):
                 _use_wal(connection)
                 with connection.transaction():
-                    migrating.migrate(connection, self.dialect, self.name)
+                    migrating.migrate(connection, self.name)
             self._check(connection, self.name)
         except BaseException:
             connection.raw.close()

@@ -1,0 +1,1 @@
+"""MongoDB. A row is a document, and a write is one transaction with majority writes."""

@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL. No SQL and no transaction of the store's is outside this folder."""
