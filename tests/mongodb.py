@@ -24,7 +24,7 @@ class MongoDB:
     def admin(self):
         from pymongo import MongoClient
 
-        return MongoClient(self.url())
+        return MongoClient(self.url("", "threadline"))
 
     def __enter__(self):
         from pymongo import MongoClient

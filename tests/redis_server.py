@@ -9,6 +9,7 @@ from tests.tools import program
 from threadline.edges.devserver.processes import Child, free_port
 
 PASSWORD = "open-sesame"
+DURABLE = "appendonly yes\nappendfsync always"
 
 _MARK_WRITTEN = """
 local text = redis.call('GET', KEYS[1])
@@ -18,7 +19,7 @@ return redis.status_reply('OK')
 
 
 class Redis:
-    def __init__(self, settings="appendonly yes\nappendfsync always"):
+    def __init__(self, settings=DURABLE):
         self._settings, self._numbers = settings, itertools.cycle(range(1, 1000))
         self._program, self.port = program("redis-server", "conda-forge's redis-server"), free_port()
         self._temporary = tempfile.TemporaryDirectory(prefix="threadline-redis-", ignore_cleanup_errors=True)
@@ -29,6 +30,7 @@ class Redis:
         return f"redis://{user}:{PASSWORD}@127.0.0.1:{self.port}"
 
     def __enter__(self):
+        (self._folder / "data").mkdir()
         self.start()
         return self
 
@@ -38,7 +40,7 @@ class Redis:
 
     def start(self):
         (settings := self._folder / "redis.conf").write_text(
-            f'port {self.port}\nbind 127.0.0.1\nsave ""\nrequirepass {PASSWORD}\n'
+            f'port {self.port}\nbind 127.0.0.1\ndir data\nsave ""\nrequirepass {PASSWORD}\n'
             f"user reader on >{PASSWORD} ~* +@read +@connection\ndatabases 1000\n{self._settings}\n"
         )
         child = self._child = Child([self._program, str(settings)], self._folder / "log", cwd=self._folder)

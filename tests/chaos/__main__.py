@@ -14,7 +14,7 @@ from tests.chaos.faults import FAULTS
 from tests.chaos.hosted import FRAMEWORKS
 from tests.chaos.run import Options, run
 from tests.chaos.sabotage import BREAKS
-from tests.chaos.stores import PostgresStore
+from tests.chaos.stores import SERVERS
 from threadline.testing import Server
 from threadline.testing.server import isolate
 
@@ -28,7 +28,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--programs", nargs="+", choices=sorted(set(every)), default=every, help="used in turn")
     parser.add_argument("--settle", type=float, default=Options.settle, help="seconds for all to rest afterwards")
     parser.add_argument("--break", dest="sabotage", choices=BREAKS, help="break this promise on purpose")
-    parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL as the store")
+    parser.add_argument("--store", choices=SERVERS, help="use a throwaway server of this kind, and not SQLite")
     parser.add_argument("--batch", action="store_true", help="give every program batch=True")
     return parser.parse_args()
 
@@ -53,14 +53,14 @@ def main() -> int:
 
     with Server(eager=False) as server, ExitStack() as stack:
         isolate(server.address, folder)
-        if postgres := stack.enter_context(PostgresStore()) if given.postgres else None:
-            os.environ["THREADLINE_STORE"] = postgres.url()
-        report = asyncio.run(run(options, server, folder, postgres, progress))
+        if store := stack.enter_context(SERVERS[given.store]()) if given.store else None:
+            os.environ["THREADLINE_STORE"] = store.url()
+        report = asyncio.run(run(options, server, folder, store, progress))
         if report.violations:
             server.kill()
             shutil.copytree(server.database.parent, folder / "temporal")
-            if postgres:
-                postgres.dump(folder / "store.sql")
+            if store:
+                store.dump(folder / "store")
 
     for name, count in sorted(report.faults.items()):
         print(f"{count:6}  {name}")

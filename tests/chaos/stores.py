@@ -1,4 +1,4 @@
-"""The two stores as an operator handles them: interrupted, backed up and restored while workers are connected."""
+"""The stores as an operator handles them: interrupted, backed up and restored while workers are connected."""
 
 import random
 import shutil
@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Protocol
 
 from tests.chaos.timeline import Kind
+from tests.mongodb import MongoDB
 from tests.postgres import Postgres
+from tests.redis_server import DURABLE, Redis
 
 
 class Operated(Protocol):
@@ -70,3 +72,46 @@ class PostgresStore(Postgres):
 
     def dump(self, path: Path) -> None:
         subprocess.run([self._programs / "pg_dump", "-d", self.url(), "-f", path], check=True)
+
+
+class _Files:
+    """A server whose backup is a copy of its folder `data`. It is interrupted with SIGKILL."""
+
+    interruption: Kind = "outage"
+
+    def interrupt(self, rng: random.Random) -> None:
+        self.kill()
+        self.start()
+
+    def back_up(self) -> None:
+        self.dump(self._folder / "backup")
+
+    def restore(self) -> None:
+        self.kill()
+        shutil.rmtree(self._folder / "data")
+        (self._folder / "backup").rename(self._folder / "data")
+        self.start()
+
+
+class MongoStore(_Files, MongoDB):
+    def url(self, database: str = "store", user: str = "app") -> str:
+        return super().url(database, user)
+
+    def dump(self, path: Path) -> None:
+        with self.admin() as client:
+            client.admin.command("fsync", lock=True)
+            try:
+                shutil.copytree(self._folder / "data", path)
+            finally:
+                client.admin.command("fsyncUnlock")
+
+
+class RedisStore(_Files, Redis):
+    def __init__(self) -> None:
+        super().__init__(f"{DURABLE}\nauto-aof-rewrite-percentage 0")  # so that its files are only added to
+
+    def dump(self, path: Path) -> None:
+        shutil.copytree(self._folder / "data", path)
+
+
+SERVERS = {"postgresql": PostgresStore, "mongodb": MongoStore, "redis": RedisStore}

@@ -90,7 +90,7 @@ async def test_a_refusal_stays_on_the_session_with_its_cause(first_release, clie
 
     with monkeypatch.context() as patch:
         for name in ("take", "refuse") if first_release else ():  # whose workers know nothing of these rows
-            patch.setattr(SentSignals, name, lambda *_: None)
+            patch.setattr(SentSignals, name, lambda *_: [])
         async with serving(payment):
             await until(judged)
     for _ in range(2):
