@@ -75,14 +75,14 @@ class Server(DevServer):
 
 
 class Lab:
-    def __init__(self, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, folder: Path, stack: ExitStack, store: str | None) -> None:
         self.folder, self._stack = folder, stack
         self.home, self.ledger_file = folder / "home", folder / "ledger"
         self.home.mkdir()
         self.ledger_file.touch()
         self._port = free_port()
         self._url = f"http://{LOOPBACK}:{self._port}"
-        self.store = f"sqlite:{self.home / 'store.db'}"
+        self.store = store or f"sqlite:{self.home / 'store.db'}"
         self.server = Server(folder / "temporal", free_port(), ui=False)
         self.env = os.environ | {
             "PYTHONPATH": str(ROOT),
@@ -143,9 +143,9 @@ class Lab:
 
 
 @contextmanager
-def laboratory() -> Iterator[Lab]:
+def laboratory(store: str | None = None) -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="threadline-bench-") as folder, ExitStack() as stack:
-        yield Lab(Path(folder), stack)
+        yield Lab(Path(folder), stack, store)
 
 
 def faults(client: Client, sessions: list[str]) -> int:

@@ -33,12 +33,13 @@ def in_turn(names: list[str], repeat: int) -> list[str]:
     return names[first:] + names[:first]
 
 
-async def race(system: str, *jobs: Job, slow: float = 0) -> dict[str, dict[str, Any]]:
+async def race(system: str, *jobs: Job, slow: float = 0, store: str | None = None) -> dict[str, dict[str, Any]]:
     """Each job's readings. The last job may be too much for a system, and then they say why it `stopped`.
 
     slow: the seconds that the model takes over a reply.
+    store: the URL of an empty one, in place of SQLite.
     """
-    with laboratory() as lab:
+    with laboratory(store) as lab:
         lab.env |= {SLOW: str(slow)} if slow else {}
         results = await drive(lab, system, jobs, replace(_WARM_UP, steps=2) if slow else _WARM_UP)
         return {job.name: await _checked(lab, system, job, got) for job, got in zip(jobs, results, strict=True)}

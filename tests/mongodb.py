@@ -46,7 +46,7 @@ class MongoDB:
         return self
 
     def __exit__(self, *_):
-        self.kill()
+        self.stop()
         self._temporary.cleanup()
 
     def start(self):
@@ -66,7 +66,8 @@ class MongoDB:
         with MongoClient("127.0.0.1", self.port, directConnection=True) as client:
             assert self._child.wait_until(lambda: client.admin.command("hello")["isWritablePrimary"], 120)
 
-    def kill(self):
+    def stop(self):
+        """With SIGKILL."""
         self._child.kill()
 
     @contextmanager

@@ -38,7 +38,8 @@ def _programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, fsync=False):
+        self._fsync = fsync
         self._programs, self.port = _programs(), free_port()
         self._temporary = tempfile.TemporaryDirectory(prefix="threadline-postgres-", ignore_cleanup_errors=True)
         self._folder = Path(self._temporary.name)
@@ -68,7 +69,7 @@ class Postgres:
         return [*self._prefix, str(self._programs / program), "-D", str(self._folder / "data"), *map(str, options)]
 
     def start(self):
-        options = ["-p", self.port, "-h", "127.0.0.1", "-k", "", "-F", "-N", 300]
+        options = ["-p", self.port, "-h", "127.0.0.1", "-k", "", "-N", 300, "-c", f"fsync={self._fsync}"]
         child = self._child = Child(self._command("postgres", *options), self._folder / "log", cwd=self._folder)
         assert child.wait_until(lambda: "ready to accept connections" in child.output, 120), child.output
 

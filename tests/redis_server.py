@@ -35,7 +35,7 @@ class Redis:
         return self
 
     def __exit__(self, *_):
-        self.kill()
+        self.stop()
         self._temporary.cleanup()
 
     def start(self):
@@ -46,7 +46,8 @@ class Redis:
         child = self._child = Child([self._program, str(settings)], self._folder / "log", cwd=self._folder)
         assert child.wait_until(lambda: "Ready to accept connections" in child.output, 60), child.output
 
-    def kill(self):
+    def stop(self):
+        """With SIGKILL."""
         self._child.kill()
 
     def admin(self, number=0):

@@ -125,3 +125,13 @@ def test_every_library_that_is_imported_is_declared():
         and not providers.get(".".join(parts[:2]), providers.get(parts[0], set())) & declared
     }
     assert missing == set()
+
+
+def test_no_sql_and_no_driver_of_the_stores_is_outside_its_own_folder():
+    """`hosts` reads other frameworks' databases."""
+    others = [name for name in INNER if not name.startswith("threadline.hosts.")]
+    with_sql = [name for name in others if re.search(r"SELECT |INSERT INTO|\.transaction\(", MODULES[name].read_text())]
+    assert [name for name in with_sql if ".store.sql." not in name] == []
+    homes = {"sqlite3": "sql", "psycopg": "sql", "pymongo": "mongodb", "redis": "redis"}
+    used = {(name, library.split(".")[0]) for name in others for library in imports(name)}
+    assert [name for name, library in used if library in homes and f".store.{homes[library]}." not in name] == []

@@ -4,6 +4,7 @@ from benchmarks.measures import (
     billed,
     busy,
     customer,
+    databases,
     endurance,
     fan_out,
     graph,
@@ -24,7 +25,7 @@ from benchmarks.measures import (
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        *(speed, long, slow, fan_out, hosted, graph, kill, busy, billed, wide, maps, streams),
+        *(speed, long, slow, fan_out, databases, hosted, graph, kill, busy, billed, wide, maps, streams),
         *(waiting, release, reads, customer, imports, endurance),
     )
 }

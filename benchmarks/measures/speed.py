@@ -7,8 +7,8 @@ from benchmarks.race import Job, in_turn, race
 from benchmarks.report import Report, Verdict, ratios, spread, table
 from benchmarks.systems import AGENTS, BARE, BATCHED, OURS, SYSTEMS, peers
 
-_FULL = Job("one", 1, 100, 200), Job("many", 50, 10, 200)
-_QUICK = Job("one", 1, 10, 200), Job("many", 4, 4, 200)
+FULL = Job("one", 1, 100, 200), Job("many", 50, 10, 200)
+QUICK = Job("one", 1, 10, 200), Job("many", 4, 4, 200)
 # One of ours, the peers whose fastest it is held against, the words, and the least ratio.
 _DEFAULT = [(OURS, [BARE], "at least 0.9x the bare loop", 0.9), (OURS, [AGENTS], "ahead of OpenAI Agents", 1)]
 _TARGETS = {
@@ -22,13 +22,16 @@ _TARGETS = {
 
 
 async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
-    one, many = _QUICK if quick else _FULL
+    one, many = QUICK if quick else FULL
     runs: dict[str, list[Any]] = {name: [] for name in systems}
     for repeat in range(1 if quick else 5):
         for name in in_turn(systems, repeat):
             runs[name].append(await race(name, one, many))
-    loads = {"one": f"1 session of {one.steps} steps", "many": f"{many.sessions} sessions of {many.steps} steps"}
-    return {"loads": loads, "runs": runs}
+    return {"loads": loads_of(one, many), "runs": runs}
+
+
+def loads_of(one: Job, many: Job) -> dict[str, str]:
+    return {"one": f"1 session of {one.steps} steps", "many": f"{many.sessions} sessions of {many.steps} steps"}
 
 
 def rates(readings: dict[str, Any], system: str, load: str) -> list[float]:

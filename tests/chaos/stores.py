@@ -80,14 +80,14 @@ class _Files:
     interruption: Kind = "outage"
 
     def interrupt(self, rng: random.Random) -> None:
-        self.kill()
+        self.stop()
         self.start()
 
     def back_up(self) -> None:
         self.dump(self._folder / "backup")
 
     def restore(self) -> None:
-        self.kill()
+        self.stop()
         shutil.rmtree(self._folder / "data")
         (self._folder / "backup").rename(self._folder / "data")
         self.start()

@@ -1,15 +1,17 @@
-"""What each database has to do: migrate once, refuse what it can't use, come back, and be moved."""
+"""What each database has to do: migrate once, refuse what it can't use, and come back."""
 
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from tests.conftest import SERVERS
 from tests.postgres import PASSWORD
-from tests.storage.helpers import change, jobs, rows
-from tests.support import cli, cli_json
-from threadline import Client
+from tests.storage.helpers import jobs, rows
 from threadline.edges.devserver.processes import free_port
 from threadline.edges.store import open_store
 from threadline.edges.store.sql import schema
@@ -38,59 +40,103 @@ def test_a_failed_transaction_leaves_nothing(offline):
     assert rows(offline.store) == []
 
 
-def test_postgresql_errors_name_the_cause_and_never_the_password(postgres):
-    good = postgres.url()
+@pytest.fixture
+def running(request, store_url):
+    """The server that the store is on."""
+    return request.getfixturevalue(SERVERS[store_url.partition(":")[0]])
+
+
+on_servers = pytest.mark.parametrize("store_url", SERVERS, indirect=True)
+
+
+@on_servers
+def test_errors_name_the_cause_and_never_the_password(store_url, running):
     for url, kind, cause in [
-        (good.replace(PASSWORD, "wrong-sesame"), StoreError, "password authentication failed"),
+        (
+            store_url.replace(PASSWORD, "wrong-sesame"),
+            StoreError,
+            "(?i)authentication failed|invalid username-password",
+        ),
+        (store_url.replace(str(running.port), str(free_port())), StoreUnavailable, "not available.*refused"),
+        (store_url.replace(str(running.port), "port"), (SettingError, StoreError), "port|can't be read"),
+        (store_url.replace(PASSWORD, "open/sesame"), SettingError, "percent-encoded"),
+        (store_url.replace(PASSWORD, "123/sesame"), SettingError, "percent-encoded"),
+    ]:
+        with pytest.raises(kind, match=cause) as raised, closing(open_store(url)) as store:
+            store.head("any")
+        assert isinstance(raised.value, StoreUnavailable) == (kind is StoreUnavailable)
+        assert "sesame" not in str(raised.value)
+
+
+def test_postgresql_refuses_an_absent_database_and_a_password_that_is_not_encoded(postgres):
+    for url, kind, cause in [
         (postgres.url("absent"), StoreError, "does not exist"),
-        (good.replace(str(postgres.port), str(free_port())), StoreUnavailable, "not available"),
-        (good.replace(PASSWORD, "open@sesame"), SettingError, "percent-encoded"),
-        (good.replace(PASSWORD, "open/sesame"), SettingError, "percent-encoded"),
-        (good.replace(PASSWORD, "open%sesame"), SettingError, "percent-encoded"),
+        (postgres.url().replace(PASSWORD, "open@sesame"), SettingError, "percent-encoded"),
+        (postgres.url().replace(PASSWORD, "open%sesame"), SettingError, "percent-encoded"),
     ]:
         with pytest.raises(kind, match=cause) as raised:
             open_store(url).head("any")
         assert raised.type is kind and "sesame" not in str(raised.value)
 
 
-@pytest.mark.store("postgresql")
-async def test_a_worker_starts_while_postgresql_is_down_and_every_process_reconnects(client, postgres, sid):
+@pytest.mark.parametrize(
+    ("url", "problem"),
+    [
+        ("mongodb://127.0.0.1:1", "name of a database"),
+        ("mongodb://127.0.0.1:1/a.b", "name of a database"),
+        ("mongodb:db", "name of a database"),
+        ("redis://127.0.0.1:1/threadline", "number of a database"),
+        ("redis://127.0.0.1:1/0?colour=red", "options"),
+        ("redis:db", "can't be read"),
+        ("mysql://127.0.0.1:1/db", "mongodb: or redis:"),
+    ],
+)
+def test_a_wrong_url_is_refused_before_any_connection(url, problem):
+    with pytest.raises(SettingError, match=problem):
+        open_store(url)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "driver", "extra"),
+    [("postgresql", "psycopg", "postgres"), ("mongodb", "pymongo", "mongodb"), ("rediss", "redis", "redis")],
+)
+def test_a_missing_driver_is_named_with_its_extra(scheme, driver, extra):
+    code = f"import sys; sys.modules[{driver!r}] = None; from threadline.cli import main; main()"
+    env = os.environ | {"THREADLINE_STORE": f"{scheme}://127.0.0.1:1/0"}
+    done = subprocess.run([sys.executable, "-c", code, "list"], env=env, capture_output=True, text=True)
+    assert done.returncode and f'needs {driver}. Install threadline with the "{extra}" extra' in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_package_adds_a_kind_of_store_by_an_entry_point(tmp_path, monkeypatch):
+    (info := tmp_path / "ours-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: ours\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[threadline.stores]\nours = our_store:opened\n")
+    (tmp_path / "our_store.py").write_text(
+        "from threadline.edges.store.sql.sqlite import Sqlite\n"
+        "def opened(url, check): return Sqlite.from_url(url.removeprefix('ours:'), check)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with closing(open_store(f"ours:{tmp_path / 'ours.db'}")) as store:
+        assert store.reserve("s", "p", "q") and (tmp_path / "ours.db").exists()
+
+
+@on_servers
+async def test_a_worker_starts_while_the_server_is_down_and_every_process_reconnects(client, running, sid):
     await client.session(sid, jobs).start({"text": "sent before"}, wait=False)
-    postgres.stop()
-    postgres.start()
+    running.stop()
+    running.start()
     assert client.store.head(sid).seq == 0  # on the first try, though its connections are dead
 
-    postgres.stop()
+    running.stop()
     try:
         with pytest.raises(StoreUnavailable):
             client.store.head(sid)
-        running = worker(jobs)
-        await running.__aenter__()
+        started = worker(jobs)
+        await started.__aenter__()
     finally:
-        postgres.start()
+        running.start()
     try:
         assert (await client.session(sid).wait()).state["lines"] == ["0 sent before"]
     finally:
-        await running.__aexit__(None, None, None)
-
-
-@pytest.mark.store("sqlite")
-async def test_a_store_moves_to_postgresql_in_the_middle_of_a_pause(env, postgres, sid, monkeypatch):
-    async with worker(jobs) as old:
-        before = await old.session(sid, jobs).start({"text": "x" * 200_000, "save": ["moved"], "ask": True})
-        await old.session(sid).fork(f"{sid}-fork")
-    with postgres.database() as url, closing(Client(store=url)) as new:
-        change(old.store, "UPDATE programs SET seen_at = seen_at + 1000")
-        assert "Stop every worker" in (await cli("move", url)).stderr
-        change(old.store, "UPDATE programs SET seen_at = 0")
-
-        moved = await cli_json("move", url)
-        assert moved["rows"]["sessions"] == 2 and PASSWORD not in moved["to"]
-        assert set(rows(new.store)) == set(rows(old.store))
-        assert "holds sessions" in (await cli("move", url)).stderr
-
-        monkeypatch.setenv("THREADLINE_STORE", url)
-        async with worker(jobs):
-            after = await new.session(sid).answer(value="yes")
-        assert (after.status, after.state) == ("done", before.state)
-        assert (await new.memory.put(("moved",), "fact", "next")).version == 2
+        await started.__aexit__(None, None, None)
