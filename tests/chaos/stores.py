@@ -1,5 +1,6 @@
 """The stores as an operator handles them: interrupted, backed up and restored while workers are connected."""
 
+import os
 import random
 import shutil
 import signal
@@ -98,12 +99,13 @@ class MongoStore(_Files, MongoDB):
         return super().url(database, user)
 
     def dump(self, path: Path) -> None:
-        with self.admin() as client:
-            client.admin.command("fsync", lock=True)
-            try:
-                shutil.copytree(self._folder / "data", path)
-            finally:
-                client.admin.command("fsyncUnlock")
+        """As a snapshot of its disk would be."""
+        os.kill(self._child.pid, signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self._child.pid, os.WSTOPPED | os.WNOWAIT)
+            shutil.copytree(self._folder / "data", path)
+        finally:
+            os.kill(self._child.pid, signal.SIGCONT)
 
 
 class RedisStore(_Files, Redis):

@@ -33,8 +33,12 @@ def raw(store_url):
 
 
 def test_a_server_that_is_no_replica_set_is_refused_by_the_settings_name():
-    with MongoDB(replica_set=False) as alone, closing(open_store(alone.url("db"))) as store:
-        assert "`replication.replSetName`" in str(pytest.raises(StoreError, store.head, "any").value)
+    with (
+        MongoDB(replica_set=False) as alone,
+        closing(open_store(alone.url("db"))) as store,
+        pytest.raises(StoreError, match=r"`replication\.replSetName`"),
+    ):
+        store.head("any")
 
 
 def test_a_user_who_may_only_read_can_and_is_told_so_on_writing(offline, store_url):

@@ -28,6 +28,8 @@ _WIRE_VERSION = 25  # MongoDB 8.0, the first to take a write to several collecti
 _PASSING_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult", "RetryableWriteError")
 # A cursor or its plan was lost, a wait ran out, no majority can be read from yet, or the disk is full.
 _PASSING_CODES = (43, 175, 237, 50, 64, 262, 134, 11601, 14031)
+# The driver repeats the last signed time that it saw, which a restored server can't check. A new client has seen none.
+_OTHER_KEYS = (207, 211)
 
 
 class MongoDB(FixedLayout):
@@ -113,7 +115,10 @@ class MongoDB(FixedLayout):
             yield database
         except errors.PyMongoError as error:
             self._is_checked = False  # another server may have taken its place
-            raise self._translated(writer.unwrapped(error), was_closed=database is not self._database) from None
+            cause = writer.unwrapped(error)
+            if getattr(cause, "code", None) in _OTHER_KEYS and database is self._database:
+                self.close()
+            raise self._translated(cause, was_closed=database is not self._database) from None
 
     def _prepare(self, database: Database[Any]) -> None:
         hello = database.command("hello")
