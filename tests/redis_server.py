@@ -38,17 +38,17 @@ class Redis:
         self.stop()
         self._temporary.cleanup()
 
-    def start(self):
+    def start(self, more="", until="Ready to accept connections"):
         (settings := self._folder / "redis.conf").write_text(
             f'port {self.port}\nbind 127.0.0.1\ndir data\nsave ""\nrequirepass {PASSWORD}\n'
-            f"user reader on >{PASSWORD} ~* +@read +@connection\ndatabases 1000\n{self._settings}\n"
+            f"user reader on >{PASSWORD} ~* +@read +@connection\ndatabases 1000\n{self._settings}\n{more}\n"
         )
-        child = self._child = Child([self._program, str(settings)], self._folder / "log", cwd=self._folder)
-        assert child.wait_until(lambda: "Ready to accept connections" in child.output, 60), child.output
+        child = self.child = Child([self._program, str(settings)], self._folder / "log", cwd=self._folder)
+        assert child.wait_until(lambda: until in child.output, 60), child.output
 
     def stop(self):
         """With SIGKILL."""
-        self._child.kill()
+        self.child.kill()
 
     def admin(self, number=0):
         import redis

@@ -41,6 +41,18 @@ def test_a_server_that_would_lose_data_is_refused_by_the_settings_name(setup, ki
             assert client.keys() == []
 
 
+def test_one_that_is_loading_is_only_unavailable():
+    with Redis() as server, closing(open_store(server.url())) as store:
+        with server.admin() as client:
+            client.mset(dict.fromkeys(map(str, range(3000)), "x" * 100))
+            client.bgrewriteaof()
+            assert server.child.wait_until(lambda: "AOF rewrite finished" in server.child.output, 60)
+        server.stop()
+        server.start("key-load-delay 100000\nloading-process-events-interval-bytes 1024", until="Server initialized")
+        with pytest.raises(StoreUnavailable, match="loading"):
+            store.head("s")
+
+
 def test_one_that_may_lose_its_last_writes_gets_one_warning(caplog):
     with Redis("appendonly yes") as server:
         for _ in range(2):

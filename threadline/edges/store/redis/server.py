@@ -14,6 +14,8 @@ log = logging.getLogger("threadline")
 def check_server(client: redis.Redis, name: str) -> None:
     """It goes by INFO where it can, since hosted services forbid CONFIG."""
     info = client.info()
+    if info.get("loading"):  # until it has finished, it says that it has no append-only file
+        raise StoreUnavailable(f"The Redis at {name} is still loading its data.")
     if info.get("cluster_enabled"):
         raise StoreError(f"The Redis at {name} has `cluster-enabled yes`. A store needs a single primary.")
     if info["role"] != "master":
