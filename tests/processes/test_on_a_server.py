@@ -1,9 +1,12 @@
 """Processes on a real server and real workers: kills, continue-as-new, and signals from Temporal's own client."""
 
+from pathlib import Path
+
 import pytest
 from pydantic import BaseModel
 
-from tests.support import entries, ran, serving, until
+from tests.chaos.stores import SqliteStore
+from tests.support import entries, open_gate, ran, serving, until
 from threadline import Approval, Ask, Graph, Wait
 from threadline.errors import Refused
 
@@ -50,6 +53,29 @@ async def test_a_recorded_call_and_an_undo_outlive_kills(deploy, client, sid):
     process.kill()
     process.start()
     assert ((await session.wait()).status, ran()) == ("cancelled", ["reserve", "charge", "release r1", "release r1"])
+
+
+@pytest.mark.store("sqlite")
+@pytest.mark.parametrize("batch", [False, True])
+async def test_recorded_calls_ask_a_person_when_both_the_worker_and_their_notes_are_lost(deploy, client, sid, batch):
+    backups, session = SqliteStore(Path(client.store.db.name)), client.session(sid, "shop")
+    app = SHOP.replace("Order)\n", f"Order, batch={batch})\n")
+    gate = '    note("hold")\n    await gate("hold")\n    await ctx.once("reserve"'
+    process = deploy(app.replace('    await ctx.once("reserve"', gate).replace("import note", "import gate, note"))
+    await session.start(wait=False)
+    await until(lambda: "hold" in ran())
+    backups.back_up()
+    open_gate("hold")
+    await until(lambda: "charge" in ran())
+    process.kill()
+    backups.restore()
+    process.start()
+    for call in ("reserve", "charge"):
+        (ask,) = (await session.wait()).asks
+        assert (ask.kind, ask.tool) == ("unknown_outcome", call)
+        await session.answer(value="r1", wait=False)
+    await until(lambda: "release r1" in ran())
+    assert (ran().count("reserve"), ran().count("charge")) == (1, 1)
 
 
 class Row(BaseModel):

@@ -41,7 +41,7 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
                 # After a reset, the run that the attempt belongs to may have gone on to begin it.
                 never_began = item.get("unstarted_in") == running.run
                 if "begun" in item:
-                    outcome = replace(outcome, begun=tuple(load_entries(session, json.loads(item["begun"]))))
+                    outcome = _with_begun(outcome, load_entries(session, json.loads(item["begun"])))
                 facts.append(replace(outcome, never_began=never_began, may_wait=item.get("may_wait", False)))
         elif item["name"] == m.LATE and (late := _late(item)):
             facts += _outcomes(store, session, late[1]) if late[0] == state.trace_id else []
@@ -51,6 +51,19 @@ def read_facts(store: Store, session: str, state: State, given: Sequence[m.Fact]
             if not (signal.receipt and store.scratch.refusal(session, signal.receipt)):
                 facts.append(_with_streamed(store, state, signal))
     return facts
+
+
+def _with_begun(outcome: Outcome, begun: Sequence[e.Entry]) -> Outcome:
+    """Add what a lost activity had told Temporal. A store that has gone back may have no note of a `ctx.once` call."""
+    end, noted = outcome.end, {(entry.id, entry.number) for entry in outcome.before if isinstance(entry, e.Called)}
+    own = (
+        entry
+        for entry in begun
+        if isinstance(entry, e.Called) and (entry.step, entry.attempt) == (end.step, end.attempt)
+    )
+    unnoted = [call for call in own if (call.id, call.number) not in noted]
+    hosted = tuple(entry for entry in begun if not isinstance(entry, e.Called))
+    return replace(outcome, before=(*outcome.before, *unnoted), begun=hosted)
 
 
 def _with_streamed(store: Store, state: State, signal: Signal) -> Signal:

@@ -73,7 +73,7 @@ class LostFact(TypedDict):
     at: float
     unstarted_in: NotRequired[str]  # the run which knows that no worker began it
     may_wait: NotRequired[bool]  # that run offers it again, if the next plan still has it
-    begun: NotRequired[str]  # the calls with effects that a hosted step had begun, as its heartbeats have them
+    begun: NotRequired[str]  # the calls with effects that it had begun, as its heartbeats have them
 
 
 class Returned(TypedDict):

@@ -11,6 +11,8 @@ from threadline.logic.attempt import AttemptLog
 
 # Waits until Temporal's history has the attempt, as it must before an effect. Raises StoreUnavailable if it never will.
 InHistory = Callable[[], Awaitable[None]]
+# Has Temporal keep word of a call with effects, and so returns once it may begin.
+Announce = Callable[[e.Called], Awaitable[object]]
 
 
 class StepScratch(Protocol):
@@ -24,8 +26,8 @@ class StepScratch(Protocol):
 
 
 class Notebook:
-    def __init__(self, attempt: AttemptLog, scratch: StepScratch, in_history: InHistory | None = None) -> None:
-        self.attempt, self._scratch, self.in_history = attempt, scratch, in_history
+    def __init__(self, attempt: AttemptLog, scratch: StepScratch, announce: Announce | None = None) -> None:
+        self.attempt, self._scratch, self.announce = attempt, scratch, announce
 
     async def keep(self, key: str, entry: e.Entry, replaces: e.Entry | None = None) -> bool:
         """False if some attempt has left a note with this key already."""

@@ -74,8 +74,8 @@ async def _recorded(
     entry = entry.model_copy(update={"number": max(ruled_out, default=0) + 1})
     note = f"{entry.id}/{entry.number}"
     begun_here = any((other.attempt, other.number) == (attempt.number, entry.number) for other in known)
-    if notebook.in_history and not entry.idempotent:
-        await notebook.in_history()
+    if notebook.announce and not (entry.idempotent or begun_here):
+        await notebook.announce(entry)
     if not entry.idempotent and (begun_here or not await notebook.keep(f"{note}/began", entry)):  # the first write wins
         raise Unsettled(f"The call {entry.name} has begun before, and has no result.")
     try:

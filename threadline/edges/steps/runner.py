@@ -18,7 +18,7 @@ from threadline.edges.models import Models
 from threadline.edges.steps import calling, jobs, plans
 from threadline.edges.steps.deps import NO_DEPS
 from threadline.edges.steps.failures import fault_of
-from threadline.edges.steps.notebook import InHistory
+from threadline.edges.steps.notebook import Announce
 from threadline.edges.steps.services import AttemptServices
 from threadline.edges.store import Store
 from threadline.edges.store.scratch import LATE_RESULT
@@ -60,7 +60,7 @@ class Prepared:
     blocks: bool = False  # its function needs a thread
     has_effects: bool = False  # or calls inside it may have, so a worker that stops waits for its result
     turn_at: tuple[Model, float] | None = None  # its model, and when it was planned, which is its place in the line
-    in_history: InHistory | None = None  # for an attempt that a batch began by itself
+    announce: Announce | None = None  # for its `ctx.once` calls
 
 
 class Runner:
@@ -177,7 +177,7 @@ class Runner:
             return _ended(prepared, started, prepared.job)
         attempt = prepared.log
         memory = AttemptMemory(self._store, self._search, attempt)
-        services = AttemptServices(attempt, self._models, memory, self._store.scratch, self.deps, prepared.in_history)
+        services = AttemptServices(attempt, self._models, memory, self._store.scratch, self.deps, prepared.announce)
         context = Context(
             *(attempt.session, prepared.key, attempt.number, prepared.context, services),
             *(prepared.decisions, prepared.failure),

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
 from threadline.edges.steps.deps import NO_DEPS, given_deps
-from threadline.edges.steps.notebook import InHistory, Notebook, StepScratch
+from threadline.edges.steps.notebook import Announce, Notebook, StepScratch
 from threadline.edges.steps.once import Unsettled, once
 from threadline.edges.store.scratch import LLM_NOTE
 from threadline.errors import ThreadlineError, explain
@@ -34,10 +34,10 @@ class AttemptServices:
         memory: Memory,
         scratch: StepScratch,
         deps: Any = NO_DEPS,
-        in_history: InHistory | None = None,
+        announce: Announce | None = None,
     ) -> None:
         self.attempt, self.models, self.memory, self.scratch = attempt, models, memory, scratch
-        self._notebook = Notebook(attempt, scratch, in_history)
+        self._notebook = Notebook(attempt, scratch, announce)
         self._loop, self._clock, self._deps = asyncio.get_running_loop(), clock.current(), deps
 
     @property

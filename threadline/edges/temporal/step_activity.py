@@ -12,9 +12,11 @@ from temporalio import activity
 from threadline.edges import clock
 from threadline.edges.steps import intake, messages as m
 from threadline.edges.steps.batch import MAX_BYTES, RESULT_BYTES, Batch
+from threadline.edges.steps.begun import Begun
 from threadline.edges.steps.hosting.link import Link
 from threadline.edges.steps.hosting.run import attach
 from threadline.edges.steps.hosting.start import Start
+from threadline.edges.steps.notebook import InHistory
 from threadline.edges.steps.recorder import Run
 from threadline.edges.steps.runner import OnLate, Prepared, not_begun
 from threadline.edges.store.outages import when_available
@@ -25,9 +27,11 @@ from threadline.errors import DamagedJournal, StoreError
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
 from threadline.journal.packing import LARGE_BYTES
+from threadline.journal.values import dumps
 from threadline.logic.engine.facts import Outcome
 
 _LAST_MOMENT = 0.02  # seconds for a batch to end in, before its workflow is sent a signal instead of a result
+_MAX_ARGUMENTS = 2000  # characters of a call's that a heartbeat repeats
 
 
 @dataclass(eq=False)
@@ -58,7 +62,7 @@ class StepActivity:
     async def run(self, beat: Beat) -> m.StepResult:
         if not isinstance(first := await self._steps.begin(self._run, self._request), list):
             return first
-        self._beat, self._trace_id = beat, first[0].trace_id
+        self._begun, self._trace_id = Begun(partial(self._steps.heartbeats.leave, beat)), first[0].trace_id
         beat.abandon = first[0].entry.idempotent
         try:
             for prepared in first:
@@ -76,8 +80,8 @@ class StepActivity:
         steps, run = self._steps, self._run
         id = attempt_id(prepared.entry.step, prepared.entry.attempt)
         request = self._request | {"attempt": id}
-        if not is_scheduled:
-            prepared = replace(prepared, in_history=partial(self._until_in_history, request))
+        in_history = None if is_scheduled else partial(self._until_in_history, request)
+        prepared = replace(prepared, announce=partial(self._announce, in_history))
         attempt = _Attempt(id, prepared, partial(steps.late.deliver, run, request, self._trace_id, is_scheduled))
         if isinstance(prepared.job, Start):
             attempt.link = Link(
@@ -87,10 +91,10 @@ class StepActivity:
                 trace_id=self._trace_id,
                 on_late=attempt.on_late,
                 mend=partial(steps.calls.for_step, run, steps.recorder.begin, self._request, lambda *_: None),
-                leave=partial(steps.heartbeats.leave, self._beat),
+                begun=self._begun,
                 is_stopping=self._is_stopping,
                 batch=self._batch,
-                in_history=prepared.in_history,
+                in_history=in_history,
             )
             attempt.prepared = attach(prepared, steps.runner, attempt.link)
         self._attempts[attempt.id], attempt.task = attempt, asyncio.create_task(self._attempt(attempt))
@@ -106,6 +110,13 @@ class StepActivity:
             return
         attempt.outcome = attempt.outcome or not_begun(prepared)
         self._ended.append(attempt)
+
+    async def _announce(self, in_history: InHistory | None, call: e.Called) -> None:
+        """An attempt that the server has given up on makes the call all the same, so that its result is known."""
+        if in_history:
+            await in_history()
+        is_long = len(dumps(call.arguments)) > _MAX_ARGUMENTS
+        await self._begun.add(call.model_copy(update={"arguments": {}}) if is_long else call)
 
     async def _until_in_history(self, request: m.StepRequest) -> None:
         self._batch.reported(request["seq"])

@@ -134,7 +134,7 @@ class Calls:
             prepared, planned = tried.attempt, tried.due.planned
             assert planned.inline
             if callable(prepared.job):
-                prepared = replace(prepared, job=partial(self._job, tried, work), in_history=self._link.in_history)
+                prepared = replace(prepared, job=partial(self._job, tried, work))
             if not prepared.entry.idempotent:
                 await self._link.announce(planned, prepared.entry)
             end = await self._attempt(prepared)

@@ -9,21 +9,19 @@ from typing import Any, TypeVar
 
 from threadline.edges.steps import messages as m
 from threadline.edges.steps.batch import Batch
+from threadline.edges.steps.begun import Begun
 from threadline.edges.steps.deciding import Deciding
 from threadline.edges.steps.notebook import InHistory
 from threadline.edges.steps.recorder import Behind, Recorder, Run
 from threadline.edges.store.outages import report
 from threadline.errors import StoreError, StoreUnavailable
 from threadline.journal import entries as e
-from threadline.journal.checkpoint import dump_entries
-from threadline.journal.values import dumps
 from threadline.logic.engine.draft import Code
 from threadline.logic.engine.facts import CallEnded, InnerFact, Progressed, Reached
 
 T = TypeVar("T")
 
 _MENDING = 60.0  # seconds
-_MAX_LEFT = 64_000  # characters
 
 
 class Detached(Exception):
@@ -38,7 +36,7 @@ class Link:
     trace_id: str
     on_late: Callable[[e.Finished], Coroutine[Any, Any, None]]
     mend: Callable[[], Coroutine[Any, Any, object]]  # the store, from history
-    leave: Callable[[str], Awaitable[bool]] | None = None  # a text with Temporal, for the case that it is lost
+    begun: Begun | None = None
     is_stopping: Callable[[], bool] = lambda: False
     batch: Batch | None = None
     in_history: InHistory | None = None
@@ -46,7 +44,6 @@ class Link:
     # What this attempt has written is in no history yet, so only it can tell a store that has gone back.
     _last: tuple[int, str] = (0, "")
     _told: list[InnerFact] = field(default_factory=list)
-    _begun: list[tuple[e.Entry, e.Entry]] = field(default_factory=list)
     _guard: threading.Lock = field(default_factory=threading.Lock)
 
     async def offer(self, fact: InnerFact, look: Callable[[Code], T]) -> T:
@@ -73,7 +70,7 @@ class Link:
 
     async def announce(self, planned: e.Planned, attempted: e.Attempted) -> None:
         """Tell Temporal of a call with effects, in case both this worker and the store's record are lost."""
-        if self.leave is None:
+        if self.begun is None:
             return
         if self.batch:
             self.batch.close()  # what Temporal is told would be taken for a later step's
@@ -82,11 +79,7 @@ class Link:
                 await self.in_history()
             except StoreError as error:
                 raise Detached from error
-        with self._guard:
-            self._begun.append((planned, attempted))
-            while len(text := dumps(dump_entries([entry for pair in self._begun for entry in pair]))) > _MAX_LEFT:
-                self._begun.remove(max(self._begun, key=lambda pair: len(repr(pair))))
-        if not await self.leave(text):
+        if not await self.begun.add(planned, attempted):
             raise Detached
 
     async def _mend(self) -> None:
