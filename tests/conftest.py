@@ -18,6 +18,7 @@ from threadline.edges.models import Models
 from threadline.testing import ScriptedModel, Server, WorkerProcess
 
 SERVERS = {"postgresql": "postgres", "mongodb": "mongodb", "redis": "redis"}  # each kind of store's fixture
+OTHER_STORES = [pytest.param(kind, marks=pytest.mark.other_store) for kind in ("mongodb", "redis")]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -60,9 +61,7 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     marked, kinds = metafunc.definition.get_closest_marker, ["sqlite", "postgresql"]
     if "store_url" in metafunc.fixturenames and (marked("sql_stores") or marked("all_stores")):
-        if not marked("sql_stores"):
-            kinds += [pytest.param(kind, marks=pytest.mark.other_store) for kind in ("mongodb", "redis")]
-        metafunc.parametrize("store_url", kinds, indirect=True)
+        metafunc.parametrize("store_url", kinds if marked("sql_stores") else [*kinds, *OTHER_STORES], indirect=True)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.conftest import SERVERS
+from tests.conftest import OTHER_STORES, SERVERS
 from tests.postgres import PASSWORD
 from tests.storage.helpers import jobs, rows
 from threadline.edges.devserver.processes import free_port
@@ -46,10 +46,7 @@ def running(request, store_url):
     return request.getfixturevalue(SERVERS[store_url.partition(":")[0]])
 
 
-on_servers = pytest.mark.parametrize("store_url", SERVERS, indirect=True)
-
-
-@on_servers
+@pytest.mark.parametrize("store_url", SERVERS, indirect=True)
 def test_errors_name_the_cause_and_never_the_password(store_url, running):
     for url, kind, cause in [
         (
@@ -84,6 +81,8 @@ def test_postgresql_refuses_an_absent_database_and_a_password_that_is_not_encode
     [
         ("mongodb://127.0.0.1:1", "name of a database"),
         ("mongodb://127.0.0.1:1/a.b", "name of a database"),
+        ("mongodb://127.0.0.1:1/db?tls=ture", "option.*tls"),
+        ("mongodb://127.0.0.1:1/db?tlsCAFile=absent.pem", "option.*tlscafile"),
         ("mongodb:db", "name of a database"),
         ("redis://127.0.0.1:1/threadline", "number of a database"),
         ("redis://127.0.0.1:1/0?colour=red", "options"),
@@ -121,7 +120,7 @@ def test_a_package_adds_a_kind_of_store_by_an_entry_point(tmp_path, monkeypatch)
         assert store.reserve("s", "p", "q") and (tmp_path / "ours.db").exists()
 
 
-@on_servers
+@pytest.mark.parametrize("store_url", ["postgresql", *OTHER_STORES], indirect=True)
 async def test_a_worker_starts_while_the_server_is_down_and_every_process_reconnects(client, running, sid):
     await client.session(sid, jobs).start({"text": "sent before"}, wait=False)
     running.stop()

@@ -3,11 +3,13 @@
 import subprocess
 import sys
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.mongodb import MongoDB
 from threadline.edges.store import open_store
+from threadline.edges.store.database import written
 from threadline.edges.store.layout import LARGE_VALUES, SESSIONS
 from threadline.errors import DamagedJournal, NewerFormat, StoreError
 
@@ -51,7 +53,9 @@ def test_a_user_who_may_only_read_can_and_is_told_so_on_writing(offline, store_u
 
 
 def test_the_url_cannot_weaken_writes(store_url, mongodb):
-    with closing(open_store(f"{store_url}&w=0&journal=false&readPreference=secondary")) as store:
+    with closing(
+        open_store(f"{store_url}&w=0&journal=false&readPreference=secondary&maxStalenessSeconds=90&minPoolSize=12")
+    ) as store:
         assert store.reserve("s", "p", "q")
         mongodb.stop()
         mongodb.start()
@@ -73,10 +77,31 @@ def test_pieces_go_with_their_value_and_a_missing_one_is_damage(offline, raw):
         store.put_large(session, {"h": large})
     store.db.write([LARGE_VALUES.where(session="gone").delete()])
     store.db.scrub(thorough=False)
-    assert raw.threadline_pieces.count_documents({}) == 3 and len(store.large("kept", "h")) == len(large)
+    assert raw.threadline_pieces.count_documents({}) == 9 and len(store.large("kept", "h")) == len(large)
     raw.threadline_pieces.delete_one({})
     with pytest.raises(DamagedJournal, match="lacks part"):
         store.large("kept", "h")
+
+
+def test_a_write_that_loses_leaves_no_pieces_and_a_killed_writers_go_after_a_day(offline, raw):
+    from bson import ObjectId
+
+    db, row = offline.store.db, LARGE_VALUES.insert(session="s", hash="h", body=b"x" * 2**21)
+    assert not written(db, row, SESSIONS.where().hold().expecting(1))
+    old, new = (ObjectId.from_datetime(datetime.now(UTC) - timedelta(hours=hours)) for hours in (25, 23))
+    raw.threadline_pieces.insert_many({"of": id, "at": 0} for id in (old, new))
+    db.scrub(thorough=False)
+    assert raw.threadline_pieces.distinct("of") == [new]
+
+
+def test_large_values_need_not_fit_the_servers_cache_together(offline, mongodb):
+    with mongodb.admin() as client:
+        client.admin.command("setParameter", wiredTigerEngineRuntimeConfig="cache_size=256M")
+        try:
+            offline.store.put_large("s", dict.fromkeys("abc", b"x" * 30 * 2**20))
+        finally:
+            client.admin.command("setParameter", wiredTigerEngineRuntimeConfig="cache_size=1G")
+    assert len(offline.store.large("s", "c")) == 30 * 2**20
 
 
 def test_a_newer_layout_is_refused_and_the_applications_collections_are_left_alone(offline, raw, store_url):

@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from tests.redis_server import DURABLE, PASSWORD, Redis
+from tests.support import until
 from tests.web import stores
 from threadline.edges.store import open_store, removal
+from threadline.edges.store.memories import Write
 from threadline.edges.store.redis.encoding import decoded, encoded
 from threadline.errors import NewerFormat, StoreError, StoreUnavailable
 
@@ -41,14 +43,41 @@ def test_a_server_that_would_lose_data_is_refused_by_the_settings_name(setup, ki
             assert client.keys() == []
 
 
+async def test_a_process_that_only_reads_notices_when_the_server_changes():
+    with Redis() as server, closing(open_store(server.url())) as store, server.admin() as client:
+        store.head("s")
+        client.config_set("appendonly", "no")
+
+        def is_refused():
+            try:
+                return store.head("s")
+            except StoreError as error:
+                return "`appendonly no`" in str(error)
+
+        await until(is_refused)
+
+
+def test_a_full_server_takes_no_more_but_lets_sessions_and_memories_go():
+    with Redis() as server, closing(open_store(server.url())) as store, server.admin() as client:
+        stores.waiting(store, "ticket")
+        for name, ttl in (("expired", 0), ("erased", None)):
+            store.memory.write(Write("put", (name,), "k", 1, ttl=ttl))
+        client.config_set("maxmemory", 1)
+        with pytest.raises(StoreUnavailable, match="maxmemory"):
+            store.reserve("another", "p", "q")
+        store.memory.erase(("erased",))
+        assert store.memory.expire(dry_run=False) == 1 and removal.remove(store, "ticket", memories=True)
+        assert store.catalog.is_empty() and store.memory.count(()) == 0
+
+
 def test_one_that_is_loading_is_only_unavailable():
     with Redis() as server, closing(open_store(server.url())) as store:
         with server.admin() as client:
-            client.mset(dict.fromkeys(map(str, range(3000)), "x" * 100))
+            client.mset(dict.fromkeys(map(str, range(60_000)), "x"))
             client.bgrewriteaof()
             assert server.child.wait_until(lambda: "AOF rewrite finished" in server.child.output, 60)
         server.stop()
-        server.start("key-load-delay 100000\nloading-process-events-interval-bytes 1024", until="Server initialized")
+        server.start("key-load-delay 1000\nloading-process-events-interval-bytes 1024", until="Server initialized")
         with pytest.raises(StoreUnavailable, match="loading"):
             store.head("s")
 

@@ -231,8 +231,9 @@ class Memories:
 
     def erase(self, namespace: Namespace) -> None:
         """Remove every trace of a namespace and those below it, versions too."""
-        changes = [_below(table, namespace).delete() for table in (MEMORIES, MEMORY_USES)]
-        self._stamped(lambda stamp: (changes, None), epoch=uuid.uuid4().hex)
+        for rows in (_below(table, namespace) for table in (MEMORIES, MEMORY_USES)):
+            while keys := self._db.find(rows.first(_WIPED_AT_ONCE), *rows.table.key):
+                self._stamped(partial(_deleting, rows.table, keys), epoch=uuid.uuid4().hex)
 
     # For the search index
 
@@ -320,6 +321,10 @@ class Memories:
 
     def _vector(self, vector: Vector | None) -> dict[str, Any]:
         return {"model": vector and vector.model, "vector": vector and self._cipher.encrypt(vector.data)}
+
+
+def _deleting(table: Table, keys: list[Row], stamp: int) -> _Planned[None]:
+    return [table.row(key).delete() for key in keys], None
 
 
 def use_id(step: str, call: str) -> str:

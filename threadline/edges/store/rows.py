@@ -1,6 +1,6 @@
 """How the store tells a database which rows it means, and what to do with them. All of it is plain data."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -110,6 +110,9 @@ class Table:
 
     def where(self, **wanted: Any) -> "Rows":
         return Rows(self, conditions(**wanted))
+
+    def row(self, key: Iterable[Any]) -> "Rows":
+        return self.where(**dict(zip(self.key, key, strict=True)))
 
     def insert(self, **row: Any) -> "Change":
         """Add a row, unless one has its key."""

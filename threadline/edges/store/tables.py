@@ -83,7 +83,7 @@ def _require_stopped(source: Database) -> None:
 
 def _empty(db: Database, table: Table) -> None:
     while keys := db.find(table.where().first(_PAGE), *table.key):
-        db.write([table.where(**dict(zip(table.key, key, strict=True))).delete() for key in keys])
+        db.write([table.row(key).delete() for key in keys])
 
 
 def rekey(store: Store) -> int:
@@ -96,9 +96,9 @@ def rekey(store: Store) -> int:
         for lot in whole_rows(db, table.where()):
             changes = [
                 # A value that has changed since has a worker's key.
-                table.where(**{name: row[name] for name in table.key}, **{column: old}).update(
-                    **{column: cipher.encrypt(cipher.decrypt(old))}
-                )
+                table.row(row[name] for name in table.key)
+                .where(**{column: old})
+                .update(**{column: cipher.encrypt(cipher.decrypt(old))})
                 for row in lot
                 for column in table.encrypted
                 if (old := row[column]) is not None and encrypted_with(old) != cipher.key_id

@@ -6,43 +6,36 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC
 from typing import Any
-from urllib.parse import unquote
 
-from pymongo import MongoClient, ReadPreference, WriteConcern, errors
+from pymongo import errors
 from pymongo.database import Database
-from pymongo.read_concern import ReadConcern
 
 from threadline.edges.store import layout
-from threadline.edges.store.database import Check, place_of
+from threadline.edges.store.checking import Checking
+from threadline.edges.store.database import Check
 from threadline.edges.store.fixed_layout import FixedLayout, require_version
 from threadline.edges.store.mongodb import locks, pieces, writer
+from threadline.edges.store.mongodb.address import Address
 from threadline.edges.store.mongodb.documents import collection_of, indexes_of
 from threadline.edges.store.mongodb.reader import Reader
 from threadline.edges.store.rows import Change, Row, Rows
-from threadline.errors import SettingError, StoreError, StoreUnavailable
+from threadline.errors import StoreError, StoreUnavailable
 
-_URL = re.compile(r"(?P<scheme>[a-z+]+)://(?:[^@/]*@)?(?P<hosts>[^@/?]+)/(?P<database>[^@/?]+)(?:\?(?P<options>.*))?")
-_DEFAULTS = {"serverSelectionTimeoutMS": 3000, "connectTimeoutMS": 5000, "socketTimeoutMS": 60_000, "maxPoolSize": 10}
-_MAJORITY = WriteConcern("majority", wtimeout=15_000, j=True)
 _WIRE_VERSION = 25  # MongoDB 8.0, the first to take a write to several collections in one request
 _PASSING_LABELS = ("TransientTransactionError", "UnknownTransactionCommitResult", "RetryableWriteError")
 # A cursor or its plan was lost, a wait ran out, no majority can be read from yet, or the disk is full.
-_PASSING_CODES = (43, 175, 237, 50, 64, 262, 134, 11601, 14031)
+_PASSING_CODES = (43, 175, 237, 50, 64, 262, 134, 11601, 14031, writer.CACHE_FULL)
+_TOO_LARGE_FOR_CACHE = 388
 # The driver repeats the last signed time that it saw, which a restored server can't check. A new client has seen none.
 _OTHER_KEYS = (207, 211)
 
 
 class MongoDB(FixedLayout):
     def __init__(self, url: str, check: Check) -> None:
-        if not (parts := _URL.fullmatch(url)):
-            raise _unreadable()
-        self._url, self._database_name, self._check = url, unquote(parts["database"]), check
-        given = (parts["options"] or "").lower()
-        self._options = {name: value for name, value in _DEFAULTS.items() if f"{name.lower()}=" not in given}
-        self.name = f"{parts['scheme']}://{parts['hosts']}/{self._database_name}"
-        self.place = place_of(self.name, parts["hosts"])
+        self._address, self._check = Address(url), check
+        self.name, self.place = self._address.name, self._address.place
         self._guard = threading.Lock()
-        self._is_checked = False
+        self._checking = Checking()
         self._database: Database[Any] | None = None
         self._opened()  # which reads the URL, and doesn't connect
 
@@ -67,7 +60,8 @@ class MongoDB(FixedLayout):
 
     def lock(self, id: str) -> locks.Lock:
         with self._using(), ExitStack() as undo:
-            lock = locks.Lock(undo.enter_context(self._client(socketTimeoutMS=None, timeoutMS=None, maxPoolSize=2)), id)
+            client = self._address.open(socketTimeoutMS=None, timeoutMS=None, minPoolSize=0, maxPoolSize=2).client
+            lock = locks.Lock(undo.enter_context(client), id)
             undo.pop_all()
             return lock
 
@@ -91,30 +85,20 @@ class MongoDB(FixedLayout):
         if database is not None:
             database.client.close()
 
-    def _client(self, **options: Any) -> MongoClient[Any]:
-        given: dict[str, Any] = {**self._options, "readPreference": "primary", "readConcernLevel": "local", **options}
-        return MongoClient(self._url, connect=False, appname=writer.APP_NAME, **given)
-
     def _opened(self) -> Database[Any]:
         with self._guard:
             if self._database is None:
-                try:
-                    self._database = self._client().get_database(
-                        self._database_name, None, ReadPreference.PRIMARY, _MAJORITY, ReadConcern("majority")
-                    )
-                except (errors.PyMongoError, ValueError, OSError):  # their messages may quote the password
-                    raise _unreadable() from None
+                self._database = self._address.open()
             return self._database
 
     @contextmanager
     def _using(self) -> Iterator[Database[Any]]:
         database = self._opened()
         try:
-            if not self._is_checked:
-                self._prepare(database)
+            self._checking.when_due(lambda: self._prepare(database))
             yield database
         except errors.PyMongoError as error:
-            self._is_checked = False  # another server may have taken its place
+            self._checking.forget()
             cause = writer.unwrapped(error)
             if getattr(cause, "code", None) in _OTHER_KEYS and database is self._database:
                 self.close()
@@ -129,32 +113,34 @@ class MongoDB(FixedLayout):
             )
         if hello["maxWireVersion"] < _WIRE_VERSION:
             raise StoreError(f"The MongoDB at {self.name} is older than 8.0, which a store needs.")
+        if not hello["isWritablePrimary"]:  # only a URL with `directConnection` reaches such a member
+            raise StoreUnavailable(f"The MongoDB at {self.name} is not its replica set's primary.")
         versions = database["threadline_layout"]
         if (found := versions.find_one({"_id": "version"})) is None:
             for table in layout.TABLES:
                 database[collection_of(table)].create_indexes(indexes_of(table))
-            database[pieces.COLLECTION].create_index("_id")
+            database[pieces.PIECES].create_index(["of", "at"])
+            database[pieces.CLAIMS].create_index("_id")
             versions.update_one({"_id": "version"}, {"$setOnInsert": {"version": layout.VERSION}}, upsert=True)
         else:
             require_version(found["version"], self.name)
         self._check(Reader(database), self.name)
-        self._is_checked = True
 
     def _translated(self, error: errors.PyMongoError, was_closed: bool) -> StoreError:
         cause = re.split(r" \(configured timeouts|, Timeout: |, full error|\. [A-Z]| to execute command", str(error))[0]
-        cause = cause.rstrip(".")
+        cause, code = cause.rstrip("."), getattr(error, "code", None)
+        if cause.startswith("No servers match"):
+            cause = "no member is the primary. A new replica set needs rs.initiate()"
+        if code == _TOO_LARGE_FOR_CACHE:
+            return StoreError(
+                f"A write is too large for the cache of the MongoDB at {self.name}. "
+                "Raise `storage.wiredTiger.engineConfig.cacheSizeGB`."
+            )
         if (
             was_closed
             or isinstance(error, errors.ConnectionFailure)
-            or getattr(error, "code", None) in _PASSING_CODES
+            or code in _PASSING_CODES
             or any(map(error.has_error_label, _PASSING_LABELS))
         ):
             return StoreUnavailable(f"The store at {self.name} is not available: {cause}.")
         return StoreError(f"The store at {self.name} can't be used: {cause}. Check THREADLINE_STORE.")
-
-
-def _unreadable() -> SettingError:
-    return SettingError(
-        "The store's URL can't be read. It looks like mongodb://USER:PASSWORD@HOST:27017/DATABASE, with the name of a "
-        "database, and any @, /, : or % in the password percent-encoded."
-    )

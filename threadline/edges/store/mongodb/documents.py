@@ -9,7 +9,7 @@ from typing import Any
 from bson import ObjectId
 from pymongo import DeleteMany, IndexModel, UpdateMany, UpdateOne
 
-from threadline.edges.store.mongodb.pieces import Operation, Pieces, reference
+from threadline.edges.store.mongodb.pieces import Operation, Pieces, digest_of
 from threadline.edges.store.rows import Change, Condition, Rows, Table
 
 Document = dict[str, Any]
@@ -32,7 +32,7 @@ def indexes_of(table: Table) -> list[IndexModel]:
 
 
 def filter_of(rows: Rows) -> Document:
-    """All but `session of`, for which there is `lookups`."""
+    """All but `session of`, which the reader checks."""
     conditions, parts = rows.conditions, list[Document]()
     if (id := _id_among(rows)) is not None:
         parts.append({"_id": id})
@@ -47,14 +47,6 @@ def filter_of(rows: Rows) -> Document:
         ways = [{**dict(pairs[:count]), name: {beyond: value}} for count, (name, value) in enumerate(pairs)]
         parts += [{rows.order[0]: {f"{beyond}e": rows.beyond[0]}}, {"$or": ways}]
     return {"$and": parts} if len(parts) > 1 else parts[0] if parts else {}
-
-
-def lookups(rows: Rows) -> Iterator[Document]:
-    for column, operator, others in rows.conditions:
-        if operator == "session of":
-            joining = {"from": collection_of(others.table), "localField": column, "foreignField": "session"}
-            yield {"$lookup": {**joining, "pipeline": [{"$match": filter_of(others)}, {"$limit": 1}], "as": "_found"}}
-            yield {"$match": {"_found": {"$ne": []}}}
 
 
 def operations(change: Change, database: str, pieces: Pieces) -> list[Operation]:
@@ -112,8 +104,10 @@ def _filters(table: Table, conditions: Iterable[Condition]) -> Iterator[Document
                 yield {_flag(column, value): True}
             case "session of":
                 pass
+            case _ if digest := digest_of(value):
+                yield {f"{column}.sha256": digest}
             case _:
-                yield {column: {_COMPARISONS[operator]: reference(value)}}
+                yield {column: {_COMPARISONS[operator]: value}}
 
 
 @cache

@@ -12,6 +12,8 @@ from typing import Any
 import pymongo
 from pymongo import MongoClient, errors
 
+from threadline.edges.store.mongodb.address import admin
+
 _WAIT_MS = 3_600_000
 _APPEARS_WITHIN = 5.0  # seconds
 
@@ -20,7 +22,7 @@ class Lock:
     def __init__(self, client: MongoClient[Any], id: str) -> None:
         """It takes the client over, which must have no socket timeout."""
         self._client, self._id = client, id
-        version = client.admin.command("hello")["topologyVersion"]
+        version = admin(client).command("hello")["topologyVersion"]
         self._waiting = threading.Thread(target=self._wait, args=(version,), name="threadline-lock", daemon=True)
         self._waiting.start()
         deadline = time.monotonic() + _APPEARS_WITHIN
@@ -30,7 +32,7 @@ class Lock:
     def _wait(self, version: object) -> None:
         waiting = {"hello": 1, "topologyVersion": version, "maxAwaitTimeMS": _WAIT_MS, "comment": _comment(self._id)}
         with suppress(errors.PyMongoError):
-            while self._client.admin.command(waiting)["topologyVersion"] == version:
+            while admin(self._client).command(waiting)["topologyVersion"] == version:
                 pass
 
     def is_held(self) -> bool:
@@ -43,7 +45,7 @@ class Lock:
     def release(self) -> None:
         with suppress(errors.PyMongoError), pymongo.timeout(1):
             for operation in _operations(self._client, [self._id]) if self._waiting.is_alive() else ():
-                self._client.admin.command("killOp", op=operation["opid"])
+                admin(self._client).command("killOp", op=operation["opid"])
         self._client.close()
 
 
@@ -58,7 +60,7 @@ def locked(client: MongoClient[Any], ids: Collection[str]) -> set[str]:
 def _operations(client: MongoClient[Any], ids: Collection[str]) -> list[Any]:
     """Those of the client's own user."""
     wanted = {"command.hello": 1, "command.comment": {"$in": [_comment(id) for id in ids]}}
-    return list(client.admin.aggregate([{"$currentOp": {}}, {"$match": wanted}]))
+    return list(admin(client).aggregate([{"$currentOp": {}}, {"$match": wanted}]))
 
 
 def _comment(id: str) -> str:

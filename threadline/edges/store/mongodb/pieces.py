@@ -1,72 +1,85 @@
-"""A document holds 16 MB at most, so a large value is kept in pieces, and its row has a reference to those.
+"""A document holds 16 MB at most, and a transaction must fit the server's cache. So a large value is kept in pieces.
 
-Pieces are written with their row, and outlive it until the next sweep.
+They are written first, under a new id. The row's transaction then has only a reference, and a claim that names the
+row. Pieces outlive their row until the next sweep.
 """
 
 import hashlib
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from bson import ObjectId
-from pymongo import DeleteMany, UpdateMany, UpdateOne
+from pymongo import DeleteMany, InsertOne, UpdateMany, UpdateOne
 from pymongo.database import Database
 
 from threadline.errors import DamagedJournal
 
-Operation = UpdateOne | UpdateMany | DeleteMany
+Operation = InsertOne[Any] | UpdateOne | UpdateMany | DeleteMany
 
-COLLECTION = "threadline_pieces"
-_SIZE = 4 * 2**20
+PIECES, CLAIMS = "threadline_pieces", "threadline_piece_claims"
+_SIZE = 2**20
+_UNCLAIMED_FOR = timedelta(days=1)  # after which their writer has surely died
+_AT_ONCE = 1000
 
 
-def reference(value: Any) -> Any:
-    """What a row holds for a value."""
-    if isinstance(value, bytes) and len(value) > _SIZE:
-        return {"sha256": hashlib.sha256(value).hexdigest(), "bytes": len(value)}
-    return value
+def digest_of(value: Any) -> str | None:
+    """For a value that is too large for its row."""
+    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) and len(value) > _SIZE else None
 
 
 class Pieces:
     """Those of one write."""
 
-    def __init__(self, database: str) -> None:
-        self._namespace = f"{database}.{COLLECTION}"
-        self.operations: list[Operation] = []
+    def __init__(self, database: Database[Any]) -> None:
+        self._database = database
+        self._values: dict[ObjectId, bytes] = {}
+        self.claims: list[Operation] = []
 
     def set_aside(self, collection: str, id: str | None, row: Mapping[str, Any]) -> dict[str, Any]:
-        fields = {column: reference(value) for column, value in row.items()}
-        for column, held in fields.items():
-            if isinstance(held, dict):
+        """The row, with a reference in place of each large value."""
+        fields = dict(row)
+        for column, value in row.items():
+            if digest := digest_of(value):
                 assert id is not None, "A large value is given to one row, by its key."
-                owner = {"collection": collection, "id": id, "column": column, "value": held}
-                for start, name in _names(collection, id, column, held).items():
-                    piece = {"owner": owner, "data": row[column][start : start + _SIZE], "written": ObjectId()}
-                    self.operations.append(UpdateOne({"_id": name}, {"$set": piece}, True, namespace=self._namespace))
+                self._values[own := ObjectId()] = value
+                fields[column] = {"id": own, "sha256": digest, "bytes": len(value)}
+                claim = {"_id": own, "collection": collection, "row": id, "column": column}
+                self.claims.append(InsertOne(claim, namespace=f"{self._database.name}.{CLAIMS}"))
         return fields
+
+    def write(self) -> None:
+        for id, value in self._values.items():
+            starts = range(0, len(value), _SIZE)
+            self._database[PIECES].insert_many({"of": id, "at": at, "data": value[at : at + _SIZE]} for at in starts)
+
+    def discard(self) -> None:
+        """For a write that is known to have changed nothing."""
+        self._database[PIECES].delete_many({"of": {"$in": list(self._values)}})
 
 
 def whole(database: Database[Any], collection: str, id: str, column: str, held: dict[str, Any]) -> bytes | None:
     """None if the row has changed since it was read, and the pieces have been swept."""
-    names = list(_names(collection, id, column, held).values())
-    found = {piece["_id"]: piece["data"] for piece in database[COLLECTION].find({"_id": {"$in": names}})}
-    if len(found) == len(names):
-        return b"".join(found[name] for name in names)
-    if database[collection].find_one({"_id": id, column: held}, {"_id": 1}):
+    data = b"".join(piece["data"] for piece in database[PIECES].find({"of": held["id"]}, sort=[("at", 1)]))
+    if len(data) == held["bytes"]:
+        return data
+    if database[collection].find_one({"_id": id, f"{column}.id": held["id"]}, {"_id": 1}):
         raise DamagedJournal(
-            f"{COLLECTION} lacks part of the {column} of {id} in {collection}.", "Restore the store from a backup."
+            f"{PIECES} lacks part of the {column} of {id} in {collection}.", "Restore the store from a backup."
         )
     return None
 
 
 def sweep(database: Database[Any]) -> None:
-    for piece in list(database[COLLECTION].find({}, {"data": 0})):
-        owner = piece["owner"]
-        if not database[owner["collection"]].find_one(
-            {"_id": owner["id"], owner["column"]: owner["value"]}, {"_id": 1}
-        ):
-            database[COLLECTION].delete_one({"_id": piece["_id"], "written": piece["written"]})  # not if written again
-
-
-def _names(collection: str, id: str, column: str, held: Mapping[str, Any]) -> dict[int, str]:
-    """By where each piece starts."""
-    return {start: f"{collection} {id} {column} {held['sha256']} {start}" for start in range(0, held["bytes"], _SIZE)}
+    long_ago = ObjectId.from_datetime(datetime.now(UTC) - _UNCLAIMED_FOR)
+    old = {piece["of"] for piece in database[PIECES].find({"of": {"$lt": long_ago}, "at": 0}, {"of": 1, "_id": 0})}
+    claims = list(database[CLAIMS].find())
+    used = set()
+    for collection, column in {(claim["collection"], claim["column"]) for claim in claims}:
+        rows = [claim["row"] for claim in claims if (claim["collection"], claim["column"]) == (collection, column)]
+        for start in range(0, len(rows), _AT_ONCE):
+            holding = {"_id": {"$in": rows[start : start + _AT_ONCE]}, f"{column}.id": {"$exists": True}}
+            used |= {row[column]["id"] for row in database[collection].find(holding, {f"{column}.id": 1})}
+    for id in (old | {claim["_id"] for claim in claims}) - used:
+        database[PIECES].delete_many({"of": id})
+        database[CLAIMS].delete_one({"_id": id})

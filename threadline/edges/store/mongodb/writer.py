@@ -13,10 +13,11 @@ from pymongo.results import ClientBulkWriteResult
 
 from threadline.edges.store.database import Unexpected
 from threadline.edges.store.mongodb import pieces
+from threadline.edges.store.mongodb.address import APP_NAME, admin
 from threadline.edges.store.mongodb.documents import operations
 from threadline.edges.store.rows import Change
 
-APP_NAME = "threadline"
+CACHE_FULL = 365  # the code of TemporarilyUnavailable
 
 _PATIENCE = 15.0  # seconds of conflicts
 _ABANDONED = 2.0  # seconds for which a transaction has had no word from its client
@@ -24,19 +25,19 @@ _ABANDONED = 2.0  # seconds for which a transaction has had no word from its cli
 
 def write(database: Database[Any], changes: Sequence[Change]) -> list[int]:
     """MongoDB doesn't make a transaction wait for another. It refuses the second, which then begins again."""
-    aside = pieces.Pieces(database.name)
+    aside = pieces.Pieces(database)
     made = [operations(change, database.name, aside) for change in changes]
+    aside.write()
     began = looked = time.monotonic()
     while True:
         try:
-            return _commit(database, changes, made, aside.operations)
+            return _commit(database, changes, made, aside.claims)
         except Unexpected:
-            # A write that changes nothing waits until all before it are on a majority, from where reads come.
-            database[pieces.COLLECTION].delete_one({"_id": ""})
+            aside.discard()  # even with none, that waits until all writes before it are on a majority, and can be read
             raise
         except errors.PyMongoError as error:
             cause, waited = unwrapped(error), time.monotonic() - began
-            is_passing = cause.has_error_label("TransientTransactionError")
+            is_passing = cause.has_error_label("TransientTransactionError") or getattr(cause, "code", 0) == CACHE_FULL
             if not is_passing or isinstance(cause, errors.ServerSelectionTimeoutError) or waited > _PATIENCE:
                 raise
         if time.monotonic() - looked > _ABANDONED / 4:
@@ -63,7 +64,7 @@ def _commit(
     client = database.client
     with (
         client.start_session(causal_consistency=False) as session,
-        session.start_transaction(ReadConcern("local"), database.write_concern),
+        session.start_transaction(ReadConcern("local"), database.write_concern, database.read_preference),
     ):
         result = client.bulk_write([*(one for own in made for one in own), *more], session, verbose_results=True)
         counts, start = [], 0
@@ -87,9 +88,8 @@ def _end_abandoned(database: Database[Any]) -> None:
 
     If its process was only slow, that begins the write again.
     """
-    admin = database.client.admin
     idle = {"type": "idleSession", "appName": APP_NAME, "transaction.timeInactiveMicros": {"$gt": _ABANDONED * 1e6}}
     with suppress(errors.OperationFailure):  # a service may forbid this
-        found = admin.aggregate([{"$currentOp": {"idleSessions": True}}, {"$match": idle}])
+        found = admin(database.client).aggregate([{"$currentOp": {"idleSessions": True}}, {"$match": idle}])
         if sessions := [{"id": operation["lsid"]["id"]} for operation in found]:
-            admin.command("killSessions", sessions)
+            admin(database.client).command("killSessions", sessions)

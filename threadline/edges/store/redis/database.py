@@ -15,18 +15,25 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from threadline.edges.store import layout
+from threadline.edges.store.checking import Checking
 from threadline.edges.store.database import Check, Unexpected, place_of
 from threadline.edges.store.fixed_layout import FixedLayout, require_version
 from threadline.edges.store.redis.reader import Reader
 from threadline.edges.store.redis.requests import PREFIX, Request, index_key
 from threadline.edges.store.redis.scans import scan_of
-from threadline.edges.store.redis.server import check_server
+from threadline.edges.store.redis.server import check_server, warn_of_settings
 from threadline.edges.store.rows import Change, Row, Rows
 from threadline.errors import SettingError, StoreError, StoreUnavailable
 
 _DEFAULTS = {"socket_connect_timeout": 5, "socket_timeout": 30, "max_connections": 10, "timeout": 15}
 # A write that is sent again after its answer was lost would take itself for a rival.
-_FIXED = {"retry": Retry(NoBackoff(), 0), "retry_on_timeout": False, "decode_responses": False, "protocol": 2}
+_FIXED = {
+    "retry": Retry(NoBackoff(), 0),
+    "retry_on_timeout": False,
+    "decode_responses": False,
+    "encoding": "utf-8",
+    "protocol": 2,
+}
 _PASSING = re.compile("^(BUSY|MISCONF|NOREPLICAS|MASTERDOWN)|maxmemory|read only replica")
 
 
@@ -73,7 +80,7 @@ class Redis(FixedLayout):
         self._client, self._check = redis.Redis(connection_pool=self._pool), check
         self._script = self._client.register_script(files(__package__).joinpath("script.lua").read_text())
         self._reader = Reader(self._script)
-        self._is_checked = False
+        self._checking, self._has_warned = Checking(), False
 
     def find(self, rows: Rows, *columns: str) -> list[Row]:
         with self._using():
@@ -92,7 +99,8 @@ class Redis(FixedLayout):
         if not changes:
             return []
         request = Request()
-        arguments = request.arguments({"changes": [request.change(change) for change in changes]})
+        made = [request.change(change) for change in changes]
+        arguments = request.arguments({"changes": made, "grows": any(map(_grows, changes))})
         with self._using():
             counts: list[int] | int = self._script(args=arguments)
         if isinstance(counts, int):
@@ -130,11 +138,10 @@ class Redis(FixedLayout):
     @contextmanager
     def _using(self) -> Iterator[None]:
         try:
-            if not self._is_checked:
-                self._prepare()
+            self._checking.when_due(self._prepare)
             yield
         except redis.RedisError as error:
-            self._is_checked = False  # another server may have taken its place
+            self._checking.forget()
             if isinstance(error, exceptions.ReadOnlyError):
                 self.close()
             raise self._translated(error) from None
@@ -145,12 +152,14 @@ class Redis(FixedLayout):
         except StoreError:
             self.close()  # so that its name is looked up again
             raise
+        if not self._has_warned:
+            warn_of_settings(self._client, self.name)
+            self._has_warned = True
         key = f"{PREFIX}layout"
         while (version := self._client.get(key)) is None:
             self._client.set(key, layout.VERSION, nx=True)
         require_version(int(version), self.name)
         self._check(self._reader, self.name)
-        self._is_checked = True
 
     def _translated(self, error: redis.RedisError) -> StoreError:
         cause = str(error).partition(" script: ")[0].rstrip(".")
@@ -158,6 +167,11 @@ class Redis(FixedLayout):
         if is_away and not isinstance(error, exceptions.AuthenticationError):
             return StoreUnavailable(f"The store at {self.name} is not available: {cause}.")
         return StoreError(f"The store at {self.name} can't be used: {cause}. Check THREADLINE_STORE.")
+
+
+def _grows(change: Change) -> bool:
+    has_content = any(isinstance(value, bytes) for values in change.values for value in values.values())
+    return change.kind in ("insert", "put") or has_content
 
 
 def _channel(id: str) -> str:

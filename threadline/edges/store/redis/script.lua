@@ -151,6 +151,8 @@ end
 -- Redis rolls nothing back. So up to the last change that expects a count, each row is noted as it was.
 local function write()
   local counts, notes, last = {}, {}, 0
+  -- A full server goes by a script's first write, and lets it run if that is a deletion.
+  if not request.grows then redis.call('DEL', request.changes[1].prefix) end
   for number, change in ipairs(request.changes) do
     if change.expected then last = number end
   end

@@ -30,6 +30,9 @@ def check_server(client: redis.Redis, name: str) -> None:
             f"The Redis at {name} has `maxmemory-policy {policy}`, so it would evict parts of journals. "
             "Set `maxmemory-policy noeviction`."
         )
+
+
+def warn_of_settings(client: redis.Redis, name: str) -> None:
     with suppress(redis.ResponseError):
         for setting, safe in (("appendfsync", "always"), ("no-appendfsync-on-rewrite", "no")):
             if (found := client.config_get(setting).get(setting, safe)) != safe:
