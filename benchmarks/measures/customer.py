@@ -6,7 +6,7 @@ import os
 import time
 import urllib.request
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import AsyncExitStack, closing
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -14,7 +14,6 @@ from urllib.parse import urlencode
 
 from benchmarks import stores
 from benchmarks.lab import laboratory, require
-from benchmarks.measures.databases import servers
 from benchmarks.report import Report, Verdict, ratios, spread, table
 from threadline import Client
 from threadline.edges.store import cipher
@@ -54,10 +53,11 @@ _WAYS = {
 
 
 async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
+    from tests.postgres import Postgres  # only this measure needs PostgreSQL and its driver
+
     counts, rounds = ((20, 100), 3) if quick else ((100, 10_000), 41)
-    with laboratory() as lab, servers() as databases, ExitStack() as stack:
-        urls = {"SQLite": [f"sqlite:{lab.home / f'{count}.db'}" for count in counts]}
-        urls |= {name: [stack.enter_context(database()) for _ in counts] for name, database in databases.items()}
+    with laboratory() as lab, Postgres() as postgres, postgres.database() as few, postgres.database() as many:
+        urls = {"SQLite": [f"sqlite:{lab.home / f'{count}.db'}" for count in counts], "PostgreSQL": [few, many]}
         with patch.dict(os.environ, {cipher.SETTING: cipher.new_key()}):
             return {"counts": counts, "ms": {name: await _compare(pair, counts, rounds) for name, pair in urls.items()}}
 

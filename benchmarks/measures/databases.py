@@ -16,9 +16,9 @@ _LEAST = 0.8
 
 
 @contextmanager
-def servers() -> Iterator[dict[str, Callable[[], Any]]]:
+def _servers() -> Iterator[dict[str, Callable[[], Any]]]:
     """By name, what gives the URL of an empty database. Each server waits for its disk."""
-    from tests.mongodb import MongoDB  # only some measures need these and their drivers
+    from tests.mongodb import MongoDB  # only this measure needs these and their drivers
     from tests.postgres import Postgres
     from tests.redis_server import Redis
 
@@ -29,9 +29,9 @@ def servers() -> Iterator[dict[str, Callable[[], Any]]]:
 
 async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
     jobs = QUICK if quick else FULL
-    with servers() as databases:
+    with _servers() as databases:
         runs: dict[str, dict[str, list[Any]]] = {mode: {name: [] for name in databases} for mode in _MODES}
-        for repeat in range(1 if quick else 5):
+        for repeat in range(1 if quick else 3):
             for mode in _MODES:
                 for name in in_turn(list(databases), repeat):
                     with databases[name]() as url:

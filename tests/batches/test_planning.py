@@ -146,6 +146,7 @@ def test_a_batch_takes_no_more_attempts_than_it_has_room_for(start, monkeypatch)
 @pytest.mark.all_stores
 def test_a_batch_gives_way_to_a_workflow_that_has_a_signal(start, monkeypatch):
     monkeypatch.setattr(bounds, "_LOOK_EVERY", 0)
+    monkeypatch.setattr("threadline.edges.steps.giving_way._FRESH", 0)
     rig = start(line({}, {}, {}, {}))
     batch, known = rig.batch(), rig.plan
     rig.end(batch, "s1")

@@ -9,7 +9,7 @@ from threadline.logic.engine.batches import OpenBatch
 
 MAX_SECONDS = 5.0
 MAX_ATTEMPTS = 1000
-MAX_CHECKPOINTS = 100
+MAX_CHECKPOINTS = 250
 MAX_BYTES = 256 * 1024
 RESULT_BYTES = 512 * 1024  # of checkpoints in one result. With more, the workflow reads them from the store.
 

@@ -14,6 +14,7 @@ from typing import TypeVar
 from threadline.edges import clock
 from threadline.edges.steps import alerting, intake, messages as m, plans
 from threadline.edges.steps.batch import MAX_CHECKPOINTS, RESULT_BYTES, Batch
+from threadline.edges.steps.giving_way import GivingWay
 from threadline.edges.steps.newer_workers import NewerDefinition, NewerWorkers
 from threadline.edges.steps.options import Options
 from threadline.edges.store import Store
@@ -131,6 +132,7 @@ class Recorder:
         self.store, self._programs, self._on_commit, self._options = store, programs, on_commit, options
         self.rule_timeout = options.rule_timeout
         self._states, self.newer = States(store, patience=_PATIENCE), NewerWorkers(store, options)
+        self._giving_way = GivingWay(store.scratch)
 
     def advance(
         self,
@@ -195,7 +197,7 @@ class Recorder:
             taken = [outcome for outcome in outcomes if state.running(outcome.end.step, outcome.end.attempt)]
             if state.trace_id != trace_id or not taken:  # another trace: the session was deleted, and its id used again
                 return None
-            must_give_way = partial(self.store.scratch.must_give_way, run.session)
+            must_give_way = partial(self._giving_way.is_asked, run.session)
             moment = self._step_moment(run, state, request, batch.opening(state.hash, must_give_way) if batch else None)
             is_shared = batch is not None and batch.is_shared
             before = plans.beside(state, request["attempt"]) if is_shared else None
@@ -204,7 +206,8 @@ class Recorder:
             is_news = is_shared and plans.beside(state, request["attempt"]) != before
             return Recorded(self._plan(run, state, written, moment.now, moment.hold), taken, is_news)
 
-        return self._with_state(run, request, finish)
+        # A batch is nearly always the only writer. If it wasn't, its write loses, and it reads the store then.
+        return self._with_state(run, request, finish, batch.head if batch and batch.is_shared else None)
 
     def inside(
         self,

@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from threadline.edges.store.beside import write_beside
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database
 from threadline.edges.store.layout import DELTAS, NOTES, REFUSALS
-from threadline.edges.store.reading import exists, value, values
+from threadline.edges.store.reading import among, value, values
 from threadline.edges.store.rows import Change, at_least, starts_with
 from threadline.journal import entries as e
 from threadline.journal.checkpoint import Checkpoint, dump_entries, load_entries
@@ -64,11 +64,11 @@ class Scratch:
         note = NOTES.insert(session=session, step="", key=_GIVE_WAY, body=self._cipher.encrypt(b""))
         write_beside(self._db, {session: [note]})
 
-    def must_give_way(self, session: str) -> bool:
-        """Whether that has been asked since this last said so."""
-        if found := exists(self._db, NOTES.where(session=session, step="", key=_GIVE_WAY)):
-            self.forget(session, "", [_GIVE_WAY])
-        return found
+    def asked_to_give_way(self, sessions: Iterable[str]) -> set[str]:
+        return {id for (id,) in among(self._db, NOTES.where(step="", key=_GIVE_WAY), "session", sessions, "session")}
+
+    def note_given_way(self, session: str) -> None:
+        self.forget(session, "", [_GIVE_WAY])
 
     def add_deltas(self, deltas: Sequence[Delta]) -> list[Delta]:
         """Returns those that were left out, since their streams have been ended."""
