@@ -54,7 +54,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "fleet: a slow test of several workers side by side, for `make test-fleet`")
     config.addinivalue_line("markers", "all_stores: run the test on each kind of store")
     config.addinivalue_line("markers", "sql_stores: run the test on SQLite and on PostgreSQL")
-    config.addinivalue_line("markers", "other_store: an `all_stores` test on MongoDB or Redis, for `make test-stores`")
+    config.addinivalue_line("markers", "other_store: a test on MongoDB or Redis, for `make test-stores`")
     config.addinivalue_line("markers", "store(kind): run the test on this store, whatever THREADLINE_TEST_STORE says")
 
 

@@ -26,7 +26,8 @@ from threadline.edges.memory.stored import StoredMemory
 from threadline.web import serving
 
 PUBLIC_MODULE = (
-    r"threadline(\.(types|errors|testing|web|hosts\.importing|diagnosis\.(patterns|verify|compare|replay)))?"
+    r"threadline(\.(types|errors|testing(\.conformance)?|stores|web|hosts\.importing"
+    r"|diagnosis\.(patterns|verify|compare|replay)))?"
 )
 FACADES = [threadline, threadline.testing, types, threadline.diagnosis.patterns, threadline.diagnosis.replay]
 

@@ -73,7 +73,7 @@ READERS = {
 
 # These look for one thing, such as a fork's first entry or a step's result, and pass over all else.
 LOOK_UPS = """
-diagnosis/replay/agenda.py diagnosis/replay/rerun.py diagnosis/replay/running.py edges/memory/in_step.py
+diagnosis/replay/agenda.py diagnosis/replay/rerun.py diagnosis/replay/running.py
 edges/steps/intake.py edges/steps/once.py edges/steps/recorder.py edges/steps/runner.py edges/steps/services.py
 edges/store/memories.py edges/store/mending.py edges/store/scratch.py edges/temporal/step_activity.py
 logic/engine/cancel.py logic/engine/decide.py logic/engine/draft.py logic/engine/edits.py logic/engine/inner.py

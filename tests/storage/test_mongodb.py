@@ -13,7 +13,7 @@ from threadline.edges.store.database import written
 from threadline.edges.store.layout import LARGE_VALUES, SESSIONS
 from threadline.errors import DamagedJournal, NewerFormat, StoreError
 
-pytestmark = pytest.mark.store("mongodb")
+pytestmark = [pytest.mark.store("mongodb"), pytest.mark.other_store]
 
 HALFWAY = """
 import sys, pymongo

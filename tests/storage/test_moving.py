@@ -19,6 +19,7 @@ from threadline.testing import worker
 pytestmark = pytest.mark.store("sqlite")
 
 
+@pytest.mark.other_store
 async def test_a_waiting_session_moves_through_every_store_and_is_approved_with_the_same_spans(
     env, mongodb, redis, postgres, sid, monkeypatch
 ):

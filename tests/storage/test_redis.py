@@ -13,7 +13,7 @@ from threadline.edges.store.memories import Write
 from threadline.edges.store.redis.encoding import decoded, encoded
 from threadline.errors import NewerFormat, StoreError, StoreUnavailable
 
-pytestmark = pytest.mark.store("redis")
+pytestmark = [pytest.mark.store("redis"), pytest.mark.other_store]
 
 PAIRS = st.tuples(st.text("\0a~\x7fé😀", max_size=3), st.floats(allow_nan=False))
 

@@ -48,12 +48,11 @@ class Outbox:
         found = list(islice(self._free(after, limit, now), limit))
         if not found:
             return []
-        taking = (
-            _UNSENT.where(id=session, **free).update(lease_owner=self._owner, lease_until=now + LEASE)
-            for session, is_own in sorted(found)
-            for free in [{"lease_owner": self._owner} if is_own else {"lease_until": at_most(now)}]
-        )
-        self._db.write(list(taking))
+        taking = []
+        for session, is_own in sorted(found):
+            row = _UNSENT.where(lease_owner=self._owner) if is_own else _UNSENT.where(lease_until=at_most(now))
+            taking.append(row.where(id=session).update(lease_owner=self._owner, lease_until=now + LEASE))
+        self._db.write(taking)
         ids = [session for session, _ in found]
         own = among(self._db, _UNSENT.where(lease_owner=self._owner), "id", ids, "id", "created_at", "seq", "exported")
         claims = {row[0]: Claim(*row) for row in own}

@@ -44,6 +44,7 @@ def move(source: Store, target: Store) -> dict[str, int]:
     """
     target.admission.is_filling = True
     _check_move(source.db, target.db)
+    source.admission.is_filling = True  # it has been let in, and may prove to be the target under another name
     marks.leave(target.db, marks.MOVING, source.db.name)
     if marks.marked(source.db, marks.MOVING):
         target.db.write([MARKS.where(kind=marks.MOVING).delete()])

@@ -72,7 +72,7 @@ class Workers:
         if live := self.live(task_queue):
             return all(worker.format >= format for worker in live)
         last = max(values(self._db, PROGRAMS.where(task_queue=task_queue), "seen_at"), default=0.0)
-        return exists(self._db, WORKERS.where(task_queue=task_queue, format=at_least(format), seen_at=at_least(last)))
+        return exists(self._db, WORKERS.where(task_queue=task_queue, format=at_least(format), seen_at=last))
 
     def unlocked(self, task_queue: str, silent_since: float) -> list[Unlocked]:
         rows = WORKERS.where(task_queue=task_queue, seen_at=below(silent_since))
