@@ -26,7 +26,7 @@ test test-fleet test-hosts test-stores: $(VENV)/.has-dev
 test-oldest: $(VENV)/oldest/.installed
 	@scripts/test-tools $(VENV)
 	$(VENV)/oldest/bin/pytest -n 2 --dist loadfile tests/tracing tests/monitoring/test_metrics.py \
-		tests/web/test_api_*.py tests/front_ends $(ARGS)
+		tests/web/test_api_*.py tests/front_ends -m "not other_store" $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
