@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from statistics import median
 from typing import Any
 
-from benchmarks.measures.speed import FULL, QUICK, loads_of
+from benchmarks.measures.speed import FULL, QUICK, loads_of, rates as rates_of
 from benchmarks.race import in_turn, race
 from benchmarks.report import Report, Verdict, ratios, spread, table
 from benchmarks.systems import BATCHED, OURS
@@ -43,7 +43,7 @@ def report(readings: dict[str, Any]) -> Report:
     rows, worst = [], {}
     for mode, runs in readings["runs"].items():
         for load, words in readings["loads"].items():
-            rates = {name: [run[load]["steps"] / run[load]["seconds"] for run in own] for name, own in runs.items()}
+            rates = {name: rates_of({"runs": runs}, name, load) for name in runs}
             cells = [spread(rates[_BASE], 0)]
             for name in (name for name in runs if name != _BASE):
                 found = ratios(rates[name], rates[_BASE])

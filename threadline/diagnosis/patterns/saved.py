@@ -249,4 +249,4 @@ def _of(table: Table, session: str | None) -> Rows:
 
 def _inserts(table: Table, rows: Sequence[Row]) -> Iterator[Change]:
     for start in range(0, len(rows), _AT_ONCE):
-        yield table.insert_all([dict(zip(table.columns, row, strict=True)) for row in rows[start : start + _AT_ONCE]])
+        yield table.insert_all([table.named(row) for row in rows[start : start + _AT_ONCE]])

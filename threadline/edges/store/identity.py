@@ -65,7 +65,7 @@ class Identity:
     def adopt(self, carried: str | None) -> None:
         """Answer for another store's sessions from now on."""
         if carried and not self._answers_to(carried):
-            self._db.write([marks.mark(marks.FORMER_STORE, carried)])
+            marks.leave(self._db, marks.FORMER_STORE, carried)
 
     def _answers_to(self, id: str | None) -> bool:
         return id == self.id() or any(id in marks.marked(self._db, kind) for kind in (marks.STORE, marks.FORMER_STORE))

@@ -333,7 +333,7 @@ def use_id(step: str, call: str) -> str:
 
 def _use(ref: MemoryRef, session: str, use: str, seq: int | None, op: str, at: float) -> dict[str, Any]:
     row = (*_place(ref.namespace, ref.key), session, use, seq, op, ref.version, at)
-    return dict(zip(MEMORY_USES.columns, row, strict=True))
+    return MEMORY_USES.named(row)
 
 
 def _path(namespace: Namespace) -> str:

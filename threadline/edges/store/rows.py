@@ -111,6 +111,10 @@ class Table:
     def where(self, **wanted: Any) -> "Rows":
         return Rows(self, conditions(**wanted))
 
+    def named(self, row: Iterable[Any]) -> dict[str, Any]:
+        """A whole row's values, by column."""
+        return dict(zip(self.columns, row, strict=True))
+
     def row(self, key: Iterable[Any]) -> "Rows":
         return self.where(**dict(zip(self.key, key, strict=True)))
 

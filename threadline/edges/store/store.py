@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from threadline.edges.store.beside import kept
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Database, Unexpected, written
@@ -89,8 +90,8 @@ class Store:
 
     def release(self, session: str) -> None:
         """Free an id that never got a checkpoint."""
-        kept = (table.where(session=session).delete() for table in (LARGE_VALUES, LABELS, ALERTS))
-        written(self.db, SESSIONS.where(id=session, seq=0).delete().expecting(1), *kept)
+        beside = (table.where(session=session).delete() for table in (LARGE_VALUES, LABELS, ALERTS))
+        written(self.db, SESSIONS.where(id=session, seq=0).delete().expecting(1), *beside)
 
     def append(
         self, state: State, checkpoint: Checkpoint, encoded: EncodedCheckpoint, task_queue: str, durable: bool = False
@@ -99,7 +100,7 @@ class Store:
         session, at = state.session, checkpoint.at.timestamp()
         fork = state.forked if state.forked and int(state.forked.source_checkpoint) + 1 == encoded.seq else None
         # Held, so that the source can't be deleted without seeing this fork.
-        changes = [SESSIONS.where(id=fork.source).hold().expecting(1)] if fork else []
+        changes = [kept(fork.source)] if fork else []
         if fork or encoded.seq == 1:
             changes += self.first_head(state, task_queue, at, at)
         else:

@@ -28,7 +28,7 @@ def whole_rows(db: Database, rows: Rows) -> Iterator[list[dict[str, Any]]]:
     for page in pages(db, rows, 2 if table.name == LARGE_VALUES.name else _PAGE, *table.columns):
         lot, size = [], 0
         for row in page:
-            lot.append(dict(zip(table.columns, row, strict=True)))
+            lot.append(table.named(row))
             if (size := size + sum(len(value) for value in row if isinstance(value, bytes))) > _WRITE_BYTES:
                 yield lot
                 lot, size = [], 0

@@ -30,7 +30,7 @@ class Versions:
             known: dict[str, float] = dict(self._db.find(rows, "version", "first_at"))
             last = max(known.values(), default=0)
             self._first_at[key] = first_at = known.get(version) or self._first_at.get(key) or max(by.at, last + 0.001)
-            row = dict(zip(VERSIONS.columns, (*key, first_at, *by), strict=True))
+            row = VERSIONS.named((*key, first_at, *by))
             changes.append(VERSIONS.put(row, "seen_at", "seen_by"))
         return changes
 

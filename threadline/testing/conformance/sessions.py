@@ -46,7 +46,7 @@ async def _fill(target: Store) -> None:
         for table in client.store.db.tables():
             rows = client.store.db.find(table.where(), *table.columns)
             if rows and table.name != "programs":  # which would show a worker that is up
-                target.db.write([table.insert_all([dict(zip(table.columns, row, strict=True)) for row in rows])])
+                target.db.write([table.insert_all([table.named(row) for row in rows])])
 
 
 def _everything(store: Store) -> dict[str, set[object]]:
