@@ -8,16 +8,20 @@ INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 export THREADLINE_TEST_VENV := $(abspath $(VENV))
 
-.PHONY: demo test test-fleet test-hosts test-stores test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
+.PHONY: demo docs test test-docs test-fleet test-hosts test-stores test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
 
-test: CHOSEN = -m "not fleet and not other_store" --ignore tests/hosts
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict $(ARGS)
+
+test: CHOSEN = -m "not fleet and not other_store" --ignore tests/hosts --ignore tests/docs
+test-docs: CHOSEN = -o testpaths=tests/docs --dist load
 test-fleet: CHOSEN = -m "fleet and not other_store" --ignore tests/hosts
 test-hosts: CHOSEN = -o testpaths=tests/hosts
 test-stores: CHOSEN = -m other_store --ignore tests/hosts
-test test-fleet test-hosts test-stores: $(VENV)/.has-dev
+test test-docs test-fleet test-hosts test-stores: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	@$(BIN)/python -m compileall -q threadline  # once, and not in each of the processes that the tests start
