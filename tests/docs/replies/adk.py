@@ -1,0 +1,1 @@
+script = ["No, you were charged once."]
