@@ -29,9 +29,7 @@ async def test_a_waiting_session_moves_through_every_store_and_is_approved_with_
         before = await session.start({"text": "x" * 200_000, "save": ["moved"], "ask": True})
         await session.fork(f"{sid}-fork")
         spans = [span.span_id for span in await session.trace()]
-    first.store.db.write([PROGRAMS.where().update(seen_at=first.store.db.now() + 1000)])
-    assert "Stop every worker" in (await cli("move", f"sqlite:{env['THREADLINE_HOME']}/other.db")).stderr
-    first.store.db.write([PROGRAMS.where().update(seen_at=0.0)])
+        assert "Stop every worker" in (await cli("move", f"sqlite:{env['THREADLINE_HOME']}/other.db")).stderr
     kept = set(rows(first.store))
 
     with ExitStack() as stack:

@@ -1,5 +1,6 @@
 """Work on the whole store, table by table. That includes the tables which a newer release has added."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,7 @@ from threadline.edges.store import marks
 from threadline.edges.store.cipher import SETTING, encrypted_with
 from threadline.edges.store.database import Database
 from threadline.edges.store.layout import LARGE_VALUES, MARKS, MEMORIES, PROGRAMS, SESSIONS, TABLES
-from threadline.edges.store.reading import exists, pages
+from threadline.edges.store.reading import exists, pages, values
 from threadline.edges.store.rows import Rows, Table, above
 from threadline.edges.store.store import Store
 from threadline.edges.store.workers import ALIVE_FOR
@@ -65,6 +66,9 @@ def move(source: Store, target: Store) -> dict[str, int]:
 def _check_move(source: Database, target: Database) -> None:
     if source.name == target.name:
         raise Refused(f"The store is at {source.name} already.")
+    # That a worker has only just stopped shows by its giving no more signs of life.
+    last_seen = max(values(source, PROGRAMS.where(), "seen_at"), default=0.0)
+    time.sleep(min(max(last_seen + ALIVE_FOR - source.now(), 0), ALIVE_FOR))
     _require_stopped(source)
     if not marks.marked(target, marks.MOVING) and any(exists(target, table.where()) for table in (SESSIONS, MEMORIES)):
         raise Refused(f"{target.name} holds sessions or memories already. Move to an empty database.")
