@@ -7,6 +7,8 @@ from tests.support import ROOT
 
 README = ROOT / "README.md"
 GUIDES = sorted((ROOT / "docs").glob("*.md"))
+TUTORIAL = sorted((ROOT / "docs/tutorial").glob("[0-9]*.md"))
+NO_KEY = ROOT / "docs/tutorial/no-key.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 

@@ -68,7 +68,7 @@ def a_tool_gets_exactly_the_arguments_that_were_approved(session, ledger):
     if ending and ending.received and work.requested:
         if work.asked_by_rule:
             assert ending.received == work.approved, f"{ending.attempt} got {ending.received}, not {work.approved}"
-        else:  # a fault in the engine: other asks leave out default arguments, so a deploy can change those
+        else:  # an unknown outcome of a call that needed no approval shows only the model's arguments
             given = work.approved or work.requested
             assert given.items() <= ending.received.items(), f"{ending.attempt} got {ending.received}, not {given}"
 

@@ -9,7 +9,10 @@ from threadline.cli.common import Json, emit
 
 def web(
     host: Annotated[str, typer.Option(help="Where to listen. Any but loopback needs a token or OIDC.")] = "127.0.0.1",
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="0 picks a free one.", show_default="8420")] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, envvar="THREADLINE_WEB_PORT", help="0 picks a free one.", show_default="8420"),
+    ] = None,
     token: Annotated[
         str | None, typer.Option(help="What visitors must give. THREADLINE_WEB_TOKEN keeps it out of `ps`.")
     ] = None,
