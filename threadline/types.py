@@ -29,23 +29,24 @@ if TYPE_CHECKING:
         Schedule as Schedule,
     )
     from threadline.edges.mcp import MCPServer as MCPServer
-    from threadline.edges.memory.embeddings import EmbeddingFailed as EmbeddingFailed
-    from threadline.edges.models.faults import ModelFailure as ModelFailure
+    from threadline.edges.memory.stored import StoredMemory as StoredMemory
     from threadline.edges.models.provider import Provider as Provider, ProviderReply as ProviderReply
     from threadline.edges.models.wire import Request as Request
-    from threadline.edges.store.cipher import WrongKey as WrongKey
     from threadline.edges.store.memories import MemoryUse as MemoryUse
     from threadline.edges.temporal.child import SessionResult as SessionResult
     from threadline.errors import (
         Blocked as Blocked,
         DamagedJournal as DamagedJournal,
         DefinitionError as DefinitionError,
+        EmbeddingFailed as EmbeddingFailed,
         ForkWarning as ForkWarning,
         InvalidArguments as InvalidArguments,
         MemoryConflict as MemoryConflict,
+        ModelFailure as ModelFailure,
         NewerFormat as NewerFormat,
         NotFound as NotFound,
         NoWorker as NoWorker,
+        Paused as Paused,
         Refused as Refused,
         ServerUnavailable as ServerUnavailable,
         SettingError as SettingError,
@@ -53,8 +54,13 @@ if TYPE_CHECKING:
         StoreUnavailable as StoreUnavailable,
         ThreadlineError as ThreadlineError,
         ToolError as ToolError,
+        Unconfirmed as Unconfirmed,
+        Unexpected as Unexpected,
+        Unsettled as Unsettled,
+        WrongKey as WrongKey,
         WrongStore as WrongStore,
     )
+    from threadline.hosts.importing import ImportReport as ImportReport, ThreadResult as ThreadResult
     from threadline.journal.checkpoint import Checkpoint as Checkpoint
     from threadline.journal.entries import (
         Aborted as Aborted,
@@ -219,18 +225,17 @@ _HOMES = {
     "diagnosis.replay.rerun": "Divergence Replay",
     "edges.housekeeping.reports": "Deleted Erased Loss Overlap Pruned Rebuilt Schedule",
     "edges.mcp": "MCPServer",
-    "edges.memory.embeddings": "EmbeddingFailed",
-    "edges.models.faults": "ModelFailure",
+    "edges.memory.stored": "StoredMemory",
     "edges.models.provider": "Provider ProviderReply",
     "edges.models.wire": "Request",
-    "edges.store.cipher": "WrongKey",
     "edges.store.memories": "MemoryUse",
     "edges.temporal.child": "SessionResult",
     "errors": (
         "DamagedJournal DefinitionError ForkWarning InvalidArguments MemoryConflict NewerFormat NoWorker "
         "NotFound Refused ServerUnavailable SettingError StoreError StoreUnavailable ThreadlineError "
-        "ToolError WrongStore Blocked"
+        "ToolError WrongStore Blocked EmbeddingFailed ModelFailure Paused Unconfirmed Unexpected Unsettled WrongKey"
     ),
+    "hosts.importing": "ImportReport ThreadResult",
     "journal.checkpoint": "Checkpoint",
     "journal.entries": (
         "AnswerWritten Asked Attempted BreakpointsSet Cancelled Changed Corrected Decided Defined Edited "

@@ -170,4 +170,4 @@ async def test_without_the_extra_the_route_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ag_ui", None)
     async with application(None) as http:
         response = await http.post("/chat", json=body("t"))
-    assert (response.status_code, "threadline[ag-ui]" in response.json()["message"]) == (503, True)
+    assert (response.status_code, ".[ag-ui]" in response.json()["message"]) == (503, True)

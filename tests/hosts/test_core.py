@@ -517,7 +517,7 @@ def test_an_object_of_no_framework_is_refused():
 
 @pytest.mark.parametrize(
     ("version", "problem"),
-    [(None, "which isn't installed"), ("0.6.1", "and 0.6.1 is installed"), ("1.4.0", "before 1.4")],
+    [(None, "Hosting langgraph needs"), ("0.6.1", "and 0.6.1 is installed"), ("1.4.0", "before 1.4")],
 )
 def test_a_missing_extra_or_an_unknown_version_is_refused(monkeypatch, version, problem):
     def installed(name):

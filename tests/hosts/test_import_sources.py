@@ -180,4 +180,5 @@ def test_a_server_that_is_lost_stops_the_reading(on_postgres, postgres):
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, mongodb_source.__name__)
     monkeypatch.setitem(sys.modules, "langgraph.checkpoint.mongodb", None)
-    assert "pip install langgraph-checkpoint-mongodb" in refusal(f"mongodb://127.0.0.1:{free_port()}")
+    message = refusal(f"mongodb://127.0.0.1:{free_port()}")
+    assert "langgraph-checkpoint-mongodb" in message and 'pip install ".[langgraph-savers]"' in message

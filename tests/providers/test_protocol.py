@@ -140,7 +140,7 @@ async def test_a_missing_extra_stops_the_worker(client, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     inner = Agent("inner", model="gpt-5.4-mini", fallback=Model("claude-x", provider="bedrock"))
     plugin = Threadline(Agent("outer", model="gpt-5.4-mini", tools=[inner]))
-    with pytest.raises(SettingError, match=r'"claude-x".*needs boto3.*threadline\[providers\]'):
+    with pytest.raises(SettingError, match=r'"claude-x".*bedrock.*pip install "\.\[providers\]"'):
         Worker(client.temporal, task_queue=client.task_queue, plugins=[plugin])
 
 

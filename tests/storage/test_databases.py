@@ -103,7 +103,7 @@ def test_a_missing_driver_is_named_with_its_extra(scheme, driver, extra):
     code = f"import sys; sys.modules[{driver!r}] = None; from threadline.cli import main; main()"
     env = os.environ | {"THREADLINE_STORE": f"{scheme}://127.0.0.1:1/0"}
     done = subprocess.run([sys.executable, "-c", code, "list"], env=env, capture_output=True, text=True)
-    assert done.returncode and f'needs {driver}. Install threadline with the "{extra}" extra' in done.stderr
+    assert done.returncode and f'store needs threadline\'s "{extra}" extra' in done.stderr
     assert "Traceback" not in done.stderr
 
 

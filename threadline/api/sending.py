@@ -14,7 +14,7 @@ from threadline.edges import settings
 from threadline.edges.steps import messages as m
 from threadline.edges.store import Head
 from threadline.edges.temporal.connection import reaching
-from threadline.errors import Refused, ServerUnavailable, StoreError, StoreUnavailable, ThreadlineError
+from threadline.errors import Refused, ServerUnavailable, StoreError, StoreUnavailable, ThreadlineError, Unconfirmed
 from threadline.journal import formats, tags
 from threadline.journal.packing import MAX_VALUE_BYTES, pack
 from threadline.journal.values import dumps, loads, plain
@@ -31,10 +31,6 @@ log = logging.getLogger("threadline")
 _LINK_FORMAT = 2
 _RECEIPTED = ("message", "start", "edit", "fork", "notify", "import")
 _TYPED = ("input", "set", "arguments", "value")  # a signal has one of them at most
-
-
-class Unconfirmed(ServerUnavailable):
-    """The server gave no answer to a signal, which it may have all the same."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from threadline.errors import DefinitionError, InvalidArguments, SettingError, ToolError, explain
+from threadline.errors import DefinitionError, InvalidArguments, SettingError, ToolError, explain, missing_extra
 from threadline.journal.values import as_text, brief, clean, fingerprint, plain
 from threadline.logic.programs import files
 from threadline.logic.programs.options import Duration, Retry, as_retry, optional_seconds, seconds
@@ -90,7 +90,7 @@ class MCPServer:
         try:
             await asyncio.to_thread(importlib.import_module, "mcp")
         except ImportError:
-            raise SettingError(f'{self._label} needs an extra: pip install "threadline[mcp]"') from None
+            raise SettingError(missing_extra(self._label, "mcp")) from None
         link = _Link(self._label, self._remote, self._client)
         try:
             offered = await link.tools()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module, metadata
 from typing import Any, NamedTuple
 
-from threadline.errors import DefinitionError
+from threadline.errors import DefinitionError, missing_extra
 from threadline.logic.programs.adapter import Adapter
 from threadline.logic.programs.hosted import Hosted, Rules
 from threadline.logic.programs.options import Duration, Hook, Limits
@@ -21,16 +21,15 @@ class Framework(NamedTuple):
 
     def require(self) -> None:
         """Raises DefinitionError unless a version that its adapter knows is installed."""
-        install = f'From threadline\'s folder, run: pip install ".[{self.extra}]"'
         try:
             version = metadata.version(self.distribution)
         except metadata.PackageNotFoundError:
-            raise DefinitionError(f"This needs {self.distribution}, which isn't installed. {install}") from None
+            raise DefinitionError(missing_extra(f"Hosting {self.distribution}", self.extra)) from None
         if not self.oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < self.too_new:
             oldest, too_new = (".".join(map(str, bound)) for bound in (self.oldest, self.too_new))
             raise DefinitionError(
                 f"threadline hosts {self.distribution} from {oldest} and before {too_new}, "
-                f"and {version} is installed. {install}"
+                f"and {version} is installed. {missing_extra('Hosting it', self.extra)}"
             )
 
 

@@ -11,9 +11,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from threadline.api import waiting
-from threadline.api.sending import Unconfirmed
 from threadline.api.session import Session
-from threadline.errors import ForkWarning, NotFound, Refused, ServerUnavailable, StoreUnavailable
+from threadline.errors import ForkWarning, NotFound, Refused, ServerUnavailable, StoreUnavailable, Unconfirmed
 from threadline.journal import entries as e
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.records import OpenAsk

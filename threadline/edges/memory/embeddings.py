@@ -9,7 +9,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from threadline.errors import SettingError, ThreadlineError
+from threadline.errors import EmbeddingFailed, SettingError, missing_extra
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -18,10 +18,6 @@ _MAX_TEXT_BYTES = 8000  # a token is at least a byte, and OpenAI's models take 8
 _MIN_TEXT_BYTES = 250  # a text that is refused at this length is refused for another reason
 _TOO_MUCH = (400, 413, 422)  # how servers refuse too many texts or too long a one. They share no wording.
 _TOO_LONG = re.compile("too (large|long)|context length")  # llama.cpp and Ollama say so with a 500
-
-
-class EmbeddingFailed(ThreadlineError):
-    """The embedding endpoint gave no vectors."""
 
 
 class _Miscounted(ValueError):
@@ -45,7 +41,7 @@ class Embedder:
         if not model:
             return None
         if not find_spec("numpy"):
-            raise SettingError('THREADLINE_EMBEDDING_MODEL needs numpy. Install threadline with the "search" extra.')
+            raise SettingError(missing_extra("THREADLINE_EMBEDDING_MODEL", "search"))
         if dimensions and not (dimensions.isdecimal() and int(dimensions)):
             raise SettingError(f'THREADLINE_EMBEDDING_DIMENSIONS must be a number such as 256, not "{dimensions}".')
         if not url:  # the chat model's key goes only to the chat model's server

@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from threadline.edges.memory.embeddings import EmbeddingFailed
 from threadline.edges.memory.matching import matcher
 from threadline.edges.memory.search import MemorySearch
 from threadline.edges.memory.values import as_key, as_namespace, as_value, label
 from threadline.edges.store import Store
 from threadline.edges.store.memories import MemoryUse, Write
-from threadline.errors import DefinitionError, MemoryConflict, Refused
+from threadline.errors import DefinitionError, EmbeddingFailed, MemoryConflict, Refused
 from threadline.journal.entries import MemoryRef
 from threadline.journal.values import clean
 from threadline.logic.programs.context import MemoryItem, Namespace

@@ -6,8 +6,8 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 
-from threadline.edges.models.faults import ModelFailure
 from threadline.edges.models.wire import Request
+from threadline.errors import ModelFailure
 from threadline.journal.records import Attachment, Fault, Reply
 from threadline.logic.programs import files
 

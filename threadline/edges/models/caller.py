@@ -14,13 +14,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from threadline.edges.models.attachments import RefusedFiles, Send
-from threadline.edges.models.faults import ModelFailure, failure, scrubbed
+from threadline.edges.models.faults import failure, scrubbed
 from threadline.edges.models.provider import ask, secrets_near
 from threadline.edges.models.providers import Providers
 from threadline.edges.models.turns import Book, Turns
 from threadline.edges.models.wire import Request
 from threadline.edges.models.written import Conversations
-from threadline.errors import StoreError, explain
+from threadline.errors import ModelFailure, StoreError, explain
 from threadline.journal.records import Reply
 from threadline.logic.programs.options import Model
 

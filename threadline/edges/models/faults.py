@@ -5,10 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from threadline.credentials import masked
 from threadline.edges.models.wire import received_calls
 from threadline.edges.retry_after import retry_after, wait_in_words
-from threadline.errors import ThreadlineError
+from threadline.errors import ModelFailure
 from threadline.journal.records import Call, Fault, Remedy
 from threadline.journal.values import as_text, brief, clean, plain
 
@@ -65,14 +64,6 @@ _ENDED_BY_FAULT = re.compile(
 _KEY = re.compile(r"\b(?:sk-|gsk_|xai-|AIza)[\w*.-]{6,}|[\w-]*\*{4,}[\w-]*|(?<=://)[^/\s@]+(?=@)")
 _TAGGED_CALL = re.compile(r"<function=([\w.-]+)[>= ]*(.*?)>?(?:</function>|$)", re.DOTALL)
 _MAX_WAIT = 86_400.0
-
-
-class ModelFailure(ThreadlineError):
-    """A model call gave no reply. The fault says why, and what could cure it."""
-
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault.model_copy(update={"message": masked(fault.message)})
-        super().__init__(self.fault.message)
 
 
 def failure(kind: str, message: str, remedy: Remedy = "retry") -> ModelFailure:

@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 from pydantic import SecretStr
 
-from threadline.edges.models.faults import ModelFailure, failure, scrubbed
+from threadline.edges.models.faults import failure, scrubbed
 from threadline.edges.models.wire import ReplyBuilder, Request, native_data, received_calls, sendable, with_native
-from threadline.errors import explain
+from threadline.errors import ModelFailure, explain
 from threadline.journal.records import Api, Call, Fault, Message, Native, Reply, Usage
 from threadline.journal.values import clean
 from threadline.logic.programs.options import Model

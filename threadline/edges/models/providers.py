@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from threadline.edges.models.provider import Provider
-from threadline.errors import SettingError
+from threadline.errors import SettingError, missing_extra
 from threadline.logic.programs.options import Model, is_pydantic_ai
 
 # Each named provider's SDK, and its module among Pydantic AI's models.
@@ -23,10 +23,7 @@ def require_installed(model: Model) -> None:
     """Quick, since it imports nothing."""
     for package in ("pydantic_ai", _MODULES[model.provider][0]) if isinstance(model.provider, str) else ():
         if find_spec(package) is None:
-            raise SettingError(
-                f'Model "{model.name}" has provider="{model.provider}", which needs {package}. '
-                'Install it with: pip install "threadline[providers]"'
-            )
+            raise SettingError(missing_extra(f'Model "{model.name}" with provider="{model.provider}"', "providers"))
 
 
 class Providers:

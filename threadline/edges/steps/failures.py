@@ -20,7 +20,8 @@ def fault_of(error: BaseException) -> Fault:
 
 def _read_fault(error: BaseException) -> Fault:
     if isinstance(error, ModelFailure):
-        return error.fault
+        fault: Fault = error.fault
+        return fault
     if isinstance(error, Misfit | DefinitionError | ToolError):
         return Fault(type=type(error).__name__, message=cut(clean(masked(str(error))), 4000), remedy="none")
     delay = getattr(error, "next_retry_delay", None)  # Temporal's ApplicationError says whether to retry, and when

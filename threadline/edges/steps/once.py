@@ -10,17 +10,13 @@ from threadline.credentials import masked
 from threadline.edges import clock
 from threadline.edges.steps.calling import call
 from threadline.edges.steps.notebook import Notebook
-from threadline.errors import DefinitionError, ToolError, explain
+from threadline.errors import DefinitionError, ToolError, Unsettled, explain
 from threadline.journal import entries as e
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.journal.values import clean, cut, dumps, plain
 from threadline.logic.programs import functions
 from threadline.logic.programs.options import check_name
 from threadline.logic.typed import loose
-
-
-class Unsettled(BaseException):
-    """Ends the attempt, so that a person can say what happened. A step's `except Exception` must not hide it."""
 
 
 async def once(

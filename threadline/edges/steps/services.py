@@ -10,9 +10,9 @@ from threadline.edges import clock
 from threadline.edges.models import ModelFailure, Models, Request
 from threadline.edges.steps.deps import NO_DEPS, given_deps
 from threadline.edges.steps.notebook import Announce, Notebook, StepScratch
-from threadline.edges.steps.once import Unsettled, once
+from threadline.edges.steps.once import once
 from threadline.edges.store.scratch import LLM_NOTE
-from threadline.errors import ThreadlineError, explain
+from threadline.errors import ThreadlineError, Unsettled, explain
 from threadline.journal import entries as e
 from threadline.journal.records import Fault, Message, Reply
 from threadline.journal.values import clean, plain

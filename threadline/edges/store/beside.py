@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from threadline.edges.store.database import Database, Unexpected
+from threadline.edges.store.database import Database
 from threadline.edges.store.layout import SESSIONS
 from threadline.edges.store.rows import Change
+from threadline.errors import Unexpected
 
 
 def kept(session: str) -> Change:

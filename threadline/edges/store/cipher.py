@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from threadline.errors import DamagedJournal, SettingError, StoreError
+from threadline.errors import DamagedJournal, SettingError, WrongKey, missing_extra
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -19,10 +19,6 @@ _HEADER = len(_MARK) + 4
 _NONCE = 12
 
 
-class WrongKey(StoreError):
-    """Something was encrypted with a key that this process lacks."""
-
-
 class Cipher:
     """The first key encrypts, and any of them decrypts. With none, data is left as it is."""
 
@@ -32,9 +28,7 @@ class Cipher:
             try:
                 from cryptography.hazmat.primitives.ciphers import aead
             except ImportError:
-                raise SettingError(
-                    f'{SETTING} needs the cryptography package. Install threadline with the "encryption" extra.'
-                ) from None
+                raise SettingError(missing_extra(SETTING, "encryption")) from None
             self._keys[hashlib.sha256(b"threadline key id" + key).hexdigest()[:8]] = aead.AESGCM(key)
         self.key_id = next(iter(self._keys), None)
 

@@ -5,13 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from threadline.edges.store.rows import Change, Row, Rows, Table
-
-
-class Unexpected(Exception):
-    """A change touched another number of rows than it expected, so its write changed nothing."""
-
-    def __init__(self, change: Change) -> None:
-        self.change = change
+from threadline.errors import Unexpected
 
 
 class Reader(Protocol):

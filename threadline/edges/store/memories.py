@@ -18,12 +18,12 @@ from urllib.parse import quote, unquote
 from threadline.edges import clock
 from threadline.edges.store.beside import kept
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.database import Database, Unexpected
+from threadline.edges.store.database import Database
 from threadline.edges.store.layout import MEMORIES, MEMORY_CLOCK, MEMORY_USES
 from threadline.edges.store.reading import each, exists
 from threadline.edges.store.rows import NOT_NULL, Change, Row, Rows, Table, above, at_least, at_most, below, starts_with
 from threadline.edges.store.scratch import Scratch
-from threadline.errors import NotFound
+from threadline.errors import NotFound, Unexpected
 from threadline.journal.entries import Entry, MemoryRef, MemoryUsed
 from threadline.journal.records import Record
 from threadline.journal.values import dumps

@@ -8,7 +8,7 @@ from threadline.edges.store.cipher import Cipher
 from threadline.edges.store.database import Check, Database
 from threadline.edges.store.marks import Admission
 from threadline.edges.store.store import Store
-from threadline.errors import SettingError
+from threadline.errors import SettingError, missing_extra
 
 _ENTRY_POINTS = "threadline.stores"
 
@@ -17,13 +17,12 @@ class _Kind(NamedTuple):
     module: str  # under this package
     name: str  # of its class
     title: str
-    driver: str
     extra: str
 
 
-_POSTGRESQL = _Kind("sql.postgres", "Postgres", "PostgreSQL", "psycopg", "postgres")
-_MONGODB = _Kind("mongodb.database", "MongoDB", "MongoDB", "pymongo", "mongodb")
-_REDIS = _Kind("redis.database", "Redis", "Redis", "redis", "redis")
+_POSTGRESQL = _Kind("sql.postgres", "Postgres", "PostgreSQL", "postgres")
+_MONGODB = _Kind("mongodb.database", "MongoDB", "MongoDB", "mongodb")
+_REDIS = _Kind("redis.database", "Redis", "Redis", "redis")
 _SERVERS = {
     **dict.fromkeys(("postgresql", "postgres"), _POSTGRESQL),
     **dict.fromkeys(("mongodb", "mongodb+srv"), _MONGODB),
@@ -52,9 +51,7 @@ def _opener(scheme: str) -> Any:
         try:
             return getattr(import_module(f"{__package__}.{kind.module}"), kind.name)
         except ImportError:
-            raise SettingError(
-                f'A {kind.title} store needs {kind.driver}. Install threadline with the "{kind.extra}" extra.'
-            ) from None
+            raise SettingError(missing_extra(f"A {kind.title} store", kind.extra)) from None
     from importlib.metadata import entry_points
 
     for found in entry_points(group=_ENTRY_POINTS, name=scheme):

@@ -8,7 +8,7 @@ from functools import partial
 from threadline.edges.store.beside import kept
 from threadline.edges.store.catalog import Catalog
 from threadline.edges.store.cipher import Cipher
-from threadline.edges.store.database import Database, Unexpected, written
+from threadline.edges.store.database import Database, written
 from threadline.edges.store.identity import Identity
 from threadline.edges.store.labels import LabelIndex
 from threadline.edges.store.layout import ALERTS, CHECKPOINTS, LABELS, LARGE_VALUES, SENT, SESSIONS
@@ -23,7 +23,7 @@ from threadline.edges.store.sent import SentSignals
 from threadline.edges.store.survey import Survey
 from threadline.edges.store.versions import Versions
 from threadline.edges.store.workers import Workers
-from threadline.errors import DamagedJournal
+from threadline.errors import DamagedJournal, Unexpected
 from threadline.journal.checkpoint import Checkpoint, EncodedCheckpoint, decode_checkpoint
 from threadline.journal.records import Status
 from threadline.logic.labels import Labels

@@ -10,7 +10,7 @@ from typing import Any
 from google.adk.events import Event
 
 from threadline.credentials import masked
-from threadline.errors import DefinitionError, Refused
+from threadline.errors import DefinitionError, Refused, missing_extra
 from threadline.hosts.adk import events
 from threadline.hosts.adk.memory import app_namespace, user_namespace
 from threadline.hosts.adk.saved import Saved
@@ -122,7 +122,7 @@ def _postgres(url: str) -> Iterator[Query]:
     try:
         import psycopg
     except ImportError:
-        raise Refused('This needs psycopg. From threadline\'s folder, run: pip install ".[postgres]"') from None
+        raise Refused(missing_extra("Importing from PostgreSQL", "postgres")) from None
     try:
         with psycopg.connect(url.replace("?ssl=", "?sslmode="), connect_timeout=10) as connection:  # asyncpg's word
             connection.read_only, connection.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ

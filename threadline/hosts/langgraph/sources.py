@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from importlib import import_module
 
-from threadline.errors import Refused, explain
+from threadline.errors import Refused, explain, missing_extra
 from threadline.hosts.langgraph.ownership import why_anothers
 from threadline.hosts.langgraph.savers import Source
 from threadline.hosts.langgraph.threads import saved_thread
@@ -57,8 +57,8 @@ def _open(source: str, options: dict[str, str]) -> AbstractContextManager[Source
     try:
         module = import_module(f"threadline.hosts.langgraph.savers.{kind}")
     except ImportError as error:
-        package = f"langgraph-checkpoint-{kind}" + (' "psycopg[binary]"' if kind == "postgres" else "")
-        raise Refused(f"This source needs its saver's package ({error}). Run: pip install {package}") from None
+        needed = missing_extra("Importing from it", "langgraph-savers")
+        raise Refused(f"langgraph-checkpoint-{kind} can't be loaded ({error}). {needed}") from None
     opened: Callable[..., AbstractContextManager[Source]] = module.opened
     return opened(source, **options)
 

@@ -5,21 +5,19 @@ a pause or a kill, so each model call, tool call and pause goes through the `Run
 what it has seen before. It finds a call again by its scope: a name for a stretch of code that is only ever run
 from its start, such as one task of a superstep. A scope is the same in every run of that stretch, and names nothing
 else in the turn. One attempt runs it once at most. Calls that are made inside a tool are kept apart by the `Run`.
+
+When a call raises `Paused`, let its siblings end, save what the framework can, and let that leave `advance`.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
-from threadline.errors import DefinitionError
+from threadline.errors import DefinitionError, Paused as Paused
 from threadline.journal.records import Message, StepSpec, Usage
 from threadline.logic.programs.context import Memory
 
 T = TypeVar("T")
-
-
-class Paused(BaseException):
-    """The call has to wait. Let its siblings end, save what the framework can, and let this leave `advance`."""
 
 
 class NotRun(DefinitionError):

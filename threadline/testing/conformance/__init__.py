@@ -1,6 +1,11 @@
 """The tests that every store passes. They need pytest, and no Temporal server."""
 
-import pytest
+from threadline.errors import missing_extra
+
+try:
+    import pytest
+except ModuleNotFoundError:
+    raise ModuleNotFoundError(missing_extra(__name__, "pytest"), name="pytest") from None
 
 pytest.register_assert_rewrite(f"{__name__}.database", f"{__name__}.sessions")
 

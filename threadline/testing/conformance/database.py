@@ -11,11 +11,11 @@ from random import Random
 import pytest
 
 from threadline.edges.store import Store, marks, open_store
-from threadline.edges.store.cipher import WrongKey
-from threadline.edges.store.database import Unexpected, written
+from threadline.edges.store.database import written
 from threadline.edges.store.layout import CHECKPOINTS, DELTAS, LARGE_VALUES, MARKS, RATES, SESSIONS, TABLES
 from threadline.edges.store.reading import value, values
 from threadline.edges.store.rows import Change, Table, above, at_least
+from threadline.errors import Unexpected, WrongKey
 from threadline.journal.packing import MAX_VALUE_BYTES
 from threadline.testing.conformance.chance import some_change, some_read
 from threadline.testing.conformance.model import Model

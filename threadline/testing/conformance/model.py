@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from threadline.edges.store.database import Unexpected
 from threadline.edges.store.rows import Change, Condition, Row, Rows
+from threadline.errors import Unexpected
 
 _Fields = dict[str, Any]
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from threadline.api.client import Client
-from threadline.errors import DefinitionError
+from threadline.errors import DefinitionError, missing_extra
 from threadline.logic.labels import Labels
 from threadline.web.api.callers import callers_span
 from threadline.web.api.dependencies import ClientDep, LabelsDep
@@ -18,7 +18,6 @@ from threadline.web.visitor import visitor_of
 
 router = APIRouter(tags=["AG-UI"])
 
-_MISSING = 'AG-UI needs an extra that is not installed on the server: pip install "threadline[ag-ui]"'
 _DATA = {"type": "object", "required": ["type"], "properties": {"type": {"type": "string"}}}
 _EVENT = {
     "type": "object",
@@ -118,7 +117,7 @@ async def ag_ui_response(
             'Otherwise thread "2a" of customer "1" would be thread "a" of customer "12".'
         )
     if find_spec("ag_ui") is None:
-        return error_response(503, _MISSING)
+        return error_response(503, missing_extra("Serving AG-UI", "ag-ui"))
     from threadline.web.ag_ui.interrupts import Rights
     from threadline.web.ag_ui.serving import Caller, serve
 

@@ -19,7 +19,7 @@ from starlette.responses import RedirectResponse, Response
 
 from threadline.api.pending import asks_with_pending
 from threadline.edges.store import sign_ins
-from threadline.errors import Refused, SettingError, StoreError, explain
+from threadline.errors import Refused, SettingError, StoreError, explain, missing_extra
 from threadline.journal.values import brief
 from threadline.logic.engine.votes import person
 from threadline.web.api.errors import error_response
@@ -200,8 +200,8 @@ class Gate:
 
 
 def _provider(oidc: Oidc) -> "Provider":
-    if find_spec("authlib") is None:
-        raise SettingError('Sign-in with OpenID Connect needs Authlib. Install threadline with the "oidc" extra.')
+    if not (find_spec("authlib") and find_spec("joserfc")):
+        raise SettingError(missing_extra("Sign-in with OpenID Connect", "oidc"))
     from threadline.web.sign_in.provider import Provider
 
     return Provider(oidc)

@@ -8,7 +8,7 @@ from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ModelRequestRe
 from pydantic_ai.models import StreamedResponse
 
 from threadline.edges.models import attachments
-from threadline.edges.models.faults import ModelFailure, check_finish, failure
+from threadline.edges.models.faults import check_finish, failure
 from threadline.edges.models.native import clients, conversation, settings
 from threadline.edges.models.native.failures import explained
 from threadline.edges.models.prices import Host
@@ -16,7 +16,7 @@ from threadline.edges.models.profiles import native_files
 from threadline.edges.models.provider import ProviderReply
 from threadline.edges.models.proxies import proxy_note
 from threadline.edges.models.wire import Request
-from threadline.errors import explain
+from threadline.errors import ModelFailure, explain
 from threadline.journal.records import Usage
 
 _PRICE_LIST_NAMES = {"bedrock": "aws", "google-cloud": "google"}

@@ -4,8 +4,8 @@ import re
 
 from pydantic_ai import exceptions as ai
 
-from threadline.edges.models.faults import ModelFailure, failure, refused
-from threadline.errors import DefinitionError, explain
+from threadline.edges.models.faults import failure, refused
+from threadline.errors import DefinitionError, ModelFailure, explain
 from threadline.journal.records import Remedy
 
 _ABOUT_SIGNATURES = re.compile(r"signature|thinking.? (or \S+ )?blocks?|cannot contain .?thinking", re.IGNORECASE)

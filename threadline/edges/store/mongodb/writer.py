@@ -11,11 +11,11 @@ from pymongo.database import Database
 from pymongo.read_concern import ReadConcern
 from pymongo.results import ClientBulkWriteResult
 
-from threadline.edges.store.database import Unexpected
 from threadline.edges.store.mongodb import pieces
 from threadline.edges.store.mongodb.address import APP_NAME, admin
 from threadline.edges.store.mongodb.documents import operations
 from threadline.edges.store.rows import Change
+from threadline.errors import Unexpected
 
 CACHE_FULL = 365  # the code of TemporarilyUnavailable
 

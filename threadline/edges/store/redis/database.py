@@ -16,14 +16,14 @@ from redis.retry import Retry
 
 from threadline.edges.store import layout
 from threadline.edges.store.checking import Checking
-from threadline.edges.store.database import Check, Unexpected, place_of
+from threadline.edges.store.database import Check, place_of
 from threadline.edges.store.fixed_layout import FixedLayout, require_version
 from threadline.edges.store.redis.reader import Reader
 from threadline.edges.store.redis.requests import PREFIX, Request, index_key
 from threadline.edges.store.redis.scans import scan_of
 from threadline.edges.store.redis.server import check_server, warn_of_settings
 from threadline.edges.store.rows import Change, Row, Rows
-from threadline.errors import SettingError, StoreError, StoreUnavailable
+from threadline.errors import SettingError, StoreError, StoreUnavailable, Unexpected
 
 _DEFAULTS = {"socket_connect_timeout": 5, "socket_timeout": 30, "max_connections": 10, "timeout": 15}
 # A write that is sent again after its answer was lost would take itself for a rival.

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from threadline.edges.store.database import Unexpected
 from threadline.edges.store.rows import Change, Row, Rows, Table
 from threadline.edges.store.sql import migrating, statements
 from threadline.edges.store.sql.connection import Querying, Transaction
+from threadline.errors import Unexpected
 
 T = TypeVar("T")
 
