@@ -38,7 +38,20 @@ _PRUNED = ("done", "cancelled", "idle")
 
 
 class Client(Connection):
-    """Made by `connect`. One made directly reaches the server only when it first has to."""
+    """Starts, finds and looks after sessions.
+
+    `connect` makes one. One that is made directly reaches the server only when it first has to.
+
+    Args:
+        address: The Temporal server, as host:port. Default: `TEMPORAL_ADDRESS`, or else the local server.
+        store: The store's URL. Default: `THREADLINE_STORE`, or else a SQLite file in `THREADLINE_HOME`.
+        task_queue: The queue that new sessions run on. Default: `THREADLINE_TASK_QUEUE`, or else "threadline".
+        temporal: A Temporal client of your own, in place of `address`.
+        worker_timeout: How many seconds a call waits with no worker up before it raises `NoWorker`. None waits on.
+
+    Attributes:
+        memory: What is kept across sessions, as a `StoredMemory`.
+    """
 
     def __init__(
         self,
@@ -56,13 +69,20 @@ class Client(Connection):
         self.memory = StoredMemory(self.store, self._search)
 
     def close(self) -> None:
+        """Let go of the connections to the store and the embedding endpoint."""
         self._search.close()
         self.store.close()
 
     def session(self, id: str, program: Program | str | None = None, *, labels: Labels | None = None) -> Session:
-        """A handle on a session. `program` is needed only to start one.
+        """A handle on a session, which needn't exist yet. Nothing is read or sent.
 
-        labels: a new session gets them for good. For one that lacks any of them, every call is refused.
+        Args:
+            id: 1 to 200 printable characters, with no space at either end.
+            program: The program or its name. It is needed only to start the session.
+            labels: A new session gets them for good. For one that lacks any of them, every call is refused.
+
+        Raises:
+            Refused: The id or a label isn't valid.
         """
         return Session(self, id, program, labels=labels)
 
@@ -76,7 +96,16 @@ class Client(Connection):
         after: str | None = None,
         limit: int = 50,
     ) -> list[SessionView]:
-        """A page of sessions, newest first, without their state. `after` is the last id of the page before."""
+        """A page of sessions, newest first, without their state.
+
+        Args:
+            status: Only those with this `Status`.
+            program: Only those of this program.
+            search: Only those whose id holds this text.
+            labels: Only those that have all of these.
+            after: The last id of the page before.
+            limit: The size of the page.
+        """
         if status is not None and status not in get_args(Status):
             raise Refused(f'There is no status "{status}". Use one of: {", ".join(get_args(Status))}.')
         if limit < 1:
@@ -92,7 +121,11 @@ class Client(Connection):
         return await asyncio.to_thread(lambda: asks_with_pending(self, catalog.asks()))
 
     async def definition(self, program: str) -> Definition:
-        """A program, as a worker last offered it."""
+        """A program, as a worker last offered it.
+
+        Raises:
+            NotFound: No worker on this task queue has offered it.
+        """
         return await offered_definition(self, program)
 
     # Schedules
@@ -108,10 +141,16 @@ class Client(Connection):
         time_zone: str = "UTC",
         overlap: Overlap = "allow",
     ) -> Schedule:
-        """Run a graph on `input`, or an agent on `text`, in a new session each time. It replaces one of that name.
+        """Run a program at set times, in a new session each time.
 
-        time_zone: an IANA name, such as "Europe/Paris".
-        overlap: "skip" leaves a firing out while the one before still runs or waits for a person.
+        Args:
+            name: The schedule's id, and how its sessions' ids begin. It replaces a schedule of that name.
+            program: The program or its name.
+            cron: When, such as "0 2 * * *".
+            input: A graph's input.
+            text: An agent's message.
+            time_zone: An IANA name, such as "Europe/Paris".
+            overlap: "skip" leaves a firing out while the one before still runs or waits for a person.
         """
         from threadline.edges.housekeeping import timetable
 
@@ -127,7 +166,7 @@ class Client(Connection):
             return await timetable.listed(temporal, self.task_queue)
 
     async def unschedule(self, name: str) -> bool:
-        """False if there was no such schedule. Its sessions stay."""
+        """Remove a schedule, and return whether there was one. Its sessions stay."""
         from threadline.edges.housekeeping import timetable
 
         async with self._server("unschedule") as temporal:
@@ -138,7 +177,9 @@ class Client(Connection):
     async def delete(self, id: str, *, memories: bool = False) -> Deleted:
         """Erase a session from the store and from Temporal, whatever its status. Its forks keep their past.
 
-        memories: also delete the memories whose current value it wrote.
+        Args:
+            id: The session's id.
+            memories: Also delete the memories whose current value it wrote.
         """
         from threadline.edges.housekeeping import deleting
 
@@ -146,7 +187,12 @@ class Client(Connection):
             return await deleting.delete(self.store, temporal, self.session(id).id, memories)
 
     async def erase(self, namespace: Namespace, *, dry_run: bool = False) -> Erased:
-        """Erase a namespace of memories and those below it, and every session whose journal holds one of them."""
+        """Erase a namespace of memories and those below it, and every session whose journal holds one of them.
+
+        Args:
+            namespace: Such as `("customer", "42")`.
+            dry_run: Only report what would be erased.
+        """
         from threadline.edges.housekeeping import deleting
 
         namespace = as_namespace(namespace)
@@ -166,9 +212,13 @@ class Client(Connection):
         unexported: bool = False,
         dry_run: bool = False,
     ) -> Pruned:
-        """Delete the sessions of a status whose last checkpoint is that old, and wipe expired memories.
+        """Delete old sessions, and wipe expired memories.
 
-        unexported: also take sessions whose spans the tracing backend has yet to accept.
+        Args:
+            older_than: How old a session's last checkpoint must be.
+            status: The statuses to take. Never "running" or "waiting".
+            unexported: Also take sessions whose spans the tracing backend has yet to accept.
+            dry_run: Only report what would be deleted.
         """
         from threadline.edges.housekeeping.pruning import Policy, prune
 
@@ -179,7 +229,17 @@ class Client(Connection):
     async def schedule_pruning(
         self, older_than: Duration, *, every: Duration, status: str | Sequence[str] = _PRUNED, unexported: bool = False
     ) -> str:
-        """Have this task queue's workers prune. Returns the id of the Temporal schedule, which replaces any before."""
+        """Have this task queue's workers `prune` regularly.
+
+        Args:
+            older_than: How old a session's last checkpoint must be.
+            every: How often.
+            status: The statuses to take. Never "running" or "waiting".
+            unexported: Also take sessions whose spans the tracing backend has yet to accept.
+
+        Returns:
+            The id of the Temporal schedule, which replaces any before.
+        """
         from threadline.edges.housekeeping import pruning, schedule
 
         policy = pruning.Policy.of(older_than, status, unexported)
@@ -188,7 +248,7 @@ class Client(Connection):
             return await schedule.set_schedule(temporal, self.task_queue, schedule.PRUNE, options, interval)
 
     async def unschedule_pruning(self) -> bool:
-        """False if there was no schedule."""
+        """Stop the regular pruning, and return whether it was scheduled."""
         from threadline.edges.housekeeping import schedule
 
         async with self._server("unschedule_pruning") as temporal:
@@ -197,7 +257,12 @@ class Client(Connection):
     async def schedule_patterns(self, *, every: Duration, stuck_after: Duration | None = None) -> str:
         """Have this task queue's workers search for patterns, and tell `on_failure` of each finding from now on.
 
-        Returns the id of the Temporal schedule, which replaces any before. `stuck_after` is as in `find_patterns`.
+        Args:
+            every: How often.
+            stuck_after: As in `find_patterns`.
+
+        Returns:
+            The id of the Temporal schedule, which replaces any before.
         """
         from threadline.edges.housekeeping import schedule
 
@@ -208,7 +273,7 @@ class Client(Connection):
         return id
 
     async def unschedule_patterns(self) -> bool:
-        """False if there was no schedule."""
+        """Stop the regular search for patterns, and return whether it was scheduled."""
         from threadline.edges.housekeeping import schedule
 
         async with self._server("unschedule_patterns") as temporal:
@@ -219,7 +284,9 @@ class Client(Connection):
     async def rebuild(self, id: str | None = None, *, replace: bool = False) -> Rebuilt:
         """Restore and repair one session, or all, from Temporal's history. `lost` says what history didn't have.
 
-        replace: if the store has another session of this id than history has, erase the store's.
+        Args:
+            id: The session. Default: all.
+            replace: If the store has another session of this id than history has, erase the store's.
         """
         from threadline.edges.housekeeping.rebuilding import rebuild
 
@@ -250,8 +317,15 @@ async def connect(
 ) -> Client:
     """A client for the server and the store that the environment names. With no server, it can still read.
 
-    temporal: a client of your own, in place of `address`.
-    worker_timeout: how many seconds a call waits with no worker up before it raises NoWorker. None waits on.
+    Args:
+        address: The Temporal server, as host:port. Default: `TEMPORAL_ADDRESS`, or else the local server.
+        store: The store's URL. Default: `THREADLINE_STORE`, or else a SQLite file in `THREADLINE_HOME`.
+        task_queue: The queue that new sessions run on. Default: `THREADLINE_TASK_QUEUE`, or else "threadline".
+        temporal: A client of your own, in place of `address`.
+        worker_timeout: How many seconds a call waits with no worker up before it raises NoWorker. None waits on.
+
+    Raises:
+        SettingError: A setting can't be used, or needs an extra that isn't installed.
     """
     client = Client(address, store, task_queue, temporal=temporal, worker_timeout=worker_timeout)
     with suppress(ServerUnavailable):

@@ -68,19 +68,26 @@ class _Parts:
 
 
 class Threadline(Plugin):
-    """`Worker(temporal, task_queue="threadline", plugins=[Threadline(support, jokes)])`
+    """The plugin that makes a Temporal worker run your programs.
 
-    deps: a function that returns an async context manager. Each worker opens one, and `ctx.deps` is its value.
-    store: a URL, in place of THREADLINE_STORE.
-    max_history_events: about how long a run's history gets before the workflow continues as new.
-    recover_within: how soon another worker goes on with the steps of one that has died. At least 3 seconds.
-    rollback_after: how long workers with newer code must have been gone, before this one takes their sessions.
-    max_threads: how many tools and steps that aren't async run at once. The rest wait.
-    max_parallel_steps: how many steps of one session run at once. At most 1,000.
-    rule_timeout: how long an approval rule, reducer, migration or invariant may take.
-    redact: a function from text to text, which all content goes through before it is exported.
-    on_failure: a function, async or not, that is given an `Alert` at least once for each failure and new finding.
-    search_attributes: keep `ThreadlineStatus` on workflows, by which Temporal lists waiting and failed sessions.
+    `Worker(client.temporal, task_queue=client.task_queue, plugins=[Threadline(support, jokes)])`
+
+    Args:
+        *programs: Agents, graphs and what `host` returns, each with a name of its own.
+        deps: A function that returns an async context manager. Each worker opens one, and `ctx.deps` is its value.
+        store: A URL, in place of `THREADLINE_STORE`.
+        max_history_events: About how long a run's history gets before the workflow continues as new.
+        recover_within: How soon another worker goes on with the steps of one that has died. At least 3 seconds.
+        rollback_after: How long workers with newer code must have been gone, before this one takes their sessions.
+        max_threads: How many tools and steps that aren't async run at once. The rest wait.
+        max_parallel_steps: How many steps of one session run at once. At most 1,000.
+        rule_timeout: How long an approval rule, reducer, migration or invariant may take.
+        redact: A function from text to text, which all content goes through before it is exported.
+        on_failure: A function, async or not, that is given an `Alert` at least once for each failure and new finding.
+        search_attributes: Keep `ThreadlineStatus` on workflows, by which Temporal lists waiting and failed sessions.
+
+    Raises:
+        DefinitionError: A program or an option is wrong.
     """
 
     def __init__(

@@ -39,10 +39,15 @@ _ENDED = ("idle", "done", "cancelled")
 
 
 class Session:
-    """Calls that act return once the session rests, or at once with `wait=False`.
+    """A handle on one session, from `Client.session`.
 
-    They raise Refused, having changed nothing, where the session can't take them.
-    `by` is recorded in the journal, and defaults to the name of the user who runs this process.
+    Calls that act return the session's view once it rests, or at once with `wait=False`. They raise `Refused`, having
+    changed nothing, where the session can't take them, and `NoWorker` if no worker is up for the client's
+    `worker_timeout`. Calls that read need neither a worker nor the server, and raise `NotFound` if there is no such
+    session.
+
+    Attributes:
+        id: The session's id, which is also its Temporal workflow's.
     """
 
     def __init__(
@@ -80,13 +85,23 @@ class Session:
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """Talk to an agent. A message whose `message_id` the session has seen is dropped.
+        """Send an agent a message. The first one starts the session.
 
-        The view is of this message's own turn, whatever others have sent.
+        Args:
+            text: The message.
+            message_id: A message whose id the session has seen is dropped, so that sending again is safe.
+            images: Images to go with it, as https: or data: URLs.
+            context: Values for `ctx.context`, which the model can't set.
+            if_busy: During a turn, "queue" waits for its end, "steer" joins it before its next model call, and
+                "interrupt" ends it.
+            history: The conversation so far in Chat Completions form, for a session that has none.
+            pause_before: Breakpoints: the graph steps or tools, or "model", to pause before.
+            pause_after: Those to pause after.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the session rests.
 
-        if_busy: during a turn, "queue" waits for its end, "steer" joins it before its next model call,
-            and "interrupt" ends it.
-        history: the conversation so far in Chat Completions form, for a session that has none.
+        Returns:
+            The view of this message's own turn, whatever others have sent.
         """
         if not isinstance(text, str) or not (text.strip() or images):
             raise Refused("A message needs some text.")
@@ -119,7 +134,13 @@ class Session:
     ) -> SessionView:
         """Run a graph. One that has finished keeps its state, and takes the input as an update.
 
-        A start whose `message_id` the session has seen is dropped.
+        Args:
+            input: Fields of the state, or an instance of its class.
+            message_id: A start whose id the session has seen is dropped, so that sending again is safe.
+            pause_before: Breakpoints: the graph steps or tools, or "model", to pause before.
+            pause_after: Those to pause after.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the session rests.
         """
         given = _object("The input", {} if input is None else as_input(input))
         signal = self._signal("start", by, input=given, message_id=message_id, **_pauses(pause_before, pause_after))
@@ -137,10 +158,15 @@ class Session:
         seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """`arguments` replaces the model's, whole. `ask` may be left out when only one is open.
+        """Approve an open ask.
 
-        seal: the `seal` of the ask that the person saw. The decision is refused if that id is now another ask's.
-        roles: those that the person has, for an ask that needs one.
+        Args:
+            ask: The ask's id. It may be left out when only one is open.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            arguments: Those to run the tool with. They replace the model's, whole.
+            roles: Those that the person has, for an ask that needs one.
+            seal: The `seal` of the ask that the person saw. The decision is refused if that id is now another ask's.
+            wait: Whether to wait until the session rests.
         """
         changed = None if arguments is None else _object("The arguments", arguments)
         return await self._decide("approve", ask, seal, by, roles, wait, arguments=changed)
@@ -155,6 +181,16 @@ class Session:
         seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
+        """Reject an open ask.
+
+        Args:
+            ask: The ask's id. It may be left out when only one is open.
+            reason: Why, for the journal. For a tool's call, the model is told too.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            roles: Those that the person has, for an ask that needs one.
+            seal: The `seal` of the ask that the person saw. The decision is refused if that id is now another ask's.
+            wait: Whether to wait until the session rests.
+        """
         return await self._decide("reject", ask, seal, by, roles, wait, reason=reason)
 
     async def answer(
@@ -167,6 +203,16 @@ class Session:
         seal: str | None = None,
         wait: bool = True,
     ) -> SessionView:
+        """Answer an open ask with a value.
+
+        Args:
+            ask: The ask's id. It may be left out when only one is open.
+            value: The answer, which is required. For an `unknown_outcome` ask, it is the result of the call.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            roles: Those that the person has, for an ask that needs one.
+            seal: The `seal` of the ask that the person saw. The decision is refused if that id is now another ask's.
+            wait: Whether to wait until the session rests.
+        """
         if value is ...:
             raise Refused("An answer needs a value: session.answer(ask_id, value), or session.answer(value=...).")
         return await self._decide("answer", ask, seal, by, roles, wait, value=value)
@@ -205,7 +251,12 @@ class Session:
     ) -> SessionView:
         """Answer the oldest `Wait` for an event. If there is none yet, the session keeps it until there is.
 
-        An event of this name whose `message_id` the session has seen is dropped.
+        Args:
+            event: The event's name.
+            value: What the wait gets.
+            message_id: An event of this name whose id the session has seen is dropped.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the session rests.
         """
         signal = self._signal("notify", by, event=events.check_name(event), value=value, message_id=message_id)
         return await self._deliver(await (self._open(None) if self._program else self._known()), signal, wait)
@@ -213,7 +264,13 @@ class Session:
     # Intervening
 
     async def edit(self, set: Mapping[str, Any], *, by: str | None = None, wait: bool = True) -> SessionView:
-        """Set fields of the state, with no reducer. An agent's fields are `messages`, `context` and `agent`."""
+        """Set fields of the state, with no reducer.
+
+        Args:
+            set: The new values, by field. An agent's fields are `messages`, `context` and `agent`.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the session rests.
+        """
         if not _object("An edit", set):
             raise Refused("An edit needs at least one field to set.")
         return await self._deliver(await self._known(), self._signal("edit", by, set=set), wait)
@@ -227,15 +284,26 @@ class Session:
         by: str | None = None,
         wait: bool = True,
     ) -> SessionView:
-        """Go on after a failure or a breakpoint. Only what hasn't finished runs. `pause_before=[]` clears those.
+        """Go on after a failure or a breakpoint. Only what hasn't finished runs.
 
-        skip: give up the items and undos that have failed, instead of trying them again.
+        Args:
+            pause_before: New breakpoints, as in `send`. An empty list clears them.
+            pause_after: Likewise.
+            skip: Give up the items and undos that have failed, instead of trying them again.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the session rests.
         """
         signal = self._signal("resume", by, skip=skip or None, **_pauses(pause_before, pause_after))
         return await self._deliver(await self._known(), signal, wait)
 
     async def cancel(self, reason: str | None = None, *, by: str | None = None, wait: bool = True) -> SessionView:
-        """End the turn. The session can be sent a new message, or started again."""
+        """End the turn. The session can be sent a new message, or started again.
+
+        Args:
+            reason: Why, for the journal.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the session rests.
+        """
         return await self._deliver(await self._known(), self._signal("cancel", by, reason=reason), wait)
 
     async def fork(
@@ -249,9 +317,21 @@ class Session:
         by: str | None = None,
         wait: bool = True,
     ) -> "Session":
-        """Branch from a checkpoint (default: the last) into a new session, which runs on from there.
+        """Branch from a checkpoint into a new session, which runs on from there.
 
-        Gives a ForkWarning, before anything starts, if it may repeat an effect or undo one of the original's.
+        It gives a `ForkWarning`, before anything starts, if it may repeat an effect or undo one of the original's.
+
+        Args:
+            id: The new session's id, which must not be in use.
+            at: The checkpoint's id. Default: the last.
+            set: Fields to change in the fork first, as in `edit`.
+            pause_before: Breakpoints: the graph steps or tools, or "model", to pause before.
+            pause_after: Those to pause after.
+            by: Who acts, for the journal. Default: the user who runs this process.
+            wait: Whether to wait until the fork rests.
+
+        Returns:
+            A handle on the fork.
         """
         fork, head = Session(self.client, id), await self._known()
         seq = self._seq(head, at)
@@ -273,6 +353,7 @@ class Session:
     # Reading, which needs neither a worker nor the server
 
     async def view(self) -> SessionView:
+        """The session as it is now."""
         store = self.client.store
 
         def read(state: State) -> SessionView | None:
@@ -285,9 +366,15 @@ class Session:
         return await self._read(read) or await self.view()
 
     async def wait(self, timeout: float | None = None) -> SessionView:
-        """Until the session rests. Raises TimeoutError after `timeout` seconds.
+        """Wait until the session rests.
 
         After a `send` or `start` whose turn this handle hasn't seen end, the view is of that turn.
+
+        Args:
+            timeout: In seconds. Default: none.
+
+        Raises:
+            TimeoutError: It hasn't rested by then. The session goes on.
         """
         if self.last_sent is None:
             await self._stored()
@@ -305,7 +392,11 @@ class Session:
         return shown
 
     async def state(self, at: At | None = None) -> dict[str, Any]:
-        """The state as plain JSON, now or at a checkpoint."""
+        """The state as plain JSON: a graph's fields, or an agent's `messages` and `context`.
+
+        Args:
+            at: A checkpoint's id. Default: now.
+        """
         head = await self._stored()
         if at is None:
             return await self._read(views.values)
@@ -313,7 +404,11 @@ class Session:
         return views.values(await asyncio.to_thread(fold, past))
 
     async def history(self, field: str | None = None) -> list[CheckpointView]:
-        """Checkpoints, oldest first. With `field`, only those that changed it."""
+        """What each checkpoint changed, oldest first.
+
+        Args:
+            field: Only the checkpoints that changed this field.
+        """
         found = await asyncio.to_thread(list, views.history(await self.checkpoints()))
         if field is None:
             return found
@@ -335,16 +430,20 @@ class Session:
         return await asyncio.to_thread(list, model_inputs(await self.checkpoints()))
 
     async def trace(self) -> list["Span"]:
+        """The session's spans, computed from its journal."""
         from threadline.edges.export.settings import trace_options
         from threadline.logic.spans import trace
 
         return await asyncio.to_thread(trace, await self.checkpoints(), self.client.tracing or trace_options())
 
     async def stream(self, cursor: str | None = None, *, follow: bool = False) -> AsyncIterator[stream.StreamEvent]:
-        """Text, steps and asks as they happen, until the session rests, or for ever with `follow`.
+        """Text, steps and asks as they happen, until the session rests.
 
-        It begins with the latest turn, or after the event that carried `cursor`. After `send` or `start`
-        with `wait=False`, it leaves out other senders' turns, unless it follows.
+        After `send` or `start` with `wait=False`, it leaves out other senders' turns, unless it follows.
+
+        Args:
+            cursor: Begin after the event that carried this. Default: with the latest turn.
+            follow: Go on for ever, through rests.
         """
         if self.last_sent is None and not follow:
             await self._stored()

@@ -35,19 +35,28 @@ class Item(Record):
     """One thing that a session did, such as a message, a call, a result, a decision or a change."""
 
     kind: Kind
+    """What sort of thing, such as "user", "call", "result", "decision" or "change"."""
     name: str
-    text: str  # whole in a row that differs. Elsewhere its start, if it is long.
+    """The tool, step or field that it is about."""
+    text: str
+    """Its content: whole in a row that differs, and elsewhere its start, if it is long."""
     checkpoint: str
-    place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
-    replaces: str | None = None  # for an edit, the value before it
+    """The checkpoint that holds it."""
+    place: str = ""
+    """The subgraph or item, as in "pay_all[17]/kyc"."""
+    replaces: str | None = None
+    """For an edit, the value before it."""
 
 
 class Row(Record):
     """What the two sessions did at one point. A side is None where only the other did something."""
 
     left: Item | None
+    """What session `a` did."""
     right: Item | None
+    """What session `b` did."""
     same: bool
+    """Whether the two match."""
 
     @property
     def is_pair(self) -> bool:
@@ -59,9 +68,13 @@ class StateDifference(Record):
     """A field whose last value differs between the two sessions."""
 
     field: str
-    left: Any  # None where that side has no such field
+    """The field's name."""
+    left: Any
+    """Its value in session `a`. None if that has no such field."""
     right: Any
-    absent: Literal["left", "right"] | None = None  # that side, which tells it from one whose value is None
+    """Its value in session `b`."""
+    absent: Literal["left", "right"] | None = None
+    """The side that has no such field, which tells it from one whose value is None."""
 
     def texts(self) -> tuple[str, str]:
         """Both values as a reader is shown them."""
@@ -76,29 +89,50 @@ class Side(Record):
     """One session's totals."""
 
     id: str
+    """The session's id."""
     program: str
+    """Its program's name."""
     version: str
+    """The version of its program's definition."""
     status: Status
-    calls: dict[str, int]  # by tool, graph step or `ctx.once` call, and as "items of NAME" and "undo NAME"
-    usage: Usage  # a fork's shared past included
+    """Its status."""
+    calls: dict[str, int]
+    """How many calls it made, by tool, graph step or `ctx.once` call, and as "items of NAME" and "undo NAME"."""
+    usage: Usage
+    """Its tokens, a fork's shared past included."""
     cost: float | None
+    """In US dollars. None if a price is unknown."""
     labels: dict[str, str] = {}
+    """Its labels."""
 
 
 class Comparison(Record):
     """Two sessions, aligned row by row."""
 
     a: str
+    """The left session's id."""
     b: str
+    """The right session's id."""
     rows: list[Row]
-    divergence: int | None  # the first row that differs
+    """What they did, in order."""
+    divergence: int | None
+    """The index of the first row that differs, if one does."""
     state: list[StateDifference]
+    """The fields whose last values differ."""
     left: Side
+    """The totals of `a`."""
     right: Side
+    """The totals of `b`."""
 
 
 async def compare(client: "Client", a: str, b: str) -> Comparison:
-    """Align what two sessions did. It needs neither a worker nor the server."""
+    """Align what two sessions did. It needs neither a worker nor the server.
+
+    Args:
+        client: Reads the store.
+        a: One session's id.
+        b: The other's.
+    """
     left, right = await client.session(a).checkpoints(), await client.session(b).checkpoints()
     return await asyncio.to_thread(compare_journals, a, left, b, right)
 

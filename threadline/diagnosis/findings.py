@@ -14,30 +14,53 @@ class Finding(Record):
     """One thing that went wrong, at one checkpoint of one session."""
 
     kind: str
+    """The pattern's name, such as "stale_read"."""
     session: str
+    """The session's id."""
     checkpoint: str
+    """The checkpoint's id."""
     summary: str
+    """What went wrong, in a sentence."""
     evidence: dict[str, Any]
+    """The facts behind it, as JSON. Each kind has its own keys."""
     program: str
+    """The program's name."""
     step: str | None
-    version: str  # of the program's definition
+    """The step or tool that it is about, if any."""
+    version: str
+    """Of the program's definition."""
     at: datetime
-    id: str  # the same on every run
+    """When the checkpoint was written."""
+    id: str
+    """The same on every search."""
 
 
 class Place(Record):
     """Where in a journal something happened."""
 
     session: str
+    """The session's id."""
     checkpoint: int
+    """The checkpoint's number."""
     program: str
+    """The program's name."""
     version: str
+    """The version of the program's definition."""
     at: datetime
+    """When the checkpoint was written."""
 
     def finding(
         self, kind: str, summary: str, step: str | None = None, key: object = None, /, **evidence: Any
     ) -> Finding:
-        """`key` tells two findings of one kind, checkpoint and step apart. It defaults to the summary."""
+        """Make a finding at this place.
+
+        Args:
+            kind: The pattern's name, such as "stale_read".
+            summary: What went wrong, in a sentence.
+            step: The step or tool that it is about, if any.
+            key: Tells two findings of one kind, checkpoint and step apart. Default: the summary.
+            **evidence: The facts behind it.
+        """
         summary = clean(summary)
         return Finding(
             kind=kind,
@@ -57,13 +80,21 @@ class Group(Record):
     """The findings that share a kind, program, step and version."""
 
     kind: str
+    """The pattern's name, such as "stale_read"."""
     program: str
+    """The program's name."""
     step: str | None
+    """The step or tool that it is about, if any."""
     version: str
+    """The version of the program's definition."""
     count: int
+    """How many there are."""
     first_seen: datetime
-    sessions: list[str]  # the first few
-    summary: str  # of the first finding
+    """The time of the first."""
+    sessions: list[str]
+    """The ids of the first few sessions."""
+    summary: str
+    """That of the first finding."""
 
 
 def group(findings: Iterable[Finding]) -> list[Group]:

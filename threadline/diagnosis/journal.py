@@ -16,22 +16,39 @@ from threadline.logic.step import Step
 
 @dataclass(slots=True)
 class Event:
-    """An entry, with the step, tool or ask that it is about."""
+    """An entry, with the step, tool or ask that it is about.
+
+    Attributes:
+        entry: The entry itself.
+        checkpoint: The checkpoint that holds it.
+        version: The version of the program's definition at the time.
+        rests: How often the session had come to rest, or lost a worker, before this.
+        step: The entry that planned its step.
+        arguments: What the step runs with, which an approver may have changed.
+        tool: The declaration of the tool that the step calls.
+        idempotent: Whether the step is.
+        ask: The ask, or the wait for an event or a time.
+        place: The subgraph or item, as in "pay_all[17]/kyc".
+        items: The steps of the items that it is part of, outermost first.
+        graph: The inner graph that it is part of.
+        paused: Its step has returned an Ask, a Wait or a Sleep, or is hosted and has stopped short.
+        is_node: Its step is a hosted graph's, and so stands for a graph step.
+    """
 
     entry: e.Entry
     checkpoint: Checkpoint
     version: str
-    rests: int  # how often the session had come to rest, or lost a worker, before this
+    rests: int
     step: e.Planned | None = None
-    arguments: dict[str, Any] | None = None  # what the step runs with, which an approver may have changed
+    arguments: dict[str, Any] | None = None
     tool: ToolSpec | None = None
     idempotent: bool = True
-    ask: OpenAsk | None = None  # or the wait for an event or a time
-    place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
-    items: tuple[str, ...] = ()  # the steps of the items that it is part of, outermost first
-    graph: str = ""  # the inner graph that it is part of
-    paused: bool = False  # its step has returned an Ask, a Wait or a Sleep, or is hosted and has stopped short
-    is_node: bool = False  # its step is a hosted graph's, and so stands for a graph step
+    ask: OpenAsk | None = None
+    place: str = ""
+    items: tuple[str, ...] = ()
+    graph: str = ""
+    paused: bool = False
+    is_node: bool = False
 
     @property
     def item(self) -> str:
@@ -75,7 +92,21 @@ class Event:
 
 
 class Journal:
-    """A session's checkpoints. For a fork they include the shared past, whose findings are the source's."""
+    """A session's checkpoints, as a detector gets them.
+
+    For a fork they include the shared past, whose findings are the source's.
+
+    Args:
+        session: The session's id.
+        program: Its program's name.
+        checkpoints: Its checkpoints, oldest first.
+
+    Attributes:
+        events: Every entry as an `Event`, in order.
+        state: The `State` after the last checkpoint.
+        start: The number of the first checkpoint of its own.
+        family: An id that a session shares with all its forks.
+    """
 
     def __init__(self, session: str, program: str, checkpoints: Iterable[Checkpoint] = ()) -> None:
         self.session, self.program = session, program
@@ -161,9 +192,11 @@ class Journal:
         event.graph = self.state.frame(step.id if step.id in self.state.frames else step.frame).graph
 
     def own(self, event: Event) -> bool:
+        """Whether the event is the session's own, and not from the past that a fork shares."""
         return event.checkpoint.seq >= self.start
 
     def place(self, event: Event) -> Place:
+        """Where the event happened."""
         return Place(
             session=self.session,
             checkpoint=event.checkpoint.seq,
@@ -173,6 +206,14 @@ class Journal:
         )
 
     def finding(self, kind: str, event: Event, summary: str, /, **evidence: Any) -> Finding:
+        """Make a finding about an event, for a detector to yield.
+
+        Args:
+            kind: The pattern's name.
+            event: Where it shows.
+            summary: What went wrong, in a sentence.
+            **evidence: The facts behind it.
+        """
         if event.place:
             summary, evidence = f"In {event.place}: {summary}", {"place": event.place} | evidence
         return self.place(event).finding(kind, summary, event.name, **evidence)

@@ -13,6 +13,8 @@ from threadline.edges.temporal.connection import address, reaching
 from threadline.errors import SettingError, ThreadlineError
 from threadline.journal.records import Record
 
+__all__ = ["verify"]
+
 _PATIENCE = 30.0  # seconds for one session's history
 
 
@@ -36,7 +38,12 @@ class Verdict(Record):
 
 
 async def verify(client: Client, session: str) -> list[Finding]:
-    """What is wrong with a session's chain of hashes, large values, invariants and, if the server answers, history."""
+    """What is wrong with a session's chain of hashes, large values, invariants and, if the server answers, history.
+
+    Args:
+        client: Reads the store and the server.
+        session: The session's id.
+    """
     return (await examine(client, session)).findings
 
 

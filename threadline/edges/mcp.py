@@ -31,15 +31,22 @@ _NOT_RUN = (-32601, -32602)  # JSON-RPC: no such method, invalid parameters
 class MCPServer:
     """The tools of one MCP server. Give it to an agent among its `tools`.
 
-    server: a URL for streamable HTTP, or a command and its arguments for stdio.
-    env, cwd: for a command, which gets only a few of the worker's variables unless they are given here.
-    headers: for a URL.
-    include: the tools to offer. Default: all. Here and below, a tool goes by the server's name for it.
-    prefix: put before each name that the model sees.
-    approval: True, the names that need it, or a mapping from a name to True, False or a rule.
-    idempotent: overrides, in the same forms. Default: what the server declares read-only or idempotent.
-    fresh_for: for each read that can go stale, how long its result holds.
-    deadline, default, retry, timeout: as for `@tool`.
+    Args:
+        server: A URL for streamable HTTP, or a command for stdio.
+        *arguments: The command's arguments.
+        env: Variables for the command, which gets only a few of the worker's unless they are given here.
+        cwd: The command's working directory.
+        headers: HTTP headers, for a URL.
+        include: The tools to offer. Default: all. Here and below, a tool goes by the server's name for it.
+        prefix: Put before each name that the model sees.
+        approval: True, the names that need it, or a mapping from a name to True, False or a rule.
+        idempotent: Overrides, in the same forms as `approval`. Default: what the server declares read-only or
+            idempotent.
+        fresh_for: For each read that can go stale, how long its result holds.
+        deadline: How long an approval may wait.
+        default: What is decided at the deadline.
+        retry: As for `tool`.
+        timeout: For each attempt at a call.
     """
 
     def __init__(

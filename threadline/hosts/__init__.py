@@ -56,12 +56,21 @@ def host(
 ) -> Program:
     """Make a program of a compiled LangGraph graph, an OpenAI Agents SDK agent or an ADK agent.
 
-    tools: `Rules` by tool name. A tool with none is not idempotent.
-    other_tools: the names of tools that are known only while it runs, such as an MCP server's, so that they can
-        have rules.
-    timeout: for one step, with the calls inside it.
-    limits, on_ask, remind_before, batch: as for an `Agent`.
-    options: the framework's own, which its page lists.
+    Args:
+        name: The program's name.
+        agent: The framework's own object, unchanged.
+        tools: `Rules` by tool name. A tool with none is not idempotent.
+        other_tools: The names of tools that are known only while it runs, such as an MCP server's, so that they can
+            have rules.
+        timeout: For one step, with the calls inside it.
+        limits: As for `Agent`.
+        on_ask: As for `Agent`.
+        remind_before: As for `Agent`.
+        batch: As for `Agent`.
+        **options: The framework's own, which its page lists.
+
+    Raises:
+        DefinitionError: It can't be hosted, or its framework is missing or of a version that threadline doesn't know.
     """
     adapter = _adapter_for(name, agent, options)
     return Hosted(name, adapter, tools or {}, other_tools, timeout, limits, on_ask, remind_before, batch)

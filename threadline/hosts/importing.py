@@ -20,6 +20,8 @@ from threadline.journal.records import Definition
 from threadline.journal.values import plain
 from threadline.logic.labels import Labels, checked
 
+__all__ = ["ImportReport", "ThreadResult", "import_threads"]
+
 _AT_ONCE = 16
 _BYTES_AT_ONCE = 32 * 1024 * 1024
 
@@ -28,7 +30,16 @@ Outcome = Literal["imported", "unchanged", "changed", "failed"]
 
 @dataclass(frozen=True)
 class ThreadResult:
-    id: str  # in the source
+    """What became of one thread.
+
+    Attributes:
+        id: Its id in the source.
+        session: Its session's id.
+        outcome: "unchanged" and "changed" are for a thread that was imported before, and is left alone.
+        problem: Why it failed.
+    """
+
+    id: str
     session: str
     outcome: Outcome
     problem: str | None = None
@@ -36,15 +47,25 @@ class ThreadResult:
 
 @dataclass
 class ImportReport:
-    """In a dry run, what would happen."""
+    """What `import_threads` did, or in a dry run would do.
+
+    Attributes:
+        dry_run: Whether nothing was written.
+        imported: How many threads became sessions.
+        unchanged: How many were imported before.
+        changed: Those that were imported before, are different now, and were left alone.
+        failed: Those that couldn't come over.
+        memories: How many memories were written.
+        memories_kept: How many weren't, since they have another value here or were deleted here.
+    """
 
     dry_run: bool = False
     imported: int = 0
-    unchanged: int = 0  # imported before
-    changed: list[ThreadResult] = field(default_factory=list)  # imported before, different now, and left alone
+    unchanged: int = 0
+    changed: list[ThreadResult] = field(default_factory=list)
     failed: list[ThreadResult] = field(default_factory=list)
-    memories: int = 0  # written
-    memories_kept: int = 0  # that have another value here, or were deleted here
+    memories: int = 0
+    memories_kept: int = 0
 
     def add(self, result: ThreadResult) -> None:
         self.imported += result.outcome == "imported"
@@ -72,11 +93,16 @@ async def import_threads(
 
     A thread that can't come over is in the report. An error that would stop them all is raised.
 
-    prefix: goes before a thread's id, to make its session's.
-    only: the ids of the threads to take, as the source has them.
-    dry_run: read and check everything, and write nothing. It needs neither a worker nor the server.
-    on_thread: called as each thread ends, with the report so far.
-    options: the source's own, such as `database` for MongoDB and `app` for ADK.
+    Args:
+        client: Where the sessions are made.
+        program: The name of a program that `host` made, which a worker has offered.
+        source: The file or the URL that the framework has stored its threads in.
+        prefix: Goes before a thread's id, to make its session's.
+        only: The ids of the threads to take, as the source has them.
+        labels: Each new session gets them.
+        dry_run: Read and check everything, and write nothing. It needs neither a worker nor the server.
+        on_thread: Called as each thread ends, with the report so far.
+        **options: The source's own, such as `database` for MongoDB and `app` for ADK.
     """
     labels, only = checked(labels), {only} if isinstance(only, str) else set(only)
     client.session(f"{prefix}x", labels=labels)  # or every thread would fail for the same reason

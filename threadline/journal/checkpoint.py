@@ -26,18 +26,28 @@ def _lowest_format(fields: dict[str, Any]) -> int:
 class Checkpoint(Record):
     """The entries that were written together."""
 
-    seq: int  # counts from 1. A fork goes on counting from the checkpoint that it starts at.
-    run: str  # the Temporal run that wrote it
+    seq: int
+    """Its number, from 1. A fork goes on counting from the checkpoint that it starts at."""
+    run: str
+    """The Temporal run that wrote it."""
     at: datetime
-    status: Status  # the session's, after these entries
+    """When it was written."""
+    status: Status
+    """The session's status after these entries."""
     entries: list[Entry]
-    format: int = Field(default_factory=_lowest_format)  # as stamped, for one that was read
+    """The entries, in order."""
+    format: int = Field(default_factory=_lowest_format)
+    """The version of the stored format that it is stamped with."""
     parent_hash: str = ""
-    hash: str = ""  # of the encoded text, which includes `parent_hash`
-    lost: list[str] = Field(default=[], exclude=True)  # the sentences that stand in for values which the store lacks
+    """The hash of the checkpoint before."""
+    hash: str = ""
+    """The hash of its encoded text, which includes `parent_hash`."""
+    lost: list[str] = Field(default=[], exclude=True)
+    """The sentences that stand in for values which the store lacks."""
 
     @property
     def id(self) -> str:
+        """Its number as text, as views give it."""
         return str(self.seq)
 
 

@@ -34,10 +34,14 @@ class Signalled(Record):
     """An entry that a signal caused. Its id makes a second delivery harmless."""
 
     signal: str | None = None
+    """The signal's id."""
     by: str | None = None
+    """Who sent it."""
     sent_at: datetime | None = None
-    verified: bool = False  # `by`, and any roles, come from a sign-in
-    traceparent: str | None = None  # the span that its sender was in, as W3C Trace Context writes it
+    verified: bool = False
+    """`by`, and any roles, come from a sign-in."""
+    traceparent: str | None = None
+    """The span that its sender was in, as W3C Trace Context writes it."""
 
     @property
     def sender(self) -> dict[str, Any]:
@@ -49,18 +53,22 @@ class Framed(Record):
     """An entry about one graph's values or progress: the session's own, a subgraph or a mapped item."""
 
     frame: str = MAIN
+    """The id of the subgraph's or the item's step. Empty for the session's own graph."""
 
 
 # The session
 
 
 class Opened(Record):
+    """The first entry of a session."""
+
     type: Literal["opened"] = "opened"
     session: str
     program: str
     kind: Literal["agent", "graph"]
     trace_id: str
-    labels: dict[str, str] = {}  # a fork has its source's
+    labels: dict[str, str] = {}
+    """The session's labels. A fork has its source's."""
 
 
 class Forked(Signalled):
@@ -75,32 +83,45 @@ class Forked(Signalled):
 
 
 class Defined(Record):
+    """The session goes on with this definition of its program."""
+
     type: Literal["defined"] = "defined"
     version: str
     definition: Definition
 
 
 class BreakpointsSet(Record):
+    """The session's breakpoints are now these."""
+
     type: Literal["breakpoints_set"] = "breakpoints_set"
     before: list[str] = []
     after: list[str] = []
 
 
 class Failed(Record):
+    """The session has failed, and waits for `resume`."""
+
     type: Literal["failed"] = "failed"
     error: str
-    partial: bool = False  # only items of maps have failed, and the other items go on
+    partial: bool = False
+    """Only items of maps have failed, and the other items go on."""
 
 
 class Resumed(Signalled):
+    """Someone has told the session to go on."""
+
     type: Literal["resumed"] = "resumed"
-    skip: bool = False  # the entries that follow end the items and undos that had failed
+    skip: bool = False
+    """The entries that follow end the items and undos that had failed."""
 
 
 class Cancelled(Signalled):
+    """The turn has ended early."""
+
     type: Literal["cancelled"] = "cancelled"
     reason: str | None = None
-    interrupted: bool = False  # by a queued message, which stays to get the next turn
+    interrupted: bool = False
+    """A queued message ended it, and stays to get the next turn."""
 
 
 class Aborted(Signalled):
@@ -112,8 +133,10 @@ class Aborted(Signalled):
     type: Literal["aborted"] = "aborted"
     scope: str = MAIN
     reason: str | None = None
-    keeps: list[str] = []  # the steps that are seen through first
-    not_undone: list[str] = []  # those that have an undo and had failed, so that nobody knows what they did
+    keeps: list[str] = []
+    """The steps that are seen through first."""
+    not_undone: list[str] = []
+    """The steps that have an undo and had failed, so that nobody knows what they did."""
 
 
 class Undone(Record):
@@ -129,7 +152,8 @@ class Ignored(Signalled):
     type: Literal["ignored"] = "ignored"
     name: str
     reason: str
-    payload: str  # its start only
+    payload: str
+    """The start of what it carried."""
 
 
 # Turns
@@ -141,15 +165,18 @@ class Received(Signalled):
     type: Literal["received"] = "received"
     message: Message
     if_busy: IfBusy = "queue"
-    answers: str | None = None  # the tool's question that was open
-    history: list[Message] = []  # the conversation that the session opens with
+    answers: str | None = None
+    """The tool's question that was open when it came."""
+    history: list[Message] = []
+    """The conversation that the session opens with."""
 
 
 class Joined(Record):
     """A queued message becomes part of the turn that is under way: as its next message, or as an ask's answer."""
 
     type: Literal["joined"] = "joined"
-    message: int  # its number among the session's, from 1
+    message: int
+    """Its number among the session's, from 1."""
     ask: str | None = None
 
 
@@ -159,7 +186,8 @@ class HandedOff(Record):
     type: Literal["handed_off"] = "handed_off"
     thread: str = MAIN
     agent: str
-    step: str | None = None  # the call that asked for it. None for an edit.
+    step: str | None = None
+    """The call that asked for it. None for an edit."""
 
 
 class TurnStarted(Signalled):
@@ -169,8 +197,11 @@ class TurnStarted(Signalled):
 
 
 class TurnEnded(Record):
+    """An agent has answered, or a graph has finished."""
+
     type: Literal["turn_ended"] = "turn_ended"
-    output: Any = None  # an agent's typed answer
+    output: Any = None
+    """An agent's typed answer."""
 
 
 class ThreadOpened(Record):
@@ -196,7 +227,8 @@ class MapOpened(Record):
     type: Literal["map_opened"] = "map_opened"
     step: str
     count: int
-    items: Any = None  # a list, with tags. None where they are as before.
+    items: Any = None
+    """The list, with tags for its types. None where the items are as before."""
     into: str | None = None
 
 
@@ -229,14 +261,19 @@ class Trimmed(Record):
     type: Literal["trimmed"] = "trimmed"
     thread: str = MAIN
     start: int
-    pinned: int | None = None  # the request that began the turn, when the cut falls after it
-    clip: int | None = None  # the most characters of any one message
+    pinned: int | None = None
+    """The request that began the turn, when the cut falls after it."""
+    clip: int | None = None
+    """The most characters of any one message."""
     summary: str | None = None
 
 
 class LimitsRaised(Record):
+    """A person has raised the session's limits."""
+
     type: Literal["limits_raised"] = "limits_raised"
-    limits: dict[str, float | None]  # None lifts one
+    limits: dict[str, float | None]
+    """The new limits. None lifts one."""
 
 
 # State
@@ -246,7 +283,8 @@ class Edited(Signalled):
     """A person made the changes that follow."""
 
     type: Literal["edited"] = "edited"
-    replaces: list[str] = []  # fields of the round's updates that couldn't be merged, and now won't be
+    replaces: list[str] = []
+    """Fields of the round's updates that couldn't be merged, and now won't be."""
 
 
 class Migrated(Framed):
@@ -270,8 +308,10 @@ class Changed(Framed):
     field: str
     op: Literal["set", "append", "merge", "remove"]
     value: Any = None
-    writer: str  # a step's name, or "input", "edit", "migration" or DEFAULT
-    delta: Any = None  # as stored, in place of a value that repeats much of the field. See `changes.whole`.
+    writer: str
+    """A step's name, or "input", "edit", "migration" or "default value"."""
+    delta: Any = None
+    """As stored, in place of a value that repeats much of the field."""
 
     def embedded(self) -> Sequence[Record]:
         """An agent's conversation, which only an edit sets. A graph may have a field of the same name."""
@@ -288,7 +328,8 @@ class WriteKept(Framed):
     field: str
     value: Any = None
     writer: str
-    ask: str | None = None  # if the value is an answer
+    ask: str | None = None
+    """The ask, if the value is its answer."""
 
 
 class KeptWritesMerged(Framed):
@@ -307,6 +348,8 @@ class InvariantBroken(Record):
 
 
 class InvariantMended(Record):
+    """An invariant that was broken holds again."""
+
     type: Literal["invariant_mended"] = "invariant_mended"
     name: str
 
@@ -316,7 +359,8 @@ class Routed(Framed):
 
     type: Literal["routed"] = "routed"
     next: list[str] = []
-    joins: dict[str, list[str]] = {}  # for each join that still waits, the steps that have arrived
+    joins: dict[str, list[str]] = {}
+    """For each join that still waits, the steps that have arrived."""
 
 
 # Hosted programs
@@ -335,13 +379,18 @@ class Saved(Record):
 
     type: Literal["saved"] = "saved"
     framework: str
-    step: str | None = None  # None for an edit or an import
+    step: str | None = None
+    """The step that saved it. None for an edit or an import."""
     value: Any = None
-    delta: Any = None  # in place of the value, its difference from the last
-    keeps: int = 0  # how many messages of the conversation stay
-    messages: list[Message] = []  # those that follow them
+    delta: Any = None
+    """In place of the value, its difference from the last."""
+    keeps: int = 0
+    """How many messages of the conversation stay."""
+    messages: list[Message] = []
+    """The messages that follow those."""
     next: list[str] = []
-    agent: str | None = None  # the one that has the conversation
+    agent: str | None = None
+    """The agent that has the conversation."""
     imported: bool = False
 
 
@@ -350,8 +399,10 @@ class Stopped(Record):
 
     type: Literal["stopped"] = "stopped"
     step: str
-    saves: int  # the number of the session's `Saved` entries. It counts only on top of those.
-    waits: list[str] = []  # the calls that couldn't go on
+    saves: int
+    """The number of the session's `Saved` entries. It counts only on top of those."""
+    waits: list[str] = []
+    """The calls that couldn't go on."""
     ends_turn: bool = False
     reply: str | None = None
     output: Any = None
@@ -364,31 +415,50 @@ class Stopped(Record):
 class InlineCall(Record):
     """What is known of a call or a pause that a hosted framework has come to."""
 
-    key: str  # by which it is found when its code runs again. It begins with its scope and a dot.
-    inside: str | None = None  # the step of the tool that it is made in
-    needs_approval: bool = False  # by the framework's own rule
-    hint: str | None = None  # what that tells the approver
-    fixed: bool = False  # it allows no change of the arguments
-    ahead: bool = False  # the framework asked for that before it came to the call
-    instead_of: str | None = None  # a call of the same tool that this code made when it last ran, and didn't now
-    speaks: bool = False  # its text is streamed
-    request: Any = None  # a model call's instructions, tools and messages
-    delta: Any = None  # in place of that, its difference from the same agent's last
+    key: str
+    """What it is found by when its code runs again. It begins with its scope and a dot."""
+    inside: str | None = None
+    """The step of the tool that it is made in."""
+    needs_approval: bool = False
+    """Whether the framework's own rule asks for approval."""
+    hint: str | None = None
+    """What that rule tells the approver."""
+    fixed: bool = False
+    """It allows no change of the arguments."""
+    ahead: bool = False
+    """The framework asked for approval before it came to the call."""
+    instead_of: str | None = None
+    """A call of the same tool that this code made when it last ran, and didn't now."""
+    speaks: bool = False
+    """Its text is streamed."""
+    request: Any = None
+    """A model call's instructions, tools and messages."""
+    delta: Any = None
+    """In place of `request`, its difference from the same agent's last."""
 
 
 class Planned(Framed):
+    """A step is to run. Later entries name it by the id in `step`."""
+
     type: Literal["planned"] = "planned"
     step: str
     kind: StepKind
-    name: str  # the tool, the graph step, the hook's event, or "model" or "summary"
-    thread: str | None = None  # None for steps outside any conversation
-    agent: str | None = None  # whose model or tool it is
+    name: str
+    """The tool, the graph step, the hook's event, or "model" or "summary"."""
+    thread: str | None = None
+    """The conversation that it is part of, which is empty for the session's own. None for steps outside any."""
+    agent: str | None = None
+    """The agent whose model or tool it is."""
     call_id: str | None = None
-    arguments: dict[str, Any] | None = None  # None for a call whose arguments are not a JSON object
-    guards: str | None = None  # for a read that runs again, the approved step that waits for it
-    map: str | None = None  # for an item, its map's step
+    arguments: dict[str, Any] | None = None
+    """A call's arguments. None if they are not a JSON object."""
+    guards: str | None = None
+    """For a read that runs again, the approved step that waits for it."""
+    map: str | None = None
+    """For an item, its map's step."""
     index: int | None = None
-    undoes: str | None = None  # for an undo, the step that had finished
+    undoes: str | None = None
+    """For an undo, the step that had finished."""
     inline: InlineCall | None = None
 
     @property
@@ -408,13 +478,19 @@ class Attempted(Record):
     step: str
     attempt: int
     idempotent: bool = True
-    timeout: float  # seconds
+    timeout: float
+    """In seconds."""
     model: str | None = None
-    task_queue: str | None = None  # where it runs, if not on the session's
-    calls: Literal["activity", "workflow"] | None = None  # it runs one of Temporal's, which knows nothing of sessions
-    within: str | None = None  # for a hosted call, which has no activity: the id of the attempt that makes it
-    batch: str | None = None  # where it shares an activity: the id of that activity's first attempt
-    work: str | None = None  # a digest of what the step is given, which is then part of its idempotency key
+    task_queue: str | None = None
+    """Where it runs, if not on the session's task queue."""
+    calls: Literal["activity", "workflow"] | None = None
+    """Set where it runs a plain Temporal activity or workflow."""
+    within: str | None = None
+    """For a hosted call, which has no activity: the id of the attempt that makes it."""
+    batch: str | None = None
+    """Where it shares an activity: the id of that activity's first attempt."""
+    work: str | None = None
+    """A digest of what the step is given, which is then part of its idempotency key."""
 
 
 class Question(Record):
@@ -422,18 +498,23 @@ class Question(Record):
 
     text: str
     into: str | None = None
-    deadline: float | None = None  # seconds
+    deadline: float | None = None
+    """In seconds."""
     has_default: bool = False
     default: Any = None
     kind: Literal["question", "event", "sleep"] = "question"
     event: str | None = None
-    until: datetime | None = None  # in place of `deadline`
+    until: datetime | None = None
+    """A time, in place of `deadline`."""
     approvers: Approvers | None = None
     covers: list[str] = []
-    is_result: bool = False  # a tool's or an item's: the step has no result until the answer gives it one
+    is_result: bool = False
+    """It is a tool's or an item's, so the step has no result until the answer gives it one."""
 
 
 class Ended(Record):
+    """An entry about the end of an attempt, or of a call inside one."""
+
     step: str
     attempt: int
     started_at: datetime
@@ -441,24 +522,38 @@ class Ended(Record):
 
 
 class Finished(Ended):
+    """An attempt has given its step a result."""
+
     type: Literal["finished"] = "finished"
-    value: Any = None  # a tool's result, a graph step's update, or the text that a check puts in a message
-    error: bool = False  # the value is a ToolError's message
+    value: Any = None
+    """A tool's result, a graph step's update, or the text that a check puts in a message."""
+    error: bool = False
+    """The value is a `ToolError`'s message."""
     reply: Reply | None = None
-    goto: list[str | Literal["(end of branch)"]] | None = None  # empty ends the graph
+    goto: list[str | Literal["(end of branch)"]] | None = None
+    """The steps to run next. An empty list ends the graph."""
     question: Question | None = None
-    delta: Any = None  # as stored, in place of an update that repeats much of the state. See `changes.whole`.
-    fields: dict[str, str] | None = None  # the state model that a graph step ran with, if it isn't the definition's
-    abort: str | None = None  # the reason
-    files: Attachments = []  # those that a tool returned, or a message's as its check has changed them
-    blocked: bool = False  # a check stopped the message, and the value is the reply
-    saved: Any = None  # a hosted call's result in its framework's own form
+    delta: Any = None
+    """As stored, in place of an update that repeats much of the state."""
+    fields: dict[str, str] | None = None
+    """The state model that a graph step ran with, if it isn't the definition's."""
+    abort: str | None = None
+    """The reason, if the step returned an `Abort`."""
+    files: Attachments = []
+    """The files that a tool returned, or a message's as its check has changed them."""
+    blocked: bool = False
+    """A check stopped the message, and the value is the reply."""
+    saved: Any = None
+    """A hosted call's result in its framework's own form."""
 
 
 class Faulted(Ended):
+    """An attempt has ended with no result."""
+
     type: Literal["faulted"] = "faulted"
     fault: Fault
-    kept: str | None = None  # of an interrupted reply, the text that had been streamed
+    kept: str | None = None
+    """Of an interrupted reply, the text that had been streamed."""
 
 
 class Late(Ended):
@@ -466,22 +561,28 @@ class Late(Ended):
 
     type: Literal["late"] = "late"
     name: str
-    arguments: dict[str, Any] | None = None  # those that it ran on
+    arguments: dict[str, Any] | None = None
+    """The arguments that it ran on."""
     value: Any = None
     error: bool = False
-    settles: bool = False  # the step was still open, and the `Finished` that follows gives it this result
+    settles: bool = False
+    """The step was still open, and the `Finished` that follows gives it this result."""
 
 
 class RetrySet(Record):
+    """A step will be tried again, at the time `at`."""
+
     type: Literal["retry_set"] = "retry_set"
     step: str
     at: datetime
-    fallback: bool = False  # switch to the fallback model
-    bare: bool = False  # leave out reasoning items and provider fields, from the messages so far
+    fallback: bool = False
+    """Switch to the fallback model."""
+    bare: bool = False
+    """Leave out reasoning items and provider fields, from the messages so far."""
 
 
 class GaveUp(Record):
-    """The step waits for `resume`."""
+    """A step won't be tried again until `resume`."""
 
     type: Literal["gave_up"] = "gave_up"
     step: str
@@ -516,7 +617,8 @@ class Prompted(Ended):
     """One `ctx.llm` call."""
 
     type: Literal["prompted"] = "prompted"
-    id: str  # unique within the attempt
+    id: str
+    """Unique within the attempt."""
     model: str
     instructions: str | None = None
     messages: list[Message]
@@ -528,27 +630,37 @@ class Called(Ended):
     """One `ctx.once` call."""
 
     type: Literal["called"] = "called"
-    id: str  # the same in each attempt of its step
-    number: int = 1  # how often it has begun
+    id: str
+    """The same in each attempt of its step."""
+    number: int = 1
+    """How often it has begun."""
     name: str
-    arguments: dict[str, Any] = {}  # positional ones under "0", "1" and so on
+    arguments: dict[str, Any] = {}
+    """The arguments. Positional ones are under "0", "1" and so on."""
     idempotent: bool = False
     # "refused": it is known to have done nothing, or may run again. Only the fold makes one "answered".
     outcome: Literal["unknown", "returned", "refused", "answered"] = "unknown"
-    value: Any = None  # with tags
+    """It is "refused" if it is known to have done nothing, or may run again. "answered" is never stored."""
+    value: Any = None
+    """The result, with tags for its types."""
     error: str | None = None
 
     @property
     def has_result(self) -> bool:
+        """Whether it returned, or a person has given its result."""
         return self.outcome in ("returned", "answered")
 
 
 class MemoryRef(Record):
+    """A memory, as a call read or wrote it."""
+
     namespace: list[str]
     key: str
-    version: int  # 0 for a key that doesn't exist
+    version: int
+    """0 for a key that doesn't exist."""
     value: Any = None
-    written_by: str | None = None  # a session's id
+    written_by: str | None = None
+    """The id of the session that wrote it."""
     expires_at: datetime | None = None
 
 
@@ -556,34 +668,45 @@ class MemoryUsed(Ended):
     """One `ctx.memory` call, with the memories that it read or wrote."""
 
     type: Literal["memory_used"] = "memory_used"
-    id: str  # unique within the attempt
+    id: str
+    """Unique within the attempt."""
     op: Literal["get", "search", "put", "delete"]
     namespace: list[str]
     query: str | None = None
     items: list[MemoryRef] = []
-    conflict: bool = False  # a conditional put that wrote nothing
+    conflict: bool = False
+    """A conditional put that wrote nothing."""
 
 
 # Asks
 
 
 class Asked(Framed):
+    """An ask or a wait has opened."""
+
     type: Literal["asked"] = "asked"
     ask: OpenAsk
-    exact: dict[str, Any] = {}  # the saved forms of arguments that would change if those shown were validated again
+    exact: dict[str, Any] = {}
+    """The saved forms of arguments that would change if those shown were validated again."""
 
 
 class Decided(Signalled):
+    """An ask or a wait is over, with this verdict."""
+
     type: Literal["decided"] = "decided"
     ask: str
     verdict: Literal["approve", "reject", "answer", "withdraw"]
-    arguments: dict[str, Any] | None = None  # only where the person changed them
-    exact: dict[str, Any] = {}  # as in `Asked`, for those arguments
+    arguments: dict[str, Any] | None = None
+    """The call's arguments, only where the person changed them."""
+    exact: dict[str, Any] = {}
+    """As in `Asked`, for those arguments."""
     reason: str | None = None
     value: Any = None
-    expired: bool = False  # the deadline decided
+    expired: bool = False
+    """The deadline decided."""
     roles: list[str] = []
-    event: int | None = None  # the number of the kept event that is the answer
+    event: int | None = None
+    """The number of the kept event that is the answer."""
 
 
 class Voted(Signalled):
@@ -598,6 +721,8 @@ class Voted(Signalled):
 
 
 class Escalated(Record):
+    """An ask has stayed open for its `escalate_after`, so the roles in `escalate_to` may approve too."""
+
     type: Literal["escalated"] = "escalated"
     ask: str
 
@@ -608,8 +733,10 @@ class Notified(Signalled):
     type: Literal["notified"] = "notified"
     event: str
     value: Any = None
-    exact: Any = None  # the value with tags, where its sender's objects said more than their JSON does
-    receipt: str | None = None  # the id of this very signal, under which its sender finds a refusal
+    exact: Any = None
+    """The value with tags, where its sender's objects said more than their JSON does."""
+    receipt: str | None = None
+    """The id of this very signal, under which its sender finds a refusal."""
 
 
 class EventRefused(Record):
@@ -685,3 +812,4 @@ Entry = Annotated[
     | Rechecked,
     Field(discriminator="type"),
 ]
+"""Any entry of a journal. Its `type` says which."""

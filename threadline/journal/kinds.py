@@ -6,6 +6,7 @@ from typing import Literal
 StepKind = Literal[
     "model", "summary", "tool", "graph", "agent", "map", "subgraph", "item", "undo", "notify", "check", "host", "pause"
 ]
+"""What sort of work a step is."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,38 +9,58 @@ from threadline.logic.step_tree import Standing
 
 
 class MapProgress(Record):
-    """Each item is in one of the counts, or hasn't begun."""
+    """How far a map has got. Each item is in one of the counts, or hasn't begun."""
 
-    step: str  # its id
-    name: str  # with any subgraphs that it is in, as in "month/pay_all"
+    step: str
+    """The id of the map's step."""
+    name: str
+    """Its name, with any subgraphs that it is in, as in "month/pay_all"."""
     total: int
+    """How many items it has."""
     done: int = 0
+    """How many have finished."""
     aborted: int = 0
+    """How many were aborted."""
     failed: int = 0
+    """How many have failed."""
     waiting: int = 0
+    """How many are paused."""
     running: int = 0
+    """How many are at work."""
 
 
 class OpenWait(Record):
     """A pause for an event or a time."""
 
     id: str
+    """Its id in the session, such as "w1"."""
     kind: Literal["event", "sleep"]
+    """Whether it is a `Wait` or a `Sleep`."""
     event: str | None = None
-    step: str | None = None  # the name of the step or tool that returned it
-    place: str | None = None  # the subgraph or item that it comes from
+    """The name of the event that it waits for."""
+    step: str | None = None
+    """The name of the step or tool that returned it."""
+    place: str | None = None
+    """The subgraph or item that it comes from."""
     into: str | None = None
+    """The field that takes the event's value."""
     since: datetime
-    deadline: datetime | None = None  # for a sleep, its end
+    """When it began."""
+    deadline: datetime | None = None
+    """When it stops waiting. For a sleep, its end."""
 
 
 class KeptEvent(Record):
-    """One that nothing has waited for yet."""
+    """An event that nothing has waited for yet."""
 
     event: str
+    """Its name."""
     value: Any = None
+    """Its value."""
     by: str | None = None
+    """Who sent it."""
     at: datetime | None = None
+    """When."""
 
 
 def progress(state: State, step: str) -> MapProgress:

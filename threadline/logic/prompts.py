@@ -12,15 +12,26 @@ from threadline.logic.step import Step
 
 
 class ModelInput(Record):
-    checkpoint: str  # the one that holds the call's end
+    """What the model was given at one call of an agent."""
+
+    checkpoint: str
+    """The checkpoint that holds the call's end."""
     step: str
+    """The id of the call's step."""
     attempt: int
+    """The attempt's number."""
     agent: str
-    place: str | None = None  # the subgraph or item that the agent works in
+    """The agent's name."""
+    place: str | None = None
+    """The subgraph or item that the agent works in."""
     model: str | None
+    """The model's name."""
     instructions: str | None
+    """The system prompt."""
     tools: list[str]
+    """The names of the tools that it was offered."""
     messages: list[Message]
+    """The conversation, as it saw it."""
 
 
 @dataclass(frozen=True)

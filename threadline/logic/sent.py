@@ -20,20 +20,35 @@ class SentSignal(Record):
     """A signal that no worker has taken yet, or that was refused."""
 
     id: str
-    signal: str  # its name
+    """The signal's id."""
+    signal: str
+    """Its name, such as "message" or "approve"."""
     by: str
-    verified: bool = False  # `by` and `roles` come from a sign-in
+    """Who sent it."""
+    verified: bool = False
+    """`by` and `roles` come from a sign-in."""
     roles: list[str] = []
-    labels: dict[str, str] = {}  # those of its sender's handle
+    """The roles that they had."""
+    labels: dict[str, str] = {}
+    """The labels of its sender's handle."""
     at: datetime
-    ask: str | None = None  # the one that it decides
-    seal: str | None = None  # and that ask's
-    fork: str | None = None  # the id of the session that it is to make
-    values: dict[str, Any] = {}  # the rest of it, such as `text`, `arguments` or `set`
-    cut: list[str] = []  # those of the values that were long, and so are the start of their JSON
-    confirmed: bool = True  # False where the server never answered its sender, so it may not have arrived
-    looks_wrong: bool = False  # a decision that a worker is likely to refuse, which therefore keeps no other out
-    refusal: str | None = None  # why it changed nothing
+    """When it was sent."""
+    ask: str | None = None
+    """The ask that it decides."""
+    seal: str | None = None
+    """That ask's `seal`."""
+    fork: str | None = None
+    """The id of the session that it is to make."""
+    values: dict[str, Any] = {}
+    """The rest of it, such as `text`, `arguments` or `set`."""
+    cut: list[str] = []
+    """Those of the values that were long, and so are the start of their JSON."""
+    confirmed: bool = True
+    """False where the server never answered its sender, so it may not have arrived."""
+    looks_wrong: bool = False
+    """It is a decision that a worker is likely to refuse, which therefore keeps no other out."""
+    refusal: str | None = None
+    """Why it changed nothing."""
 
     @property
     def what(self) -> str:

@@ -22,6 +22,12 @@ MAX_READS = 20  # how many of the latest `fresh_for` reads an approval is checke
 
 @dataclass
 class State(Conversation):
+    """What a journal's entries add up to. Only `values` is public.
+
+    Attributes:
+        values: A graph's fields, or an agent's `context`.
+    """
+
     session: str = ""
     program: str = ""
     kind: Literal["agent", "graph"] = "agent"

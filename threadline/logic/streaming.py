@@ -23,29 +23,49 @@ from threadline.logic.views import senders_status
 
 
 class StreamEvent(Record):
-    """text: more of the reply. reset: drop this step's text, which failed or goes back for repair.
-    step: one started, finished or failed. ask: one opened. wait: one for an event or a time opened.
-    handoff: `agent` has the conversation from here on. rest: the session has nothing more to do.
-    """
+    """One event of `Session.stream`."""
 
     type: Literal["text", "reset", "step", "ask", "wait", "handoff", "rest"]
+    """What has happened.
+
+    "text" is more of the reply. "reset" says to drop this step's text, which failed or goes back for repair.
+    With "step", one started, finished or failed. With "ask" or "wait", one opened. After "handoff", `agent` has the
+    conversation. At "rest", the session has nothing more to do.
+    """
     cursor: str
-    text: str = ""  # for a failed step, why
+    """Give it to `stream` to go on after this event."""
+    text: str = ""
+    """More of the reply. For a failed step, why."""
     step: str | None = None
+    """The step's id."""
     name: str | None = None
+    """The step's name."""
     kind: StepKind | None = None
+    """What sort of step it is."""
     phase: Literal["started", "finished", "failed"] | None = None
-    place: str | None = None  # the subgraph or item of a step, an ask or a wait
-    agent: str | None = None  # whose text, step or ask it is
-    parent: str | None = None  # for the work of an agent that is another's tool, that call's step
-    call_id: str | None = None  # the model's, on the steps and asks of a tool call
-    arguments: dict[str, Any] | None = None  # those that the call runs on
-    result: Any = None  # of a call that has finished
-    content: str | None = None  # that result, as the model reads it
-    error: bool = False  # that result says why the call failed, or didn't run
+    """What has happened to the step."""
+    place: str | None = None
+    """The subgraph or item of a step, an ask or a wait."""
+    agent: str | None = None
+    """Whose text, step or ask it is."""
+    parent: str | None = None
+    """For the work of an agent that is another's tool, that call's step."""
+    call_id: str | None = None
+    """The model's id for a tool call, on its steps and asks."""
+    arguments: dict[str, Any] | None = None
+    """The arguments that the call runs on."""
+    result: Any = None
+    """The result of a call that has finished."""
+    content: str | None = None
+    """That result, as the model reads it."""
+    error: bool = False
+    """That result says why the call failed, or didn't run."""
     ask: OpenAsk | None = None
+    """The ask that opened."""
     wait: OpenWait | None = None
+    """The wait that opened."""
     status: Status | None = None
+    """The status that the session rests in."""
 
 
 class StreamReader:

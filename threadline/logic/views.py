@@ -20,61 +20,111 @@ SUMMARY_WAITS = 100  # how many asks, and how many other waits, the summary of a
 
 
 class SessionView(Record):
+    """A session at one moment. Calls that act on a session return one."""
+
     id: str
+    """The session's id."""
     program: str
-    kind: Literal["agent", "graph"] | None = None  # None until a worker has seen the session
+    """Its program's name."""
+    kind: Literal["agent", "graph"] | None = None
+    """What sort of program that is. None until a worker has seen the session."""
     status: Status = "running"
+    """Where it stands."""
     labels: dict[str, str] = {}
-    agent: str | None = None  # the one that has the conversation
+    """Its labels."""
+    agent: str | None = None
+    """The agent that has the conversation."""
     reply: str | None = None
-    blocked: bool = False  # a check stopped the message or its reply, and `reply` is the check's
+    """An agent's answer. A listing has its start."""
+    blocked: bool = False
+    """A check stopped the message or its reply, and `reply` is the check's."""
     output: Any = None
-    state: dict[str, Any] | None = None  # None in listings
-    asks: list[OpenAsk] = []  # in a listing, a session that is in a map has the oldest 100
-    waits: list[OpenWait] = []  # for events and time. A listing has the oldest 100.
-    events: list[KeptEvent] = []  # those that came early. Empty in listings.
+    """An agent's typed answer, as JSON."""
+    state: dict[str, Any] | None = None
+    """A graph's fields, or an agent's `messages` and `context`. None in listings."""
+    asks: list[OpenAsk] = []
+    """The open asks. In a listing, a session that is in a map has the oldest 100."""
+    waits: list[OpenWait] = []
+    """The open waits for events and times. A listing has the oldest 100."""
+    events: list[KeptEvent] = []
+    """The events that came early. Empty in listings."""
     maps: list[MapProgress] = []
+    """How far each open map has got."""
     error: str | None = None
+    """Why it has failed."""
     checkpoint: str | None = None
+    """The id of its last checkpoint."""
     trace_id: str | None = None
+    """The id of its trace."""
     usage: Usage = Usage()
+    """What its model calls have used."""
     next: list[str] = []
-    queued: int = 0  # messages that wait for a turn
-    pending: list[SentSignal] = []  # what clients have sent and no worker has taken yet. Empty in listings.
-    refused: list[SentSignal] = []  # the latest 20 of theirs that changed nothing. Empty in listings.
+    """The names of the steps that run now or next."""
+    queued: int = 0
+    """How many messages wait for a turn."""
+    pending: list[SentSignal] = []
+    """What clients have sent and no worker has taken yet. Empty in listings."""
+    refused: list[SentSignal] = []
+    """The latest 20 signals from clients that changed nothing. Empty in listings."""
     forked_from: str | None = None
+    """For a fork, its source's id."""
     forked_at: str | None = None
+    """For a fork, the checkpoint that it branched from."""
     created_at: datetime | None = None
+    """When it began."""
     updated_at: datetime | None = None
+    """When its last checkpoint was written."""
 
 
 class SessionAsk(OpenAsk):
     """An open ask, in a listing across sessions."""
 
     session: str
+    """Its session's id."""
     program: str
+    """That session's program."""
     labels: dict[str, str] = {}
-    pending: list[SentSignal] = []  # the decisions on it that no worker has taken yet
+    """That session's labels."""
+    pending: list[SentSignal] = []
+    """The decisions on it that no worker has taken yet."""
 
 
 class Change(Record):
-    field: str  # that of a subgraph or an item comes after its place, as in "pay_all[17]/amount"
+    """One change to a field of the state."""
+
+    field: str
+    """The field's name. That of a subgraph or an item comes after its place, as in "pay_all[17]/amount"."""
     op: Literal["set", "append", "merge", "remove"]
+    """How it changed."""
     value: Any = None
+    """What was set, appended or merged."""
     writer: str
-    place: str | None = None  # None for a change to the session's own state
+    """Who made it: a step's name, or a word such as "input", "edit" or "migration"."""
+    place: str | None = None
+    """The subgraph or item. None for a change to the session's own state."""
 
 
 class CheckpointView(Record):
+    """What happened at one checkpoint, as `Session.history` gives it."""
+
     id: str
+    """The checkpoint's id, which `state` and `fork` take."""
     parent: str | None
+    """The id of the one before."""
     at: datetime
+    """When it was written."""
     status: Status
+    """The session's status after it."""
     writers: list[str]
+    """Who changed the state in it, and the steps that ended."""
     changes: list[Change]
+    """The changes to the state."""
     next: list[str]
-    events: list[str]  # what else happened, in words
+    """The names of the steps that were to run after it."""
+    events: list[str]
+    """What else happened, in words."""
     usage: Usage | None = None
+    """What the model calls that ended in it used."""
 
 
 def summary(state: State) -> SessionView:

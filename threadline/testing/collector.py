@@ -33,18 +33,35 @@ _GRPC_CODES = {
 
 @dataclass(frozen=True)
 class ReceivedSpan:
+    """A span, as a `Collector` received it.
+
+    Attributes:
+        trace_id: Its trace's id, in hexadecimal.
+        span_id: Its id, in hexadecimal.
+        parent_id: Its parent's id.
+        name: Its name.
+        start: When it began, in nanoseconds since the epoch.
+        end: When it ended, likewise.
+        attributes: Its attributes.
+        error: The status's description, where the status is an error.
+        events: Each event's name and attributes.
+        links: Each link's trace id and span id.
+        resource: The attributes of its resource.
+        data: The span as protobuf, to compare copies by.
+    """
+
     trace_id: str
     span_id: str
     parent_id: str | None
     name: str
-    start: int  # nanoseconds since the epoch
+    start: int
     end: int
     attributes: dict[str, Any]
-    error: str | None  # the status's description, where the status is an error
-    events: list[tuple[str, dict[str, Any]]]  # name and attributes
-    links: list[tuple[str, str]]  # trace id and span id
+    error: str | None
+    events: list[tuple[str, dict[str, Any]]]
+    links: list[tuple[str, str]]
     resource: dict[str, Any]
-    data: bytes  # the span as protobuf, to compare copies by
+    data: bytes
 
 
 @dataclass(frozen=True)
@@ -57,7 +74,12 @@ class Request:
 
 
 class Collector:
-    """Receives spans over HTTP and gRPC while it is entered. Give a worker `env` or `grpc_env`."""
+    """Receives spans over HTTP and gRPC while it is entered. Give a worker `env` or `grpc_env`.
+
+    Attributes:
+        spans: Every copy of a span that was accepted.
+        requests: Every request, refused ones too, each with its `protocol`, `headers`, `body`, `spans` and `status`.
+    """
 
     def __init__(self) -> None:
         self.spans: list[ReceivedSpan] = []  # every copy that was accepted
@@ -77,10 +99,12 @@ class Collector:
 
     @property
     def env(self) -> dict[str, str]:
+        """The variables that have a worker export here over HTTP."""
         return _env(self._port, "http/protobuf")
 
     @property
     def grpc_env(self) -> dict[str, str]:
+        """The variables that have a worker export here over gRPC."""
         return _env(self._grpc_port, "grpc")
 
     def start(self) -> None:
@@ -111,9 +135,12 @@ class Collector:
         retry_after: int | None = None,
         rejected: int = 0,
     ) -> None:
-        """From now on answer with this HTTP status or its gRPC equivalent. Only a 200 keeps the spans.
+        """Say how to answer from now on. Only a 200 keeps the spans.
 
-        A function chooses the status for each request. `rejected` makes a 200 a partial success.
+        Args:
+            status: An HTTP status, or a function that chooses one for each request's spans. gRPC gets its equivalent.
+            retry_after: The seconds that a refusal asks the sender to wait.
+            rejected: How many spans of each request a 200 rejects, as a partial success.
         """
         self._status, self._retry_after, self._rejected = status, retry_after, rejected
 
@@ -124,7 +151,15 @@ class Collector:
         return list({span.span_id: span for span in spans if span.trace_id in traces}.values())
 
     def wait(self, condition: Callable[[], object], timeout: float = 60) -> None:
-        """Block until the condition holds. It is checked after each request."""
+        """Block until a condition holds.
+
+        Args:
+            condition: It is checked after each request.
+            timeout: In seconds.
+
+        Raises:
+            TimeoutError: It didn't hold in time.
+        """
         with self._changed:
             if not self._changed.wait_for(condition, timeout):
                 raise TimeoutError(
@@ -133,7 +168,15 @@ class Collector:
                 )
 
     def wait_for(self, span_ids: Iterable[str], timeout: float = 60) -> None:
-        """Block until all of these spans have been accepted."""
+        """Block until all of these spans have been accepted.
+
+        Args:
+            span_ids: Their ids.
+            timeout: In seconds.
+
+        Raises:
+            TimeoutError: They didn't all come in time.
+        """
         wanted = set(span_ids)
         self.wait(lambda: wanted <= {span.span_id for span in self.spans}, timeout)
 

@@ -41,10 +41,17 @@ def context(
     decisions: Sequence[AskDecision] = (),
     failure: Failure | None = None,
 ) -> Context:
-    """The context of one attempt, with an empty memory of its own. It needs no event loop, and no closing.
+    """A `Context` to call a tool or a step with, in a unit test.
 
-    context: what a sender would attach. It goes through JSON, as it would on its way to a session.
-    deps: the value of `ctx.deps` itself, and not a function that opens it.
+    It has an empty memory of its own, and needs no event loop and no closing.
+
+    Args:
+        context: What a sender would attach. It goes through JSON, as it would on its way to a session.
+        deps: The value of `ctx.deps` itself, and not a function that opens it.
+        session_id: The value of `ctx.session_id`.
+        attempt: The value of `ctx.attempt`.
+        decisions: The value of `ctx.decisions`.
+        failure: The value of `ctx.failure`, for an `on_error` step.
     """
     try:
         attached = revive(plain({} if context is None else context))

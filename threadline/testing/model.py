@@ -40,25 +40,35 @@ _SYSTEM = ("system", "developer")
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """One request that the model received."""
+    """One request that the model received.
+
+    Attributes:
+        api: The API that it came by.
+        body: Its JSON.
+        headers: Its headers, with names in lower case.
+        path: Its URL's path.
+    """
 
     api: Api
     body: Json
-    headers: Mapping[str, str]  # names in lower case
+    headers: Mapping[str, str]
     path: str = ""
 
     @property
     def model(self) -> str:
+        """The name of the model that it asked for."""
         return str(self.body.get("model"))
 
     @property
     def instructions(self) -> str | None:
+        """The system prompt, whichever API was used."""
         if self.api == "responses":
             return self.body.get("instructions")
         return next((m["content"] for m in self.body["messages"] if m["role"] in _SYSTEM), None)
 
     @property
     def tools(self) -> list[str]:
+        """The names of the tools that it offered."""
         described = (tool.get("function", tool) for tool in self.body.get("tools") or ())
         return [tool.get("name") or tool["type"] for tool in described]
 
@@ -140,8 +150,14 @@ def _embed(text: str, dimensions: int) -> list[float]:
 class ScriptedModel:
     """Serves Chat Completions, Responses and embeddings for as long as its `with` block lasts.
 
-    script: replies to give in order, or a function from the request to the reply, which may block.
-    record: whether to keep `requests`. A long benchmark shouldn't, as each holds a whole conversation.
+    A reply is text, a `ToolCall`, a list of those, an `Answer`, an `HttpError` or a `Raw`.
+
+    Args:
+        script: Replies to give in order, or a function from the request to the reply, which may block.
+        record: Whether to keep `requests`. A long benchmark shouldn't, as each holds a whole conversation.
+
+    Attributes:
+        requests: Each `ModelRequest` that it has received.
     """
 
     def __init__(self, script: Script = (), *, record: bool = True) -> None:
@@ -151,6 +167,7 @@ class ScriptedModel:
 
     @property
     def script(self) -> Script:
+        """The replies, or the function that gives them. Setting it starts from the first again."""
         return self._script
 
     @script.setter
@@ -159,6 +176,7 @@ class ScriptedModel:
 
     @property
     def url(self) -> str:
+        """Its base URL, for an OpenAI client."""
         return f"http://127.0.0.1:{self._server.server_port}/v1"
 
     @property

@@ -15,16 +15,28 @@ _WORD = re.compile(r"\s*\S+|\s+")
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A call exactly as the model writes it. `call` is the short way to make one."""
+    """A call exactly as the model writes it. `call` is the short way to make one.
+
+    Attributes:
+        name: The tool's name.
+        arguments: The arguments as text, which needn't be JSON.
+        id: The call's id. Default: one that this model hasn't used.
+        fields: Provider fields, such as `extra_content`.
+    """
 
     name: str
     arguments: str = "{}"
-    id: str | None = None  # default: one that this model hasn't used
-    fields: Mapping[str, Any] = field(default_factory=dict)  # provider fields, such as `extra_content`
+    id: str | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
-    """The reply that calls one tool. A list of them calls several at once."""
+    """The reply that calls one tool. A list of them calls several at once.
+
+    Args:
+        name: The tool's name.
+        **arguments: Its arguments.
+    """
     return ToolCall(name, json.dumps(arguments, separators=(",", ":"), default=str))
 
 
@@ -32,11 +44,14 @@ def call(name: str, /, **arguments: Any) -> ToolCall:
 class Answer:
     """A reply in full.
 
-    text: text, or its pieces. Each piece is sent when the iterator gives it, so a generator paces a stream.
-    usage: default, a token for every four characters. None reports no usage.
-    reasoning: sent as `reasoning_content` on Chat Completions, and as a reasoning item on Responses.
-    fields: provider fields on the message, such as `phase`.
-    finish: "dies" drops the connection after the text; "error" follows it with an error inside the 200.
+    Attributes:
+        text: Text, or its pieces. Each piece is sent when the iterator gives it, so a generator paces a stream.
+        calls: The tool calls.
+        usage: The usage to report. Default: a token for every four characters. None reports none.
+        reasoning: Sent as `reasoning_content` on Chat Completions, and as a reasoning item on Responses.
+        fields: Provider fields on the message, such as `phase`.
+        finish: Why it ends. "dies" drops the connection after the text, and "error" follows it with an error inside the
+            200.
     """
 
     text: str | Iterable[str] = ""
@@ -49,7 +64,14 @@ class Answer:
 
 @dataclass(frozen=True)
 class HttpError:
-    """An error status, with a body in OpenAI's form."""
+    """An error status, with a body in OpenAI's form.
+
+    Attributes:
+        status: The HTTP status.
+        message: The error's message.
+        code: The error's code, such as "context_length_exceeded".
+        headers: Response headers, such as `retry-after`.
+    """
 
     status: int
     message: str = "The scripted model answered with an error."
@@ -59,7 +81,14 @@ class HttpError:
 
 @dataclass(frozen=True)
 class Raw:
-    """A response sent as it is. A body that isn't text or bytes is sent as JSON."""
+    """A response that is sent as it is.
+
+    Attributes:
+        body: Text or bytes. Anything else is sent as JSON.
+        status: The HTTP status.
+        content_type: Its media type.
+        headers: Response headers, such as `retry-after`.
+    """
 
     body: Any
     status: int = 200

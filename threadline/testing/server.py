@@ -11,9 +11,11 @@ from threadline.edges.devserver.temporal_cli import SETTING
 
 
 class Server(DevServer):
-    """`with Server() as server:` runs one on free ports, with its database in a temporary folder.
+    """A Temporal development server. `with Server() as server:` runs one on free ports, in a temporary folder.
 
-    With `eager=False` any worker may be given a step, as on a production server.
+    Args:
+        ui: Whether to serve Temporal's UI too.
+        eager: With False, any worker may be given a step, as on a production server.
     """
 
     def __init__(self, ui: bool = False, *, eager: bool = True) -> None:

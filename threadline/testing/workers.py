@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 
 
 class WorkerProcess(Restartable):
-    """`threadline worker APP` as a real process. `env` is laid over this process's environment."""
+    """`threadline worker APP` as a real process, to kill and start again. A `with` block starts and stops it.
+
+    Args:
+        app: The application, as the command takes it.
+        env: Variables to lay over this process's environment.
+        cwd: Its working directory.
+    """
 
     def __init__(self, app: str | Path, env: Mapping[str, str] | None = None, cwd: str | Path | None = None) -> None:
         self.app = str(app)
@@ -35,7 +41,14 @@ class WorkerProcess(Restartable):
         return self._log.read_text(errors="replace")
 
     def start(self, timeout: float = 120) -> Self:
-        """Start a process, unless one runs, and return once it is ready for work."""
+        """Start a process, unless one runs, and return once it is ready for work.
+
+        Args:
+            timeout: How many seconds it may take.
+
+        Raises:
+            NoWorker: It didn't start. The message has what it printed.
+        """
         if self.running:
             return self
         command = [sys.executable, "-m", "threadline", "worker", self.app]
@@ -54,9 +67,11 @@ class WorkerProcess(Restartable):
 
 @asynccontextmanager
 async def worker(*programs: Program, **worker_options: Any) -> AsyncIterator["Client"]:
-    """Run the programs in this process, and yield a client.
+    """Run the programs on a worker in this process, and yield a client. It needs a Temporal server.
 
-    Options but `deps`, `on_failure` and `redact` go to Temporal's `Worker`.
+    Args:
+        *programs: The programs to run.
+        **worker_options: `deps`, `on_failure` and `redact` go to `Threadline`, and the rest to Temporal's `Worker`.
     """
     from temporalio.worker import Worker
 

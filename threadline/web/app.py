@@ -36,10 +36,11 @@ def create_app(
 ) -> ASGIApp:
     """The page and the API as an ASGI application, to mount under any prefix. It needs no lifespan.
 
-    token: what callers must give. Default: THREADLINE_WEB_TOKEN.
-    oidc: sign-in with OpenID Connect. Default: THREADLINE_OIDC_*. With neither, only this machine is answered.
-    temporal_ui: where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
-    client: one of your own, in place of the one that the environment names.
+    Args:
+        token: What callers must give. Default: THREADLINE_WEB_TOKEN.
+        oidc: Sign-in with OpenID Connect. Default: `THREADLINE_OIDC_*`. With neither, only this machine is answered.
+        temporal_ui: Where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
+        client: One of your own, in place of the one that the environment names.
     """
     token, oidc = token_or_setting(token), oidc_or_setting(oidc)
     if not (token or oidc):

@@ -16,6 +16,7 @@ from threadline.web.app import make_app
 from threadline.web.sign_in.settings import Oidc, oidc_or_setting, token_or_setting
 
 DEFAULT_PORT = 8420
+"""The port that the page and the API are served on, unless another is given."""
 
 
 class _Server(uvicorn.Server):
@@ -33,12 +34,15 @@ async def serving(
     temporal_ui: str | None = None,
     client: Client | None = None,
 ) -> AsyncIterator[str]:
-    """Serve the page and the API, and yield their URL. Port 0 picks a free one.
+    """Serve the page and the API in the caller's event loop, and yield their URL.
 
-    token: what visitors must give. Default: THREADLINE_WEB_TOKEN.
-    oidc: sign-in with OpenID Connect. Default: THREADLINE_OIDC_*. Any host but loopback needs this or a token.
-    temporal_ui: where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
-    client: one of your own, in place of the one that the environment names.
+    Args:
+        host: The address to listen on.
+        port: The port. 0 picks a free one.
+        token: What visitors must give. Default: THREADLINE_WEB_TOKEN.
+        oidc: Sign-in with OpenID Connect. Default: `THREADLINE_OIDC_*`. Any host but loopback needs this or a token.
+        temporal_ui: Where sessions link to. Default: THREADLINE_TEMPORAL_UI, else the development server's.
+        client: One of your own, in place of the one that the environment names.
     """
     token, oidc = token_or_setting(token), oidc_or_setting(oidc)
     if not oidc:

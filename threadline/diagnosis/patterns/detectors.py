@@ -15,6 +15,7 @@ from threadline.errors import DefinitionError, explain
 from threadline.journal.values import fingerprint
 
 Detector = Callable[[Journal], Iterable[Finding]]
+"""A pure function that gives the findings in one `Journal`."""
 
 KINDS = (
     *("stale_read", "definition_changed", "behaviour_drift", "state_corruption"),

@@ -31,13 +31,19 @@ async def find_patterns(
     now: datetime | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> list[Finding]:
-    """Findings, oldest first. Only journals that have changed since the last run are read.
+    """Search the sessions for what went wrong. Only journals that have changed since the last search are read.
 
-    session: only its findings. Its journal is always read again, and held against Temporal's history.
-    detectors: your own, beside the built-in ones.
-    rescan: do for every session what `session` does for one.
-    stuck_after: when an ask or a failure counts as stuck, in place of what is usual for its program.
-    on_progress: gets how many journals have been read, and how many there are to read.
+    Args:
+        client: Reads the store.
+        session: Only this session's findings. Its journal is always read again, and held against Temporal's history.
+        detectors: Your own, beside the built-in ones.
+        rescan: Do for every session what `session` does for one.
+        stuck_after: When an ask or a failure counts as stuck, in place of what is usual for its program.
+        now: The time that waits are measured up to. Default: the present.
+        on_progress: Gets how many journals have been read, and how many there are to read.
+
+    Returns:
+        The findings, oldest first.
     """
     limit = optional_seconds("stuck_after", stuck_after)
     if session is not None:

@@ -37,25 +37,40 @@ class Divergence(Record):
     """The first place where a replay did something other than its record."""
 
     turn: int
-    checkpoint: str  # in the record
+    """The turn that it is in."""
+    checkpoint: str
+    """The record's checkpoint."""
     recorded: Item | None
+    """What the session did, if anything."""
     replayed: Item | None
+    """What the replay did instead, if anything."""
     summary: str
-    place: str = ""  # the subgraph or item, as in "pay_all[17]/kyc"
+    """The difference, in a sentence."""
+    place: str = ""
+    """The subgraph or item, as in "pay_all[17]/kyc"."""
 
 
 class Replay(Record):
     """How one session's replay went."""
 
     session: str
+    """The session's id."""
     program: str | None = None
+    """Its program's name."""
     outcome: Literal["same", "diverged", "error"]
+    """It is "error" if it couldn't be judged."""
     divergence: Divergence | None = None
-    error: str | None = None  # why it couldn't be judged
-    turns: int = 0  # that matched
+    """Where it first differed."""
+    error: str | None = None
+    """Why it couldn't be judged."""
+    turns: int = 0
+    """How many turns matched."""
     model_calls: int = 0
-    answered: int = 0  # tool calls, graph steps, items and undos, all from the record
+    """How many model calls the replay made."""
+    answered: int = 0
+    """How many tool calls, graph steps, items and undos were answered from the record."""
     usage: Usage = Usage()
+    """What the replay's model calls used."""
 
 
 class Rerun:

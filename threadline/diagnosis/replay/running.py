@@ -38,11 +38,22 @@ async def replay(
     concurrency: int = 4,
     on_result: Callable[[Replay], None] | None = None,
 ) -> list[Replay]:
-    """Replay each session up to its first divergence. One that can't be judged has the outcome "error".
+    """Run past sessions again in memory with today's programs, each up to its first divergence.
 
-    deps: as the plugin's, for the functions that a replay runs, such as instructions.
-    strict: judge the model's wording too.
-    ignore: arguments not to judge, each as "tool.argument".
+    Models are called. Tools and graph steps are answered from the record.
+
+    Args:
+        client: Reads the store.
+        sessions: Their ids.
+        programs: Today's programs, which are matched to the sessions by name.
+        deps: As for `Threadline`, for the functions that a replay runs, such as instructions.
+        strict: Judge the model's wording too.
+        ignore: Arguments not to judge, each as "tool.argument".
+        concurrency: How many sessions are replayed at once.
+        on_result: Called with each result as it comes.
+
+    Returns:
+        A result for each session. One that can't be judged has the outcome "error".
     """
     if concurrency < 1:
         raise Refused("The concurrency must be at least 1.")

@@ -105,10 +105,12 @@ class Restartable:
 
     @property
     def pid(self) -> int | None:
+        """The id of its latest process."""
         return self._child.pid if self._child else None
 
     @property
     def running(self) -> bool:
+        """Whether that process is alive."""
         return self._child is not None and self._child.running
 
     def kill(self) -> None:

@@ -41,17 +41,19 @@ class DevServer(Restartable):
 
     @property
     def address(self) -> str:
+        """Where it listens, as host:port."""
         return self._at(self._port)
 
     @property
     def ui_url(self) -> str | None:
+        """Where Temporal's UI is, if it has one."""
         return f"http://{self._at(self._ui_port)}" if self._ui_port else None
 
     def _at(self, port: int) -> str:
         return f"[{self._host}]:{port}" if ":" in self._host else f"{self._host}:{port}"
 
     def start(self) -> None:
-        """Return once the server answers."""
+        """Start it, or start it again with the same database, and return once it answers."""
         if not is_free(self._host, self._port):
             raise ServerUnavailable(
                 f"Temporal can't listen on {self.address}: the port is taken. If a server runs there, "

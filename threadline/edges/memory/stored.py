@@ -22,12 +22,13 @@ log = logging.getLogger("threadline")
 
 
 class StoredMemory:
-    """What `client.memory` is."""
+    """What `client.memory` is: the calls of `Memory`, and `uses`."""
 
     def __init__(self, store: Store, search: MemorySearch) -> None:
         self._store, self._search = store, search
 
     async def get(self, namespace: Namespace, key: str) -> MemoryItem | None:
+        """The memory, or None."""
         return await self._call(self._store.memory.get, as_namespace(namespace), as_key(key))
 
     async def put(
@@ -39,7 +40,7 @@ class StoredMemory:
         ttl: Duration | None = None,
         if_version: int | None = None,
     ) -> MemoryItem:
-        """With `if_version` (0 for "doesn't exist"), raises MemoryConflict unless that version is current."""
+        """Write a memory, as `Memory.put` does."""
         namespace, key, value = as_namespace(namespace), as_key(key), as_value(value)
         if if_version is not None and (type(if_version) is not int or if_version < 0):
             raise Refused(f"`if_version` is a memory's version, or 0 for one that doesn't exist, not {if_version!r}.")
@@ -82,7 +83,7 @@ class StoredMemory:
         return await self._call(self._search.search, namespace, query, wanted, limit)
 
     async def delete(self, namespace: Namespace, key: str) -> bool:
-        """False if there was no such memory."""
+        """Delete a memory, and return whether there was one."""
         ref, *_ = await self._write(Write("delete", as_namespace(namespace), as_key(key)))
         return ref.version > 0
 

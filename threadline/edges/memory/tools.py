@@ -17,8 +17,9 @@ _RECALLED = 10
 def memory_tools(namespace: Namespace | Callable[[Context], Namespace], *, ttl: Duration | None = None) -> list[Tool]:
     """The tools `remember` and `recall`, which work in one namespace. The model can neither see nor choose it.
 
-    namespace: a tuple, or a function of the context, as in `lambda ctx: ("customer", ctx.context["customer"])`.
-    ttl: how long a fact is kept.
+    Args:
+        namespace: A tuple, or a function of the context, as in `lambda ctx: ("customer", ctx.context["customer"])`.
+        ttl: How long a fact is kept.
     """
     seconds = optional_seconds("ttl", ttl)
     if not callable(namespace):

@@ -18,7 +18,6 @@ import openai
 from threadline.edges.models import attachments, chat, responses
 from threadline.edges.models.dropping import check_all_was_read, loaded_window
 from threadline.edges.models.faults import (
-    ModelFailure,
     check_finish,
     complaint,
     failed_calls,
@@ -32,7 +31,7 @@ from threadline.edges.models.proxies import proxy_note
 from threadline.edges.models.settings import OUTPUT_CAPS, setting_to_change, with_settings
 from threadline.edges.models.wire import Json, ReplyBuilder, Request
 from threadline.edges.models.written import Conversations, encoded
-from threadline.errors import explain
+from threadline.errors import ModelFailure, explain
 from threadline.journal.records import Api, Message, Reply, Usage
 from threadline.journal.values import clean
 from threadline.logic.thinking import split_thought

@@ -30,13 +30,15 @@ _SECRET_VARIABLE = re.compile(r"(KEY|KEY_ID|TOKEN|SECRET|PASSWORD)$|BEARER_TOKEN
 class ProviderReply:
     """One whole answer from a provider.
 
-    calls: an id that is empty or repeated is replaced.
-    usage: with no `cost`, the price list's for the model's name, or else unknown.
-    native: JSON to keep with the message, such as signatures. Later requests to the same provider and model have
-        it as `message.native.data`, unless the message was edited.
-    model: as the provider reported it.
-    window: the model's context window in tokens. Default: the price list's.
-    refused: the text is a refusal.
+    Attributes:
+        text: The answer's text.
+        calls: The tool calls. An id that is empty or repeated is replaced.
+        usage: The tokens used. With no `cost`, that is the price list's for the model's name, or else unknown.
+        native: JSON to keep with the message, such as signatures. Later requests to the same provider and model have it
+            as `message.native.data`, unless the message was edited.
+        model: The model's name, as the provider reported it.
+        window: The model's context window in tokens. Default: the price list's.
+        refused: Whether the text is a refusal.
     """
 
     text: str = ""

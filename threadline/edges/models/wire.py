@@ -29,11 +29,21 @@ _sent_tools: dict[int, Json] = {}  # by the id of a spec, which can't be hashed
 
 @dataclass(frozen=True)
 class Request:
+    """One model call, as a `Provider` gets it.
+
+    Attributes:
+        model: The model, with its settings.
+        instructions: The system prompt.
+        messages: The conversation.
+        tools: The tools that the model may call.
+        output: The JSON Schema of the final answer.
+    """
+
     model: Model
     instructions: str | None
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
-    output: dict[str, Any] | None = None  # JSON Schema of the final answer
+    output: dict[str, Any] | None = None
 
 
 @dataclass

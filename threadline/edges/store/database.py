@@ -9,6 +9,8 @@ from threadline.errors import Unexpected
 
 
 class Reader(Protocol):
+    """The part of a `Database` that reads."""
+
     def find(self, rows: Rows, *columns: str) -> list[Row]:
         """These columns of each. A read sees every write that has returned, and nothing of one that may be undone."""
 
@@ -19,21 +21,31 @@ class Lock(Protocol):
     def is_held(self) -> bool:
         """False once a restart of the database, or the like, has let it go."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Let it go."""
 
 
 class Database(Reader, Protocol):
-    """Many threads call it at once. It raises StoreUnavailable where waiting can help, and StoreError where not."""
+    """All that a database has to do to be a store.
 
-    name: str  # for messages, with no password
-    place: str  # the same for processes that reach one database by one URL, on whichever machine
+    Many threads call it at once. It raises `StoreUnavailable` where waiting can help, and `StoreError` where not.
 
-    def count(self, rows: Rows) -> int: ...
+    Attributes:
+        name: What messages call it, with no password.
+        place: A name that is the same for processes that reach one database by one URL, on whichever machine.
+    """
+
+    name: str
+    place: str
+
+    def count(self, rows: Rows) -> int:
+        """How many rows meet the conditions."""
 
     def write(self, changes: Sequence[Change], durable: bool = False) -> list[int]:
         """Make the changes in order, all or none, and return how many rows each touched.
 
         Args:
+            changes: The parts of the write.
             durable: Whether it must outlast a power cut. History restores any other write that is lost in one.
 
         Raises:
@@ -44,15 +56,16 @@ class Database(Reader, Protocol):
         """The database's own clock, by which processes on different machines compare signs of life."""
 
     def lock(self, id: str) -> Lock:
-        """`id` is 15 hexadecimal digits."""
+        """Take a lock, which shows that this process is alive. `id` is 15 hexadecimal digits."""
 
-    def locked(self, ids: Sequence[str]) -> set[str]: ...
+    def locked(self, ids: Sequence[str]) -> set[str]:
+        """Those of the ids whose locks are held."""
 
     def forget_lock(self, id: str) -> None:
         """Remove what the lock of a dead process has left."""
 
     def tables(self) -> list[Table]:
-        """Those of `layout`, or what a newer release has made of them."""
+        """`TABLES`, or what a newer release has made of them."""
 
     def is_newer(self) -> bool:
         """Whether a newer release has changed the tables, in a way that lets this one go on."""
@@ -67,7 +80,8 @@ class Database(Reader, Protocol):
         """Let go of connections. A later call opens new ones."""
 
 
-Check = Callable[[Reader, str], None]  # a database calls it on connecting, with the store's name, before any use
+Check = Callable[[Reader, str], None]
+"""What a database calls on connecting, with a reader and the store's name, before any other use."""
 
 
 def written(db: Database, *changes: Change) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 from threadline.edges.store.rows import NOT_NULL, Index, Table, above, below_column, conditions
 
 VERSION = 1
+"""The version of the layout in `TABLES`."""
 
 TABLES: list[Table] = []
+"""Every table that a store keeps."""
 
 
 def _table(name: str, key: str, indexes: dict[str, Index] | None = None, /, **columns: Any) -> Table:

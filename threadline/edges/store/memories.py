@@ -39,11 +39,18 @@ _WIPED_AT_ONCE = 200
 
 
 class MemoryUse(Record):
-    session: str | None  # None for a client
-    checkpoint: str | None  # None for a client, and for a write whose attempt hasn't reached the journal
+    """One read or write of a memory."""
+
+    session: str | None
+    """The session's id, or None for a client."""
+    checkpoint: str | None
+    """The checkpoint's id. None for a client, and for a write whose attempt hasn't reached the journal."""
     op: Literal["get", "search", "put", "delete", "conflict"]
-    version: int  # the one that was read or written. 0: there was no such memory.
+    """What was done. "conflict" is a conditional put that wrote nothing."""
+    version: int
+    """The version that was read or written. 0 if there was no such memory."""
     at: datetime
+    """When."""
 
 
 class Saved(NamedTuple):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 Row = tuple[Any, ...]
+"""The values of some columns of one row."""
 Operator = Literal[
     "=", "<", "<=", ">", ">=", "null", "not null", "one of", "starts with", "resembles", "below column", "session of"
 ]
@@ -19,6 +20,17 @@ class Match(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """What a column's value must be like. As in SQL, a null meets only "null".
+
+    Attributes:
+        column: The column's name.
+        operator: "=", "<", "<=", ">", ">=", "null", "not null", "one of" and "starts with" are as they sound.
+            "resembles" is met by text that holds the value once its ASCII letters are in lower case, or that isn't all
+            printable ASCII. "below column" compares with the column that the value names. "session of" is met by the
+            `session` of one of the `Rows` in the value.
+        value: What the column is compared with.
+    """
+
     column: str
     operator: Operator
     value: Any = None
@@ -80,7 +92,12 @@ def conditions(**wanted: Any) -> tuple[Condition, ...]:
 
 
 class Index(NamedTuple):
-    """Rows in the order of some columns, and then of their key. `only` leaves out the rows that don't meet it."""
+    """Rows in the order of some columns, and then of their key.
+
+    Attributes:
+        columns: The columns to order by.
+        only: Rows that don't meet these are left out.
+    """
 
     columns: tuple[str, ...]
     only: tuple[Condition, ...] = ()
@@ -93,14 +110,25 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """One table of the store.
+
+    Attributes:
+        name: Its name.
+        types: Each column's type: str, int, float or bytes.
+        key: The columns of its primary key.
+        defaults: Values for the columns that a new row lacks. Any other is null.
+        indexes: Its indexes, by name.
+    """
+
     name: str
-    types: Mapping[str, type]  # by column: str, int, float or bytes
+    types: Mapping[str, type]
     key: tuple[str, ...]
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # any other column that a new row lacks is null
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     indexes: Mapping[str, Index] = field(default_factory=dict)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
+        """The columns' names, in order."""
         return tuple(self.types)
 
     @cached_property
@@ -132,15 +160,25 @@ class Table:
 
 
 class Rows(NamedTuple):
-    """Some of a table's rows. A change and a count go by `conditions` alone."""
+    """Some of a table's rows. A change and a count go by `conditions` alone.
+
+    Attributes:
+        table: The table.
+        conditions: What each row must meet.
+        order: The columns to sort by, which aren't null in these rows.
+        descending: Whether the order is reversed.
+        beyond: Only the rows that come after these values of `order`.
+        limit: At most so many.
+        starts: Keys. Only the rows that have one, or differ from one by a higher last column.
+    """
 
     table: Table
     conditions: tuple[Condition, ...] = ()
-    order: tuple[str, ...] = ()  # of columns that aren't null in these rows
+    order: tuple[str, ...] = ()
     descending: bool = False
-    beyond: Row | None = None  # only those that come after these values of `order`
+    beyond: Row | None = None
     limit: int | None = None
-    starts: Sequence[Row] | None = None  # keys: only those rows that have one, or differ by a higher last column
+    starts: Sequence[Row] | None = None
 
     def where(self, **wanted: Any) -> "Rows":
         return self._replace(conditions=self.conditions + conditions(**wanted))
@@ -167,10 +205,22 @@ class Rows(NamedTuple):
 
 
 class Change(NamedTuple):
+    """One part of a write.
+
+    Attributes:
+        kind: "insert" adds each row unless one has its key. "put" adds a row, or sets the `replaced` columns of the one
+            that has its key. "update" and "delete" act on `rows`. "hold" only counts them, and lets no other write
+            change or hold them until this one is over.
+        rows: The table, and the rows that it acts on.
+        values: The new rows, or an update's columns.
+        replaced: The columns that a put sets.
+        expected: The whole write is undone, with `Unexpected`, unless the change touches exactly so many rows.
+    """
+
     kind: Literal["insert", "put", "update", "delete", "hold"]
     rows: Rows
-    values: Sequence[Mapping[str, Any]] = ()  # the new rows, or an update's columns
-    replaced: tuple[str, ...] = ()  # of a put
+    values: Sequence[Mapping[str, Any]] = ()
+    replaced: tuple[str, ...] = ()
     expected: int | None = None
 
     def expecting(self, count: int) -> "Change":

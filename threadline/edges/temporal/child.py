@@ -18,12 +18,23 @@ from threadline.logic.typed.sent import exact_form
 
 @dataclass(frozen=True)
 class SessionResult:
-    status: str  # "idle" for an agent that answered, "done" for a graph, or "cancelled"
+    """How the turn that `run_session` ran has ended.
+
+    Attributes:
+        status: "idle" for an agent that answered, "done" for a graph, or "cancelled".
+        reply: An agent's answer.
+        output: An agent's typed answer, as JSON.
+        state: A graph's last state.
+        too_large: `reply`, `output` and `state` were left out. Read them with a client.
+        blocked: A check stopped the message or its reply, and `reply` is the check's.
+    """
+
+    status: str
     reply: str | None = None
     output: Any = None
-    state: dict[str, Any] | None = None  # a graph's
-    too_large: bool = False  # the three above were left out: read them with a client
-    blocked: bool = False  # a check stopped the message or its reply, and `reply` is the check's
+    state: dict[str, Any] | None = None
+    too_large: bool = False
+    blocked: bool = False
 
 
 async def run_session(
@@ -39,12 +50,19 @@ async def run_session(
 ) -> SessionResult:
     """In a workflow, run one turn of an agent (`text`) or one run of a graph (`input`) as a child workflow.
 
-    It waits through asks, with no process held. Calling again with the same id goes on with the same session.
-    The session outlives its parent.
+    It waits through asks, with no process held. Calling again with the same id goes on with the same session. The
+    session outlives its parent.
 
-    on_failure: "wait" until someone resumes the session, or "raise" an ApplicationError of the type
-        "SessionFailed". The session can be resumed either way.
-    labels: as for `client.session`.
+    Args:
+        id: The session's id.
+        program: The program's name.
+        text: An agent's message.
+        input: A graph's input.
+        context: An agent's values for `ctx.context`.
+        task_queue: The queue of the program's workers. Default: the calling workflow's.
+        on_failure: "wait" until someone resumes the session, or "raise" an ApplicationError of the type
+            "SessionFailed". The session can be resumed either way.
+        labels: As for `Client.session`.
     """
     if on_failure not in ("wait", "raise"):
         raise _refused(id, f'`on_failure` is "wait" or "raise", not {on_failure!r}')

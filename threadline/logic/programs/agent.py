@@ -29,6 +29,7 @@ from threadline.logic.programs.program import Invariant, Program
 from threadline.logic.programs.tool import ApprovalRule, Tool, Toolset, tool
 
 Instructions = str | Callable[[Context], str | Awaitable[str]]
+"""An agent's system prompt: text, or a function of the context, async or not, that gives it."""
 
 _UNRECORDED = ("extra_headers", "extra_query", "extra_body")  # any of these may hold a key
 
@@ -36,18 +37,34 @@ _UNRECORDED = ("extra_headers", "extra_query", "extra_body")  # any of these may
 class Agent(Program):
     """A model and its tools.
 
-    instructions: text, or a function of the context that runs once for each session.
-    tools: tools, toolsets such as an MCP server, and other agents.
-    handoffs: agents that it may give the conversation to, each by a tool `transfer_to_NAME`.
-    check_input, check_output: functions of (text, ctx). None passes the text, text replaces it, and `Blocked` stops it.
-    on_tool_error: a function of (error, ctx) that says what the model is told of a tool's exception.
-    output: a pydantic model for the final answer. One that doesn't fit goes back up to `repairs` times.
-    api, settings, client: shorthand for the same fields of `Model`.
-    fallback: the model to use when the first has failed for good.
-    retry, timeout: for each model call.
-    on_ask: runs when an ask opens, and `remind_before` its deadline (default: with a fifth of the time left).
-    invariants: functions of the state that must stay true. A broken one is reported by `patterns`.
-    batch: let quick idempotent steps share an activity, also in the agents and graphs that it uses.
+    Args:
+        name: 1 to 64 letters, digits, "_" and "-". Sessions find their program by it.
+        model: A `Model`, or a model's name.
+        instructions: The system prompt. A function of the context is run when a session first needs it, and its result
+            is recorded.
+        tools: Tools, toolsets such as an MCP server, and other agents.
+        description: What other agents are told of it, when it is their tool or they may hand off to it.
+        output: A pydantic model for the final answer.
+        repairs: How many times an answer that doesn't fit `output` goes back to the model.
+        api: Shorthand for `Model.api`.
+        settings: Shorthand for `Model.settings`.
+        client: Shorthand for `Model.client`.
+        fallback: The model to use when the first has failed for good.
+        retry: For each model call: a `Retry`, or a number of attempts.
+        timeout: For each attempt at a model call.
+        window: What to do when the conversation outgrows the model.
+        limits: The steps, tokens and cost at which a session pauses for a person.
+        on_ask: A function of a `Notice`. It runs when an ask opens, nears its deadline or is escalated.
+        remind_before: How long before a deadline `on_ask` is told. Default: with a fifth of the time left.
+        invariants: Functions of the state that must stay true. A broken one is reported by `patterns`.
+        handoffs: Agents that it may give the conversation to, each by a tool `transfer_to_NAME`.
+        check_input: A `Check` of each message, before the model sees it.
+        check_output: A `Check` of each reply, before the customer sees it.
+        on_tool_error: A function of (error, ctx) that says what the model is told of a tool's exception.
+        batch: Let quick idempotent steps share an activity, also in the agents and graphs that it uses.
+
+    Raises:
+        DefinitionError: An option is wrong, or two tools have one name.
     """
 
     kind = "agent"
@@ -109,7 +126,7 @@ class Agent(Program):
         return tuple(item.hands_to for item in self._declared if item.hands_to)
 
     def add_handoff(self, other: "Agent") -> None:
-        """As `handoffs=` does. It is for an agent that is made after this one, such as the way back."""
+        """Let it hand off to an agent that is made after this one, such as the way back."""
         if not isinstance(other, Agent) or other is self:
             raise DefinitionError(f'Agent "{self.name}" can hand off only to another Agent, not to {other!r}.')
 
@@ -145,7 +162,13 @@ class Agent(Program):
         self.changed()
 
     def as_tool(self, name: str | None = None, description: str | None = None, approval: ApprovalRule = False) -> Tool:
-        """This agent as another's tool. It runs in the caller's session, so its asks and spans are there."""
+        """This agent as another's tool. It runs in the caller's session, so its asks and spans are there.
+
+        Args:
+            name: The tool's name. Default: the agent's.
+            description: What the calling model is told of it. Default: the agent's.
+            approval: As for `tool`.
+        """
 
         def delegate(request: str) -> None:
             raise DefinitionError(f'Agent "{self.name}" runs only inside a session.')

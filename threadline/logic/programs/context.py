@@ -13,23 +13,35 @@ from threadline.logic.programs.options import Duration, Model
 T = TypeVar("T")
 Output = TypeVar("Output", bound=BaseModel)
 Namespace = Sequence[str]
+"""Where memories are kept: a path of names, such as `("customer", "42")`."""
 
 
 class MemoryItem(Record):
+    """One memory."""
+
     namespace: tuple[str, ...]
+    """Its namespace."""
     key: str
+    """Its name there."""
     value: Any
+    """Its value, as JSON."""
     version: int
-    written_by: str | None  # a session's id, or None for a client
+    """Goes up with each write."""
+    written_by: str | None
+    """The id of the session that wrote it, or None for a client."""
     updated_at: datetime
+    """When it was last written."""
     expires_at: datetime | None = None
-    score: float | None = None  # in search results
+    """When its `ttl` ends."""
+    score: float | None = None
+    """In search results, how well it matches."""
 
 
 class Memory(Protocol):
     """What an application keeps across sessions."""
 
-    async def get(self, namespace: Namespace, key: str) -> MemoryItem | None: ...
+    async def get(self, namespace: Namespace, key: str) -> MemoryItem | None:
+        """The memory, or None."""
 
     async def put(
         self,
@@ -40,7 +52,18 @@ class Memory(Protocol):
         ttl: Duration | None = None,
         if_version: int | None = None,
     ) -> MemoryItem:
-        """With `if_version` (0 for "doesn't exist"), raises MemoryConflict unless that version is current."""
+        """Write a memory, and return it as written.
+
+        Args:
+            namespace: Such as `("customer", "42")`.
+            key: Its name there.
+            value: A value that has a JSON form.
+            ttl: How long it is kept. Default: for ever.
+            if_version: Write only if this version is current. 0 stands for a memory that doesn't exist.
+
+        Raises:
+            MemoryConflict: Another version is current.
+        """
 
     async def search(
         self,
@@ -50,9 +73,20 @@ class Memory(Protocol):
         filter: Mapping[str, Any] | None = None,
         limit: int = 10,
     ) -> list[MemoryItem]:
-        """Search a namespace and those below it."""
+        """Search a namespace and those below it, best match first. With no query, newest first.
 
-    async def delete(self, namespace: Namespace, key: str) -> bool: ...
+        Args:
+            namespace: Where to look.
+            query: Text to match.
+            filter: Fields of the value that must all match, as in `{"kind": "plan", "cost.total": {"$lt": 50}}`.
+            limit: At most so many.
+
+        Raises:
+            EmbeddingFailed: An embedding model is set, and its endpoint gave no vectors.
+        """
+
+    async def delete(self, namespace: Namespace, key: str) -> bool:
+        """Delete a memory, and return whether there was one."""
 
 
 class Services(Protocol):
@@ -82,16 +116,29 @@ class Services(Protocol):
 
 @dataclass(frozen=True)
 class Context:
+    """What a tool, a step or a check is told of the attempt that it runs in, and the calls that it can have recorded.
+
+    Attributes:
+        session_id: The session's id.
+        idempotency_key: The same for every attempt at one step, and for nothing else. Give it to the service that you
+            call.
+        attempt: The attempt's number, from 1.
+        context: What the sender attached to the session, which the model can't set.
+        decisions: The decisions on this call, or on the asks of this run of its graph and those around it.
+        failure: In an `on_error` step, what led there.
+    """
+
     session_id: str
-    idempotency_key: str  # the same for every attempt at one step, and for nothing else
+    idempotency_key: str
     attempt: int
-    context: Mapping[str, Any]  # what the sender attached to the session, which the model can't set
+    context: Mapping[str, Any]
     _services: Services = field(repr=False)
-    decisions: Sequence[AskDecision] = ()  # on this call, or on the asks of this run of its graph and those around it
-    failure: Failure | None = None  # in an `on_error` step, what led there
+    decisions: Sequence[AskDecision] = ()
+    failure: Failure | None = None
 
     @property
     def memory(self) -> Memory:
+        """What is kept across sessions. Each use is recorded in the journal."""
         return self._services.memory
 
     @property
@@ -124,7 +171,21 @@ class Context:
         instructions: str | None = None,
         images: Sequence[str] = (),
     ) -> Any:
-        """Ask a model once. If the step is retried, the same call gets the recorded reply."""
+        """Ask a model once. If the step is retried, the same call gets the recorded reply.
+
+        Args:
+            prompt: The user's message.
+            model: A `Model`, or a model's name.
+            output: A pydantic model for the answer. One that doesn't fit goes back for repair.
+            instructions: The system prompt.
+            images: Images to go with the prompt, as https: or data: URLs.
+
+        Returns:
+            The reply's text, or an instance of `output`.
+
+        Raises:
+            ModelFailure: The model gave no reply, or none that fits `output`.
+        """
         return await self._services.llm(prompt, model, instructions, images, output)
 
     async def once(
@@ -136,9 +197,24 @@ class Context:
         idempotent: bool = False,
         **kwargs: Any,
     ) -> T:
-        """Call a function, and record its result. If the step is retried, the same name and arguments get that result.
+        """Call a function, and record its result.
+
+        If the step is retried, the same name and arguments get that result.
 
         A call that began and has no result opens an `unknown_outcome` ask, unless it is idempotent.
+
+        Args:
+            name: The call's name in the journal.
+            function: A function, async or not.
+            *args: Its positional arguments. They need a JSON form, by which a retry finds the call.
+            idempotent: Whether a call that has no result may run again unasked.
+            **kwargs: Its keyword arguments, likewise.
+
+        Returns:
+            The function's result.
+
+        Raises:
+            DefinitionError: An argument or the result can't be saved.
         """
         result: T = await self._services.once(name, function, args, kwargs, idempotent)
         return result

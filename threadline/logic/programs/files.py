@@ -39,8 +39,10 @@ class File:
 
     It is checked when the tool has returned. An exception inside the tool would look like a reason to run it again.
 
-    media_type: such as "application/pdf" or "image/png". Text is UTF-8, unless this names a `charset`.
-    name: what the model and people see it as.
+    Attributes:
+        data: The content.
+        media_type: Such as "application/pdf" or "image/png". Text is UTF-8, unless this names a `charset`.
+        name: What the model and people see it as.
     """
 
     data: bytes

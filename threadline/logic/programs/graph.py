@@ -21,12 +21,35 @@ from threadline.logic.typed import hints, states
 S = TypeVar("S")
 F = TypeVar("F", bound=Callable[..., Any])
 Migration = Callable[[dict[str, Any]], Mapping[str, Any] | None]
+"""A function from the saved state, as a dict, to that for today's model, or to None if it changed the dict."""
 
 
 @dataclass(frozen=True)
 class GraphStep:
+    """One of a graph's `steps`. `Graph.step` and its siblings make them, and describe the options.
+
+    Attributes:
+        name: Its name.
+        function: Its function. For an agent or a graph, the one that gives its prompt or input.
+        after: The steps that it follows.
+        goes_to: The steps that it may `Goto`.
+        start: Whether the graph starts here.
+        takes_context: Whether the function takes `ctx`.
+        idempotent: Whether an attempt that was cut off may be retried unasked.
+        retry: How often it is tried.
+        timeout: For each attempt, in seconds.
+        agent: The agent that it runs.
+        into: The field that takes its result.
+        task_queue: Where it runs, if not on the session's task queue.
+        graph: The graph that it runs.
+        over: For a map, the function that gives the list.
+        concurrency: For a map, how many items are at work at once.
+        undo: Its undo.
+        on_error: The step to go to when its attempts are used up.
+    """
+
     name: str
-    function: Callable[..., Any]  # for an agent or a graph, the one that gives its prompt or input
+    function: Callable[..., Any]
     after: list[str]
     goes_to: list[str]
     start: bool
@@ -38,7 +61,7 @@ class GraphStep:
     into: str | None = None
     task_queue: str | None = None
     graph: "Graph[Any] | None" = None
-    over: Callable[[Any], Any] | None = None  # for a map
+    over: Callable[[Any], Any] | None = None
     concurrency: int = 1
     undo: "GraphStep | None" = None
     on_error: str | None = None
@@ -58,12 +81,21 @@ class GraphStep:
 
 
 class Graph(Program, Generic[S]):
-    """Steps over a pydantic model, a TypedDict or a dataclass.
+    """Steps over a typed state.
 
-    A field's reducer is given as `Annotated[list[str], operator.add]`.
+    Args:
+        name: 1 to 64 letters, digits, "_" and "-". Sessions find their program by it.
+        state: A pydantic model, a TypedDict or a dataclass. A field's reducer is given as
+            `Annotated[list[str], operator.add]`.
+        migrate: Gets the saved state as a dict when the model's fields have changed, and returns the new one.
+        limits: The steps, tokens and cost at which a session pauses for a person.
+        on_ask: As for `Agent`.
+        remind_before: As for `Agent`.
+        invariants: As for `Agent`.
+        batch: As for `Agent`.
 
-    migrate: gets the saved state as a dict when the model's fields have changed, and returns the new one.
-    The other options are as for `Agent`.
+    Attributes:
+        steps: Each `GraphStep`, by name.
     """
 
     kind = "graph"
@@ -104,16 +136,23 @@ class Graph(Program, Generic[S]):
         undo: Callable[..., Any] | None = None,
         on_error: StepRef | None = None,
     ) -> Callable[[F], F]:
-        """Add a function of `(state)` or `(state, ctx)`.
+        """A decorator that adds a function of `(state)` or `(state, ctx)`, async or not.
 
-        It returns a dict, None, a `Goto`, an `Ask`, a `Wait`, a `Sleep` or an `Abort`.
+        The function returns a dict of updates, None, a `Goto`, an `Ask`, a `Wait`, a `Sleep` or an `Abort`.
 
-        after: the step that this one follows. A list joins. With none, the graph starts here.
-        goes_to: all the steps that it may `Goto`, for joins, the checks and the diagram.
-        start: False for a step with no `after` that only a `Goto` reaches.
-        task_queue: run it on that queue's workers, which need this graph too.
-        undo: a function like a step's, which runs if the step has finished and the run is then cancelled or aborted.
-        on_error: the step to go to when its attempts are used up, instead of failing the session.
+        Args:
+            after: The step that this one follows. A list joins. With none, the graph starts here.
+            goes_to: All the steps that it may `Goto`, for joins, the checks and the diagram.
+            start: False for a step with no `after` that only a `Goto` reaches.
+            name: The step's name. Default: the function's.
+            idempotent: Whether an attempt that failed or was cut off may be retried. If not, a person is asked what
+                happened.
+            retry: A `Retry`, or a number of attempts.
+            timeout: For each attempt.
+            task_queue: Run it on that queue's workers, which need this graph too.
+            undo: A function like a step's, which runs if the step has finished and the run is then cancelled or
+                aborted.
+            on_error: The step to go to when its attempts are used up, instead of failing the session.
         """
 
         if misplaced:
@@ -165,7 +204,16 @@ class Graph(Program, Generic[S]):
         start: bool | None = None,
         name: str | None = None,
     ) -> str:
-        """Add an agent as a step, and return the step's name. Its answer is written to the field `into`."""
+        """Add an agent as a step, and return the step's name.
+
+        Args:
+            agent: The agent.
+            prompt: A function of the state that gives the agent's message.
+            into: The field that takes its answer.
+            after: As in `step`.
+            start: As in `step`.
+            name: The step's name. Default: the agent's.
+        """
         if not isinstance(agent, Agent):
             raise DefinitionError(f"{self.name}.agent takes an Agent, not {agent!r:.80}.")
         if into not in self.shape.fields:
@@ -183,9 +231,15 @@ class Graph(Program, Generic[S]):
         start: bool | None = None,
         name: str | None = None,
     ) -> str:
-        """Add a graph as a step, and return the step's name. Its last state is written to the field `into`.
+        """Add a graph as a step, and return the step's name.
 
-        input: a function of this graph's state, which gives a dict or an instance of that graph's.
+        Args:
+            graph: The inner graph.
+            input: A function of this graph's state, which gives a dict or an instance of that graph's.
+            into: The field that takes its last state.
+            after: As in `step`.
+            start: As in `step`.
+            name: The step's name. Default: the inner graph's.
         """
         if not isinstance(graph, Graph):
             raise DefinitionError(f"{self.name}.subgraph takes a Graph, not {graph!r}.")
@@ -211,12 +265,19 @@ class Graph(Program, Generic[S]):
     ) -> str:
         """Add a step that runs something for each item of a list, and return the step's name.
 
-        each: a function of `(item)` or `(item, ctx)`, an agent or a graph.
-        over: a function of the state that gives the list.
-        into: the field for the results, in the items' order. A graph's result is its last state.
-        concurrency: how many items are at work at once. One that waits or has failed doesn't count.
-        input: a function of an item that gives the agent's prompt or the graph's input. Default: the item.
-        idempotent, retry, timeout, task_queue: for a function, as in `step`.
+        Args:
+            each: A function of `(item)` or `(item, ctx)`, an agent or a graph.
+            over: A function of the state that gives the list.
+            into: The field for the results, in the items' order. A graph's result is its last state.
+            concurrency: How many items are at work at once. One that waits or has failed doesn't count.
+            input: A function of an item that gives the agent's prompt or the graph's input. Default: the item.
+            after: As in `step`.
+            start: As in `step`.
+            name: The step's name. Default: that of `each`.
+            idempotent: For a function, as in `step`.
+            retry: For a function, as in `step`.
+            timeout: For a function, as in `step`.
+            task_queue: For a function, as in `step`.
         """
         if isinstance(each, Tool) or not (callable(each) or isinstance(each, Agent | Graph)):
             raise DefinitionError(f"{self.name}.map takes a function, an Agent or a Graph, not {each!r:.80}.")

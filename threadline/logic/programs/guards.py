@@ -12,7 +12,12 @@ from threadline.logic.programs.context import Context
 
 _Text = str | None | Awaitable[str | None]
 Check = Callable[[str, Context], _Text] | Callable[[str], _Text]
+"""A function of `(text)` or `(text, ctx)` that checks a message or a reply.
+
+It returns None to pass the text or text to replace it, or raises `Blocked` to stop it.
+"""
 ErrorHandler = Callable[[Exception, Context], _Text] | Callable[[Exception], _Text]
+"""A function of `(error)` or `(error, ctx)` that says what the model is told of a tool's exception."""
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,15 @@ from threadline.logic.programs.tool import ApprovalRule, Tool, tool
 class Rules:
     """The options of `@tool`, for a hosted program's tool.
 
-    idempotent: default false, unless it has `fresh_for`, or only runs another agent.
-    timeout: default, that of the hosted program's step.
+    Attributes:
+        approval: As for `tool`.
+        idempotent: Default: false, unless it has `fresh_for`, or only runs another agent.
+        fresh_for: As for `tool`.
+        deadline: As for `tool`.
+        default: As for `tool`.
+        retry: As for `tool`.
+        timeout: Default: that of the hosted program's step.
+        task_queue: As for `tool`.
     """
 
     approval: ApprovalRule = False

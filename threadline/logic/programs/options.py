@@ -11,7 +11,8 @@ from typing import Any, Literal
 from threadline.errors import DefinitionError
 from threadline.journal.records import Api, Approvers, OpenAsk
 
-Duration = timedelta | float  # a number is seconds
+Duration = timedelta | float
+"""A timedelta, or a number of seconds."""
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _PROVIDERS = ("anthropic", "google", "gemini", "bedrock")
@@ -36,7 +37,13 @@ def optional_seconds(what: str, duration: Duration | None) -> float | None:
 
 @dataclass(frozen=True)
 class Retry:
-    """How often a step is tried. The wait doubles from `delay` up to `max_delay`."""
+    """How often a step is tried. The wait doubles from `delay` up to `max_delay`.
+
+    Attributes:
+        attempts: How many in all, the first included.
+        delay: The wait after the first failure.
+        max_delay: The longest wait.
+    """
 
     attempts: int = 3
     delay: Duration = 1.0
@@ -58,11 +65,17 @@ def as_retry(retry: Retry | int) -> Retry:
 
 @dataclass(frozen=True)
 class Limits:
-    """At a limit the session pauses, and a person can raise it."""
+    """At a limit the session pauses, and a person can raise it.
 
-    steps: int | None = None  # a turn's model calls (default 50), or a run's graph steps (default 1,000)
-    tokens: int | None = None  # for the whole session
-    cost: float | None = None  # US dollars, for the whole session
+    Attributes:
+        steps: A turn's model calls (default 50), or a run's graph steps (default 1,000).
+        tokens: Tokens, for the whole session.
+        cost: US dollars, for the whole session.
+    """
+
+    steps: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -74,9 +87,12 @@ class Limits:
 class Approval:
     """Who must approve a tool's call or an `Ask`. Approvers are distinct, and one rejection rejects.
 
-    when: for a tool, a function of the validated arguments. Where it gives false, the call needs no approval.
-    roles: each approver needs one of them.
-    escalate_after, escalate_to: if it is still open then, `on_ask` is told, and these roles may approve too.
+    Attributes:
+        when: For a tool, a function of the validated arguments. Where it gives false, the call needs no approval.
+        count: How many different people, from 1 to 100.
+        roles: Each approver needs one of these.
+        escalate_after: If the ask is still open after so long, `on_ask` is told.
+        escalate_to: The roles that may approve too, from then on.
     """
 
     when: Callable[[dict[str, Any]], object] | None = None
@@ -112,10 +128,16 @@ def names(what: str, given: object) -> list[str]:
 
 @dataclass(frozen=True)
 class Window:
-    """What to do when a conversation outgrows the model."""
+    """What to do when a conversation outgrows the model.
 
-    tokens: int | None = None  # default: the model's own window, where it is known
-    summarise: bool = False  # replace what is cut with a summary
+    Attributes:
+        tokens: How long the conversation that the model sees may get. Default: the model's own window, where it is
+            known.
+        summarise: Replace what is cut with a summary.
+    """
+
+    tokens: int | None = None
+    summarise: bool = False
 
     def __post_init__(self) -> None:
         if self.tokens is not None and self.tokens < 100:
@@ -124,16 +146,28 @@ class Window:
 
 @dataclass(frozen=True)
 class Model:
-    """A model and how to reach it. Where a name is enough, give the name."""
+    """A model and how to reach it. Where a name is enough, give the name.
+
+    Attributes:
+        name: The provider's name for the model.
+        api: Which of OpenAI's APIs to speak. Default: Responses for OpenAI itself, Chat Completions for other servers.
+        settings: Request fields, such as `temperature`.
+        client: An `openai.AsyncOpenAI` or the provider's own client, or a function that makes one. Default: from the
+            environment.
+        stream: Whether to ask for the reply as a stream.
+        provider: "anthropic", "gemini" (or "google"), "bedrock", a Pydantic AI provider or model, or a `Provider`.
+            Default: OpenAI, or a server like it.
+        per_second: The most requests a second, from all workers together.
+    """
 
     name: str
-    api: Api | None = None  # default: Responses for OpenAI itself, Chat Completions for other servers
-    settings: Mapping[str, Any] = field(default_factory=dict)  # request fields, such as `temperature`
-    client: Any = field(default=None, repr=False)  # an `openai.AsyncOpenAI` or the provider's, or a function for one
+    api: Api | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    client: Any = field(default=None, repr=False)
     stream: bool = True
     # "anthropic", "gemini" (or "google"), "bedrock", a Pydantic AI provider or model, or a `threadline.types.Provider`
     provider: Any = field(default=None, repr=False)
-    per_second: float | None = None  # requests, from all workers together
+    per_second: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -184,13 +218,22 @@ def as_model(model: Model | str) -> Model:
 
 @dataclass(frozen=True)
 class Notice:
-    """What an `on_ask` hook is given."""
+    """What an `on_ask` hook is given.
+
+    Attributes:
+        event: What has happened to the ask.
+        session_id: The session's id.
+        program: Its program's name.
+        ask: The ask.
+        idempotency_key: The hook may run again after a kill, with the same key.
+    """
 
     event: Literal["opened", "deadline_near", "escalated"]
     session_id: str
     program: str
     ask: OpenAsk
-    idempotency_key: str  # the hook may run again after a kill, with the same key
+    idempotency_key: str
 
 
 Hook = Callable[[Notice], object]
+"""What `on_ask` takes: a function, async or not, of a `Notice`."""

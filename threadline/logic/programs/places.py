@@ -13,11 +13,18 @@ _MAX_QUEUE_BYTES = 255
 
 @dataclass(frozen=True)
 class Target:
-    """An activity or a workflow that knows nothing of sessions."""
+    """An activity or a workflow that knows nothing of sessions.
+
+    Attributes:
+        kind: Which of the two it is.
+        name: Its type in Temporal.
+        parameters: Its parameters in order, each with the type that its worker reads it as.
+        heartbeat_timeout: For an activity, how many seconds it may be silent.
+    """
 
     kind: Literal["activity", "workflow"]
-    name: str  # its type in Temporal
-    parameters: Mapping[str, Any]  # in order, each with the type that its worker reads it as
+    name: str
+    parameters: Mapping[str, Any]
     heartbeat_timeout: float | None = None
 
 

@@ -11,11 +11,19 @@ from threadline.journal.values import fingerprint
 from threadline.logic.programs.options import Duration, Hook, Limits, check_name, optional_seconds
 
 Invariant = Callable[[Any], object]
+"""A function of the state that must stay true. Its docstring is what a finding says when it doesn't."""
 
 MAX_DEPTH = 32  # of graphs inside graphs
 
 
 class Program(ABC):
+    """What a session runs: an `Agent`, a `Graph`, or what `host` returns.
+
+    Attributes:
+        name: The name that sessions find it by.
+        kind: "agent" if it takes messages, and "graph" if it takes an input.
+    """
+
     kind: Literal["agent", "graph"]
 
     def __init__(
@@ -98,6 +106,7 @@ class Program(ABC):
 
     @cached_property
     def definition(self) -> Definition:
+        """What it is declared to be, as workers offer it and journals record it."""
         return self._define(short=False)
 
     def _define(self, short: bool) -> Definition:
@@ -107,6 +116,7 @@ class Program(ABC):
 
     @cached_property
     def version(self) -> str:
+        """A hash of its definition."""
         return _version(self.definition)
 
     @cached_property

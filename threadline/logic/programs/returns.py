@@ -17,6 +17,10 @@ class Goto:
     """Run these steps next, instead of those that come `after` this one.
 
     `Goto([])` ends this branch, and `Goto(None)` the whole graph.
+
+    Attributes:
+        step: A step's function or name, or a list of them.
+        update: Changes to the state, as a step would return them.
     """
 
     step: StepRef | Sequence[StepRef] | None
@@ -25,11 +29,18 @@ class Goto:
 
 @dataclass(frozen=True)
 class Ask:
-    """Pause for a person. The answer is written to the field `into`, and the step doesn't run again.
+    """Pause for a person. The step doesn't run again.
 
-    At the deadline the answer is `default`. With no default, the run is cancelled.
-    covers: the fields that the approvers are shown. If one changes, their approvals are void.
     From a tool or a mapped function, the answer is the result.
+
+    Attributes:
+        question: The text to show the person.
+        into: The field that takes the answer.
+        update: Changes to the state, as a step would return them.
+        deadline: How long to wait. Default: for ever.
+        default: The answer at the deadline. With none, the run is cancelled then.
+        approval: Who must approve.
+        covers: The fields that the approvers are shown. If one changes, their approvals are void.
     """
 
     question: str
@@ -44,7 +55,15 @@ class Ask:
 
 @dataclass(frozen=True)
 class Wait:
-    """Pause until `notify` brings an event of this name, or take one that came early. Otherwise it is like `Ask`."""
+    """Pause until `notify` brings an event of this name, or take one that came early. Otherwise it is like `Ask`.
+
+    Attributes:
+        event: The event's name.
+        into: The field that takes the event's value.
+        update: Changes to the state, as a step would return them.
+        deadline: How long to wait. Default: for ever.
+        default: The value at the deadline. With none, the run is cancelled then.
+    """
 
     event: str
     into: str | None = None
@@ -56,7 +75,12 @@ class Wait:
 
 @dataclass(frozen=True)
 class Sleep:
-    """Pause for so long, or until a time that has a time zone."""
+    """Pause until a time. No process is held meanwhile.
+
+    Attributes:
+        until: How long, or a datetime that has a time zone.
+        update: Changes to the state, as a step would return them.
+    """
 
     until: Duration | datetime
     _: KW_ONLY
@@ -65,7 +89,12 @@ class Sleep:
 
 @dataclass(frozen=True)
 class Abort:
-    """Stop as a cancel does, running each finished step's undo, newest first. In a mapped graph, stop that item."""
+    """Stop as a cancel does, running each finished step's undo, newest first. In a mapped graph, stop that item.
+
+    Attributes:
+        reason: Why, for the journal.
+        update: Changes to the state, as a step would return them.
+    """
 
     reason: str = ""
     _: KW_ONLY

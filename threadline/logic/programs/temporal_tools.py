@@ -18,11 +18,12 @@ from threadline.logic.typed import hints
 def activity_tool(
     activity: Callable[..., Any], /, *, heartbeat_timeout: Duration | None = None, **options: Unpack[ToolOptions]
 ) -> Tool:
-    """Make a tool of an `@activity.defn` function or method. Its worker needs no plugin.
+    """Make a tool of a Temporal activity. Its worker needs no plugin.
 
-    The options are those of `@tool`. `timeout` is for each of Temporal's tries, and `retry` becomes its retry policy.
-
-    heartbeat_timeout: for an activity that sends heartbeats, how long it may be silent.
+    Args:
+        activity: An `@activity.defn` function or method.
+        heartbeat_timeout: For an activity that sends heartbeats, how long it may be silent.
+        **options: Those of `tool`. `timeout` is for each of Temporal's tries, and `retry` becomes its retry policy.
     """
     definition = getattr(activity, "__temporal_activity_definition", None)
     if definition is None or definition.name is None:
@@ -32,9 +33,11 @@ def activity_tool(
 
 
 def workflow_tool(run: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool:
-    """Make a tool of a workflow's `run` method, or of its class. It runs as a child, and is cancelled with the turn.
+    """Make a tool of a Temporal workflow. It runs as a child, and is cancelled with the turn.
 
-    The options are those of `@tool`, but by default it is tried once and has no timeout.
+    Args:
+        run: The `run` method of a `@workflow.defn` class, or the class.
+        **options: Those of `tool`, but by default it is tried once and has no timeout.
     """
     definition = getattr(run, "__temporal_workflow_definition", None)
     if definition is None or definition.name is None:

@@ -19,13 +19,15 @@ from threadline.logic.programs.program import Program
 from threadline.logic.programs.signature import Signature
 
 ApprovalRule = bool | Callable[[dict[str, Any]], object] | options.Approval
+"""Whether a call needs approval: True, False, a function of the validated arguments, or an `Approval`."""
 
 
 class Parameters(Protocol):
     """A tool's arguments: how to describe them and how to check them."""
 
     @property
-    def schema(self) -> dict[str, Any]: ...
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema that the model is given."""
 
     def parse(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The values to call the function with. Raises InvalidArguments."""
@@ -36,6 +38,30 @@ class Parameters(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Tool:
+    """Something that a model may call. `tool` makes one, and describes the options.
+
+    Calling it calls the function itself, as in a unit test.
+
+    Attributes:
+        name: The name that the model calls it by.
+        description: What the model is told of it.
+        parameters: Describes and checks its arguments.
+        function: The function that it runs.
+        context_parameter: The parameter that takes the `Context`.
+        approval: Whether a call needs approval.
+        idempotent: Whether a call that was cut off may be retried unasked.
+        fresh_for: For how many seconds its result holds.
+        deadline: How many seconds an approval may wait.
+        default: What is decided at the deadline.
+        retry: How often a call is tried.
+        timeout: For each attempt, in seconds.
+        agent: Set when the tool is an agent, which runs in the caller's session.
+        hands_to: Set when calling it gives that agent the conversation.
+        unbound: It is a method, and becomes a tool as an attribute of an instance.
+        task_queue: Where it runs, if not on the session's task queue.
+        target: Set when Temporal runs the function, as an activity or a workflow of its own.
+    """
+
     name: str
     description: str
     parameters: Parameters
@@ -48,11 +74,11 @@ class Tool:
     default: Literal["approve", "reject"] = "reject"
     retry: Retry = Retry()  # noqa: RUF009
     timeout: float = 600.0
-    agent: Program | None = None  # set when the tool is an agent, which runs in the caller's session
-    hands_to: Program | None = None  # set when calling it gives that agent the conversation
-    unbound: bool = False  # it is a method, and becomes a tool as an attribute of an instance
+    agent: Program | None = None
+    hands_to: Program | None = None
+    unbound: bool = False
     task_queue: str | None = None
-    target: Target | None = None  # set when Temporal runs the function, as an activity or a workflow of its own
+    target: Target | None = None
 
     def __post_init__(self) -> None:
         check_name("a tool", self.name)
@@ -98,6 +124,7 @@ class Tool:
 
     @cached_property
     def spec(self) -> ToolSpec:
+        """The tool as the model is offered it, and as a definition records it."""
         return ToolSpec(
             name=self.name,
             description=self.description,
@@ -113,11 +140,12 @@ class Tool:
 class Toolset(Protocol):
     """Tools that are known only once a worker connects to their source."""
 
-    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
+    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        """A context manager that gives the tools. A worker enters it when it starts, and leaves it when it stops."""
 
 
 class ToolOptions(TypedDict, total=False):
-    """`tool` describes each."""
+    """The keyword arguments of `tool`, which describes each."""
 
     name: str | None
     description: str | None
@@ -156,11 +184,21 @@ def tool(
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of any callable, sync or async. Its docstring and type hints are what the model sees.
 
-    approval: True, or a function of the validated arguments, to ask a person first. An `Approval` says who.
-    idempotent: whether a call that was cut off may be retried unasked. Default: true without `approval`.
-    fresh_for: how long the result holds. After that it is read again before an approval is acted on.
-    deadline, default: how long an approval may wait, and what happens then.
-    task_queue: run it on that queue's workers, which need the same program.
+    Args:
+        function: The callable. Leave it out to give options, as in `@tool(approval=True)`.
+        name: The name that the model calls it by. Default: the function's.
+        description: What the model is told of it. Default: the docstring.
+        approval: True, or a function of the validated arguments, to ask a person first. An `Approval` says who.
+        idempotent: Whether a call that was cut off may be retried unasked. Default: true without `approval`.
+        fresh_for: How long the result holds. After that it is read again before an approval is acted on.
+        deadline: How long an approval may wait. Default: for ever.
+        default: What is decided at the deadline.
+        retry: For an idempotent tool: a `Retry`, or a number of attempts.
+        timeout: For each attempt.
+        task_queue: Run it on that queue's workers, which need the same program.
+
+    Raises:
+        DefinitionError: The function or an option can't be used.
     """
 
     def declare(function: Callable[..., Any]) -> Tool:

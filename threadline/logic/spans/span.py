@@ -37,6 +37,14 @@ class TraceOptions:
 
 @dataclass(frozen=True, slots=True)
 class SpanEvent:
+    """Something that happened at one moment of a span.
+
+    Attributes:
+        name: Its name.
+        at: When.
+        attributes: Its OpenTelemetry attributes.
+    """
+
     name: str
     at: datetime
     attributes: Attributes = field(default_factory=dict)
@@ -44,6 +52,14 @@ class SpanEvent:
 
 @dataclass(frozen=True, slots=True)
 class SpanLink:
+    """A link to another span, perhaps of another trace.
+
+    Attributes:
+        trace_id: The other span's trace.
+        span_id: The other span's id.
+        attributes: Its OpenTelemetry attributes.
+    """
+
     trace_id: str
     span_id: str
     attributes: Attributes = field(default_factory=dict)
@@ -51,6 +67,23 @@ class SpanLink:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Span:
+    """One span of a session's trace.
+
+    Attributes:
+        trace_id: Its trace's id, in hexadecimal.
+        span_id: Its id, in hexadecimal.
+        parent_id: Its parent's id.
+        name: Its name.
+        kind: Its OpenTelemetry kind.
+        start: When it began.
+        end: When it ended.
+        attributes: Its OpenTelemetry attributes.
+        error: The status's description, for a span whose status is an error.
+        events: What happened during it.
+        links: The spans that it links to.
+        checkpoint: The number of the checkpoint that produced it.
+    """
+
     trace_id: str
     span_id: str
     parent_id: str | None
@@ -59,25 +92,29 @@ class Span:
     start: datetime
     end: datetime
     attributes: Attributes
-    error: str | None = None  # the status's description, for a span whose status is an error
+    error: str | None = None
     events: tuple[SpanEvent, ...] = ()
     links: tuple[SpanLink, ...] = ()
-    checkpoint: int  # the one that produced it
+    checkpoint: int
 
     @property
     def session(self) -> str:
+        """Its `session.id` attribute."""
         return str(self.attributes.get("session.id", ""))
 
     @property
     def role(self) -> str:
+        """Its `threadline.role` attribute, which says what sort of span it is."""
         return str(self.attributes.get("threadline.role", ""))
 
     @property
     def outcome(self) -> str:
+        """Its `threadline.outcome` attribute, which says how it ended."""
         return str(self.attributes.get("threadline.outcome", ""))
 
     @property
     def seconds(self) -> float:
+        """How long it lasted."""
         return (self.end - self.start).total_seconds()
 
 

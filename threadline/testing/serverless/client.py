@@ -44,7 +44,12 @@ class LocalClient(Client):
     async def advance(self, by: Duration, *, timeout: float | None = 30.0) -> None:
         """Let every session come to rest, and move the clock. What falls due happens in order, and has rested too.
 
-        timeout: how many real seconds to wait for each rest, before TimeoutError names the steps that still run.
+        Args:
+            by: How far.
+            timeout: How many real seconds to wait for each rest.
+
+        Raises:
+            TimeoutError: A session didn't rest in time. It names the steps that still run.
         """
         try:
             length = seconds("The time to advance by", by)
@@ -75,7 +80,14 @@ async def local(
 ) -> AsyncIterator[LocalClient]:
     """Run the programs with no server and a store in memory, and yield a client that can move their clock.
 
-    now: where the clock starts, in place of the present. The other options are those of `Threadline`.
+    Args:
+        *programs: The programs to run.
+        deps: As for `Threadline`.
+        now: Where the clock starts, with a time zone. Default: the present.
+        max_threads: As for `Threadline`.
+        max_parallel_steps: As for `Threadline`.
+        rule_timeout: As for `Threadline`.
+        on_failure: As for `Threadline`.
     """
     if not programs:
         raise DefinitionError("local needs the agents and graphs to run, as in local(support).")

@@ -98,15 +98,18 @@ async def ag_ui_response(
     """Answer an AG-UI request, in a Starlette or FastAPI route that has checked who sent it.
 
     Args:
-        prefix: put before the thread id to make the session's id, so that nobody reaches another's threads.
+        request: The route's request.
+        client: Reaches the sessions.
+        program: The name of the program that a new thread runs.
+        prefix: Put before the thread id to make the session's id, so that nobody reaches another's threads.
             It must end with "/", and a thread id may then have none.
-        by: the name that the journal records. Default: "ag-ui".
-        roles: those that the person has, for an ask that needs one.
-        decides: whether the person may decide asks that name no role, such as the approval of their own refund.
-        writes_history: whether a new thread opens with the earlier messages that the browser sends. No check sees
+        by: The name that the journal records. Default: "ag-ui".
+        roles: Those that the person has, for an ask that needs one.
+        decides: Whether the person may decide asks that name no role, such as the approval of their own refund.
+        writes_history: Whether a new thread opens with the earlier messages that the browser sends. No check sees
             the agent's or the tools' among them.
-        context: an agent's trusted `context`, sent with each message.
-        labels: a new thread's session gets them, and one that lacks them can be neither read nor changed.
+        context: An agent's trusted `context`, sent with each message.
+        labels: A new thread's session gets them, and one that lacks them can be neither read nor changed.
 
     Returns:
         The run's events, or an error as JSON.

@@ -24,21 +24,21 @@ class Oidc:
     """Sign-in with OpenID Connect. Each field is also a variable: `client_id` is THREADLINE_OIDC_CLIENT_ID.
 
     Args:
-        issuer: the provider's URL, exactly as its tokens have it.
-        client_id: the page's, at the provider.
+        issuer: The provider's URL, exactly as its tokens have it.
+        client_id: The page's, at the provider.
         client_secret: None for a public client.
-        cookie_secret: signs the page's cookie. Default: `client_secret`.
-        redirect_uri: the page's public URL and then /auth/callback. Default: from the request.
-        audience: that of the API's bearer tokens. With none, the provider's tokens are refused.
-        scope: what the page asks the provider for.
-        name_claim: what the journal records as `by`. An `email` counts only if it is verified.
-        roles_claim: a claim's name, or a path such as realm_access.roles.
-        viewers: the roles that may read.
-        approvers: those that may also approve, reject and answer.
-        operators: those that may do everything.
-        labels: for each label that confines a person, the claim that has its value.
-        unconfined: the roles that `labels` doesn't confine.
-        hours: how long a sign-in to the page lasts.
+        cookie_secret: Signs the page's cookie. Default: `client_secret`.
+        redirect_uri: The page's public URL and then /auth/callback. Default: from the request.
+        audience: That of the API's bearer tokens. With none, the provider's tokens are refused.
+        scope: What the page asks the provider for.
+        name_claim: What the journal records as `by`. An `email` counts only if it is verified.
+        roles_claim: A claim's name, or a path such as realm_access.roles.
+        viewers: The roles that may read.
+        approvers: Those that may also approve, reject and answer.
+        operators: Those that may do everything.
+        labels: For each label that confines a person, the claim that has its value.
+        unconfined: The roles that `labels` doesn't confine.
+        hours: How long a sign-in to the page lasts.
     """
 
     issuer: str
