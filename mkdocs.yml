@@ -34,6 +34,11 @@ plugins:
             show_signature_annotations: true
             merge_init_into_class: true
             members_order: source
+            heading_level: 3
+            group_by_category: false
+            signature_crossrefs: true
+            line_length: 88
+            filters: ["!^_", "!^(model_config|embedded|sender)$"]
 
 nav:
   - index.md
@@ -83,6 +88,18 @@ nav:
       - diagnosis.md
   - API reference:
       - reference/index.md
+      - reference/programs.md
+      - reference/context.md
+      - reference/models.md
+      - reference/client.md
+      - reference/types.md
+      - reference/worker.md
+      - reference/errors.md
+      - reference/testing.md
+      - reference/diagnosis.md
+      - reference/web.md
+      - reference/stores.md
+      - reference/journal.md
   - The project:
       - architecture.md
       - format.md
