@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field, SecretStr, create_model
 
-from threadline import Agent, Context, Graph, Limits, Retry, Threadline, tool
+from threadline import Agent, Context, Graph, Limits, Retry, Threadline, Window, tool
 from threadline.errors import DefinitionError
 from threadline.logic.diagram import mermaid
 
@@ -56,6 +56,12 @@ def state_with(annotation):
         (lambda: Agent("a b", model="m"), "can't name a program"),
         (lambda: Agent("a", model="m", output=dict), "pydantic model"),
         (lambda: Retry(attempts=0), "at least one"),
+        (lambda: Agent("a", model="m", retry="3"), "`retry` must be a number"),
+        (lambda: Agent("a", model="m", limits=5), "must be a Limits"),
+        (lambda: Agent("a", model="m", window=4000), "must be a Window"),
+        (lambda: Agent("a", model="m", settings=3), "needs a dict"),
+        (lambda: Limits(steps="5"), "steps must be a number"),
+        (lambda: Window("5000"), "`tokens` must be a number"),
         (lambda: Limits(cost=-1), "above zero"),
         (lambda: Graph("g", dict), "pydantic model"),
         (lambda: Graph("g", state_with(Annotated[list[str], lambda only: only])), "must take two values"),

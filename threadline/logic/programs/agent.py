@@ -23,6 +23,7 @@ from threadline.logic.programs.options import (
     Window,
     as_model,
     as_retry,
+    check_type,
     seconds,
 )
 from threadline.logic.programs.program import Invariant, Program
@@ -111,6 +112,7 @@ class Agent(Program):
         self.retry = as_retry(retry)
         self.timeout = seconds("timeout", timeout)
         self.window = window or Window()
+        check_type(f'`window` of "{name}"', self.window, Window)
         tools = list(tools)
         self.toolsets = [item for item in tools if isinstance(item, Toolset)]
         self._declared = [self._as_tool(item) for item in tools if not isinstance(item, Toolset)]

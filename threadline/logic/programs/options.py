@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import timedelta
+from numbers import Number
 from typing import Any, Literal
 
 from threadline.errors import DefinitionError
@@ -22,6 +23,11 @@ def check_name(what: str, name: object) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise DefinitionError(f"{name!r} can't name {what}. Use 1 to 64 letters, digits, '_' and '-'.")
     return name
+
+
+def check_type(what: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise DefinitionError(f"{what} must be a {'number' if kind is Number else kind.__name__}, not {value!r}.")
 
 
 def seconds(what: str, duration: Duration) -> float:
@@ -50,6 +56,7 @@ class Retry:
     max_delay: Duration = 60.0
 
     def __post_init__(self) -> None:
+        check_type("The attempts of `retry`", self.attempts, Number)
         if self.attempts < 1:
             raise DefinitionError(f"Retry needs at least one attempt, not {self.attempts}.")
         self.wait(1)
@@ -79,6 +86,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
+            check_type(f"The limit on {name}", value or 0, Number)
             if value is not None and not value > 0:
                 raise DefinitionError(f"The limit on {name} must be above zero, not {value!r}.")
 
@@ -140,6 +148,7 @@ class Window:
     summarise: bool = False
 
     def __post_init__(self) -> None:
+        check_type("A window's `tokens`", self.tokens or 0, Number)
         if self.tokens is not None and self.tokens < 100:
             raise DefinitionError(f"A window needs at least 100 tokens, not {self.tokens}.")
 
@@ -174,6 +183,9 @@ class Model:
             raise DefinitionError(f"A model needs a name, not {self.name!r}.")
         if self.api not in (None, "chat", "responses"):
             raise DefinitionError(f'`api` is "chat" or "responses", not {self.api!r}.')
+        if not isinstance(self.settings, Mapping):
+            given = type(self.settings).__name__
+            raise DefinitionError(f'Model "{self.name}" needs a dict as its `settings`, not a {given}.')
         rate = self.per_second
         if rate is not None and (
             isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 < rate < math.inf
@@ -186,8 +198,6 @@ class Model:
         provider = self.provider
         if self.api:
             return "has both `provider` and `api`, which is for the openai client. Take one out."
-        if not isinstance(self.settings, Mapping):
-            return f"needs a dict as its `settings`, not a {type(self.settings).__name__}."
         if isinstance(provider, str):
             choices = f"Use one of {', '.join(_PROVIDERS)}, or leave it out for OpenAI and servers like it."
             return None if provider in _PROVIDERS else f'has the unknown provider "{provider}". {choices}'

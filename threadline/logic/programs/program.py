@@ -8,7 +8,7 @@ from typing import Any, Literal
 from threadline.errors import DefinitionError
 from threadline.journal.records import Definition
 from threadline.journal.values import fingerprint
-from threadline.logic.programs.options import Duration, Hook, Limits, check_name, optional_seconds
+from threadline.logic.programs.options import Duration, Hook, Limits, check_name, check_type, optional_seconds
 
 Invariant = Callable[[Any], object]
 """A function of the state that must stay true. Its docstring is what a finding says when it doesn't."""
@@ -40,6 +40,7 @@ class Program(ABC):
             raise DefinitionError(f'`batch` of "{name}" must be True or False, not {batch!r}.')
         self.batch = batch
         self.limits = limits or Limits()
+        check_type(f'`limits` of "{name}"', self.limits, Limits)
         self.on_ask = on_ask
         self.remind_before = optional_seconds("remind_before", remind_before)
         self.invariants = list(invariants)
