@@ -14,6 +14,9 @@ import pytest
 
 from tests.support import ROOT
 from threadline import errors, types
+from threadline.edges.steps.failures import fault_of
+from threadline.edges.steps.hosting import raised
+from threadline.journal.records import Fault
 
 SOURCES = {
     ".".join(path.relative_to(ROOT / "threadline").with_suffix("").parts): path.read_text()
@@ -142,3 +145,8 @@ def test_every_extra_for_users_has_its_message_tested():
 
 def test_one_function_says_how_to_install():
     assert [module for module, text in SOURCES.items() if "pip install" in text] == ["errors"]
+
+
+def test_a_model_failure_that_is_raised_again_from_its_record_keeps_its_message():
+    recorded = raised.as_fault(errors.ModelFailure(Fault(type="refused", message="No key is set.")), False, False)
+    assert fault_of(raised.again(recorded.raised)).message == "No key is set."

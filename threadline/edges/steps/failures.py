@@ -4,8 +4,7 @@ import traceback
 from datetime import timedelta
 
 from threadline.credentials import masked
-from threadline.edges.models import ModelFailure
-from threadline.errors import DefinitionError, ToolError, explain
+from threadline.errors import DefinitionError, ModelFailure, ToolError, explain
 from threadline.journal.records import Fault
 from threadline.journal.values import clean, cut
 from threadline.logic.programs.shape import Misfit
@@ -19,8 +18,8 @@ def fault_of(error: BaseException) -> Fault:
 
 
 def _read_fault(error: BaseException) -> Fault:
-    if isinstance(error, ModelFailure):
-        fault: Fault = error.fault
+    # One that is raised again from a hosted call's record has only its text.
+    if isinstance(error, ModelFailure) and isinstance(fault := vars(error).get("fault"), Fault):
         return fault
     if isinstance(error, Misfit | DefinitionError | ToolError):
         return Fault(type=type(error).__name__, message=cut(clean(masked(str(error))), 4000), remedy="none")
