@@ -1,8 +1,8 @@
-# A worker for the application in this folder. It also has the `threadline` command.
+# A worker for the application in this folder. It also has the `threadline` command, which serves the web page.
 FROM python:3.12.12-slim-bookworm AS build
 RUN python -m venv /opt/venv
 COPY . /source
-RUN /opt/venv/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[postgres,encryption,search,oidc]"
+RUN /opt/venv/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[postgres,encryption,search,oidc,ag-ui]"
 
 FROM python:3.12.12-slim-bookworm
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 THREADLINE_HOME=/data

@@ -1,5 +1,5 @@
-# Temporal on PostgreSQL, its UI, the store, two workers and Phoenix. See docs/operations.md.
-# Nothing here has authentication, so every port is on loopback.
+# Temporal on PostgreSQL, its UI, the store, two workers, the web page with the API, and Phoenix. See docs/operations.md.
+# Little here has authentication, and its passwords are defaults, so every port is on loopback.
 name: threadline
 
 x-postgres: &postgres
@@ -15,6 +15,19 @@ x-temporal-tools: &temporal-tools
   image: temporalio/admin-tools:1.31.0
   restart: on-failure:10
   entrypoint: [/bin/sh, -euc]
+
+x-app: &app
+  build: .
+  restart: unless-stopped
+  depends_on: # not on Phoenix: spans wait in the store
+    store: { condition: service_healthy }
+    temporal-namespace: { condition: service_completed_successfully }
+
+x-app-settings: &app-settings # a name with no value comes from the shell or from .env
+  TEMPORAL_ADDRESS: temporal:7233
+  THREADLINE_STORE: postgresql://threadline@store/threadline
+  PGPASSWORD: ${STORE_PASSWORD:-threadline}
+  THREADLINE_ENCRYPTION_KEY:
 
 services:
   store:
@@ -111,21 +124,14 @@ services:
       retries: 40
 
   worker:
-    build: .
-    restart: unless-stopped
+    <<: *app
     deploy: { replicas: 2 }
     stop_grace_period: 40s # steps get 25 seconds to finish
-    depends_on: # not on Phoenix: spans wait in the store
-      store: { condition: service_healthy }
-      temporal-namespace: { condition: service_completed_successfully }
-    environment: # a name with no value comes from the shell or from .env
-      TEMPORAL_ADDRESS: temporal:7233
-      THREADLINE_STORE: postgresql://threadline@store/threadline
-      PGPASSWORD: ${STORE_PASSWORD:-threadline}
+    environment:
+      <<: *app-settings
       OTEL_EXPORTER_OTLP_ENDPOINT: http://phoenix:6006
       OTEL_METRICS_EXPORTER: none  # Phoenix takes only traces
       OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT:
-      THREADLINE_ENCRYPTION_KEY:
       THREADLINE_EMBEDDING_MODEL:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
@@ -134,6 +140,19 @@ services:
     healthcheck:
       test: [CMD, threadline, list, --limit, "1"]
       interval: 30s
+      start_period: 15s
+
+  web:
+    <<: *app
+    command: [threadline, web, --host, 0.0.0.0]
+    environment:
+      <<: *app-settings
+      THREADLINE_WEB_TOKEN: ${THREADLINE_WEB_TOKEN:-threadline}
+      THREADLINE_TEMPORAL_UI: http://localhost:8233
+    ports: ["127.0.0.1:${WEB_PORT:-8420}:8420"]
+    healthcheck:
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8420/static/mark.svg')"]
+      interval: 10s
       start_period: 15s
 
 configs:

@@ -1,12 +1,17 @@
 """The topology of docker-compose.yml, as plain processes."""
 
 import asyncio
+import re
+import subprocess
 from signal import SIGQUIT
 
+import httpx2
 import pytest
+import yaml
 
-from tests.support import until
+from tests.support import ROOT, until
 from threadline import connect
+from threadline.edges.devserver.processes import LOOPBACK, Child, free_port
 from threadline.edges.store.cipher import SETTING, new_key
 from threadline.errors import StoreUnavailable
 from threadline.testing import Collector
@@ -81,3 +86,28 @@ async def test_three_workers_finish_every_session_and_span_through_kills_and_a_d
     assert [item.version for item in await client.memory.search(("orders",), limit=999)] == [1] * SESSIONS
     assert len(set(spans)) >= 5 * SESSIONS
     client.close()
+
+
+@pytest.mark.store("postgresql")
+async def test_the_web_service_is_healthy_and_serves_the_page_and_the_api_to_its_token(
+    env, deploy, sid, tmp_path, monkeypatch
+):
+    service, port = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["web"], str(free_port())
+    token = re.fullmatch(r"\$\{\w+:-(.+)\}", service["environment"]["THREADLINE_WEB_TOKEN"])[1]
+    monkeypatch.setenv("THREADLINE_WEB_TOKEN", token)
+    monkeypatch.setenv("THREADLINE_WEB_PORT", port)
+    await asyncio.to_thread(deploy, APP)
+    web = Child([word.replace("0.0.0.0", LOOPBACK) for word in service["command"]], tmp_path / "web.log")
+    try:
+        assert web.wait_until(lambda: "The web page is at" in web.output, 60), web.output
+        subprocess.run([word.replace("8420", port) for word in service["healthcheck"]["test"][1:]], check=True)
+        async with httpx2.AsyncClient(base_url=f"http://localhost:{port}", timeout=60) as http:
+            assert (await http.get("/api/v1/sessions")).status_code == 401
+            http.headers["Authorization"] = f"Bearer {token}"
+            started = await http.post(
+                f"/api/v1/sessions/{sid}/start", json={"program": "orders", "input": {"number": 2}}
+            )
+            assert started.is_success, started.text
+            assert sid in (await http.get("/")).text
+    finally:
+        web.stop()
