@@ -23,7 +23,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(MEASURES)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes and one repeat, to see that it works")
     parser.add_argument("--json", type=Path, metavar="FILE", help="where results go (default: benchmarks/latest.json)")
-    parser.add_argument("--publish", action="store_true", help=f"update {publish.RESULTS}, the page and the chart")
+    parser.add_argument("--publish", action="store_true", help=f"update {publish.RESULTS}, the docs and the chart")
     parser.add_argument("--saved", action="store_true", help=f"measure nothing, and use {publish.RESULTS}")
     given = parser.parse_args()
     if unknown := [name for name in given.names if name not in MEASURES]:

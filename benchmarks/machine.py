@@ -34,3 +34,21 @@ def describe() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "versions": versions,
     }
+
+
+def in_words(results: dict[str, Any]) -> str:
+    """When and on what each result was measured, with those that agree in one sentence."""
+    measured: dict[str, list[str]] = {}
+    for name, result in results.items():
+        machine = result["machine"]
+        words = (
+            f"on {result['date']}, with {machine['cores']} cores ({machine['processor']}) and "
+            f"{machine['memory_bytes'] / 2**30:.0f} GiB, on {machine['system']}."
+        )
+        measured.setdefault(words, []).append(f"`{name}`")
+    versions = dict.fromkeys(pair for result in results.values() for pair in result["machine"]["versions"].items())
+    where = [
+        f"Measured {words}" if len(measured) == 1 else f"{', '.join(names)}: measured {words}"
+        for words, names in measured.items()
+    ]
+    return "\n".join([*where, f"Versions: {', '.join(f'{package} {version}' for package, version in versions)}."])

@@ -1,16 +1,18 @@
-"""From saved results to the figures in the docs, which stand between `<!-- NAME -->` and `<!-- /NAME -->`."""
+"""From saved results to the figures in the docs and the README."""
 
-import re
 from pathlib import Path
 from typing import Any
 
+from benchmarks import headline, machine
 from benchmarks.measures import MEASURES, waiting
-from benchmarks.report import Report, Verdict, table
+from benchmarks.report import Report, Verdict, filled, table
 
 PAGE = Path("docs/benchmarks.md")
+README = Path("README.md")
 CHART = Path("docs/images/benchmarks.svg")
 RESULTS = Path("benchmarks/results.json")
 CHARTED = {"speed", "long"}
+_UNMEASURED = "Not measured."
 
 
 def report(name: str, result: dict[str, Any]) -> Report:
@@ -26,34 +28,20 @@ def targets(reports: list[Report]) -> str:
 
 def rewritten(page: str, results: dict[str, Any]) -> str:
     reports = {name: report(name, results[name]) for name in MEASURES if name in results}
-    blocks = {name: found.text for name, found in reports.items()}
-    blocks |= {"targets": targets(list(reports.values())), "machine": _machines(results)}
-    if readings := results.get("waiting", {}).get("readings"):
-        blocks["million"] = waiting.reckoning(readings)
-
-    def block(found: re.Match[str]) -> str:
-        return f"<!-- {found[1]} -->\n{blocks.get(found[1], 'Not measured.')}\n<!-- /{found[1]} -->"
-
-    return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", block, page, flags=re.DOTALL)
-
-
-def _machines(results: dict[str, Any]) -> str:
-    measured: dict[str, list[str]] = {}
-    for name, result in results.items():
-        machine = result["machine"]
-        versions = ", ".join(f"{package} {version}" for package, version in machine["versions"].items())
-        words = (
-            f"on {result['date']}, with {machine['cores']} cores ({machine['processor']}) and "
-            f"{machine['memory_bytes'] / 2**30:.0f} GiB, on {machine['system']}. Versions: {versions}."
-        )
-        measured.setdefault(words, []).append(f"`{name}`")
-    if len(measured) == 1:
-        return f"Measured {next(iter(measured))}"
-    return "\n\n".join(f"{', '.join(names)}: measured {words}" for words, names in measured.items())
+    readings = {name: result["readings"] for name, result in results.items() if "readings" in result}
+    figures = ((verdict.measure, verdict.figure) for found in reports.values() for verdict in found.verdicts)
+    blocks = {name: reports[name].text if name in reports else _UNMEASURED for name in MEASURES} | {
+        "summary": table(("measure", "result"), figures),
+        "machine": machine.in_words(results),
+        "million": waiting.reckoning(readings["waiting"]) if "waiting" in readings else _UNMEASURED,
+        "headline": headline.lines(readings) if readings.keys() >= headline.NEEDS else _UNMEASURED,
+    }
+    return filled(page, blocks)
 
 
 def publish(root: Path, results: dict[str, Any], changed: str) -> None:
-    (root / PAGE).write_text(rewritten((root / PAGE).read_text(), results))
+    for page in (root / PAGE, root / README):
+        page.write_text(rewritten(page.read_text(), results))
     if changed in CHARTED:
         from benchmarks import chart
 

@@ -1,6 +1,7 @@
 """What a measure says about its readings."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -26,6 +27,15 @@ class Report:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def filled(page: str, blocks: Mapping[str, str]) -> str:
+    """Put each block between `<!-- NAME -->` and `<!-- /NAME -->`, with the blank lines that Markdown needs."""
+
+    def block(found: re.Match[str]) -> str:
+        return f"<!-- {found[1]} -->\n\n{blocks[found[1]]}\n\n<!-- /{found[1]} -->" if found[1] in blocks else found[0]
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", block, page, flags=re.DOTALL)
 
 
 def spread(values: Iterable[float], digits: int = 1, unit: str = "") -> str:

@@ -35,7 +35,7 @@ def test_a_quick_run_checks_its_work_and_saves_its_results(tmp_path):
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["endurance"]["readings"]["runs_with_ask"] > 1
     assert results["imports"]["machine"]["versions"]["Temporal server"]
-    assert "| load neither `openai` nor the worker | 2 of 2 load neither | met |" in done.stdout
+    assert "| 2 of 2 load neither `openai` nor the worker | met |" in done.stdout
 
 
 async def test_spans_that_never_reach_the_collector_fail_the_run():
@@ -46,10 +46,11 @@ async def test_spans_that_never_reach_the_collector_fail_the_run():
             await lab.whole_traces(lab.client(), ["s0"], seconds=0)
 
 
-def test_the_page_shows_the_saved_results_of_a_full_run(saved):
+def test_the_page_and_the_readme_show_the_saved_results_of_a_full_run(saved):
     assert not any(result["quick"] for result in saved.values())
-    page = (ROOT / publish.PAGE).read_text()
-    assert publish.rewritten(page, saved) == page, "Run: python -m benchmarks --saved --publish"
+    for path in (publish.PAGE, publish.README):
+        page = (ROOT / path).read_text()
+        assert publish.rewritten(page, saved) == page, "Run: python -m benchmarks --saved --publish"
 
 
 def test_each_of_a_maps_costs_is_judged_against_its_own_target():
@@ -80,19 +81,22 @@ def test_streams_are_judged_at_the_stated_activity_and_against_one_idle_stream()
     idle = [{"streams": count, "seconds": 10, "queries": queries, "cpu": 0} for count, queries in ((1, 98), (200, 95))]
     readings = {"streams": 200, "judged": 20, "rounds": rounds, "idle": idle}
     verdicts = publish.report("streams", {"readings": readings}).verdicts
-    assert [(v.figure, v.met) for v in verdicts] == [("151 ms", False), ("95 in 10 s, against 98", True)]
+    assert [(v.figure, v.met) for v in verdicts] == [
+        ("151 ms at the 95th percentile", False),
+        ("95 in 10 s, against 98 for one stream", True),
+    ]
 
 
-def test_a_missed_target_and_a_failed_measure_are_published_as_missed(saved):
+def test_a_poor_figure_and_a_failed_measure_are_published_as_they_are(saved):
     where = {"date": "2026-01-01", "machine": saved["imports"]["machine"]}
     results = {
         "kill": where | {"readings": {"in a slow step": [3.0, 5.2]}},
         "waiting": where | {"error": "A session paid twice."},
     }
     page = publish.rewritten((ROOT / publish.PAGE).read_text(), results)
-    assert "| at most 5 s | 5.2 s, the worst of 2 | **missed** |" in page
-    assert "| `waiting` | does its work | no figure | **missed** |" in page
-    assert "<!-- million -->\nNot measured." in page
+    assert "| SIGKILL to the next step starting | 5.2 s, the worst of 2 |" in page
+    assert "It failed: A session paid twice." in page
+    assert "<!-- million -->\n\nNot measured." in page
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def report(readings: dict[str, Any]) -> Report:
             ratio = median(ratios(large, small))
             rows.append((f"{store}: {way}", spread(small, 2), spread(large, 2), f"{ratio:.2f}"))
             worst = max(worst, ratio)
-    measure = f"finding a customer among {many} open asks, against {few}"
+    measure = f"Finding a customer among {many} open asks, against {few}"
     return Report(
         [Verdict(measure, "at most 2x", f"{worst:.2f}x at worst", worst <= 2)],
         table(("", f"ms among {few}", f"ms among {many}", "ratio"), rows),

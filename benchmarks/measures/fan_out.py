@@ -39,7 +39,7 @@ def report(readings: dict[str, Any]) -> Report:
     figure, met = f"{median(times[MAP]):.1f} s", None
     if SEND in times:
         found = ratios(times[SEND], times[MAP])
-        figure, met = f"{figure}, {spread(found, 2, 'x')} its speed", median(found) > 1
+        figure, met = f"{spread(found, 2, 'x')} the speed of {MAPS[SEND].label}", median(found) > 1
     verdict = Verdict(f"Batched, a map of {readings['items']:,} items", "ahead of LangGraph's `Send`", figure, met)
     cpu = {name: median(run["worker_cpu"] for run in found) for name, found in runs.items()}
     rows = ((MAPS[name].label, spread(times[name]), f"{cpu[name]:.1f}") for name in runs)

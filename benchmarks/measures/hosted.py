@@ -32,7 +32,7 @@ def report(readings: dict[str, Any]) -> Report:
     share = _stored(ours[-1]) / _stored(theirs[-1])
     verdicts = [
         Verdict(
-            f"Hosted LangGraph: bytes at {lengths[0]:,} and {lengths[-1]:,} steps",
+            f"Hosted LangGraph: bytes at {lengths[-1]:,} steps, against {lengths[0]:,}",
             "linear",
             f"{growth:.2f}x as much a step",
             growth <= _LINEAR,
@@ -40,7 +40,7 @@ def report(readings: dict[str, Any]) -> Report:
         Verdict(
             f"Hosted LangGraph: bytes at {lengths[-1]:,} steps",
             "under a twentieth of its SQLite saver's",
-            f"{share:.3f} of it",
+            f"{share:.3f} of its SQLite saver's",
             share < _SHARE,
         ),
     ]

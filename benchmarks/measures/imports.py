@@ -34,7 +34,8 @@ async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
 
 def report(readings: dict[str, Any]) -> Report:
     clean = sum(not found["heavy"] for found in readings.values())
-    target, figure = "load neither `openai` nor the worker", f"{clean} of {len(readings)} load neither"
+    target = "load neither `openai` nor the worker"
+    figure = f"{clean} of {len(readings)} {target}"
     rows = ((f"`{name}`", found["modules"], ", ".join(found["heavy"]) or "neither") for name, found in readings.items())
     return Report(
         [Verdict("`--help` and read-only commands", target, figure, clean == len(readings))],

@@ -41,25 +41,31 @@ def stored(readings: dict[str, Any], system: str, job: str = "long") -> int:
     return first["history_bytes"] + first["store_bytes"]
 
 
+def against_fastest(readings: dict[str, Any]) -> tuple[str, list[float]]:
+    """The fastest peer that finished, and its time over that of our batches in each repeat."""
+    times = {name: found for name in peers(readings["runs"]) if (found := seconds(readings, name))}
+    fastest = min(times, key=lambda name: median(times[name]))
+    return SYSTEMS[fastest].label, ratios(times[fastest], seconds(readings, BATCHED))
+
+
 def report(readings: dict[str, Any]) -> Report:
     short, long, runs = readings["short"], readings["long"], readings["runs"]
     times = {name: median(found) for name in runs if (found := seconds(readings, name))}
     everyone = runs.keys() == SYSTEMS.keys() or None
 
     figure, met = f"{times[BATCHED]:.1f} s", None
-    if fastest := min(peers(times), key=times.__getitem__, default=None):
-        found = ratios(seconds(readings, fastest), seconds(readings, BATCHED))
-        figure = f"{figure}, {spread(found, 2, 'x')} the speed of {SYSTEMS[fastest].label}"
-        met = median(found) > 1 and everyone
+    if peers(times):
+        fastest, found = against_fastest(readings)
+        figure, met = f"{spread(found, 2, 'x')} the speed of {fastest}", median(found) > 1 and everyone
     verdicts = [Verdict(f"Batched, {long:,} steps of 2 kB", "ahead of every peer", figure, met)]
 
     ours, few = stored(readings, OURS), stored(readings, OURS, "short")
     growth = ours / few * runs[OURS][0]["short"]["steps"] / runs[OURS][0]["long"]["steps"]
-    figure = f"{size(few)} and {size(ours)}: {growth:.2f}x as much a step"
-    verdicts.append(Verdict(f"Bytes at {short:,} and {long:,} steps", "linear", figure, growth <= _LINEAR))
+    figure = f"{growth:.2f}x as much a step"
+    verdicts.append(Verdict(f"Bytes at {long:,} steps, against {short:,}", "linear", figure, growth <= _LINEAR))
 
     least = min((stored(readings, name) for name in times if SYSTEMS[name].whole_state), default=None)
-    figure = f"{ours / least:.3f} of the least that finished" if least else size(ours)
+    figure = f"{ours / least:.3f} of the leanest peer that saves whole state" if least else size(ours)
     met = ours <= least / 10 and everyone if least else None
     verdicts.append(Verdict(f"Bytes at {long:,} steps", "a tenth of any peer that saves whole state", figure, met))
 
@@ -72,7 +78,8 @@ def report(readings: dict[str, Any]) -> Report:
     ]
     parts = runs[OURS][0]["long"]
     notes.append(
-        f"- By default, ours are {size(parts['history_bytes'])} of history and {size(parts['store_bytes'])} of store."
+        f"- By default, threadline's bytes are {size(parts['history_bytes'])} of history and "
+        f"{size(parts['store_bytes'])} of store."
     )
     return Report(verdicts, table(header, (_row(readings, name) for name in runs)) + "\n\n" + "\n".join(notes))
 

@@ -79,13 +79,13 @@ async def _show(lab: Lab, settings: dict[str, dict[str, str]], repeats: int) -> 
 def report(readings: dict[str, Any]) -> Report:
     then, now = (readings["approving"][name] for name in ("release", "today"))
     speed, approving = then["seconds"] / now["seconds"], f"approving {readings['sessions']:,} waiting sessions"
-    figure = f"{now['seconds']:.0f} s, {speed:.2f}x its speed"
+    figure = f"{speed:.2f}x the speed of release 1.0"
     verdicts = [Verdict(f"Batched, {approving}", "twice as fast as release 1.0", figure, speed >= 2)]
     names = {"seconds": "seconds", "worker_cpu": "worker CPU, s", "server_cpu": "server CPU, s"}
     rows = [(f"A{approving[1:]}: {words}", f"{then[key]:.0f}", f"{now[key]:.0f}") for key, words in names.items()]
     for status, times in readings["show_ms"].items():
         ratio, measure = median(ratios(times["today"], times["release"])), f"`show` of a session that is {status}"
-        figure = f"{median(times['today']):.0f} ms, {ratio:.2f}x its time"
+        figure = f"{ratio:.2f}x the time of release 1.0"
         verdicts.append(Verdict(measure, "half the time of release 1.0", figure, ratio <= 0.5))
         rows.append((f"{measure}: ms", spread(times["release"], 0), spread(times["today"], 0)))
     return Report(verdicts, table(("", "release 1.0", "this one"), rows))

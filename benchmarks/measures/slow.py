@@ -25,7 +25,7 @@ def report(readings: dict[str, Any]) -> Report:
     figure, met = f"{median(times[OURS]):.1f} s", None
     if fastest := min(peers(times), key=lambda name: median(times[name]), default=None):
         found = ratios(times[OURS], times[fastest])
-        figure = f"{figure}, {spread(found, 2, 'x')} that of {SYSTEMS[fastest].label}"
+        figure = f"{spread(found, 2, 'x')} the time of {SYSTEMS[fastest].label}"
         met = median(found) <= _MOST and (runs.keys() == SYSTEMS.keys() or None)
     load = f"{readings['sessions']} sessions with a model that streams for {readings['reply_seconds']:g} s"
     verdict = Verdict(f"Default, {load}", f"at most {_MOST}x the fastest peer's time", figure, met)

@@ -38,16 +38,20 @@ def rates(readings: dict[str, Any], system: str, load: str) -> list[float]:
     return [run[load]["steps"] / run[load]["seconds"] for run in readings["runs"][system]]
 
 
+def against(readings: dict[str, Any], ours: str, others: list[str], load: str) -> tuple[str, list[float]]:
+    """The fastest of `others`, and our rate over its own in each repeat."""
+    best = max(others, key=lambda name: median(rates(readings, name, load)))
+    return SYSTEMS[best].label, ratios(rates(readings, ours, load), rates(readings, best, load))
+
+
 def report(readings: dict[str, Any]) -> Report:
     verdicts, tables = [], []
     for load, words in readings["loads"].items():
         for ours, others, target, least in _TARGETS[load]:
-            own = rates(readings, ours, load)
-            figure, met = f"{median(own):.0f} steps a second", None
+            figure, met = f"{median(rates(readings, ours, load)):.0f} steps a second", None
             if readings["runs"].keys() >= set(others):
-                best = max(others, key=lambda name: median(rates(readings, name, load)))
-                found = ratios(own, rates(readings, best, load))
-                figure, met = f"{figure}, {spread(found, 2, 'x')}", median(found) >= least
+                best, found = against(readings, ours, others, load)
+                figure, met = f"{spread(found, 2, 'x')} the speed of {best}", median(found) >= least
             verdicts.append(Verdict(f"{'Batched' if ours == BATCHED else 'Default'}, {words}", target, figure, met))
         header = (words, "steps a second", "worker CPU, ms a step", "server CPU, ms a step", "events a step")
         tables.append(table(header, (_row(readings, system, load) for system in readings["runs"])))

@@ -111,13 +111,13 @@ def report(readings: dict[str, Any]) -> Report:
         Verdict(
             f"A token's way to its reader, with {streams} streams open and {judged['active']} of them active",
             f"at most {_TARGET_MS} ms at the 95th percentile",
-            f"{judged['p95']:,.0f} ms",
+            f"{judged['p95']:,.0f} ms at the 95th percentile",
             judged["p95"] <= _TARGET_MS,
         ),
         Verdict(
             f"Queries for {streams} idle streams",
             "no more than for one",
-            f"{many['queries']} in {many['seconds']} s, against {one['queries']}",
+            f"{many['queries']} in {many['seconds']} s, against {one['queries']} for one stream",
             many["queries"] <= one["queries"] + 1,  # where the count begins between two looks is chance
         ),
     ]

@@ -81,7 +81,7 @@ def report(readings: dict[str, Any]) -> Report:
     half, last = stages[_STAGES // 2], stages[-1]
     count, growth = last["sessions"], last["worker_memory"] / half["worker_memory"]
     idle = {name: [look[name] for look in readings["idle_percent"]] for name in ("worker", "server")}
-    memory = f"{size(last['worker_memory'])}, {growth:.2f}x that with {half['sessions']:,}"
+    memory = f"{growth:.2f}x that with {half['sessions']:,}"
     waiting, quiet = f"{count:,} waiting sessions", median(idle["worker"])
     verdicts = [
         Verdict(f"{waiting}: worker memory", "bounded", memory, growth <= _BOUNDED),

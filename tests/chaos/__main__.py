@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from tests.chaos import publish
 from tests.chaos.faults import FAULTS
 from tests.chaos.hosted import FRAMEWORKS
 from tests.chaos.run import Options, run
@@ -30,7 +32,15 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--break", dest="sabotage", choices=BREAKS, help="break this promise on purpose")
     parser.add_argument("--store", choices=SERVERS, help="use a throwaway server of this kind, and not SQLite")
     parser.add_argument("--batch", action="store_true", help="give every program batch=True")
+    parser.add_argument("--save", metavar="NAME", help="publish the run in the docs, in place of any of that name")
     return parser.parse_args()
+
+
+def _typed() -> str:
+    """The options that were typed, without `--save`."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--save")
+    return shlex.join(parser.parse_known_args()[1])
 
 
 def main() -> int:
@@ -69,6 +79,8 @@ def main() -> int:
         print(f"{count:6}  {name}")
     for violation in report.violations:
         print(f"BROKEN {violation.rule}: {violation.session}: {violation.detail}")
+    if given.save:
+        publish.save(given.save, _typed(), report, time.monotonic() - began)
     if report.violations:
         print(f"{len(report.violations)} violations. The store, the ledger and the logs are in {folder}")
         return 1
