@@ -1,16 +1,9 @@
-# `make docs` builds this into site/.
+# `make docs` gathers the pages in build/docs, and Zensical builds them into site/.
 site_name: threadline
+docs_dir: build/docs
 use_directory_urls: false # so that the site also opens from the disk
-hooks: [scripts/site_pages.py]
-not_in_nav: /source/
-
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false # a font would be fetched from Google
   features: [content.code.copy, navigation.footer, navigation.sections]
 
@@ -26,6 +19,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [.]
           options:
             docstring_style: google
             show_root_heading: true
