@@ -1,11 +1,11 @@
 # Every target sets up what it needs, so any of them can be the first command on a fresh machine.
 
 VENV ?= .venv
-SHARED ?= ../shared
 ARGS ?=
 BIN := $(abspath $(VENV))/bin
 INSTALL := -m pip install --quiet --quiet --disable-pip-version-check
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
+export THREADLINE_TEST_RECORDINGS ?= $(abspath recordings)
 export THREADLINE_TEST_VENV := $(abspath $(VENV))
 
 .PHONY: demo docs test test-docs test-fleet test-hosts test-stores test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
@@ -14,7 +14,8 @@ demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
 
 docs: $(VENV)/.has-docs
-	$(BIN)/mkdocs build --strict $(ARGS)
+	@$(BIN)/python -m scripts.docs_site
+	$(BIN)/zensical build --clean --strict
 
 test: CHOSEN = -m "not fleet and not other_store" --ignore tests/hosts --ignore tests/docs
 test-docs: CHOSEN = -o testpaths=tests/docs --dist load
@@ -47,7 +48,7 @@ sabotage: $(VENV)/.has-dev
 	$(BIN)/pytest -n 2 tests/chaos/sabotaged.py $(ARGS)
 
 # With no ARGS, a sample then goes through each hosted framework too.
-AIRLINE = $(BIN)/python tests/checks/airline.py $(SHARED)/recordings/airline
+AIRLINE = $(BIN)/python tests/checks/airline.py $(THREADLINE_TEST_RECORDINGS)/airline
 airline: $(VENV)/.has-dev
 	$(AIRLINE) $(ARGS)
 ifeq ($(ARGS),)
@@ -57,7 +58,8 @@ ifeq ($(ARGS),)
 endif
 
 install-check: $(VENV)/.has-dev
-	$(BIN)/python tests/checks/install.py $(ARGS)
+	@scripts/test-tools $(VENV)
+	$(BIN)/python -m tests.checks.install $(ARGS)
 
 ag-ui: $(VENV)/.has-ag-ui $(VENV)/ag-ui/.installed
 	$(BIN)/python -m tests.checks.ag_ui.conversation $(abspath $(VENV))/ag-ui
@@ -66,7 +68,7 @@ openapi-check: $(VENV)/.has-dev
 	$(BIN)/python -m tests.checks.openapi $(ARGS)
 
 local-model: $(VENV)/.has-base
-	$(BIN)/python tests/checks/local_model.py $(if $(OPENAI_BASE_URL),,$(SHARED)/local-model/serve) $(ARGS)
+	$(BIN)/python tests/checks/local_model.py $(ARGS)
 
 phoenix: $(VENV)/.has-base $(VENV)/phoenix/bin/phoenix
 	$(BIN)/python tests/checks/phoenix.py $(abspath $(VENV))/phoenix/bin/phoenix

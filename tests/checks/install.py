@@ -1,25 +1,34 @@
-"""Install threadline outside the checkout, from a built wheel and from a git URL, and use it as a newcomer.
+"""Install the last commit elsewhere, from a built wheel and from a git URL, and follow the README with each."""
 
-Both hold what is committed. Each time, `threadline init`, `dev`, `send` and `approve` must run a refund.
-"""
-
-import json
+import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 
-from threadline.api.app import READY
-from threadline.edges.devserver.processes import LOOPBACK, Child, free_port
+from tests.docs.pages import NO_KEY, README, TUTORIAL
+from tests.docs.reader import Reader
+from tests.mongodb import MongoDB
+from tests.postgres import Postgres
+from tests.redis_server import Redis
+from tests.support import ROOT
+from threadline.edges.devserver.processes import LOOPBACK, free_port
+from threadline.edges.store.cipher import SETTING, new_key
 from threadline.testing.server import isolate
 
-ROOT = Path(__file__).resolve().parents[2]
+DECLARED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+EXTRAS = [name for name in DECLARED if name not in ("docs", "bench", "dev")]
+READY = 'Worker ready on task queue "threadline" with support, jokes, payables. Ctrl-C stops it.'
+SERVERS = {"postgres": Postgres, "mongodb": MongoDB, "redis": Redis}
 
 
-def run(*command: str | Path, cwd: Path) -> str:
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+def run(*command: str | Path, cwd: Path, **settings: str) -> str:
+    done = subprocess.run(command, cwd=cwd, env=os.environ | settings, capture_output=True, text=True, timeout=900)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -36,35 +45,61 @@ def build_wheel(folder: Path) -> Path:
     return wheel
 
 
-def try_out(source: str | Path, folder: Path) -> None:
+def install(venv: Path, url: str, *extras: str) -> None:
+    requirement = f"threadline[{','.join(extras)}] @ {url}"
+    pip = [sys.executable, "-m", "pip", "--python", venv]
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=venv.parent)
+
+
+def follow(folder: Path, venv: Path, *pages: Path, **settings: str) -> None:
+    with Reader(folder, venv / "bin", **settings) as reader:
+        for page in (NO_KEY, *pages):
+            reader.follow(page)
+
+
+def use_extra(name: str, source: str, base: Path) -> None:
+    """In a copy of the environment that has none."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=base.parent)))
+        venv = shutil.copytree(base, folder / "venv", symlinks=True, copy_function=os.link)
+        install(venv, source, name)
+        settings = {"THREADLINE_HOME": str(folder)} | ({SETTING: new_key()} if name == "encryption" else {})
+        if name in SERVERS:
+            settings["THREADLINE_STORE"] = stack.enter_context(stack.enter_context(SERVERS[name]()).database())
+        run(venv / "bin/python", "-I", Path(__file__).with_name("extras.py"), name, cwd=folder, **settings)
+
+
+def try_out(source: str, folder: Path, full: bool) -> None:
     folder.mkdir()
-    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
-    pip = [sys.executable, "-m", "pip", "--python", "venv"]
-    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", source, cwd=folder)
-    threadline, app = folder / "venv/bin/threadline", folder / "shop"
-    isolate(f"{LOOPBACK}:{free_port()}", folder / "home")
-    run(threadline, "init", "shop", cwd=folder)
-    dev = Child([str(threadline), "dev"], folder / "dev.log", cwd=app)
-    try:
-        if not dev.wait_until(lambda: READY in dev.output, timeout=180):
-            sys.exit(f"threadline dev did not start:\n{dev.output}")
-        send = ["send", "ticket-1", "Please refund order A-1001", "--program", "support"]
-        views = [json.loads(run(threadline, *words, "--json", cwd=app)) for words in (send, ["approve", "ticket-1"])]
-    finally:
-        dev.stop()
-    outcome = [view["status"] for view in views], views[1]["reply"], dev.exit_code
-    if outcome != (["waiting", "idle"], "Refunded 120.00 on order A-1001.", 0):
-        sys.exit(f"The refund went wrong: {outcome}\n{dev.output}")
+    run(sys.executable, "-m", "venv", "--without-pip", venv := folder / "venv", cwd=folder)
+    install(venv, source)
+    follow(folder / "readme", venv, README)
+    with Reader(folder / "no-key", venv / "bin") as reader:
+        reader.type("threadline init .")
+        reader.type("threadline dev &", READY)
+        reader.type('threadline send ticket-1 "Please refund order A-1001" --program support')
+        reader.type("threadline approve ticket-1", "Refunded 120.00 on order A-1001.")
+    print(f"From {folder.name}: followed the README, and ran the example application with no key.", flush=True)
+    if full:
+        for name in EXTRAS:
+            use_extra(name, source, venv)
+            print(f"From {folder.name}: used the extra {name}.", flush=True)
+        install(venv, source, "postgres", "encryption")
+        with Postgres() as postgres, postgres.database() as url:
+            follow(folder / "tutorial", venv, *TUTORIAL, DATABASE_URL=url)
+        print(f"From {folder.name}: followed the tutorial.", flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tests.checks.install", description=__doc__)
+    parser.add_argument("--full", action="store_true", help="also use each extra alone, and follow the tutorial")
+    full = parser.parse_args().full
     for name in [name for name in os.environ if name.startswith(("OPENAI_", "OTEL_", "PYTHONPATH"))]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="threadline-install-") as name:
-        folder = Path(name)
-        for kind, source in (("wheel", build_wheel(folder)), ("git", f"git+{ROOT.as_uri()}")):
-            try_out(source, folder / kind)
-            print(f"From {kind}: init, dev, send and approve ran a refund.", flush=True)
+        isolate(f"{LOOPBACK}:{free_port()}", (folder := Path(name)) / "home")
+        for kind, source in (("wheel", build_wheel(folder).as_uri()), ("git", f"git+{ROOT.as_uri()}")):
+            try_out(source, folder / kind, full)
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ class Reader:
         with self._log.open("a") as log:
             print(f"$ {command}", file=log)
         start, status = len(self.transcript), self._log.with_suffix(f".{self._typed}")
-        print(f"{{ {command}; }} </dev/null; echo $? >{shlex.quote(str(status))}", file=self._shell.stdin, flush=True)
+        print(f"{{ {command}\n}} </dev/null; echo $? >{shlex.quote(str(status))}", file=self._shell.stdin, flush=True)
         while not (status.exists() and status.read_text()):
             assert time.monotonic() < deadline, f"{command} didn't end:\n{self.transcript[start:]}"
             time.sleep(0.02)

@@ -1,20 +1,21 @@
 """Real providers' recorded replies, served over loopback to the real `openai` client."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
-from tests.support import entries
+from tests.support import ROOT, entries
 from threadline import Agent, tool
 from threadline.edges.models import ModelFailure, Request
 from threadline.journal.records import Call, Message, ToolSpec
 from threadline.logic.programs.options import Model
 from threadline.testing import Raw
 
-FOLDER = Path(__file__).parents[3] / "shared" / "recordings" / "model-replies"
+FOLDER = Path(os.environ.get("THREADLINE_TEST_RECORDINGS") or ROOT / "recordings") / "model-replies"
 
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="../shared/recordings/model-replies is absent")
+pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="docs/contributing.md says where to get the recordings")
 
 # For each exchange: a remedy, or a tool's name or the text's start with tokens in, out, cached, reasoning.
 EXPECTED = {
