@@ -1,1 +1,1 @@
-"""Pure logic over entries: state, programs, deciding, spans and patterns. Nothing here does I/O."""
+"""Logic over entries: state, programs, deciding and spans. Nothing here does I/O of its own."""
