@@ -1,11 +1,14 @@
-"""Saves a release's store, histories and interface: `python -m tests.compatibility.capture FOLDER`.
+"""Saves a release's stores, histories and interface: `python -m tests.compatibility.capture FOLDER`.
 
-Run it once for each release that changes a format, into a new folder. A saved folder is never changed.
+Run it for each release that changes a format, into a new folder. Once released, a folder is never changed. It needs the
+`dev` extra, and the server programs of PostgreSQL, MongoDB and Redis.
 """
 
 import asyncio
+import gzip
 import json
 import os
+import shutil
 import sqlite3
 import sys
 import tempfile
@@ -13,72 +16,75 @@ from contextlib import closing
 from pathlib import Path
 
 from temporalio.client import Client
-from temporalio.worker import Worker
 
-from tests.compatibility import interface
-from tests.compatibility.programs import PROGRAMS, script
-from tests.compatibility.readings import read_everything
-from tests.support import cli, cli_json, entries, until
-from threadline import Threadline, connect
+from tests.compatibility import anonymity, interface, native, sessions
+from tests.compatibility.readings import read_details, read_everything
+from tests.mongodb import MongoDB
+from tests.postgres import Postgres
+from tests.redis_server import Redis
+from tests.support import cli, cli_json
+from threadline import connect
 from threadline.edges.temporal.history import runs
+from threadline.journal.formats import latest
 from threadline.testing import ScriptedModel, Server
 from threadline.testing.server import isolate
 
-BY = {"by": "tester"}
+
+def write_gzip(path, data):
+    Path(f"{path}.gz").write_bytes(gzip.compress(data, mtime=0))
 
 
-async def live(client):
-    answered = client.session("answered", "support")
-    asked = (await answered.send("Refund", context={"customer": 1}, **BY)).checkpoint
-    await answered.approve(arguments={"amount": 100}, **BY)
-    await client.temporal.get_workflow_handle("answered").signal("approve", {"ask": "a1"})
-    await until(lambda: entries(answered, "ignored"))
-    for text in ("Judge", "Busy", "Locked"):
-        await answered.send(text, **BY)
-    await answered.resume(**BY)
-    await answered.send("Large", **BY)
+async def save_histories(folder, client):
+    folder.mkdir()
+    for view in await client.sessions():
+        for number, run in enumerate(reversed(await runs(client.temporal, view.id)), 1):
+            history = await client.temporal.get_workflow_handle(view.id, run_id=run).fetch_history()
+            text = json.dumps(history.to_json_dict(), separators=(",", ":"))
+            write_gzip(folder / f"{view.id}.{number}.json", text.encode())
 
-    await client.session("waiting", "support").send("Refund", **BY)
-    fork = await answered.fork("fork", asked, {"context": {"customer": 2}}, **BY)
-    await fork.cancel("Enough", **BY)
 
-    for number in range(3):
-        await client.session("summarised", "chatter").send(f"Message {number}", **BY)
-
-    graph = client.session("graph", "tally")
-    await graph.start(pause_before=["ask"], **BY)
-    await graph.approve(**BY)
-    await graph.resume(**BY)
-    await graph.answer(value="yes", **BY)
+def save_sqlite(database, path):
+    with closing(sqlite3.connect(database)) as db:
+        db.execute("VACUUM INTO ?", (str(path),))
+    write_gzip(path, path.read_bytes())
+    path.unlink()
 
 
 async def capture(folder, address, database):
-    temporal = await Client.connect(address, identity="test")
-    client = await connect(temporal=temporal)
-    async with Worker(temporal, task_queue="threadline", plugins=[Threadline(*PROGRAMS, max_history_events=60)]):
-        await live(client)
-    (folder / "histories").mkdir(parents=True)
-    for view in await client.sessions():
-        for number, run in enumerate(reversed(await runs(temporal, view.id)), 1):
-            history = await temporal.get_workflow_handle(view.id, run_id=run).fetch_history()
-            text = json.dumps(history.to_json_dict(), separators=(",", ":"))
-            (folder / "histories" / f"{view.id}.{number}.json").write_text(text + "\n")
-    (folder / "readings.json").write_text(json.dumps(await read_everything(client), indent=1) + "\n")
-    (folder / "interface.txt").write_text("\n".join(await interface.lines()) + "\n")
+    with closing(await connect(temporal=await Client.connect(address, identity="test"))) as client:
+        await sessions.make_all(client)
+        await save_histories(folder / "histories", client)
+        for name, read in (("readings.json", read_everything), ("details.json", read_details)):
+            (folder / name).write_text(json.dumps(await read(client), indent=1) + "\n")
+    (folder / "interface.txt").write_text("\n".join(interface.public_lines()) + "\n")
 
-    def save(name):
-        with closing(sqlite3.connect(database)) as db:
-            db.execute("VACUUM INTO ?", (str(folder / name),))
+    save_sqlite(database, folder / "store.db")
+    for kind, server in (("postgresql", Postgres), ("mongodb", MongoDB), ("redis", Redis)):
+        with server() as running, running.database() as url:
+            await cli_json("move", url)
+            write_gzip(folder / native.FILES[kind], native.dump(kind, url).encode())
 
-    save("store.db")
     key = (await cli("keygen")).stdout.strip()
     (folder / "test-key.txt").write_text(key + "\n")
     await cli_json("rekey", env=os.environ | {"THREADLINE_ENCRYPTION_KEY": key})
-    save("encrypted.db")
+    save_sqlite(database, folder / "encrypted.db")
+
+
+def main(target):
+    if target.exists() and target.name != f"format_{latest()}":
+        sys.exit(f"{target} exists, and only format_{latest()} may be replaced. Name a new folder.")
+    anonymity.hide_this_machine()
+    with Server() as server, ScriptedModel(sessions.script) as model, tempfile.TemporaryDirectory() as temporary:
+        home, folder = Path(temporary, "home"), Path(temporary, "saved")
+        folder.mkdir()
+        isolate(server.address, home)
+        os.environ.update(model.env)
+        asyncio.run(capture(folder, server.address, home / "threadline.db"))
+        if leaks := anonymity.leaks(folder):
+            sys.exit("\n".join(["Nothing was saved, since these name this machine:", *sorted(leaks)[:20]]))
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(folder, target)
 
 
 if __name__ == "__main__":
-    with Server() as server, ScriptedModel(script) as model, tempfile.TemporaryDirectory() as home:
-        isolate(server.address, Path(home))
-        os.environ.update(model.env)
-        asyncio.run(capture(Path(sys.argv[1]), server.address, Path(home) / "threadline.db"))
+    main(Path(sys.argv[1]))

@@ -2,15 +2,19 @@
 
 import dataclasses
 import inspect
+import re
+from functools import cached_property
 from importlib import import_module
+from typing import Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
 
 import threadline
 import threadline.errors
-import threadline.testing
 import threadline.types
+from tests.compatibility import http_interface
+from tests.support import ROOT
 from threadline.cli import app
 from threadline.logic.engine.signals import SIGNALS
 from threadline.web.app import make_app
@@ -24,11 +28,13 @@ logic.forks.ForkWarning logic.programs.context.Memory logic.programs.context.Mem
 logic.spans.Span logic.views.Change logic.views.CheckpointView logic.views.SessionAsk logic.views.SessionView
 web.serving
 """
-_DIAGNOSIS = """
-diagnosis.compare.compare diagnosis.patterns.detector diagnosis.patterns.find_patterns diagnosis.patterns.group
-diagnosis.replay.replay diagnosis.verify.verify
+_MODULES = """
+threadline threadline.testing threadline.testing.conformance threadline.stores threadline.web threadline.hosts.importing
+threadline.diagnosis.compare threadline.diagnosis.patterns threadline.diagnosis.replay threadline.diagnosis.verify
 """
 _INTERNAL = {"bind", "changed", "followers", "names", "reach", "output_schema", "agents"}
+# Users are given these, and never make one.
+_GIVEN = "Context|Notice|Alert|ModelRequest|ImportReport|ThreadResult|Comparison|Item|Event|Group|Divergence|Replay"
 
 
 def _function(name, function):
@@ -67,28 +73,77 @@ def _command(name, command):
         yield from _command(f"{name} {inner}", subcommand)
 
 
-async def lines():
-    found = [*_command("threadline", typer.main.get_command(app))]
-    errors = [
-        name
-        for name, value in vars(threadline.errors).items()
-        if getattr(value, "__module__", "") == "threadline.errors"
-    ]
-    paths = [
-        *threadline.__all__,
-        *(f"testing.{name}" for name in threadline.testing.__all__),
-        *(f"errors.{name}" for name in errors if name != "explain"),
-        *_OTHERS.split(),
-        *_DIAGNOSIS.split(),
-    ]
-    for path in paths:
-        module, _, name = f"threadline.{path}".rpartition(".")
-        found += _thing(f"threadline.{path}", getattr(import_module(module), name))
-    found += [f"threadline.types has {name}" for name in threadline.types.__all__]
+def _exported(path, thing):
+    if not callable(thing) or get_origin(thing):
+        yield f"{path} exists"
+    elif path.endswith(".StoreConformance"):  # its tests may be renamed or merged
+        yield f"{path} is a class"
+    else:
+        yield from _thing(path, thing)
+
+
+def _type(path, thing):
+    """What users read of it. They don't make these, so no constructor is kept."""
+    if get_origin(thing) is Literal:
+        yield from (f"{path} may be {choice}" for choice in get_args(thing))
+    elif inspect.isclass(thing):
+        if issubclass(thing, BaseModel):
+            names = [*thing.model_fields]
+        else:
+            names = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
+        for name, value in inspect.getmembers_static(thing):
+            if name[0] == "_" or name in _INTERNAL or hasattr(BaseModel, name) or not inspect.getdoc(value):
+                continue
+            if isinstance(value, property | cached_property):
+                names.append(name)
+            elif inspect.isfunction(value) and not issubclass(thing, BaseModel):
+                yield from _function(f"{path}.{name}", value)
+        yield from (f"{path} has {name}" for name in names if name[0] != "_")
+
+
+def _internal():
+    """A pattern for the lines about members that the API reference hides, and about constructors that aren't users'."""
+    patterns = [rf"\.({_GIVEN}) (takes|requires) "]
+    for page in (ROOT / "docs/reference").glob("*.md"):
+        for path, options in re.findall(r"^::: (\S+)\n((?: .*\n)*)", page.read_text(), re.MULTILINE):
+            hidden = [r"\w+"] if "members: false" in options else re.findall(r'"!\^\((.*?)\)\$"', options)
+            patterns += [rf"{re.escape(path)}(\.| has )({names})\b" for names in hidden]
+    return re.compile("|".join([*patterns, r"LocalClient(\.| has )(acting_for|verified)\b"]))
+
+
+def public_lines():
+    """What a release saves."""
+    internal = _internal()
+    return [line for line in _public_modules() if not internal.search(line)]
+
+
+def _public_modules():
+    found = [*_command("threadline", typer.main.get_command(app)), *http_interface.lines()]
+    described = []
+    for module in map(import_module, _MODULES.split()):
+        for name in module.__all__:
+            described.append(thing := getattr(module, name))
+            found += _exported(f"{module.__name__}.{name}", thing)
+    for name, value in vars(threadline.errors).items():
+        if inspect.isclass(value) and value.__module__ == "threadline.errors":
+            found += _thing(f"threadline.errors.{name}", value)
+    for name in threadline.types.__all__:
+        found.append(f"threadline.types has {name}")
+        if (thing := getattr(threadline.types, name)) not in described:
+            found += _type(f"threadline.types.{name}", thing)
     for name, (payload, _) in SIGNALS.items():
         required = [key for key, field in payload.model_fields.items() if field.is_required()]
         found += [f"signal {name} requires ({', '.join(required)})"]
         found += [f"signal {name} takes {key}" for key in payload.model_fields]
+    return sorted(set(found))
+
+
+async def lines():
+    """Everything that any release may have saved."""
+    found = _public_modules()
+    for path in _OTHERS.split():
+        module, _, name = f"threadline.{path}".rpartition(".")
+        found += _thing(f"threadline.{path}", getattr(import_module(module), name))
     async with make_app(threadline.Client(), None, None) as guarded:
         found += [f"route {route.path}" for route in guarded._app.routes]
     return sorted(set(found))

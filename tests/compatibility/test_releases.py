@@ -1,10 +1,7 @@
 """What users wrote or stored with any release keeps working."""
 
-import json
-import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -12,23 +9,13 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from tests.compatibility import interface, programs
-from tests.compatibility.readings import read_everything
+from tests.compatibility.saved import RELEASES, assert_same_readings, each_release, histories, restore, since_format_2
 from tests.support import cli_json
 from threadline import Client, Threadline
 from threadline.edges.store.tables import tables
 from threadline.journal.entries import Entry
 from threadline.journal.formats import lowest
 from threadline.testing import Server, worker
-
-RELEASES = sorted(Path(__file__).parent.glob("format_*"))
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-
-
-def restore(release, name, tmp_path, monkeypatch):
-    shutil.copyfile(release / name, tmp_path / name)
-    monkeypatch.setenv("THREADLINE_STORE", f"sqlite:///{tmp_path / name}")
-    if name == "encrypted.db":
-        monkeypatch.setenv("THREADLINE_ENCRYPTION_KEY", (release / "test-key.txt").read_text().strip())
 
 
 @each_release
@@ -40,7 +27,7 @@ async def test_the_public_interface_has_lost_nothing(release):
 @pytest.mark.parametrize("name", ["store.db", "encrypted.db"])
 async def test_a_saved_store_gives_the_same_states_spans_and_memories(release, name, tmp_path, monkeypatch):
     restore(release, name, tmp_path, monkeypatch)
-    assert await read_everything(Client()) == json.loads((release / "readings.json").read_text())
+    await assert_same_readings(release)
 
 
 @each_release
@@ -68,12 +55,10 @@ async def test_a_saved_store_moves_to_postgresql_whole(release, postgres, tmp_pa
     restore(release, "store.db", tmp_path, monkeypatch)
     with postgres.database() as url:
         await cli_json("move", url)
-        client = Client(store=url)
-        assert await read_everything(client) == json.loads((release / "readings.json").read_text())
-        client.close()
+        await assert_same_readings(release, url)
 
 
-@each_release
+@pytest.mark.parametrize("release", RELEASES[:1], ids=["format_1"])  # test_waiting_sessions.py has the later ones
 async def test_a_saved_session_goes_on_with_a_server_that_never_knew_it(release, model, tmp_path, monkeypatch):
     restore(release, "store.db", tmp_path, monkeypatch)
     model.script = programs.script
@@ -86,14 +71,27 @@ async def test_a_saved_session_goes_on_with_a_server_that_never_knew_it(release,
     assert programs.paid == [120] and model.requests[0].messages[0]["content"] == "Refund"
 
 
+@pytest.mark.xfail(strict=True, reason="An inner agent's thread doesn't go on after a `corrected` entry.")
+async def test_the_first_releases_inner_agent_still_repairs_its_answer(env, model, sid):
+    model.script = programs.script
+    async with worker(programs.support) as client:
+        assert (await client.session(sid, "support").send("Judge")).reply == "Done."
+
+
 @each_release
 async def test_saved_histories_replay(release):
-    paths = sorted((release / "histories").glob("*.json"))
     replayer = Replayer(workflows=[], plugins=[Threadline()])
-    for path in paths:
-        history = WorkflowHistory.from_json(path.name.split(".")[0], path.read_text())
+    for id, text in histories(release):
+        history = WorkflowHistory.from_json(id, text)
         assert (await replayer.replay_workflow(history)).replay_failure is None
-    assert any("ContinuedAsNew" in path.read_text() for path in paths)
+    assert any("ContinuedAsNew" in text for _, text in histories(release))
+
+
+@since_format_2
+def test_saved_histories_have_timers_and_a_lost_step(release):
+    runs = histories(release)
+    assert any("TIMER_FIRED" in text for _, text in runs)
+    assert any("ACTIVITY_TASK_TIMED_OUT" in text or "ACTIVITY_TASK_FAILED" in text for id, text in runs if id == "lost")
 
 
 async def test_the_saved_stores_hold_every_type_of_entry_of_their_formats(tmp_path, monkeypatch):
