@@ -53,11 +53,13 @@ def save_sqlite(database, path):
 async def capture(folder, address, database):
     with closing(await connect(temporal=await Client.connect(address, identity="test"))) as client:
         await sessions.make_all(client)
+        quiet = asyncio.create_task(asyncio.sleep(7))  # `move` refuses a store that a worker has used in the last 6 s
         await save_histories(folder / "histories", client)
         for name, read in (("readings.json", read_everything), ("details.json", read_details)):
             (folder / name).write_text(json.dumps(await read(client), indent=1) + "\n")
     (folder / "interface.txt").write_text("\n".join(interface.public_lines()) + "\n")
 
+    await quiet
     save_sqlite(database, folder / "store.db")
     for kind, server in (("postgresql", Postgres), ("mongodb", MongoDB), ("redis", Redis)):
         with server() as running, running.database() as url:
