@@ -114,24 +114,30 @@ def _ask(session: str, ask: OpenAsk, pending: Sequence[SentSignal]) -> Iterator[
     if first := settling(ask, pending):
         yield [(f"  waits for a worker to take the {first.what}", "cyan")]
     else:
-        yield _command(_next_command(session, ask))
+        yield from map(_command, _next_commands(session, ask))
 
 
-def _next_command(session: str, ask: OpenAsk) -> str:
+def _next_commands(session: str, ask: OpenAsk) -> list[str]:
     if ask.cause == "breakpoint":
-        return f"threadline resume {session}"
+        return [f"threadline resume {session}"]
     if ask.by_message:
-        return f"threadline send {session} TEXT"
+        return [f"threadline send {session} TEXT"]
     target, who = f"{session} {ask.id}", " --by WHO" if ask.count > 1 else ""
     who += f" --role {quote(ask.roles[0]) if len(ask.roles) == 1 else 'ROLE'}" if ask.roles else ""
     earlier = ask.approvals[-1] if ask.approvals else None
     if earlier and earlier.verdict == "answer":  # any other answer would void the approvals so far
         agree = f"threadline answer {target} --value {quote(dumps(earlier.value))}{who}"
     elif not earlier and (ask.into or (ask.step and ask.kind == "question" and ask.cause == "step")):
-        return f"threadline answer {target} --value JSON{who}"
+        return [f"threadline answer {target} --value JSON{who}"]
+    elif not earlier and ask.kind == "unknown_outcome":  # to approve one that took effect would repeat it
+        return [
+            f"if it took effect:  threadline answer {target} --value JSON{who}",
+            f"to run it again:    threadline approve {target}{who}",
+            f"to give it up:      threadline reject {target} --reason TEXT",
+        ]
     else:
         agree = f"threadline approve {target}{who}"
-    return f"{agree}   or   threadline reject {target} --reason TEXT"
+    return [f"{agree}   or   threadline reject {target} --reason TEXT"]
 
 
 def _awaited(wait: OpenWait) -> str:
