@@ -34,7 +34,7 @@ from threadline.logic.views import SessionAsk, SessionView
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
 
-_PRUNED = ("done", "cancelled", "idle")
+ENDED = ("done", "cancelled", "idle")
 
 
 class Client(Connection):
@@ -208,7 +208,7 @@ class Client(Connection):
         self,
         older_than: Duration,
         *,
-        status: str | Sequence[str] = _PRUNED,
+        status: str | Sequence[str] = ENDED,
         unexported: bool = False,
         dry_run: bool = False,
     ) -> Pruned:
@@ -227,7 +227,7 @@ class Client(Connection):
             return await prune(self.store, temporal, policy, dry_run)
 
     async def schedule_pruning(
-        self, older_than: Duration, *, every: Duration, status: str | Sequence[str] = _PRUNED, unexported: bool = False
+        self, older_than: Duration, *, every: Duration, status: str | Sequence[str] = ENDED, unexported: bool = False
     ) -> str:
         """Have this task queue's workers `prune` regularly.
 

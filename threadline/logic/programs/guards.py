@@ -10,13 +10,13 @@ from threadline.errors import DefinitionError
 from threadline.logic.programs import functions
 from threadline.logic.programs.context import Context
 
-_Text = str | None | Awaitable[str | None]
-Check = Callable[[str, Context], _Text] | Callable[[str], _Text]
+MaybeText = str | None | Awaitable[str | None]
+Check = Callable[[str, Context], MaybeText] | Callable[[str], MaybeText]
 """A function of `(text)` or `(text, ctx)` that checks a message or a reply.
 
-It returns None to pass the text or text to replace it, or raises `Blocked` to stop it.
+It may be async. It returns None to pass the text or text to replace it, or raises `Blocked` to stop it.
 """
-ErrorHandler = Callable[[Exception, Context], _Text] | Callable[[Exception], _Text]
+ErrorHandler = Callable[[Exception, Context], MaybeText] | Callable[[Exception], MaybeText]
 """A function of `(error)` or `(error, ctx)` that says what the model is told of a tool's exception."""
 
 
