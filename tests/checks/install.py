@@ -46,7 +46,7 @@ def build_wheel(folder: Path) -> Path:
 
 
 def install(venv: Path, url: str, *extras: str) -> None:
-    requirement = f"threadline[{','.join(extras)}] @ {url}"
+    requirement = f"threadline[{','.join(extras)}] @ {url}" if extras else url
     pip = [sys.executable, "-m", "pip", "--python", venv]
     run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=venv.parent)
 
@@ -93,13 +93,15 @@ def try_out(source: str, folder: Path, full: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.checks.install", description=__doc__)
     parser.add_argument("--full", action="store_true", help="also use each extra alone, and follow the tutorial")
-    full = parser.parse_args().full
+    parser.add_argument("--only", choices=("wheel", "git"), help="install only in this way")
+    given = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("OPENAI_", "OTEL_", "PYTHONPATH"))]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="threadline-install-") as name:
         isolate(f"{LOOPBACK}:{free_port()}", (folder := Path(name)) / "home")
-        for kind, source in (("wheel", build_wheel(folder).as_uri()), ("git", f"git+{ROOT.as_uri()}")):
-            try_out(source, folder / kind, full)
+        for kind in [given.only] if given.only else ["wheel", "git"]:
+            source = build_wheel(folder).as_uri() if kind == "wheel" else f"git+{ROOT.as_uri()}"
+            try_out(source, folder / kind, given.full)
 
 
 if __name__ == "__main__":
