@@ -71,7 +71,6 @@ async def test_a_saved_session_goes_on_with_a_server_that_never_knew_it(release,
     assert programs.paid == [120] and model.requests[0].messages[0]["content"] == "Refund"
 
 
-@pytest.mark.xfail(strict=True, reason="An inner agent's thread doesn't go on after a `corrected` entry.")
 async def test_the_first_releases_inner_agent_still_repairs_its_answer(env, model, sid):
     model.script = programs.script
     async with worker(programs.support) as client:

@@ -263,11 +263,14 @@ def _proceed(draft: Draft) -> None:
         step = state.steps.get(id)
         if step is None or step.result or step.gave_up:
             continue
+        written = len(draft.entries)
         with containing(draft, step):
             if id in state.frames:
                 graph.proceed(draft.inside(id))
             elif id in state.threads:
                 agent.proceed(draft, id)
+        if len(draft.entries) != written:  # as the session's own does, it goes on until it has nothing to write
+            draft.stirred[id] = None
 
 
 def _launch(draft: Draft, front: list[Step], hold: bool, batches: Batches) -> bool:
