@@ -12,7 +12,7 @@ from threadline.api.connection import Connection, offered_definition
 from threadline.api.gateway import TemporalGateway
 from threadline.api.pending import asks_with_pending
 from threadline.api.scheduling import check_schedule_name, checked_schedule
-from threadline.api.session import Session
+from threadline.api.session import ENDED, Session
 from threadline.edges import settings
 from threadline.edges.housekeeping.reports import Deleted, Erased, Overlap, Pruned, Rebuilt, Schedule
 from threadline.edges.memory.embeddings import Embedder
@@ -33,8 +33,6 @@ from threadline.logic.views import SessionAsk, SessionView
 
 if TYPE_CHECKING:
     from temporalio.client import Client as Temporal
-
-ENDED = ("done", "cancelled", "idle")
 
 
 class Client(Connection):

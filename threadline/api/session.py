@@ -35,7 +35,7 @@ T = TypeVar("T")
 At = str | int  # a checkpoint's id
 
 _MAX_ID_LENGTH = 200
-_ENDED = ("idle", "done", "cancelled")
+ENDED = ("done", "cancelled", "idle")
 
 
 class Session:
@@ -387,7 +387,7 @@ class Session:
                     self._own = None
                 self.last_sent = None
                 raise
-        if own == self._own and shown.status in _ENDED:
+        if own == self._own and shown.status in ENDED:
             self._own = None
         return shown
 
@@ -544,7 +544,7 @@ class Session:
 
         if own := await self._read(if_taken):
             return own
-        status = "running" if shown.status in _ENDED else shown.status
+        status = "running" if shown.status in ENDED else shown.status
         return shown.model_copy(update={"status": status, "reply": None, "output": None, "blocked": False})
 
 

@@ -59,7 +59,8 @@ class Identity:
             raise WrongStore(
                 f'Session "{session}" belongs to the store with the id {carried}, and this process uses the one at '
                 f"{self._db.name}, whose id is {self.id()}. Give every worker and client the same THREADLINE_STORE, "
-                "or with none, the same THREADLINE_HOME. If this store is to take the other's place, run: threadline rebuild"
+                "or with none, the same THREADLINE_HOME. "
+                "If this store is to take the other's place, run: threadline rebuild"
             )
 
     def adopt(self, carried: str | None) -> None:
