@@ -100,7 +100,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="threadline-install-") as name:
         isolate(f"{LOOPBACK}:{free_port()}", (folder := Path(name)) / "home")
         for kind in [given.only] if given.only else ["wheel", "git"]:
-            source = build_wheel(folder).as_uri() if kind == "wheel" else f"git+{ROOT.as_uri()}"
+            # With extras, an older pip wants a host in the URL.
+            source = build_wheel(folder).as_uri() if kind == "wheel" else f"git+file://localhost{ROOT}"
             try_out(source, folder / kind, given.full)
 
 

@@ -11,7 +11,7 @@ from tests.web import stores
 from threadline import Client
 from threadline.edges.store import open_store
 from threadline.edges.store.cipher import SETTING, new_key
-from threadline.edges.store.layout import CHECKPOINTS, PROGRAMS
+from threadline.edges.store.layout import CHECKPOINTS
 from threadline.edges.store.tables import move
 from threadline.errors import Refused, StoreError, StoreUnavailable
 from threadline.testing import worker
