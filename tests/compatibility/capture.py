@@ -25,7 +25,6 @@ from tests.redis_server import Redis
 from tests.support import cli, cli_json
 from threadline import connect
 from threadline.edges.temporal.history import runs
-from threadline.journal.formats import latest
 from threadline.testing import ScriptedModel, Server
 from threadline.testing.server import isolate
 
@@ -53,13 +52,11 @@ def save_sqlite(database, path):
 async def capture(folder, address, database):
     with closing(await connect(temporal=await Client.connect(address, identity="test"))) as client:
         await sessions.make_all(client)
-        quiet = asyncio.create_task(asyncio.sleep(7))  # `move` refuses a store that a worker has used in the last 6 s
         await save_histories(folder / "histories", client)
         for name, read in (("readings.json", read_everything), ("details.json", read_details)):
             (folder / name).write_text(json.dumps(await read(client), indent=1) + "\n")
     (folder / "interface.txt").write_text("\n".join(interface.public_lines()) + "\n")
 
-    await quiet
     save_sqlite(database, folder / "store.db")
     for kind, server in (("postgresql", Postgres), ("mongodb", MongoDB), ("redis", Redis)):
         with server() as running, running.database() as url:
@@ -73,8 +70,8 @@ async def capture(folder, address, database):
 
 
 def main(target):
-    if target.exists() and target.name != f"format_{latest()}":
-        sys.exit(f"{target} exists, and only format_{latest()} may be replaced. Name a new folder.")
+    if target.exists():
+        sys.exit(f"{target} exists, and a release's folder is never changed. Name a new one.")
     anonymity.hide_this_machine()
     with Server() as server, ScriptedModel(sessions.script) as model, tempfile.TemporaryDirectory() as temporary:
         home, folder = Path(temporary, "home"), Path(temporary, "saved")
@@ -84,7 +81,6 @@ def main(target):
         asyncio.run(capture(folder, server.address, home / "threadline.db"))
         if leaks := anonymity.leaks(folder):
             sys.exit("\n".join(["Nothing was saved, since these name this machine:", *sorted(leaks)[:20]]))
-        shutil.rmtree(target, ignore_errors=True)
         shutil.copytree(folder, target)
 
 
