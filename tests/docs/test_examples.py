@@ -1,4 +1,4 @@
-"""A guide's Python blocks run in order, as one script, and print what its `#>` lines show.
+"""A guide's Python blocks run in order, as one script, and print what its `# >` lines show.
 
 The model gives the `script` in `replies/PAGE.py`. For a page with none, it echoes.
 """
@@ -51,5 +51,5 @@ async def test_the_examples_print_what_the_page_shows(page, env, model, tmp_path
         subprocess.run, [sys.executable, "-c", RUNNER], cwd=tmp_path, capture_output=True, text=True, timeout=200
     )
     assert done.returncode == 0, done.stderr
-    shown = "\n".join(re.findall(r"^ *#> ?(.*)", example(page), re.MULTILINE))
+    shown = "\n".join(re.findall(r"^ *# > ?(.*)", example(page), re.MULTILINE))
     assert shows(shown, done.stdout), f"The page shows:\n{shown}\n\nThe examples printed:\n{done.stdout}"
