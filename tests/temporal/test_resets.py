@@ -4,6 +4,7 @@ import asyncio
 from contextlib import closing
 from dataclasses import replace
 
+import pytest
 from pydantic import BaseModel
 
 from tests.logic.rig import Rig
@@ -12,6 +13,7 @@ from tests.temporal.resetting import reset_to
 from threadline import Graph
 from threadline.edges.steps import intake
 from threadline.edges.store import open_store
+from threadline.edges.temporal.checked_calls import CheckedCalls
 from threadline.edges.temporal.step_activity import StepActivity
 from threadline.edges.temporal.trail import read_trail
 from threadline.journal.entries import Finished
@@ -41,23 +43,33 @@ def test_an_earlier_attempts_late_result_does_not_keep_a_new_run_from_ending_the
         assert [attempt["id"] for attempt in rig.plan["attempts"]] == ["s1.3"]
 
 
-async def test_a_checkpoint_that_was_on_its_way_to_history_at_a_reset_still_gets_there(env, sid, monkeypatch):
-    finish, reset = StepActivity._result, asyncio.Event()
+@pytest.mark.parametrize("resets", [1, 2])
+async def test_checkpoints_that_were_on_their_way_to_history_at_a_reset_still_get_there(resets, env, sid, monkeypatch):
+    """The first reset cuts off a step's result, and the second the `advance` in which the next run goes on."""
+    finish, advance, done = StepActivity._result, CheckedCalls.advance, asyncio.Event()
 
     async def slow_finish(*args):
         result = await finish(*args)
-        await reset.wait()
+        await done.wait()
         return result
 
+    async def slow_advance(*args):
+        plan = await advance(*args)
+        if resets == 2 and plan["seq"] == 3 and not plan.get("again"):
+            await done.wait()
+        return plan
+
     monkeypatch.setattr(StepActivity, "_result", slow_finish)
+    monkeypatch.setattr(CheckedCalls, "advance", slow_advance)
     async with worker(count) as client:
         await client.session(sid, "count").start(wait=False)
-        await until(lambda: client.store.head(sid).seq == 2)
         handle = client.temporal.get_workflow_handle(sid)
-        events = (await handle.fetch_history()).events
-        first = next(event for event in events if event.HasField("workflow_task_completed_event_attributes"))
-        await reset_to(client, sid, first.event_id)
-        reset.set()
+        for seq in range(2, 2 + resets):
+            await until(lambda seq=seq: client.store.head(sid).seq == seq)
+            events = (await handle.fetch_history()).events
+            tasks = ("workflow_task_completed_event_attributes", "workflow_task_failed_event_attributes")
+            await reset_to(client, sid, next(event.event_id for event in events if any(map(event.HasField, tasks))))
+        done.set()
         await handle.result()
         chain = (await read_trail(client.temporal, sid)).chain
         assert [checkpoint.seq for checkpoint in chain] == list(range(1, client.store.head(sid).seq + 1))

@@ -57,8 +57,14 @@ class Unchecked(Exception):
 class Checked:
     """What came of that. A run that was reset or terminated may have checkpoints that never reached history."""
 
-    run: str | None = None  # the last to write before this one, if Temporal still has it
-    in_history: range = range(0)
+    run: str | None = None  # the last to write before this one
+    in_history: range | None = None  # from that run on. None if Temporal no longer has it.
+
+    def lacks(self, seq: int, writer: str) -> bool:
+        """Several runs in a row may have been cut off, and one may still write after the comparison."""
+        if self.in_history is None or seq in self.in_history:
+            return False
+        return writer == self.run or seq >= self.in_history.stop
 
 
 _NOTHING_BEFORE = Checked()
@@ -471,13 +477,12 @@ def _origins(state: State, facts: Sequence[Fact]) -> dict[str, Origin]:
 
 
 def _not_in_history(run: Run, latest: list[EncodedCheckpoint], checked: Checked | None) -> list[EncodedCheckpoint]:
-    """For a run that knows none: its own, and those that the run before it wrote and never got."""
+    """For a run that knows none: its own, and those that the runs before it wrote and never got."""
     writers = {saved.seq: saved.document()["run"] for saved in latest}
     if checked is None and (earlier := [writer for writer in writers.values() if writer != run.id]):
         raise Unchecked(earlier[-1])
     checked = checked or _NOTHING_BEFORE
-    lacked = {seq for seq, writer in writers.items() if writer == checked.run and seq not in checked.in_history}
-    return [saved for saved in latest if writers[saved.seq] == run.id or saved.seq in lacked]
+    return [saved for saved in latest if (writer := writers[saved.seq]) == run.id or checked.lacks(saved.seq, writer)]
 
 
 def _wrong_start(run: Run, state: State, request: m.AdvanceRequest) -> str | None:

@@ -86,10 +86,10 @@ class CheckedCalls:
     async def _check(self, run: Run, since: str | None) -> Checked:
         with _reading(run):
             trail = await read_trail(self._temporal, run.session, since)
-            is_kept = since and (trail.chain or await history.describe(self._temporal, run.session, since))
+            is_kept = not since or trail.chain or await history.describe(self._temporal, run.session, since)
         await self._restore(run, since, trail)
         in_history = range(trail.chain[0].seq, trail.chain[-1].seq + 1) if trail.chain else range(0)
-        return Checked(since if is_kept else None, in_history)
+        return Checked(since, in_history if is_kept else None)
 
     async def _restore(self, run: Run, since: str | None = None, trail: Trail | None = None) -> None:
         with _reading(run):
