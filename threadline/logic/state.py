@@ -214,7 +214,7 @@ class State(Conversation):
         self.cancelled = False
         self.begin()
         self.hosting.begins = True
-        self.limits.pop("steps", None)
+        self.limits = {name: limit for name, limit in self.limits.items() if not name.startswith("steps")}
 
     def _turn_ended(self, entry: e.TurnEnded, at: datetime, run: str) -> None:
         self.end_turn(entry.output, self._hosted_reply() if self.is_hosted else None)

@@ -43,7 +43,7 @@ def proceed(draft: Draft, id: str) -> None:
     elif _steer(draft, id):
         declared = (draft.agent(name).limits.steps for name in thread.checked_by)
         max_calls = min(filter(None, declared), default=limits.MODEL_CALLS)
-        if limits.allow(draft, thread.model_calls, max_calls):
+        if limits.allow(draft, thread.model_calls, max_calls, None if id == e.MAIN else thread.first_agent):
             draft.plan("model", "model", thread=id, agent=thread.agent)
 
 

@@ -257,12 +257,26 @@ class Draft(Code):
         return ask
 
     def hooked(self, ask: OpenAsk) -> Program | None:
-        """The innermost graph around an ask that has an `on_ask`, or else the agent that has the conversation."""
-        if self.found and (speaker := self.found.parts.get(self.state.agent or "")) and speaker.on_ask:
-            return speaker
+        """The first with an `on_ask` of: the agent that has the conversation, the graphs around the ask from the
+        innermost, the session's program, and the inner programs that the ask comes from."""
+        if self.found is None:
+            return None
         frames = self.state.frames_around(self.state.steps[ask.step].frame if ask.step else self.frame.owner)
-        programs = (self.found.parts.get(frame.graph, self.found) for frame in reversed(frames) if self.found)
-        return next((program for program in programs if program.on_ask), None)
+        names = [self.state.agent, *(frame.graph for frame in reversed(frames)), self.found.name]
+        if self.format > 1:  # release 1.0 would call only the session's hook
+            names += self._askers(ask)
+        programs = (self.found if name == self.found.name else self.found.parts.get(name or "") for name in names)
+        return next((program for program in programs if program and program.on_ask), None)
+
+    def _askers(self, ask: OpenAsk) -> Iterator[str | None]:
+        """Innermost first."""
+        if ask.cause == "limit":
+            yield (ask.arguments or {}).get("of")
+        step = self.state.steps.get(ask.step or "")
+        while step:
+            if thread := self.state.threads.get(step.planned.thread or ""):
+                yield from reversed(thread.checked_by)
+            step = self.state.steps.get(step.planned.parent)
 
     def tell(self, event: str, ask: OpenAsk) -> None:
         hooked = self.hooked(ask)
