@@ -20,9 +20,10 @@ def lines(readings: dict[str, Any]) -> str:
     everyone, loads, steps = peers(SYSTEMS), readings["speed"]["loads"], f"{readings['long']['long']:,} steps"
     recovery = max(seconds for kills in readings["kill"].values() for seconds in kills)
     return (
-        f"- By default, with journal and trace on, it runs at {rate(OURS, [BARE], 'one')} the speed of a bare Temporal "
-        f"activity loop, and {rate(OURS, everyone, 'one')} that of the fastest in-process peer (LangGraph or DBOS).\n"
-        f"- With [`batch=True`](docs/batching.md), against that peer: {rate(BATCHED, everyone, 'one')} on "
+        f"- By default, with journal and trace on, one session runs at {rate(OURS, [BARE], 'one')} the speed of a bare "
+        f"Temporal activity loop, and {rate(OURS, everyone, 'one')} that of the fastest peer. LangGraph and DBOS run "
+        "in your process.\n"
+        f"- With [`batch=True`](docs/batching.md), against the fastest peer: {rate(BATCHED, everyone, 'one')} on "
         f"{loads['one']}, {rate(BATCHED, everyone, 'many')} on {loads['many']}, and "
         f"{median(long.against_fastest(readings['long'])[1]):.2f}x on {steps}.\n"
         f"- {steps} of 2 kB store {stored(OURS)}. DBOS stores {stored('dbos')}, and LangGraph's SQLite saver "
