@@ -102,7 +102,7 @@ async def test_a_server_that_does_not_start_is_named(command):
 
 async def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(SettingError, match=r"threadline\[mcp\]"):
+    with pytest.raises(SettingError, match='"mcp" extra'):
         async with MCPServer("server").connect():
             pass
 

@@ -51,6 +51,8 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     except asyncio.CancelledError as cancel:
         if cancel.args != (GIVEN_UP,) or inspect.isawaitable(result := await future):
             raise
+    finally:
+        future.cancel()  # or asyncio would log an error that comes when nobody waits for it
     return await result if inspect.isawaitable(result) else result
 
 
