@@ -1,6 +1,7 @@
 """Install the last commit elsewhere, from a built wheel and from a git URL, and follow the README with each."""
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -57,6 +58,19 @@ def follow(folder: Path, venv: Path, *pages: Path, **settings: str) -> None:
             reader.follow(page)
 
 
+def refund_with_no_key(folder: Path, venv: Path) -> None:
+    with Reader(folder, venv / "bin") as reader:
+        reader.type("threadline init .")
+        reader.type("threadline dev & dev=$!", READY)
+        reader.type('threadline send ticket-1 "Please refund order A-1001" --program support --json >sent.json')
+        reader.type("threadline approve ticket-1 --json >approved.json")
+        reader.type("kill $dev; wait $dev")  # it must exit with 0
+    sent, approved = (json.loads((folder / name).read_text()) for name in ("sent.json", "approved.json"))
+    outcome = sent["status"], approved["status"], approved["reply"]
+    if outcome != ("waiting", "idle", "Refunded 120.00 on order A-1001."):
+        sys.exit(f"The refund went wrong: {outcome}\n{reader.transcript}")
+
+
 def use_extra(name: str, source: str, base: Path) -> None:
     """In a copy of the environment that has none."""
     with ExitStack() as stack:
@@ -74,11 +88,7 @@ def try_out(source: str, folder: Path, full: bool) -> None:
     run(sys.executable, "-m", "venv", "--without-pip", venv := folder / "venv", cwd=folder)
     install(venv, source)
     follow(folder / "readme", venv, README)
-    with Reader(folder / "no-key", venv / "bin") as reader:
-        reader.type("threadline init .")
-        reader.type("threadline dev &", READY)
-        reader.type('threadline send ticket-1 "Please refund order A-1001" --program support')
-        reader.type("threadline approve ticket-1", "Refunded 120.00 on order A-1001.")
+    refund_with_no_key(folder / "no-key", venv)
     print(f"From {folder.name}: followed the README, and ran the example application with no key.", flush=True)
     if full:
         for name in EXTRAS:
