@@ -11,8 +11,9 @@ from tests.web import stores
 from threadline import Client
 from threadline.edges.store import open_store
 from threadline.edges.store.cipher import SETTING, new_key
-from threadline.edges.store.layout import CHECKPOINTS
+from threadline.edges.store.layout import CHECKPOINTS, PROGRAMS
 from threadline.edges.store.tables import move
+from threadline.edges.store.workers import ALIVE_FOR, WorkerInfo
 from threadline.errors import Refused, StoreError, StoreUnavailable
 from threadline.testing import worker
 
@@ -48,6 +49,49 @@ async def test_a_waiting_session_moves_through_every_store_and_is_approved_with_
         assert (after.status, after.state) == ("done", before.state)
         assert set(spans) < {span.span_id for span in await client.session(sid).trace()}
         assert (await client.memory.put(("moved",), "fact", "next")).version == 2
+
+
+def give_sign_of_life(store, ago):
+    at, info = store.db.now() - ago, WorkerInfo("a" * 15, "worker", 2)
+    program = PROGRAMS.put({"task_queue": "queue", "name": "jobs", "seen_at": at, "body": b""})
+    store.db.write([*store.workers.beat("queue", info, at), program])
+    return info.id
+
+
+def test_a_move_waits_out_a_stopped_worker_however_coarse_the_clock(offline, tmp_path, monkeypatch):
+    stores.waiting(offline.store, "ticket")
+    give_sign_of_life(offline.store, ago=ALIVE_FOR - 0.1)
+    now = offline.store.db.now()
+    monkeypatch.setattr(offline.store.db, "now", lambda: now)
+    with closing(open_store(f"sqlite:{tmp_path / 'target.db'}")) as target:
+        assert move(offline.store, target)["sessions"] == 1
+
+
+def test_a_move_is_refused_while_a_silent_worker_holds_its_lock(offline, tmp_path):
+    stores.waiting(offline.store, "ticket")
+    lock = offline.store.db.lock(give_sign_of_life(offline.store, ago=2 * ALIVE_FOR))
+    with closing(open_store(f"sqlite:{tmp_path / 'target.db'}")) as target:
+        with pytest.raises(Refused, match="Stop every worker"):
+            move(offline.store, target)
+        lock.release()
+        assert move(offline.store, target)["sessions"] == 1
+
+
+def test_a_move_fails_if_a_worker_came_and_went_during_the_copy(offline, tmp_path, monkeypatch):
+    stores.waiting(offline.store, "ticket")
+    find = offline.store.db.find
+
+    def visited(rows, *columns):
+        if rows.table is CHECKPOINTS:
+            give_sign_of_life(offline.store, ago=2 * ALIVE_FOR)
+        return find(rows, *columns)
+
+    monkeypatch.setattr(offline.store.db, "find", visited)
+    url = f"sqlite:{tmp_path / 'target.db'}"
+    with closing(open_store(url)) as target, pytest.raises(Refused, match="Stop every worker"):
+        move(offline.store, target)
+    with closing(open_store(url)) as target, pytest.raises(StoreError, match="`threadline move` again"):
+        target.head("ticket")
 
 
 def test_a_move_that_is_cut_off_leaves_a_store_that_only_another_move_opens(offline, tmp_path, monkeypatch):
