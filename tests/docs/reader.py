@@ -18,7 +18,7 @@ from threadline.edges.devserver.processes import free_port
 TIMEOUT = 90
 VARIES = re.compile(
     r"""(localhost|127\.0\.0\.1):\d+ | \b[0-9a-f]{32}\b  # an address, a trace's id
-    | \b[\d.]+\ ?m?s\b | \d{4}-\d\d-\d\d\ \d\d:\d\d:\d\d  # a length of time, a moment
+    | <?\b(\d+m\ )?[\d.]+\ ?m?s\b | \d{4}-\d\d-\d\d\ \d\d:\d\d:\d\d  # a length of time, a moment
     | (·\ )?[\d,]+\ tokens(,\ \$[\d.]+)? | [━─┄◆✕]  # usage, a bar of the waterfall
     """,
     re.VERBOSE,
