@@ -34,7 +34,8 @@ def model_job(code: Code, step: Step) -> Callable[[Context, AttemptServices], Aw
             return {"reply": await services.models.call(Request(model, *summary))}
         instructions = agent.instructions if isinstance(agent.instructions, str) else computed
         if instructions is None and callable(agent.instructions):
-            instructions = clean(str(await call(agent.instructions, context)))
+            given = await call(agent.instructions, context)
+            instructions = "" if given is None else clean(str(given))
             if (task := asyncio.current_task()) and task.cancelling():  # it outlasted the attempt
                 raise asyncio.CancelledError
             services.attempt.entries.append(e.Instructed(thread=id, text=instructions))

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 from pydantic import BaseModel
@@ -42,7 +43,7 @@ class Agent(Program):
         name: 1 to 64 letters, digits, "_" and "-". Sessions find their program by it.
         model: A `Model`, or a model's name.
         instructions: The system prompt. A function of the context is run when a session first needs it, and its result
-            is recorded.
+            is recorded. If that is None, there is no system prompt.
         tools: Tools, toolsets such as an MCP server, and other agents.
         description: What other agents are told of it, when it is their tool or they may hand off to it.
         output: A pydantic model for the final answer.
@@ -102,6 +103,10 @@ class Agent(Program):
             raise DefinitionError(f'The instructions of agent "{name}" must be text or a function.')
         if output is not None and not (isinstance(output, type) and issubclass(output, BaseModel)):
             raise DefinitionError(f'`output` of agent "{name}" must be a pydantic model, not {output!r}.')
+        if output:
+            check_type(f'`repairs` of "{name}"', repairs, Number)
+        check_type(f'`description` of "{name}"', description or "", str)
+        check_type(f'`tools` of "{name}"', tools, Iterable)
         given: dict[str, Any] = {"api": api, "settings": settings, "client": client}
         self.model = dataclasses.replace(as_model(model), **{k: v for k, v in given.items() if v is not None})
         self.fallback = None if fallback is None else as_model(fallback)

@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import timedelta
 from numbers import Number
@@ -25,9 +25,10 @@ def check_name(what: str, name: object) -> str:
     return name
 
 
-def check_type(what: str, value: object, kind: type) -> None:
+def check_type(what: str, value: object, kind: Any) -> None:
     if not isinstance(value, kind):
-        raise DefinitionError(f"{what} must be a {'number' if kind is Number else kind.__name__}, not {value!r}.")
+        wanted = {Number: "number", Iterable: "list", Callable: "function"}.get(kind, kind.__name__)
+        raise DefinitionError(f"{what} must be a {wanted}, not {value!r}.")
 
 
 def seconds(what: str, duration: Duration) -> float:
@@ -86,9 +87,13 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            check_type(f"The limit on {name}", value or 0, Number)
-            if value is not None and not value > 0:
+            if value is None:
+                continue
+            check_type(f"The limit on {name}", value, Number)
+            if not float(value) > 0:
                 raise DefinitionError(f"The limit on {name} must be above zero, not {value!r}.")
+            if type(value) not in (int, float):  # such as a Decimal, which an ask can't hold
+                object.__setattr__(self, name, float(value))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """What agents and graphs have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -41,9 +41,14 @@ class Program(ABC):
         self.batch = batch
         self.limits = limits or Limits()
         check_type(f'`limits` of "{name}"', self.limits, Limits)
+        if on_ask:
+            check_type(f'`on_ask` of "{name}"', on_ask, Callable)
         self.on_ask = on_ask
         self.remind_before = optional_seconds("remind_before", remind_before)
+        check_type(f'`invariants` of "{name}"', invariants, Iterable)
         self.invariants = list(invariants)
+        for invariant in self.invariants:
+            check_type(f'An invariant of "{name}"', invariant, Callable)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
