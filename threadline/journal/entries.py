@@ -273,7 +273,7 @@ class LimitsRaised(Record):
 
     type: Literal["limits_raised"] = "limits_raised"
     limits: dict[str, float | None]
-    """The new limits, by name. One inside another program is named as in "steps of payer". None lifts one."""
+    """The new limits, by name. Another agent's or graph's is named as in "steps of payer". None lifts one."""
 
 
 # State

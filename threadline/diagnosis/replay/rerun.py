@@ -201,7 +201,7 @@ class Rerun:
         try:
             if not step.traits.opens_map:
                 steps.launch(draft, step)
-            elif limits.allow(draft, 0, 1):
+            elif limits.allow(draft, 0, {}, step.id):
                 index = self.state.maps[step.id].planned
                 draft.around(step).plan(draft.step_of(step).item_kind, step.name, map=step.id, index=index)
         except Stop as stop:

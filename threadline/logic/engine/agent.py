@@ -40,11 +40,18 @@ def proceed(draft: Draft, id: str) -> None:
         plan_calls(draft, id, draft.max_parallel - sum(not step.ask for step in draft.state.open_calls(id)))
     elif last.role == "assistant" and not thread.wants_another_reply:
         _conclude(draft, id, thread)
-    elif _steer(draft, id):
-        declared = (draft.agent(name).limits.steps for name in thread.checked_by)
-        max_calls = min(filter(None, declared), default=limits.MODEL_CALLS)
-        if limits.allow(draft, thread.model_calls, max_calls, None if id == e.MAIN else thread.first_agent):
-            draft.plan("model", "model", thread=id, agent=thread.agent)
+    elif _steer(draft, id) and limits.allow(draft, thread.model_calls, _max_calls(draft, id), id):
+        draft.plan("model", "model", thread=id, agent=thread.agent)
+
+
+def _max_calls(draft: Draft, id: str) -> dict[str | None, int]:
+    """The limits of the agent that a thread began with, and of the one that has it now."""
+    thread = draft.state.threads[id]
+    declared = {name: steps for name in thread.checked_by if (steps := draft.agent(name).limits.steps)}
+    return {
+        None if id == e.MAIN and name == thread.first_agent else name: steps
+        for name, steps in (declared or {thread.first_agent: limits.MODEL_CALLS}).items()
+    }
 
 
 def _steer(draft: Draft, id: str) -> bool:

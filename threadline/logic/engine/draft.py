@@ -235,9 +235,10 @@ class Draft(Code):
         within: float | None = None,
         exact: dict[str, Any] | None = None,
         approvers: Approvers | None = None,
+        origin: str = e.MAIN,
         **details: Any,
     ) -> OpenAsk:
-        """Open a wait, with a deadline `within` so many seconds."""
+        """Open a wait, with a deadline `within` so many seconds. origin: the step that causes one of the session's."""
         state = self.state
         step = state.steps.get(details.get("step") or self.frame.owner)
         details.setdefault("place", (step and step.place) or None)
@@ -252,11 +253,11 @@ class Draft(Code):
             more |= {"count": approvers.count, "roles": approvers.roles, "escalate_to": approvers.escalate_to}
             more["escalate_at"] = None if approvers.escalate_after is None else self.later(approvers.escalate_after)
         self.emit(e.Asked(ask=(ask := ask.model_copy(update=more)), exact=exact or {}))
-        if ask.for_people and self.hooked(ask):
-            self.tell("opened", ask)
+        if ask.for_people and self.hooked(ask, origin):
+            self.tell("opened", ask, origin)
         return ask
 
-    def hooked(self, ask: OpenAsk) -> Program | None:
+    def hooked(self, ask: OpenAsk, origin: str = e.MAIN) -> Program | None:
         """The first with an `on_ask` of: the agent that has the conversation, the graphs around the ask from the
         innermost, the session's program, and the inner programs that the ask comes from."""
         if self.found is None:
@@ -264,22 +265,21 @@ class Draft(Code):
         frames = self.state.frames_around(self.state.steps[ask.step].frame if ask.step else self.frame.owner)
         names = [self.state.agent, *(frame.graph for frame in reversed(frames)), self.found.name]
         if self.format > 1:  # release 1.0 would call only the session's hook
-            names += self._askers(ask)
+            names += self._inner_programs(ask.step or origin)
         programs = (self.found if name == self.found.name else self.found.parts.get(name or "") for name in names)
         return next((program for program in programs if program and program.on_ask), None)
 
-    def _askers(self, ask: OpenAsk) -> Iterator[str | None]:
-        """Innermost first."""
-        if ask.cause == "limit":
-            yield (ask.arguments or {}).get("of")
-        step = self.state.steps.get(ask.step or "")
-        while step:
-            if thread := self.state.threads.get(step.planned.thread or ""):
+    def _inner_programs(self, id: str) -> Iterator[str | None]:
+        """Those that a step runs or is inside, innermost first."""
+        while step := self.state.steps.get(id):
+            if thread := self.state.threads.get(id):
                 yield from reversed(thread.checked_by)
-            step = self.state.steps.get(step.planned.parent)
+            elif frame := self.state.frames.get(id):
+                yield frame.graph
+            id = step.planned.parent
 
-    def tell(self, event: str, ask: OpenAsk) -> None:
-        hooked = self.hooked(ask)
+    def tell(self, event: str, ask: OpenAsk, origin: str = e.MAIN) -> None:
+        hooked = self.hooked(ask, origin)
         name = hooked.name if hooked and hooked is not self.found else None
         self.inside(e.MAIN).plan("notify", event, agent=name, arguments=ask.model_dump(mode="json"))
 

@@ -35,7 +35,9 @@ def proceed(draft: Draft) -> None:
         invariants.check(draft)
     if not frame.next:
         draft.emit(e.Settled(step=frame.owner, cause="graph") if frame.owner else e.TurnEnded())
-    elif limits.allow(draft, frame.graph_steps, graph.limits.steps or limits.GRAPH_STEPS, frame.owner and graph.name):
+        return
+    max_steps = {graph.name if frame.owner else None: graph.limits.steps or limits.GRAPH_STEPS}
+    if limits.allow(draft, frame.graph_steps, max_steps, frame.owner):
         for declared in [draft.graph_step(name) for name in frame.next]:
             draft.plan(declared.kind, declared.name)
 

@@ -30,7 +30,7 @@ def proceed(draft: Draft) -> None:
 
 def _allows(draft: Draft) -> bool:
     hosting = draft.state.hosting
-    return limits.allow(draft, max(hosting.steps, hosting.model_calls), draft.hosted.limits.steps or limits.GRAPH_STEPS)
+    return _allow(draft, max(hosting.steps, hosting.model_calls))
 
 
 def _can_go_on(draft: Draft, id: str) -> bool:
@@ -83,7 +83,11 @@ def plan_call(draft: Draft, reached: Reached) -> None:
 
 
 def _allows_model(draft: Draft) -> bool:
-    return limits.allow(draft, draft.state.hosting.model_calls, draft.hosted.limits.steps or limits.GRAPH_STEPS)
+    return _allow(draft, draft.state.hosting.model_calls)
+
+
+def _allow(draft: Draft, steps: int) -> bool:
+    return limits.allow(draft, steps, {None: draft.hosted.limits.steps or limits.GRAPH_STEPS})
 
 
 def begin_call(draft: Draft, reached: Reached) -> None:

@@ -1,5 +1,6 @@
 """Limits on steps, tokens and cost, which pause a session until a person raises them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from threadline.errors import Refused
@@ -11,22 +12,23 @@ MODEL_CALLS = 50
 GRAPH_STEPS = 1000
 
 
-def allow(draft: Draft, steps: int, max_steps: int, inner: str | None = None) -> bool:
+def allow(draft: Draft, steps: int, max_steps: Mapping[str | None, int], owner: str = MAIN) -> bool:
     """Whether another step may be planned, after `steps` of them. If not, an ask is open.
 
-    inner: the agent or graph whose steps they are, unless that is the session's own. Its limit is raised by itself.
+    max_steps: by the agent or graph that declares it, or None for the session's own. Each is raised by itself.
+    owner: the step of the inner agent, graph or map that would plan it.
     """
     state, declared = draft.state, draft.program.limits
     if state.waits.causes["limit"]:
         return False
-    gauges: dict[str, tuple[float | None, float | None]] = {
-        "steps": (steps, max_steps),
-        "tokens": (state.usage.tokens, declared.tokens),
-        "cost": (state.usage.cost, declared.cost),
-    }
-    for name, (used, own) in gauges.items():
+    lowest_first = sorted(max_steps.items(), key=lambda item: item[1])
+    gauges: list[tuple[str, str | None, float | None, float | None]] = [
         # Release 1.0 has one limit on steps for them all.
-        of = inner if name == "steps" and draft.format > 1 else None
+        *(("steps", of if draft.format > 1 else None, steps, own) for of, own in lowest_first),
+        ("tokens", None, state.usage.tokens, declared.tokens),
+        ("cost", None, state.usage.cost, declared.cost),
+    ]
+    for name, of, used, own in gauges:
         raised = state.limits.get(_key(name, of), own)
         if own is None or raised is None or (used is not None and used < max(own, raised)):
             continue
@@ -39,8 +41,10 @@ def allow(draft: Draft, steps: int, max_steps: int, inner: str | None = None) ->
             "Approve to go on without that limit, or reject to cancel."
         )
         details = {"limit": name, "used": used, "allowed": limit, "more": own} | ({"of": of} if of else {})
-        place = state.steps[draft.frame.owner].place if draft.frame.owner and name == "steps" else None
-        draft.inside(MAIN).ask(kind="question", cause="limit", question=question, arguments=details, place=place)
+        place = (state.steps[owner].place or None) if owner and name == "steps" else None
+        draft.inside(MAIN).ask(
+            kind="question", cause="limit", question=question, arguments=details, place=place, origin=owner
+        )
         return False
     return True
 

@@ -129,7 +129,7 @@ def _proceed(draft: Draft, step: Step) -> bool:
     declared = draft.step_of(step)
     at_work = draft.state.count_items(step.id, "running") + draft.state.count_items(step.id, "queued", but=["running"])
     room = min(declared.concurrency, draft.max_parallel) - at_work
-    if room <= 0 or not draft.plans_items or not limits.allow(draft, 0, 1):
+    if room <= 0 or not draft.plans_items or not limits.allow(draft, 0, {}, step.id):
         return False
     for index in range(fan.planned, min(fan.planned + room, fan.count)):
         draft.plan(declared.item_kind, step.name, map=step.id, index=index)
