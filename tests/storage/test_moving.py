@@ -1,6 +1,7 @@
 """`threadline move`, between every kind of store."""
 
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -9,11 +10,11 @@ from tests.storage.helpers import jobs, rows
 from tests.support import cli, cli_json
 from tests.web import stores
 from threadline import Client
-from threadline.edges.store import open_store
+from threadline.edges.store import open_store, tables
 from threadline.edges.store.cipher import SETTING, new_key
 from threadline.edges.store.layout import CHECKPOINTS, PROGRAMS
 from threadline.edges.store.tables import move
-from threadline.edges.store.workers import ALIVE_FOR, WorkerInfo
+from threadline.edges.store.workers import ALIVE_FOR, BUSY_FOR, WorkerInfo
 from threadline.errors import Refused, StoreError, StoreUnavailable
 from threadline.testing import worker
 
@@ -52,7 +53,7 @@ async def test_a_waiting_session_moves_through_every_store_and_is_approved_with_
 
 
 def give_sign_of_life(store, ago):
-    at, info = store.db.now() - ago, WorkerInfo("a" * 15, "worker", 2)
+    at, info = store.db.now() - ago, WorkerInfo("a" * 15, "worker-7", 2)
     program = PROGRAMS.put({"task_queue": "queue", "name": "jobs", "seen_at": at, "body": b""})
     store.db.write([*store.workers.beat("queue", info, at), program])
     return info.id
@@ -69,9 +70,9 @@ def test_a_move_waits_out_a_stopped_worker_however_coarse_the_clock(offline, tmp
 
 def test_a_move_is_refused_while_a_silent_worker_holds_its_lock(offline, tmp_path):
     stores.waiting(offline.store, "ticket")
-    lock = offline.store.db.lock(give_sign_of_life(offline.store, ago=2 * ALIVE_FOR))
+    lock = offline.store.db.lock(give_sign_of_life(offline.store, ago=2 * BUSY_FOR))
     with closing(open_store(f"sqlite:{tmp_path / 'target.db'}")) as target:
-        with pytest.raises(Refused, match="Stop every worker"):
+        with pytest.raises(Refused, match=r"worker-7\. Stop every worker"):
             move(offline.store, target)
         lock.release()
         assert move(offline.store, target)["sessions"] == 1
@@ -92,6 +93,30 @@ def test_a_move_fails_if_a_worker_came_and_went_during_the_copy(offline, tmp_pat
         move(offline.store, target)
     with closing(open_store(url)) as target, pytest.raises(StoreError, match="`threadline move` again"):
         target.head("ticket")
+
+
+def test_a_move_keeps_what_the_target_gained_during_the_wait(offline, tmp_path, monkeypatch):
+    stores.waiting(offline.store, "ticket")
+    url = f"sqlite:{tmp_path / 'target.db'}"
+    with closing(open_store(url)) as target, closing(open_store(url)) as other:
+        monkeypatch.setattr(tables, "time", Mock(sleep=lambda _: other.head("new") or stores.waiting(other, "new")))
+        with pytest.raises(Refused, match="holds sessions"):
+            move(offline.store, target)
+        assert other.head("new")
+
+
+def test_a_move_is_refused_while_the_target_has_a_worker(offline, tmp_path):
+    stores.waiting(offline.store, "ticket")
+    with closing(open_store(f"sqlite:{tmp_path / 'target.db'}")) as target:
+        lock = target.db.lock(give_sign_of_life(target, ago=ALIVE_FOR))
+        with pytest.raises(Refused, match=r"target\.db: worker-7"):
+            move(offline.store, target)
+        lock.release()
+
+
+def test_a_move_of_a_store_that_was_never_used_is_refused(offline, tmp_path):
+    with closing(open_store(f"sqlite:{tmp_path / 'target.db'}")) as target, pytest.raises(Refused, match="nothing to"):
+        move(offline.store, target)
 
 
 def test_a_move_that_is_cut_off_leaves_a_store_that_only_another_move_opens(offline, tmp_path, monkeypatch):

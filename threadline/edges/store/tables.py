@@ -7,11 +7,11 @@ from typing import Any
 from threadline.edges.store import marks
 from threadline.edges.store.cipher import SETTING, encrypted_with
 from threadline.edges.store.database import Database
-from threadline.edges.store.layout import LARGE_VALUES, MARKS, MEMORIES, PROGRAMS, SESSIONS, TABLES, WORKERS
+from threadline.edges.store.layout import LARGE_VALUES, MARKS, MEMORIES, PROGRAMS, SESSIONS, TABLES
 from threadline.edges.store.reading import exists, pages, values
-from threadline.edges.store.rows import Rows, Table, above
+from threadline.edges.store.rows import Rows, Table
 from threadline.edges.store.store import Store
-from threadline.edges.store.workers import ALIVE_FOR, BUSY_FOR
+from threadline.edges.store.workers import ALIVE_FOR
 from threadline.errors import NewerFormat, Refused, SettingError
 
 _PAGE = 200
@@ -44,8 +44,9 @@ def move(source: Store, target: Store) -> dict[str, int]:
     move opens it meanwhile, and that begins again.
     """
     target.admission.is_filling = True
+    last_seen = _wait_until_stopped(source)
+    _wait_until_stopped(target)
     _check_move(source.db, target.db)
-    last_seen = _wait_until_stopped(source.db)
     source.admission.is_filling = True  # it has been let in, and may prove to be the target under another name
     marks.leave(target.db, marks.MOVING, source.db.name)
     if marks.marked(source.db, marks.MOVING):
@@ -58,7 +59,7 @@ def move(source: Store, target: Store) -> dict[str, int]:
             counts[table.name] = sum(
                 target.db.write([table.insert_all(lot)])[0] for lot in whole_rows(source.db, table.where())
             )
-    _require_stopped(source.db, last_seen)
+    _require_stopped(source, last_seen)
     marked = [MARKS.insert_all(lot) for lot in whole_rows(source.db, MARKS.where())]
     counts[MARKS.name] = sum(target.db.write([MARKS.where().delete(), *marked], durable=True)[1:])
     return counts
@@ -67,6 +68,8 @@ def move(source: Store, target: Store) -> dict[str, int]:
 def _check_move(source: Database, target: Database) -> None:
     if source.name == target.name:
         raise Refused(f"The store is at {source.name} already.")
+    if not any(exists(source, table.where()) for table in TABLES if table.name != MARKS.name):
+        raise Refused(f"{source.name} has nothing to move. Check THREADLINE_STORE and THREADLINE_HOME.")
     if not marks.marked(target, marks.MOVING) and any(exists(target, table.where()) for table in (SESSIONS, MEMORIES)):
         raise Refused(f"{target.name} holds sessions or memories already. Move to an empty database.")
     if source.is_newer() or target.is_newer():
@@ -80,20 +83,23 @@ def _signs_of_life(db: Database) -> set[float]:
     return set(values(db, PROGRAMS.where(), "seen_at"))
 
 
-def _wait_until_stopped(source: Database) -> set[float]:
+def _wait_until_stopped(store: Store) -> set[float]:
     """Give any worker the time for its next sign of life, and return the last that each gave."""
-    last_seen = _signs_of_life(source)
-    silent_for = source.now() - max(last_seen, default=0.0)
+    last_seen = _signs_of_life(store.db)
+    silent_for = store.db.now() - max(last_seen, default=0.0)
     time.sleep(ALIVE_FOR - min(max(silent_for, 0), ALIVE_FOR))
-    _require_stopped(source, last_seen)
+    _require_stopped(store, last_seen)
     return last_seen
 
 
-def _require_stopped(source: Database, last_seen: set[float]) -> None:
-    """One that is too busy to give a sign of life still holds its lock."""
-    recent = values(source, WORKERS.where(seen_at=above(source.now() - BUSY_FOR)), "id")
-    if _signs_of_life(source) != last_seen or source.locked(recent):
-        raise Refused(f"A worker has used {source.name} since the move began. Stop every worker, then move it.")
+def _require_stopped(store: Store, last_seen: set[float]) -> None:
+    if names := store.workers.holding_locks():  # which one does even while it is frozen, or too busy for a sign
+        raise Refused(
+            f"Workers are still using {store.db.name}: {', '.join(names)}. "
+            "Stop every worker, and any process that one has forked, then move it."
+        )
+    if _signs_of_life(store.db) != last_seen:
+        raise Refused(f"A worker has used {store.db.name} since the move began. Stop every worker, then move it.")
 
 
 def _empty(db: Database, table: Table) -> None:

@@ -67,6 +67,11 @@ class Workers:
                 found[id] = WorkerInfo(id, name, format, json.loads(definitions))
         return list(found.values())
 
+    def holding_locks(self) -> list[str]:
+        """Their names, on any task queue and however long they have been silent."""
+        names = {id: name for id, name in self._db.find(WORKERS.where(), "id", "name") if id != FIRST_RELEASE.id}
+        return sorted({names[id] for id in self._db.locked(list(names))})
+
     def reads(self, task_queue: str, format: int) -> bool:
         """Whether every live worker does, or with none alive, the last that was seen is known to."""
         if live := self.live(task_queue):
