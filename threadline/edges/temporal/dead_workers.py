@@ -80,22 +80,23 @@ class DeadWorkers:
         at_work, sessions = store.survey.maybe_at_work, list[str]()
         for served in await asyncio.to_thread(store.programs.sharing, queue):
             sessions += await asyncio.to_thread(at_work, served, since - 5 * BEAT, since - _LONGEST_HOOK)
-        endings = tuple(identity("", worker.id) for worker in dead)
-        done = all(await asyncio.gather(*(self._free(session, queue, endings) for session in sessions)))
+        ids = {worker.id for worker in dead}
+        done = all(await asyncio.gather(*(self._free(session, queue, ids) for session in sessions)))
         for worker in dead:
             if not done:  # the server is away
                 await asyncio.to_thread(store.workers.mark_swept, worker, 0)
             elif worker.swept_at - worker.seen_at > _LAST_POLL:
                 await asyncio.to_thread(store.workers.forget, worker.id)
 
-    async def _free(self, session: str, queue: str, endings: tuple[str, ...]) -> bool:
+    async def _free(self, session: str, queue: str, dead: set[str]) -> bool:
         """Returns whether the server answered."""
         async with self._slots:
             try:
                 found = await history.describe(self._temporal, session)
                 for pending in found.raw_description.pending_activities if found else ():
-                    name = pending.activity_type.name
-                    if found and name in m.STEP_ACTIVITIES and pending.last_worker_identity.endswith(endings):
+                    id = pending.last_worker_identity.rpartition("#")[2]
+                    is_step = pending.activity_type.name in m.STEP_ACTIVITIES
+                    if found and is_step and id in dead and not await self._has_lock(id):
                         log.warning(
                             'Worker %s died during %s of session "%s".',
                             *(pending.last_worker_identity, pending.activity_id, session),
@@ -104,6 +105,10 @@ class DeadWorkers:
             except RPCError:
                 return False
         return True
+
+    async def _has_lock(self, worker: str) -> bool:
+        """One that is slow to start looks dead until it takes its lock, which it may have done since it was claimed."""
+        return bool(await asyncio.to_thread(self._store.db.locked, [worker]))
 
     async def _fail(self, session: str, run: str, workflow_type: str, queue: str, pending: PendingActivityInfo) -> None:
         name, id = pending.activity_type.name, pending.activity_id
