@@ -33,7 +33,7 @@ INTERNAL = {
     "it becomes a public error": "edges.mcp_refusals:Refusal edges.memory.embeddings:_Miscounted "
     "edges.models.exchange:_Refusal edges.store.sql.postgres:_Stale edges.steps.hosting.link:Detached",
     "the worker tries again": "edges.steps.recorder:Unchecked edges.steps.recorder:NeedsOrigins "
-    "edges.steps.recorder:_Overtaken",
+    "edges.steps.recorder:Inherited edges.steps.recorder:_Overtaken",
     "it becomes a session's error or a refusal": "logic.engine.draft:Stop logic.engine.old_writes:Stranded "
     "logic.engine.watch:Abandoned logic.typed.exact:Unsavable logic.typed.fields:Misfit logic.typed.form:Refusal",
     "it is a hosted framework's own, or `Paused` on its way through one": "hosts.adk.level:_Halt "

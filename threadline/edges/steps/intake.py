@@ -23,6 +23,8 @@ from threadline.logic.state import State
 # By a signal's key: when the server took it, and from whom. None where history no longer says.
 Origins = Mapping[str, tuple[datetime, str] | None]
 
+RUN_ENDED = "The run that started it has ended."
+
 _PROMPT = 2.0  # seconds. A signal that is handled this soon after its stamp is taken to have come just then.
 _FROM_INSIDE = (e.Prompted, e.MemoryUsed, e.Called, e.Instructed, e.Late, e.Stopped)  # an attempt, before its end
 

@@ -74,6 +74,13 @@ class NeedsOrigins(Exception):
     """A deadline has passed, so it matters when exactly the server took each signal."""
 
 
+class Inherited(Exception):
+    """Other runs began attempts that are still under way, and Temporal may know more of those than the store does."""
+
+    def __init__(self, activities: Mapping[str, set[str]]) -> None:
+        self.activities = activities  # by run
+
+
 class _Overtaken(Exception):
     """Another process wrote the next checkpoint first."""
 
@@ -146,8 +153,13 @@ class Recorder:
         request: m.AdvanceRequest,
         origins: intake.Origins | None = None,
         checked: Checked | None = _NOTHING_BEFORE,
+        left: Sequence[m.Fact] | None = (),
     ) -> m.Plan:
-        """Take the workflow's facts, and return its next plan. `checked` is None until history has been read."""
+        """Take the workflow's facts, and return its next plan.
+
+        checked: None until history has been read.
+        left: the facts of other runs about the attempts that this one inherits. None until they have been fetched.
+        """
         now, known = max(clock.now(), datetime.fromtimestamp(request["now"], UTC)), origins or {}
 
         def advance(state: State) -> m.Plan:
@@ -159,7 +171,7 @@ class Recorder:
                 return self._catch_up(run, state, request, now, checked)
             if not state.seq:
                 return self._open(run, state, request, known, now)
-            return self._continue(run, state, request, known, now)
+            return self._continue(run, state, request, known, left, now)
 
         # A worker of release 1.0 couldn't replay a history that sets it.
         self.lists = self._options.search_attributes and self.newer.common_format(run.task_queue) > 1
@@ -382,7 +394,13 @@ class Recorder:
         return self._reply(run, request, len(given), facts, result, now)
 
     def _continue(
-        self, run: Run, state: State, request: m.AdvanceRequest, origins: intake.Origins, now: datetime
+        self,
+        run: Run,
+        state: State,
+        request: m.AdvanceRequest,
+        origins: intake.Origins,
+        left: Sequence[m.Fact] | None,
+        now: datetime,
     ) -> m.Plan:
         due = map(state.waits.ask, state.waits.due(now))
         deadlines = [ask.deadline.timestamp() for ask in due if ask.deadline and ask.deadline <= now]
@@ -390,12 +408,16 @@ class Recorder:
         if deadlines and any(fact["key"] not in origins for fact in signals):
             raise NeedsOrigins
         facts = intake.read_facts(self.store, run.session, state, request["facts"], origins)
+        if inherited := _inherited(run, state, facts):
+            if left is None:
+                raise Inherited(inherited)
+            facts[:0] = intake.read_facts(self.store, run.session, state, left, origins)
         ended = {(fact.end.step, fact.end.attempt) for fact in facts if isinstance(fact, Outcome)}
         for step in state.in_order():
             if not step.running or (step.id, step.attempts) in ended:
                 continue
             if request["drained"] and not plans.is_under_way(step, run.id):
-                facts.insert(0, intake.lost(self.store, state, step.id, "The run that started it has ended.", now))
+                facts.insert(0, intake.lost(self.store, state, step.id, intake.RUN_ENDED, now))
             elif step.attempts > 1:  # if this worker can't read them, it would hand the step back for ever
                 self.store.scratch.notes(run.session, step.id)
         # The workflow's facts are as old as its own time, and a decision may have come since.
@@ -474,6 +496,21 @@ def _origins(state: State, facts: Sequence[Fact]) -> dict[str, Origin]:
         step.id: Origin(step.kind, step.name, (step.running and step.running.entry.model) or "")
         for step in (*state.under_way.values(), *filter(None, ended))
     }
+
+
+def _inherited(run: Run, state: State, facts: Sequence[Fact]) -> dict[str, set[str]]:
+    """By run, the activities of other runs whose attempts the facts say no more of than that they were lost."""
+    known = {
+        (fact.end.step, fact.end.attempt)
+        for fact in facts
+        if isinstance(fact, Outcome)
+        if fact.never_began or isinstance(fact.end, e.Finished) or fact.end.fault.type != "worker_lost"
+    }
+    found: dict[str, set[str]] = {}
+    for step in state.under_way.values():
+        if step.running and not plans.is_under_way(step, run.id) and (step.id, step.attempts) not in known:
+            found.setdefault(step.running.run, set()).add(step.running.activity)
+    return found
 
 
 def _not_in_history(run: Run, latest: list[EncodedCheckpoint], checked: Checked | None) -> list[EncodedCheckpoint]:

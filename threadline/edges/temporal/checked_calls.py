@@ -8,14 +8,15 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from threadline.edges.steps import intake, messages as m
 from threadline.edges.steps.deciding import Deciding
 from threadline.edges.steps.options import Options
-from threadline.edges.steps.recorder import Behind, Checked, NeedsOrigins, Recorder, Run, Unchecked
+from threadline.edges.steps.recorder import Behind, Checked, Inherited, NeedsOrigins, Recorder, Run, Unchecked
 from threadline.edges.temporal import history
+from threadline.edges.temporal.ended_runs import facts_left
 from threadline.edges.temporal.restore import restore
 from threadline.edges.temporal.trail import Trail, read_trail
 from threadline.errors import DamagedJournal, StoreUnavailable
@@ -39,15 +40,18 @@ class CheckedCalls:
         if any(map(intake.needs_origin, signals)):
             with suppress(StoreUnavailable, TimeoutError):
                 origins = await asyncio.wait_for(self._origins(run, signals), _GLANCE)
+        left: list[m.Fact] | None = None
         while True:
             try:
-                return await self._call(run, self._recorder.advance, request, origins, self._checked.get(run.id))
+                return await self._call(run, self._recorder.advance, request, origins, self._checked.get(run.id), left)
             except Unchecked as unchecked:
                 self._checked[run.id] = await self._check(run, unchecked.since)
                 if len(self._checked) > _REMEMBERED:
                     del self._checked[next(iter(self._checked))]
             except NeedsOrigins:
                 origins = await self._origins(run, signals)
+            except Inherited as inherited:
+                left = await self._left(run, inherited.activities)
 
     async def _call(self, run: Run, function: Callable[..., T], *args: Any) -> T:
         """If the store turns out not to continue the workflow's chain, it is mended from history first."""
@@ -82,6 +86,15 @@ class CheckedCalls:
             for id in {id for id, _ in places.values()}:
                 taken[id] = dict(enumerate(await history.signal_origins(self._temporal, run.session, id), 1))
         return {key: taken[id].get(number) for key, (id, number) in places.items()}
+
+    async def _left(self, run: Run, activities: Mapping[str, set[str]]) -> list[m.Fact]:
+        with _reading(run):
+            own = await history.describe(self._temporal, run.session, run.id)
+            # A worker that was frozen goes on with its old workflow task, and would end the next run's attempts.
+            if own is None or own.status != WorkflowExecutionStatus.RUNNING:
+                raise StoreUnavailable("The run that this worker was serving has ended.")
+            found = [await facts_left(self._temporal, run.session, *item) for item in activities.items()]
+        return [fact for facts in found for fact in facts]
 
     async def _check(self, run: Run, since: str | None) -> Checked:
         with _reading(run):
