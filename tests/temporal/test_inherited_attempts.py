@@ -1,14 +1,19 @@
 """Attempts that one run began and another finds under way, and workers that only seem to be dead."""
 
 import asyncio
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
+from temporalio.client import Client as Temporal
+from temporalio.converter import DataConverter
 from temporalio.exceptions import ApplicationError
 
 from tests.chaos.stores import SqliteStore
-from tests.support import entries, gate, note, open_gate, ran, until
+from tests.storage.test_converters import Bound
+from tests.support import entries, gate, note, open_gate, ran, serving, until
 from tests.temporal.resetting import reset_to
 from threadline import Context, Graph
 from threadline.edges.steps import messages as m
@@ -121,6 +126,58 @@ async def settled_or_repeated(session):
     return ran().count("book") > 1 or (await session.view()).status in ("waiting", "done")
 
 
+async def test_a_call_is_not_repeated_when_its_worker_is_stopped_and_the_store_goes_back(sid):
+    async with serving(booking, worker_options={"graceful_shutdown_timeout": timedelta(seconds=0.1)}) as client:
+        backups = SqliteStore(Path(client.store.db.name))
+        await client.session(sid, booking).start(wait=False)
+        await until(ran)
+        backups.back_up()
+        open_gate("plan")
+        await until(lambda: "book" in ran())
+    backups.restore()
+    async with worker(booking) as client:
+        await until(lambda: settled_or_repeated(client.session(sid)))
+        open_gate("booked")
+        assert ran().count("book") == 1 and (await client.session(sid).view()).asks[0].tool == "book"
+
+
+async def test_a_step_begins_no_call_after_its_run_has_ended(sid):
+    async with worker(booking) as client:
+        session, backups = client.session(sid, booking), SqliteStore(Path(client.store.db.name))
+        await session.start(wait=False)
+        await until(ran)
+        backups.back_up()
+        await client.temporal.get_workflow_handle(sid).terminate()
+        open_gate("plan")
+        open_gate("booked")
+        await until(lambda: client.store.head(sid).seq > 1)
+        backups.restore()
+        assert (await session.resume()).state == {"booked": "seat 4"} and ran().count("book") == 1
+
+
+@pytest.mark.parametrize("cut_off_by", ["termination", "sweep"])
+async def test_begun_calls_are_read_through_a_codec_that_uses_its_context(cut_off_by, server, sid, monkeypatch):
+    monkeypatch.setattr("temporalio.activity.heartbeat", lambda *_: None)  # so that the worker's own is the last
+    temporal = await Temporal.connect(
+        server.address, data_converter=replace(DataConverter.default, payload_codec=Bound())
+    )
+    async with serving(booking, temporal=temporal) as client:
+        session = client.session(sid, booking)
+        open_gate("plan")
+        await session.start(wait=False)
+        await until(lambda: "book" in ran())
+        if cut_off_by == "termination":
+            await temporal.get_workflow_handle(sid).terminate()
+            await session.resume(wait=False)
+        else:
+            dead = [[Unlocked(value(client.store.db, WORKERS.where(), "id"), client.store.db.now() - 2, 0)]]
+            monkeypatch.setattr(client.store.db.__class__, "locked", lambda *_: set())
+            monkeypatch.setattr(DeadWorkers, "_claim", lambda *_: dead.pop() if dead else [])
+        await until(lambda: entries(session, "asked"))
+        open_gate("booked")
+        assert ran().count("book") == 1
+
+
 async def test_a_run_that_has_ended_does_not_take_the_next_ones_attempt_for_lost(sid, monkeypatch):
     advance, calls = CheckedCalls.advance, []
     monkeypatch.setattr(CheckedCalls, "advance", lambda *args: calls.append(args) or advance(*args))
@@ -134,7 +191,7 @@ async def test_a_run_that_has_ended_does_not_take_the_next_ones_attempt_for_lost
         head, (own, old_run, request) = client.store.head(sid), calls[0]
         caught_up = request | {"facts": [], "seq": head.seq, "hash": client.store.hash_at(sid, head.seq)}
         try:
-            with pytest.raises(StoreUnavailable, match="has ended"):
+            with pytest.raises(ApplicationError, match="has ended"):
                 await advance(own, old_run, caught_up)
             assert client.store.head(sid).seq == head.seq
         finally:

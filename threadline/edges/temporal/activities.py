@@ -98,10 +98,12 @@ class Activities:
             run = _run(request.get("task_queue"))
             return await self._steps.heartbeats.keep(StepActivity(self._steps, run, request).run)
         except asyncio.CancelledError:
-            if cause := activity.cancellation_details():
-                self._cut_short |= cause.worker_shutdown
+            if activity.cancellation_details():
                 raise
             return {}  # the journal has ended the attempt, or the server has
+        finally:
+            if cause := activity.cancellation_details():
+                self._cut_short |= cause.worker_shutdown
 
     async def prepare_call(self, request: m.StepRequest) -> m.StepResult:
         """For a tool that the workflow schedules itself. It passes the same checks as any attempt."""

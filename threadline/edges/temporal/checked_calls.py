@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from threadline.edges.steps import intake, messages as m
@@ -92,7 +93,7 @@ class CheckedCalls:
             own = await history.describe(self._temporal, run.session, run.id)
             # A worker that was frozen goes on with its old workflow task, and would end the next run's attempts.
             if own is None or own.status != WorkflowExecutionStatus.RUNNING:
-                raise StoreUnavailable("The run that this worker was serving has ended.")
+                raise ApplicationError("This run has ended.", category=ApplicationErrorCategory.BENIGN)
             found = [await facts_left(self._temporal, run.session, *item) for item in activities.items()]
         return [fact for facts in found for fact in facts]
 

@@ -122,6 +122,6 @@ class DeadWorkers:
             is_local=False,
         )
         handle = self._temporal.get_async_activity_handle(workflow_id=session, run_id=run, activity_id=id)
-        left = await self._temporal.data_converter.decode(pending.heartbeat_details.payloads)
+        left = await self._temporal.data_converter.with_context(context).decode(pending.heartbeat_details.payloads)
         with history.unless_gone():
             await handle.with_context(context).fail(ApplicationError("Its worker has died.", *left, type=m.WORKER_LOST))

@@ -15,7 +15,9 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio import activity
-from temporalio.client import AsyncActivityCancelledError, Client
+from temporalio.client import AsyncActivityCancelledError, AsyncActivityHandle, Client
+from temporalio.converter import ActivitySerializationContext
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from threadline.edges import clock
@@ -28,7 +30,7 @@ _PER_TIMEOUT = 3
 
 @dataclass(eq=False)
 class Beat:
-    token: bytes
+    handle: AsyncActivityHandle
     every: float
     due: float
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
@@ -53,7 +55,7 @@ class Heartbeats:
         info = activity.info()
         every = info.heartbeat_timeout.total_seconds() / _PER_TIMEOUT if info.heartbeat_timeout else math.inf
         waited = clock.seconds() - info.started_time.timestamp()  # a busy worker gets to it late
-        beat = Beat(info.task_token, every, time.monotonic() + every - max(waited, 0))
+        beat = Beat(self._handle(info), every, time.monotonic() + every - max(waited, 0))
         task = asyncio.create_task(work(beat))
         self._beats[beat] = task
         self._wanted.set()
@@ -66,18 +68,34 @@ class Heartbeats:
                     cause = activity.cancellation_details()
                     if task.done() or not (cause and (cause.timed_out or cause.not_found)):
                         task.cancel()
+                        if cause and cause.worker_shutdown and beat.details:  # the SDK's failure would drop them
+                            raise ApplicationError(
+                                "It was stopping", *beat.details, category=ApplicationErrorCategory.BENIGN
+                            ) from None
                         raise
         finally:
             self._beats.pop(beat, None)
+
+    def _handle(self, info: activity.Info) -> AsyncActivityHandle:
+        """It encodes details as the SDK's own heartbeats do, since either may be the last."""
+        context = ActivitySerializationContext(
+            namespace=self._temporal.namespace,
+            workflow_id=info.workflow_id,
+            workflow_type=info.workflow_type,
+            activity_task_queue=info.task_queue,
+            activity_type=info.activity_type,
+            activity_id=info.activity_id,
+            is_local=False,
+        )
+        return self._temporal.get_async_activity_handle(task_token=info.task_token).with_context(context)
 
     async def leave(self, beat: Beat, text: str) -> bool:
         """Have the server keep a text, which the workflow gets if the activity is lost. False if it has ended there."""
         beat.details, sent = (text,), None
         self._on_loop(beat, lambda: activity.heartbeat(*beat.details))
-        handle = self._temporal.get_async_activity_handle(task_token=beat.token)
         while sent != (details := beat.details):  # or it might overtake a later one
             try:
-                await handle.heartbeat(*details, rpc_timeout=timedelta(seconds=2))
+                await beat.handle.heartbeat(*details, rpc_timeout=timedelta(seconds=2))
                 sent = details
             except AsyncActivityCancelledError:
                 return False
@@ -113,9 +131,8 @@ class Heartbeats:
     async def _send(self, beat: Beat) -> None:
         # The SDK has a timer of its own, and cancels an activity that sends no heartbeat through it.
         self._on_loop(beat, lambda: activity.heartbeat(*beat.details))
-        handle = self._temporal.get_async_activity_handle(task_token=beat.token)
         try:
-            await handle.heartbeat(*beat.details, rpc_timeout=timedelta(seconds=2))
+            await beat.handle.heartbeat(*beat.details, rpc_timeout=timedelta(seconds=2))
             beat.due += beat.every - 1
         except AsyncActivityCancelledError:
             self._cancel(beat)

@@ -23,7 +23,7 @@ from threadline.edges.store.outages import when_available
 from threadline.edges.temporal.catching_up import CatchingUp
 from threadline.edges.temporal.heartbeats import Beat
 from threadline.edges.temporal.steps import HANDS_BACK, Steps
-from threadline.errors import DamagedJournal, StoreError
+from threadline.errors import DamagedJournal, StoreError, StoreUnavailable
 from threadline.journal import entries as e
 from threadline.journal.ids import attempt_id
 from threadline.journal.packing import LARGE_BYTES
@@ -81,7 +81,7 @@ class StepActivity:
         id = attempt_id(prepared.entry.step, prepared.entry.attempt)
         request = self._request | {"attempt": id}
         in_history = None if is_scheduled else partial(self._until_in_history, request)
-        prepared = replace(prepared, announce=partial(self._announce, in_history))
+        prepared = replace(prepared, announce=partial(self._announce, prepared.entry, in_history))
         attempt = _Attempt(id, prepared, partial(steps.late.deliver, run, request, self._trace_id, is_scheduled))
         if isinstance(prepared.job, Start):
             attempt.link = Link(
@@ -111,12 +111,17 @@ class StepActivity:
         attempt.outcome = attempt.outcome or not_begun(prepared)
         self._ended.append(attempt)
 
-    async def _announce(self, in_history: InHistory | None, call: e.Called) -> None:
-        """An attempt that the server has given up on makes the call all the same, so that its result is known."""
+    async def _announce(self, attempt: e.Attempted, in_history: InHistory | None, call: e.Called) -> None:
+        """Once the server has given up on an attempt, it keeps no record of a call, so that is left to the retry.
+
+        One that isn't idempotent makes the call all the same: a person is asked about it, and its result may yet come.
+        """
         if in_history:
             await in_history()
         is_long = len(dumps(call.arguments)) > _MAX_ARGUMENTS
-        await self._begun.add(call.model_copy(update={"arguments": {}}) if is_long else call)
+        is_kept = await self._begun.add(call.model_copy(update={"arguments": {}}) if is_long else call)
+        if not is_kept and attempt.idempotent:
+            raise StoreUnavailable("The activity of this attempt has ended.")
 
     async def _until_in_history(self, request: m.StepRequest) -> None:
         self._batch.reported(request["seq"])
