@@ -326,7 +326,8 @@ async def test_calls_of_one_reply_are_asked_about_together_and_an_approver_may_c
     model.script = [[call("pay", amount=900), call("pay", amount=2)], "Paid."]
     async with local(host("app", Agent("a", model="m", tools=[pay]))) as client:
         session = client.session("s", "app")
-        first, second = (await session.send("Pay")).asks
+        asks = (await session.send("Pay")).asks  # the SDK runs the calls side by side, so either may ask first
+        first, second = sorted(asks, key=lambda ask: -ask.arguments["amount"])
         with pytest.raises(Refused, match="amount"):
             await session.approve(first.id, arguments={"amount": "lots"})
         await session.approve(first.id, arguments={"amount": 90})
