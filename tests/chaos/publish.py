@@ -70,7 +70,10 @@ def _headline(runs: dict[str, Any]) -> str:
     faults, sessions = sum(map(_faults, runs.values())), sum(run["coverage"]["sessions"] for run in runs.values())
     broken = {name: len(run["broken"]) for name, run in runs.items() if run["broken"]}
     failures = ", ".join(f'{count} in the run "{name}"' for name, count in broken.items())
-    outcome = f"all but {failures} ([why](docs/faults.md#known-failures))" if broken else "all of them"
+    known = "docs/faults.md#known-failures"
+    outcome = (
+        f"all but {failures} ([why]({known}))" if broken else f"all of them, but [some failures are known]({known})"
+    )
     return (
         f"Under [{faults:,} faults](docs/faults.md), such as kills, deploys and restored backups, "
         f"{sessions:,} sessions ran. Every promise held in {outcome}."
