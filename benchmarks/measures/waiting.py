@@ -29,8 +29,9 @@ async def run(quick: bool, systems: list[str]) -> dict[str, Any]:
 
         def stage() -> dict[str, int]:
             memory = {f"{name}_memory": gauges.resident_bytes(pid) for name, pid in pids.items()}
-            folders = {"store_bytes": lab.home, "server_bytes": lab.server.database.parent}
-            return memory | {name: gauges.database_bytes(folder) for name, folder in folders.items()}
+            # The server's database has no write-ahead log, so a query would wait for as long as the server writes.
+            server = lab.server.database.stat().st_size
+            return memory | {"store_bytes": gauges.database_bytes(lab.home), "server_bytes": server}
 
         async def idle() -> dict[str, float]:
             before = {name: gauges.cpu_seconds(pid) for name, pid in pids.items()}
