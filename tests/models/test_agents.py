@@ -128,6 +128,11 @@ async def test_a_person_can_raise_a_limit(agent, running, model, name):
         used = getattr((await session.send("Go")).usage, name)
         with pytest.raises(Refused, match="needs a limit above"):
             await session.answer(value={name: used / 2})
+        with pytest.raises(Refused, match='no limit called "stepz"'):
+            await session.answer(value={name: used * 2.5, "stepz": 4})
+        for bad in (-5, "4", True, None):
+            with pytest.raises(Refused, match="limit on steps must be a number above zero"):
+                await session.answer(value={name: used * 2.5, "steps": bad})
         view = await session.answer(value={name: used * 2.5})
     assert (len(model.requests), view.asks[0].arguments["limit"]) == (3, name)
 

@@ -57,5 +57,6 @@ def _opener(scheme: str) -> Any:
     for found in entry_points(group=_ENTRY_POINTS, name=scheme):
         return found.load()
     raise SettingError(
-        "THREADLINE_STORE must be a sqlite:, postgresql:, mongodb: or redis: URL, such as sqlite:////data/threadline.db."
+        "A store, whether given or in THREADLINE_STORE, must be a sqlite:, postgresql:, mongodb: or redis: URL, "
+        "such as sqlite:////data/threadline.db."
     )

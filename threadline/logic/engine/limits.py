@@ -6,6 +6,7 @@ from typing import Any
 from threadline.errors import Refused
 from threadline.journal.entries import MAIN, LimitsRaised
 from threadline.journal.records import OpenAsk
+from threadline.journal.values import brief
 from threadline.logic.engine.draft import Draft
 
 MODEL_CALLS = 50
@@ -63,9 +64,17 @@ def answered(ask: OpenAsk, value: Any) -> LimitsRaised:
     details = ask.arguments or {}
     name, used = details["limit"], details["used"]
     limits = value if isinstance(value, dict) else {name: value}
-    numbers = all(type(limit) in (int, float) and 0 < limit < 1e18 for limit in limits.values())
     if used is None:
         raise Refused("The cost so far is unknown, so it can't be limited. Approve to go on, or reject.")
-    if not numbers or not limits.keys() <= {"steps", "tokens", "cost"} or limits.get(name, 0) <= used:
+    if not _is_limit(limits.get(name)) or limits[name] <= used:
         raise Refused(f'Ask {ask.id} needs a limit above the {used:.10g} used, such as {{"{name}": {used * 2:.10g}}}.')
+    for other, limit in limits.items():
+        if other not in ("steps", "tokens", "cost"):
+            raise Refused(f'There is no limit called "{brief(other)}". Ask {ask.id} takes steps, tokens and cost.')
+        if not _is_limit(limit):
+            raise Refused(f"The limit on {other} must be a number above zero and below 1e18.")
     return LimitsRaised(limits={_key(name, details.get("of")): limit for name, limit in limits.items()})
+
+
+def _is_limit(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < 1e18

@@ -89,7 +89,9 @@ class Sqlite(SqlDatabase):
         if text.startswith(("/./", "/../", "/~")) or text[2:3] == ":":
             text = text[1:]
         if not text.strip("/") or ":memory:" in text:
-            raise SettingError("THREADLINE_STORE must name a file, since workers and clients share the store.")
+            raise SettingError(
+                "A store, whether given or in THREADLINE_STORE, must name a file, since workers and clients share it."
+            )
         return cls(Path("/" + text.lstrip("/") if text.startswith("/") else text).expanduser().absolute(), check)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
