@@ -54,7 +54,7 @@ def report(readings: dict[str, Any]) -> Report:
         Verdict(
             f"{_MODES[mode]}, on {name}",
             f"at least {_LEAST}x {_BASE}'s steps a second",
-            f"{spread(found, 2, 'x')} the speed on {_BASE}, at worst",
+            f"{spread(found, 2, 'x')} the speed on {_BASE}, in the worse of two jobs",
             median(found) >= _LEAST,
         )
         for (name, mode), found in sorted(worst.items())

@@ -65,7 +65,7 @@ def report(readings: dict[str, Any]) -> Report:
     verdicts.append(Verdict(f"Bytes at {long:,} steps, against {short:,}", "linear", figure, growth <= _LINEAR))
 
     least = min((stored(readings, name) for name in times if SYSTEMS[name].whole_state), default=None)
-    figure = f"{ours / least:.3f} of the leanest peer that saves whole state" if least else size(ours)
+    figure = f"{ours / least:.3f} of the leanest peer that saves whole state and finished" if least else size(ours)
     met = ours <= least / 10 and everyone if least else None
     verdicts.append(Verdict(f"Bytes at {long:,} steps", "a tenth of any peer that saves whole state", figure, met))
 

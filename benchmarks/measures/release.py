@@ -84,8 +84,8 @@ def report(readings: dict[str, Any]) -> Report:
     names = {"seconds": "seconds", "worker_cpu": "worker CPU, s", "server_cpu": "server CPU, s"}
     rows = [(f"A{approving[1:]}: {words}", f"{then[key]:.0f}", f"{now[key]:.0f}") for key, words in names.items()]
     for status, times in readings["show_ms"].items():
-        ratio, measure = median(ratios(times["today"], times["release"])), f"`show` of a session that is {status}"
-        figure = f"{ratio:.2f}x the time of release 1.0"
-        verdicts.append(Verdict(measure, "half the time of release 1.0", figure, ratio <= 0.5))
+        found, measure = ratios(times["today"], times["release"]), f"`show` of a session that is {status}"
+        figure = f"{spread(found, 2, 'x')} the time of release 1.0"
+        verdicts.append(Verdict(measure, "half the time of release 1.0", figure, median(found) <= 0.5))
         rows.append((f"{measure}: ms", spread(times["release"], 0), spread(times["today"], 0)))
     return Report(verdicts, table(("", "release 1.0", "this one"), rows))

@@ -76,7 +76,7 @@ def _headline(runs: dict[str, Any]) -> str:
     )
     return (
         f"Under [{faults:,} faults](docs/faults.md), such as kills, deploys and restored backups, "
-        f"{sessions:,} sessions ran. Every promise held in {outcome}."
+        f"{sessions:,} sessions ran. Every [rule](docs/faults.md#the-checker) held in {outcome}."
     )
 
 
