@@ -115,6 +115,6 @@ def reckoning(readings: dict[str, Any]) -> str:
         "Of which history": readings["history_bytes"],
     }
     rows = [(name, size(one), size(one * 10**6)) for name, one in each.items()]
-    rows.append(("Worker memory", "none once it leaves the cache", f"{size(last['worker_memory'])} a worker, or none"))
+    rows.append(("Worker memory", "none once it leaves the cache", "its caches, however many wait"))
     rows.append(("Approving, on this machine", f"{1000 / rate:.0f} ms", f"{10**6 / rate / 3600:.1f} hours"))
     return table(("", "one session", "a million"), rows)
