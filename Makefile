@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH):$(abspath $(VENV))/tools/bin
 export THREADLINE_TEST_RECORDINGS ?= $(abspath recordings)
 export THREADLINE_TEST_VENV := $(abspath $(VENV))
 
-.PHONY: demo docs test test-docs test-fleet test-hosts test-stores test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
+.PHONY: demo docs test test-web test-benchmarks test-docs test-fleet test-hosts test-stores test-oldest lint bench chaos sabotage airline install-check ag-ui openapi-check local-model phoenix
 
 demo: $(VENV)/.has-base
 	@$(BIN)/python -m scripts.demo
@@ -17,12 +17,15 @@ docs: $(VENV)/.has-docs
 	@$(BIN)/python -m scripts.docs_site
 	$(BIN)/zensical build --clean --strict
 
-test: CHOSEN = -m "not fleet and not other_store" --ignore tests/hosts --ignore tests/docs
+test: CHOSEN = -m "not fleet and not other_store" --ignore tests/hosts --ignore tests/docs \
+	--ignore tests/web --ignore tests/test_benchmarks.py
+test-web: CHOSEN = -m "not fleet and not other_store" -o testpaths=tests/web
+test-benchmarks: CHOSEN = -m "not fleet and not other_store" -o testpaths=tests/test_benchmarks.py --dist load
 test-docs: CHOSEN = -o testpaths=tests/docs --dist load
 test-fleet: CHOSEN = -m "fleet and not other_store" --ignore tests/hosts
 test-hosts: CHOSEN = -o testpaths=tests/hosts
 test-stores: CHOSEN = -m other_store --ignore tests/hosts
-test test-docs test-fleet test-hosts test-stores: $(VENV)/.has-dev
+test test-web test-benchmarks test-docs test-fleet test-hosts test-stores: $(VENV)/.has-dev
 	@scripts/test-tools $(VENV)
 	@$(BIN)/python -c "from threadline.edges.devserver.temporal_cli import find_cli; find_cli()"
 	@$(BIN)/python -m compileall -q threadline  # once, and not in each of the processes that the tests start
