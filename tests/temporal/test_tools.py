@@ -157,6 +157,7 @@ async def test_a_queue_with_no_worker_is_named(kind, queue, model, sid, monkeypa
         with pytest.raises(NoWorker, match=f'"far" waits for task queue "{queue}"'):
             await session.send("Go")
         assert queue in (await stalls.explained(client, session.view())).error
+        client.worker_timeout = 60  # the call is held up until the worker has taken the cancel in
         assert (await session.cancel()).status == "cancelled"
 
 
