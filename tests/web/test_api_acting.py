@@ -152,7 +152,8 @@ async def test_a_stream_is_kept_alive_and_ends_with_its_client_or_its_server(cli
     async with caller("") as http:
         async with api_of(client) as api:
             async with api.stream("GET", "/sessions/ticket/events") as response:
-                await anext(line async for line in response.aiter_lines() if line.startswith(":"))
+                lines = response.aiter_lines()  # held, since a dropped iterator hangs up
+                await anext(line async for line in lines if line.startswith(":"))
                 await until(lambda: client.watcher._watches)
             await until(lambda: not client.watcher._watches)
             staying = await http.send(api.build_request("GET", "/sessions/ticket/events"), stream=True)
